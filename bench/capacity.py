@@ -1,0 +1,99 @@
+"""How memory and time behave as a table grows."""
+
+import re
+import statistics
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+import keyrow as kr
+from bench.contenders import Keyrow
+from bench.harness import ROUNDS, Remote, race
+from bench.results import Result
+from bench.workloads import MILLION, Workload, spread
+
+DIM = 16
+BATCH = 65_536
+
+
+def resident_bytes(field: str = "VmRSS") -> int:
+    [kilobytes] = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kilobytes) * 1024
+
+
+class Trained:
+    """One table under AdamW, and the buffers for its steps."""
+
+    def __init__(self, **options: int) -> None:
+        self.module = kr.nn.Embedding(DIM, **options)  # type: ignore[arg-type]
+        self.optimizer = kr.optim.AdamW(self.module)
+        self.gradient = torch.randn(BATCH, DIM)
+
+    def step(self, keys: torch.Tensor) -> float:
+        start = time.perf_counter()
+        self.module(keys).backward(self.gradient[: len(keys)])
+        self.optimizer.step()
+        return time.perf_counter() - start
+
+
+class Growing(Trained):
+    def grow(self) -> tuple[float, list[float]]:
+        """Returns the worst overhead per key from 2M keys on, and the time of each step."""
+        keys = spread(torch.arange(20 * MILLION))
+        self.step(keys[:8])  # Loads what torch loads lazily.
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+        baseline = resident_bytes()
+        times, overheads = [], []
+        for batch in keys.split(BATCH):
+            times.append(self.step(batch))
+            if (rows := len(self.module.table)) >= 2 * MILLION:
+                overheads.append((resident_bytes("VmHWM") - baseline) / rows - 3 * DIM * 4)
+        return max(overheads), times
+
+
+def memory_and_growth() -> Iterator[Result]:
+    runs = []
+    for _ in range(ROUNDS):
+        with Remote(Growing) as remote:
+            runs.append(remote("grow"))
+    overheads = [overhead for overhead, _ in runs]
+    yield Result(
+        "memory",
+        "bytes per key",
+        statistics.median(overheads),
+        64,
+        28,
+        higher_is_better=False,
+        details="rounds " + ", ".join(f"{overhead:.1f}" for overhead in overheads),
+        raw={"rounds": overheads},
+    )
+    steps = [(max(times), statistics.median(times)) for _, times in runs]
+    yield Result(
+        "growth",
+        "longest / median",
+        statistics.median(longest / median for longest, median in steps),
+        None,
+        3,
+        higher_is_better=False,
+        details="rounds " + ", ".join(f"{a * 1e3:.3g} / {b * 1e3:.3g} ms" for a, b in steps),
+        raw={"longest_and_median_seconds": steps},
+    )
+
+
+def scale(optimizer: str) -> Iterator[Result]:
+    small, large = (Workload((n * MILLION,), DIM, BATCH, skew=0, batch_count=128) for n in (2, 20))
+    with Remote(Keyrow, small, optimizer) as a, Remote(Keyrow, large, optimizer) as b:
+        a("sample"), b("sample")  # Both are ready before either is timed.
+        figures = race({"2M": a, "20M": b})
+    yield Result(
+        f"scale/{optimizer}",
+        "20M / 2M rows",
+        figures["20M"].median / figures["2M"].median,
+        1.5,
+        1.15,
+        higher_is_better=False,
+        details=", ".join(f"{rows} {figure.milliseconds()}" for rows, figure in figures.items()),
+        raw={"seconds": {rows: figure.rounds for rows, figure in figures.items()}},
+    )

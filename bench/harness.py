@@ -1,0 +1,151 @@
+"""Runs contenders in processes of their own and times them in turns."""
+
+import multiprocessing
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+from unittest import mock
+
+import torch
+
+THREADS = 2
+ROUNDS = 3
+
+# Spares a peer the page faults on its fresh outputs, and gives its tables huge pages.
+TUNED = {
+    "THP_MEM_ALLOC_ENABLE": "1",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=4000000000"
+    ":glibc.malloc.trim_threshold=40000000000",
+}
+
+
+class Contender:
+    """One way to do a row's work. It is built in its own process."""
+
+    batch_count: int
+
+    def run(self, batch: int) -> torch.Tensor:
+        """Does the work once, and returns its result."""
+        raise NotImplementedError
+
+    def sample(self, batch: int = 0) -> Any:
+        """Runs a batch and returns part of the result, to compare with another contender's."""
+        result = self.run(batch).detach().flatten()
+        return result[:: len(result) // 50_000 | 1].numpy().copy()
+
+    def seconds(self, threads: int, batches: range | None = None) -> float:
+        """The mean time of a batch."""
+        torch.set_num_threads(threads)
+        batches = batches or range(self.batch_count)
+        start = time.perf_counter()
+        for batch in batches:
+            self.run(batch)
+        return (time.perf_counter() - start) / len(batches)
+
+
+def _serve(pipe: Connection, make: Callable[..., object], arguments: Sequence[object]) -> None:
+    torch.set_num_threads(THREADS)
+    served = make(*arguments)
+    while True:
+        method, values = pipe.recv()
+        pipe.send(getattr(served, method)(*values))
+
+
+class Remote:
+    """An object in another process."""
+
+    def __init__(
+        self, make: Callable[..., object], *arguments: object, tuned: bool = False
+    ) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(far_end, make, arguments), daemon=True)
+        environment = {k: v for k, v in os.environ.items() if k not in TUNED}
+        with mock.patch.dict(os.environ, environment | (TUNED if tuned else {}), clear=True):
+            self._process.start()
+        far_end.close()
+
+    def __call__(self, method: str, *values: object) -> Any:
+        self._pipe.send((method, values))
+        return self._pipe.recv()
+
+    def __enter__(self) -> "Remote":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One measurement from each round."""
+
+    rounds: list[float]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.rounds)
+
+    def milliseconds(self) -> str:
+        spread = (max(self.rounds) - min(self.rounds)) / 2 / self.median
+        return f"{self.median * 1e3:.3g} ms ±{spread:.0%}"
+
+
+@contextmanager
+def contenders(
+    ours: Callable[..., Contender],
+    peers: Mapping[str, Callable[..., Contender]],
+    arguments: Sequence[object],
+    check: Callable[[str, list[Any], list[Any]], None],
+) -> Iterator[dict[str, Remote]]:
+    """Starts Keyrow in the default environment and each peer in the faster of the two, and passes
+    their results for the first batch, run twice, to `check`."""
+    with ExitStack() as stack:
+        chosen = {"Keyrow": stack.enter_context(Remote(ours, *arguments))}
+        pairs = {
+            name: [stack.enter_context(Remote(make, *arguments, tuned=t)) for t in (False, True)]
+            for name, make in peers.items()
+        }
+        expected = [chosen["Keyrow"]("sample") for _ in range(2)]
+        for name, pair in pairs.items():
+            for remote in pair:
+                check(name, expected, [remote("sample") for _ in range(2)])
+        for name, pair in pairs.items():
+            for remote in pair:
+                remote("seconds", THREADS, range(3))
+            faster, slower = sorted(pair, key=lambda remote: remote("seconds", THREADS, range(3, 11)))
+            slower.close()
+            chosen[name] = faster
+        yield chosen
+
+
+def race(remotes: Mapping[str, Remote], threads: int = THREADS) -> dict[str, Figure]:
+    """Times the contenders in turns, after a round of warm-up."""
+    figures = {name: Figure([]) for name in remotes}
+    for round_number in range(ROUNDS + 1):
+        for name, remote in remotes.items():
+            seconds = remote("seconds", threads)
+            if round_number > 0:
+                figures[name].rounds.append(seconds)
+    return figures
+
+
+def streaming_bandwidth() -> float:
+    """Bytes read plus bytes written per second, in a copy far larger than any cache."""
+    torch.set_num_threads(THREADS)
+    source, target = torch.ones(2**27), torch.ones(2**27)
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        target.copy_(source)
+        times.append(time.perf_counter() - start)
+    return 2 * source.nbytes / min(times)

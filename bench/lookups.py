@@ -1,0 +1,58 @@
+"""Training steps and serving, against PyTorch and FBGEMM."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from bench.contenders import Fbgemm, Keyrow, PyTorch
+from bench.harness import Contender, contenders, race, streaming_bandwidth
+from bench.results import Result, speed_up
+from bench.workloads import WORKLOADS
+
+# The first and the goal speed-up.
+STEP_TARGETS = {
+    "onehot16": {"adagrad": (4, 10), "adamw": (8, 20), "sgd": (3, 7)},
+    "onehot64": {"adagrad": (2, 5), "adamw": (5, 12), "sgd": (2, 4)},
+    "multihot": {"adagrad": (2.5, 6), "adamw": (6, 15), "sgd": (1.5, 4)},
+    "uniform": {"adagrad": (2, 5), "adamw": (4, 9), "sgd": (1.4, 3)},
+    "small": {"adagrad": (3, 7), "adamw": (12, 35), "sgd": (2, 4)},
+}
+SERVING_TARGETS = (0.7, 1.5)
+
+bandwidth = cache(streaming_bandwidth)
+
+
+def check_agreement(optimizer: str | None, peer: str, ours: list[Any], theirs: list[Any]) -> None:
+    """Compares a batch's output before the first step and after it."""
+    np.testing.assert_allclose(ours[0], theirs[0], atol=1e-6, err_msg=f"{peer} reads other rows")
+    if optimizer is None or (optimizer, peer) == ("adagrad", "PyTorch"):
+        return  # PyTorch's Adagrad is element-wise.
+    error, movement = np.abs(ours[1] - theirs[1]).mean(), np.abs(theirs[1] - theirs[0]).mean()
+    if not error < 1e-3 * movement:
+        raise AssertionError(f"{peer}'s step moves rows by {movement}, and ours is {error} off")
+
+
+def _compare(row: str, name: str, optimizer: str | None, targets: tuple[float, float]) -> Result:
+    workload = WORKLOADS[name]
+    state = {"adagrad": 1, "adamw": 2 * workload.dim, "sgd": 0, None: None}[optimizer]
+    floor = workload.floor_bytes(state) / bandwidth()
+    peers: dict[str, Callable[..., Contender]] = {"PyTorch": PyTorch}
+    if optimizer != "adamw":  # FBGEMM has no Adam on a CPU.
+        peers["FBGEMM"] = Fbgemm
+    check = partial(check_agreement, optimizer)
+    with contenders(Keyrow, peers, (workload, optimizer), check) as remotes:
+        figures = race(remotes)
+        alone = {who: remote("seconds", 1) for who, remote in remotes.items()}
+    one_thread = ", ".join(f"{seconds * 1e3:.3g}" for seconds in alone.values())
+    note = f"on one thread {one_thread}; floor {floor * 1e3:.2g}"
+    return speed_up(row, figures, targets, note, one_thread_seconds=alone, floor_seconds=floor)
+
+
+def training_step(name: str, optimizer: str) -> Iterator[Result]:
+    yield _compare(f"{name}/{optimizer}", name, optimizer, STEP_TARGETS[name][optimizer])
+
+
+def serving(name: str) -> Iterator[Result]:
+    yield _compare(f"serving/{name}", name, None, SERVING_TARGETS)

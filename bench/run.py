@@ -1,0 +1,79 @@
+"""Runs the benchmarks, prints one table and writes it as JSON.
+
+Usage: python -m bench.run [ROW...]. A row is a name such as `onehot16/sgd`, or a part of one such
+as `onehot16` or `sgd`. The exit status is 1 if a first target is missed.
+"""
+
+import dataclasses
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from bench import capacity, lookups
+from bench.results import Result
+from keyrow import _core
+
+ROWS: dict[str, Callable[[], Iterator[Result]]] = {
+    **{
+        f"{name}/{optimizer}": partial(lookups.training_step, name, optimizer)
+        for name, optimizers in lookups.STEP_TARGETS.items()
+        for optimizer in optimizers
+    },
+    "memory/growth": capacity.memory_and_growth,
+    **{f"scale/{name}": partial(capacity.scale, name) for name in ("adagrad", "adamw")},
+    **{f"serving/{name}": partial(lookups.serving, name) for name in ("onehot16", "multihot")},
+}
+OUTPUT = Path("build/bench.json")
+
+
+def describe_machine() -> dict[str, str]:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    packages = ("keyrow", "torch", "fbgemm-gpu-cpu", "torchrec")
+    return {
+        "processor": names[0] if names else "unknown",
+        "instruction_set": _core.instruction_set(),
+        **{package: version(package) for package in packages},
+    }
+
+
+def print_table(results: list[Result]) -> None:
+    table = Table("Row", "Measure", "Result", "First", "Goal", "Meets", "Details", box=box.MARKDOWN)
+    for r in results:
+        first = "shown" if r.first is None else f"{r.first:g}"
+        table.add_row(r.name, r.measure, f"{r.value:.3g}", first, f"{r.goal:g}", r.verdict, r.details)
+    Console(width=None if sys.stdout.isatty() else 240, markup=False).print(table)
+
+
+def main(wanted: list[str]) -> int:
+    def matches(name: str, row: str) -> bool:
+        return name in (row, *row.split("/"))
+
+    for name in wanted:
+        if not any(matches(name, row) for row in ROWS):
+            print(f"There is no row {name!r}. The rows: {', '.join(ROWS)}", file=sys.stderr)
+            return 2
+    machine = describe_machine()
+    results = []
+    for row, measure in ROWS.items():
+        if not wanted or any(matches(name, row) for name in wanted):
+            for result in measure():
+                print(f"{result.name}: {result.value:.3g} ({result.details})", file=sys.stderr)
+                results.append(result)
+    print(", ".join(f"{name} {value}" for name, value in machine.items()))
+    print_table(results)
+    rows = [dataclasses.asdict(result) | {"meets": result.verdict} for result in results]
+    OUTPUT.parent.mkdir(exist_ok=True)
+    OUTPUT.write_text(json.dumps({"machine": machine, "results": rows}, indent=1) + "\n")
+    return 0 if all(result.meets(result.first) for result in results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

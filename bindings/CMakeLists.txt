@@ -1,0 +1,11 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
+keyrow_configure(_core)
+target_link_libraries(_core PRIVATE keyrow)
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+install(TARGETS _core LIBRARY DESTINATION keyrow)

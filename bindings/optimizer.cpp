@@ -1,0 +1,34 @@
+#include "keyrow/optimizer.h"
+
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+
+namespace keyrow::bindings {
+
+void bind_optimizer(nb::module_& module) {
+  using AdagradValues = nb::init<double, double, double, double, double, bool>;
+  using AdamValues = nb::init<double, double, double, double, double, bool, bool>;
+  nb::class_<Sgd>(module, "Sgd").def(nb::init<double, double, bool>());
+  nb::class_<Adagrad>(module, "Adagrad").def(AdagradValues());
+  nb::class_<RowwiseAdagrad>(module, "RowwiseAdagrad").def(AdagradValues());
+  nb::class_<Adam>(module, "Adam").def(AdamValues());
+  nb::class_<AdamW>(module, "AdamW").def(AdamValues());
+  nb::class_<Ftrl>(module, "Ftrl").def(nb::init<double, double, double, double>());
+  module.def("validate_rule", [](const UpdateRule& rule) { validate(rule); });
+
+  nb::class_<Optimizer>(module, "Optimizer")
+      .def(nb::init<>())
+      .def(
+          "add_group",
+          [](Optimizer& optimizer, const std::vector<Table>& tables, const UpdateRule& rule) {
+            optimizer.add_group(tables, rule);
+          },
+          ReleaseGil())
+      .def("set_rule", &Optimizer::set_rule, ReleaseGil())
+      .def("step", &Optimizer::step, ReleaseGil())
+      .def("zero_grad", &Optimizer::zero_grad, ReleaseGil());
+}
+
+}  // namespace keyrow::bindings

@@ -1,0 +1,34 @@
+// A batch of bags of ids, in the layout of TorchRec's KeyedJaggedTensor.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "keyrow/arrays.h"
+
+namespace keyrow {
+
+enum class Pooling : std::uint8_t { kSum, kMean };
+
+// How `JaggedBatch::bags` divides the keys.
+enum class BagFormat : std::uint8_t {
+  kOffsets,  // Where each bag starts, then the number of keys.
+  kStarts,   // Where each bag starts; the last bag takes the rest.
+  kLengths,  // The number of keys in each bag.
+  kUniform,  // All bags have the same length, and `bags` is not read.
+};
+
+// There are `inputs * samples` bags, and bag `i * samples + s` belongs to input i and sample s.
+// A batch holds at most 2^31 - 1 keys. Its memory may be reused as soon as a call returns.
+struct JaggedBatch {
+  IntView keys;
+  IntView bags;
+  BagFormat format = BagFormat::kOffsets;
+  std::size_t inputs = 1;
+  std::size_t samples = 0;
+  std::optional<std::span<const float>> weights = std::nullopt;  // One for each key.
+};
+
+}  // namespace keyrow

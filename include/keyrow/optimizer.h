@@ -1,0 +1,41 @@
+// Applies the tables' pending gradients.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "keyrow/rules.h"
+#include "keyrow/table.h"
+
+namespace keyrow {
+
+// A table has one optimizer at a time. A second one takes over with fresh state, after which the
+// first one's step() throws std::logic_error.
+class Optimizer {
+ public:
+  Optimizer();
+  Optimizer(std::span<const Table> tables, const UpdateRule& rule);
+  Optimizer(Optimizer&&) noexcept;
+  Optimizer& operator=(Optimizer&&) noexcept;
+  ~Optimizer();
+
+  // Takes on tables that share a rule. Groups are numbered from 0.
+  void add_group(std::span<const Table> tables, const UpdateRule& rule);
+
+  // Changes a group's values, such as `lr`. The new rule must keep the same state per row.
+  void set_rule(std::size_t group, const UpdateRule& rule);
+
+  // Gives each key touched since the last step one update with its summed gradient, and consumes
+  // what is pending. The bits of the result do not depend on the number of threads.
+  void step();
+
+  // Drops what is pending.
+  void zero_grad();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace keyrow

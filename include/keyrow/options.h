@@ -1,0 +1,55 @@
+// The settings of a table. They are fixed when it is made.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "keyrow/arrays.h"
+
+namespace keyrow {
+
+// How rows are stored. Arithmetic, outputs and optimizer state are always float32.
+enum class RowType : std::uint8_t { kFloat32, kFloat16, kBFloat16 };
+
+struct Uniform {
+  double low = -0.01;
+  double high = 0.01;
+};
+
+struct Normal {
+  double mean = 0;
+  double std = 1;
+};
+
+// A normal distribution cut at two standard deviations.
+struct TruncatedNormal {
+  double mean = 0;
+  double std = 1;
+};
+
+struct Constant {
+  double value = 0;
+};
+
+using Initializer = std::variant<Uniform, Normal, TruncatedNormal, Constant>;
+
+struct TableOptions {
+  std::string name = "table";  // UTF-8, 1 to 128 characters.
+  std::int64_t dim = 0;        // 1 to 8,192.
+  RowType dtype = RowType::kFloat32;
+
+  // A row's first value depends only on `init`, `seed`, `name`, the key and the column.
+  Initializer init = Uniform{};
+  std::uint64_t seed = 0;
+
+  // This key reads as zeros, gets no row and is left out of means.
+  std::optional<Key> padding_idx = std::nullopt;
+};
+
+// Throws std::invalid_argument unless a table can be made with these options.
+void validate(const TableOptions& options);
+
+}  // namespace keyrow

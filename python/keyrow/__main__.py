@@ -1,0 +1,3 @@
+from keyrow._cli import main
+
+main()

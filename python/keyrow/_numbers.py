@@ -1,0 +1,23 @@
+"""Checks the types of scalar arguments. Their ranges are the engine's to check."""
+
+import numbers
+import operator
+from typing import Any
+
+
+def integer(operation: str, name: str, value: Any, *, unsigned_too: bool = False) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"[{operation}] {name} must be an integer, not {value!r}")
+    result = operator.index(value)
+    if not -(2**63) <= result < 2 ** (64 if unsigned_too else 63):
+        raise ValueError(f"[{operation}] {name} = {result} does not fit in 64 bits")
+    return result
+
+
+def real(operation: str, name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
+    number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
+    if isinstance(number, bool) or not isinstance(number, numbers.Real):
+        raise TypeError(f"[{operation}] {name} must be a number, not {value!r}")
+    return float(number)

@@ -1,0 +1,30 @@
+"""Text to keys."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import torch
+
+from keyrow import _core
+from keyrow._arrays import export
+from keyrow._columns import text_column
+
+
+def hash_keys(strings: Iterable[str | bytes | None]) -> torch.Tensor:
+    """The int64 key of each text, by the rule that Keyrow's readers use.
+
+    After ASCII white space is trimmed, a decimal integer that fits int64 and has no plus sign or
+    leading zero is that integer, also when written `5.0`. Any other text is the XXH64 of its UTF-8
+    bytes. `None` is the empty text.
+    """
+    if isinstance(strings, str | bytes):
+        raise TypeError("[hash_keys] strings must be a list of texts, not a single text")
+    try:
+        if not isinstance(strings, pa.Array | pa.ChunkedArray):
+            strings = list(strings)
+        column = pa.array(strings, type=pa.large_binary())
+    except (TypeError, pa.ArrowNotImplementedError) as error:
+        raise TypeError(f"[hash_keys] every item must be text or None: {error}") from None
+    keys = torch.empty(len(column), dtype=torch.int64, device="cpu")
+    _core.read_keys([text_column(column)], export("hash_keys", "the result", keys[None]))
+    return keys

@@ -1,0 +1,5 @@
+"""Batches of training data."""
+
+from keyrow.data._batch import Batch
+
+__all__ = ["Batch"]

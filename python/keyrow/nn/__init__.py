@@ -1,0 +1,6 @@
+"""PyTorch modules over Keyrow tables."""
+
+from keyrow.nn._collections import EmbeddingBagCollection
+from keyrow.nn._single import Embedding, EmbeddingBag
+
+__all__ = ["Embedding", "EmbeddingBag", "EmbeddingBagCollection"]

@@ -1,0 +1,130 @@
+"""The optimizers for tables.
+
+The first argument of each is a module (all of its tables), tables, or groups of either. Values are
+numbers, 0-d tensors or callables, and are read anew at each step.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import torch
+
+from keyrow import _core
+from keyrow._numbers import real
+from keyrow.optim._sparse import Params, SparseOptimizer
+
+Value = float | torch.Tensor | Callable[[], float | torch.Tensor]
+
+
+def _read(name: str, value: Any) -> float:
+    return real("optimizer", name, value() if callable(value) else value)
+
+
+def _values(group: Mapping[str, Any], *names: str) -> list[Any]:
+    return [_read(name, group[name]) for name in names]
+
+
+class SGD(SparseOptimizer):
+    """Stochastic gradient descent, without momentum."""
+
+    def __init__(
+        self, params: Params, lr: Value = 1e-3, *, weight_decay: Value = 0, maximize: bool = False
+    ) -> None:
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "maximize": maximize})
+
+    def _rule(self, group: Mapping[str, Any]) -> Any:
+        lr, weight_decay = _values(group, "lr", "weight_decay")
+        return _core.Sgd(lr, weight_decay, bool(group["maximize"]))
+
+
+class _AnyAdagrad(SparseOptimizer):
+    _native_rule: ClassVar[Callable[..., Any]]
+
+    def __init__(
+        self,
+        params: Params,
+        lr: Value = 1e-2,
+        lr_decay: Value = 0,
+        weight_decay: Value = 0,
+        initial_accumulator_value: float = 0,
+        eps: Value = 1e-10,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "lr_decay": lr_decay,
+            "weight_decay": weight_decay,
+            "initial_accumulator_value": initial_accumulator_value,
+            "eps": eps,
+            "maximize": maximize,
+        }
+        super().__init__(params, defaults)
+
+    def _rule(self, group: Mapping[str, Any]) -> Any:
+        values = _values(group, "lr", "lr_decay", "weight_decay", "initial_accumulator_value", "eps")
+        return type(self)._native_rule(*values, bool(group["maximize"]))
+
+
+class RowwiseAdagrad(_AnyAdagrad):
+    """Adagrad with one accumulator per row: the running sum of the mean squared gradient."""
+
+    _native_rule = _core.RowwiseAdagrad
+
+
+class _AnyAdam(SparseOptimizer):
+    _native_rule: ClassVar[Callable[..., Any]]
+
+    def __init__(
+        self,
+        params: Params,
+        lr: Value,
+        betas: tuple[Value, Value],
+        eps: Value,
+        weight_decay: Value,
+        amsgrad: bool,
+        maximize: bool,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
+            "maximize": maximize,
+        }
+        super().__init__(params, defaults)
+
+    def _rule(self, group: Mapping[str, Any]) -> Any:
+        betas = group["betas"]
+        if not isinstance(betas, tuple | list) or len(betas) != 2:
+            raise ValueError(f"[{type(self).__name__}] betas = {betas!r} must be a pair")
+        return type(self)._native_rule(
+            _read("lr", group["lr"]),
+            _read("betas[0]", betas[0]),
+            _read("betas[1]", betas[1]),
+            *_values(group, "eps", "weight_decay"),
+            bool(group["amsgrad"]),
+            bool(group["maximize"]),
+        )
+
+
+class AdamW(_AnyAdam):
+    """`torch.optim.AdamW` on the touched rows, with the table's step count for bias correction.
+
+    `lr` and `weight_decay` lie in [0, 10]; the betas and `eps` in [0, 1).
+    """
+
+    _native_rule = _core.AdamW
+
+    def __init__(
+        self,
+        params: Params,
+        lr: Value = 0.01,
+        betas: tuple[Value, Value] = (0.9, 0.999),
+        eps: Value = 1e-8,
+        weight_decay: Value = 0.004,
+        amsgrad: bool = False,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize)

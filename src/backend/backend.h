@@ -1,0 +1,106 @@
+// What the table layer asks of a device.
+//
+// The table layer validates shapes, takes the locks and keeps pending gradients and step counts. A
+// back end owns the index, the rows and their state, and does all that touches every id, which
+// includes checking offsets. Each call either succeeds or throws having changed nothing.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "keyrow/batch.h"
+#include "keyrow/lookup.h"
+#include "keyrow/table.h"
+#include "math/initial.h"
+#include "math/update.h"
+
+namespace keyrow {
+
+// The optimizer state of one row: `width` floats that start at `initial`.
+struct StateLayout {
+  std::size_t width = 0;
+  float initial = 0;
+};
+
+// One table's keys, rows and optimizer state. Const calls may run at the same time.
+class Store {
+ public:
+  virtual ~Store() = default;
+
+  virtual TableStats stats() const = 0;
+  virtual std::vector<Key> sorted_keys() const = 0;
+  virtual void contains(IntView keys, std::span<bool> found) const = 0;
+  virtual void get(IntView keys, MatrixView<float> rows) const = 0;
+  virtual void set(IntView keys, MatrixView<const float> rows) = 0;
+  virtual std::size_t erase(IntView keys) = 0;
+
+  // Fresh state for every row comes in two calls, so that several tables can change together.
+  virtual void reserve_state(const StateLayout& layout) = 0;
+  virtual void reset_state(const StateLayout& layout) noexcept = 0;
+};
+
+struct FeatureRequest {
+  Store* store;
+  std::size_t input;
+  Pooling pooling;
+  LookupMode mode;
+  std::size_t output;  // The feature's values start at this column of this output.
+  std::size_t column;
+};
+
+struct LookupRequest {
+  std::span<const FeatureRequest> features;
+  const JaggedBatch& batch;
+  std::span<const MatrixView<float>> outputs;
+  bool pooled;
+};
+
+// A back end's record of which rows a lookup read.
+class DevicePlan {
+ public:
+  virtual ~DevicePlan() = default;
+};
+
+// The gradient of one feature of one lookup, times `scale`.
+struct PendingGradient {
+  std::shared_ptr<const DevicePlan> plan;
+  std::size_t feature;
+  const float* values;  // At the feature's first column.
+  std::size_t stride;
+  float scale;
+  std::shared_ptr<const void> owner;
+};
+
+struct StepJob {
+  Store* store;
+  std::span<const PendingGradient> gradients;
+  math::Coefficients coefficients;
+  float sign;          // -1 to maximize.
+  std::uint64_t step;  // The table's step count, this step included.
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::unique_ptr<Store> make_store(const TableOptions& options,
+                                            const math::InitialRule& initial) const = 0;
+
+  virtual std::shared_ptr<const DevicePlan> lookup(const LookupRequest& request) const = 0;
+
+  // A copy of the caller's matrix in this device's memory.
+  virtual Gradient copy(MatrixView<const float> gradient) const = 0;
+
+  virtual void weight_gradient(const DevicePlan& plan, MatrixView<const float> gradient,
+                               std::span<float> result) const = 0;
+
+  // Sums each row's gradients, in the order in which they were given, and updates the row.
+  virtual void step(std::span<const StepJob> jobs) const = 0;
+};
+
+const Backend& cpu_backend();
+
+}  // namespace keyrow

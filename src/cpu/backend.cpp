@@ -1,0 +1,65 @@
+// The CPU behind the back-end interface.
+#include "backend/backend.h"
+
+#include <algorithm>
+
+#include "base/parallel.h"
+#include "cpu/gradient_sums.h"
+#include "cpu/lookup.h"
+#include "cpu/store.h"
+
+namespace keyrow {
+namespace cpu {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  std::unique_ptr<Store> make_store(const TableOptions& options,
+                                    const math::InitialRule& initial) const override {
+    return std::make_unique<CpuStore>(options, initial);
+  }
+
+  std::shared_ptr<const DevicePlan> lookup(const LookupRequest& request) const override {
+    return cpu::lookup(request);
+  }
+
+  Gradient copy(MatrixView<const float> gradient) const override {
+    const std::size_t columns = gradient.columns;
+    const std::size_t rows = std::min(gradient.rows, gradient.stride == 0 ? 1 : gradient.rows);
+    const auto values = std::make_shared<Buffer<float>>(rows * columns);
+    parallel_ranges(rows, (1 << 16) / columns, [&](std::size_t begin, std::size_t end) {
+      for (std::size_t r = begin; r < end; ++r) {
+        std::copy_n(gradient.data + r * gradient.stride, columns, values->data() + r * columns);
+      }
+    });
+    return {{values->data(), gradient.rows, columns, gradient.stride == 0 ? 0 : columns}, values};
+  }
+
+  void weight_gradient(const DevicePlan& plan, MatrixView<const float> gradient,
+                       std::span<float> result) const override {
+    cpu::weight_gradient(static_cast<const CpuPlan&>(plan), gradient, result);
+  }
+
+  void step(std::span<const StepJob> jobs) const override {
+    for_each_gradient_sum(jobs, [&](const SumBlock& block) {
+      const StepJob& job = jobs[block.job];
+      const auto& store = *static_cast<const CpuStore*>(job.store);
+      kernels().update({.rows = store.rows().view(),
+                        .coefficients = job.coefficients,
+                        .noise_seed = derive(store.initial().seed, job.step),
+                        .ids = block.ids,
+                        .count = block.count,
+                        .sums = block.sums});
+    });
+  }
+};
+
+}  // namespace
+}  // namespace cpu
+
+const Backend& cpu_backend() {
+  static const cpu::CpuBackend kBackend;
+  return kBackend;
+}
+
+}  // namespace keyrow

@@ -1,0 +1,63 @@
+#include "cpu/grouping.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <numeric>
+
+#include "base/parallel.h"
+
+namespace keyrow::cpu {
+namespace {
+
+// More counters than this would not stay in the first-level cache.
+constexpr std::size_t kMostDigitBits = 11;
+
+void sort_by_digit(const Entry* from, Entry* to, std::size_t count, std::size_t shift,
+                   std::size_t bits) {
+  std::array<std::uint32_t, std::size_t{1} << kMostDigitBits> places;
+  const std::size_t digits = std::size_t{1} << bits;
+  const auto digit = [=](Entry entry) { return (entry >> shift) & (digits - 1); };
+  std::fill_n(places.begin(), digits, 0);
+  for (std::size_t i = 0; i < count; ++i) ++places[digit(from[i])];
+  std::exclusive_scan(places.begin(), places.begin() + digits, places.begin(), std::uint32_t{0});
+  for (std::size_t i = 0; i < count; ++i) to[places[digit(from[i])]++] = from[i];
+}
+
+}  // namespace
+
+Grouper::Grouper(std::size_t capacity)
+    : front_(capacity + kLookAhead + 1), back_(capacity + kLookAhead + 1) {}
+
+Groups Grouper::group(std::size_t count, std::size_t row_end) noexcept {
+  if (count == 0) return {};
+  const std::size_t row_bits = std::bit_width(row_end - 1);
+  // Few entries do not repay many counters.
+  const auto most_bits = std::clamp<std::size_t>(std::bit_width(count), 4, kMostDigitBits);
+  const std::size_t bits = divide_up(row_bits, divide_up(row_bits, most_bits));
+  Entry* sorted = front_.data();
+  Entry* spare = back_.data();
+  for (std::size_t done = 0; done < row_bits; done += bits) {
+    sort_by_digit(sorted, spare, count, 32 + done, bits);
+    std::swap(sorted, spare);
+  }
+  std::fill_n(sorted + count, kLookAhead, sorted[count - 1]);
+
+  // The spare buffer is free now, and has room for both lists.
+  auto* ids = new (spare) RowId[2 * (count + kLookAhead + 1)];
+  std::uint32_t* bounds = ids + count + kLookAhead;
+  std::size_t groups = 0;
+  RowId previous = kNoRow;
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto row = static_cast<RowId>(sorted[i] >> 32);
+    ids[groups] = row;
+    bounds[groups] = static_cast<std::uint32_t>(i);
+    groups += row != previous ? 1 : 0;
+    previous = row;
+  }
+  std::fill_n(ids + groups, kLookAhead, previous);
+  bounds[groups] = static_cast<std::uint32_t>(count);
+  return {.entries = sorted, .ids = ids, .bounds = bounds, .count = groups};
+}
+
+}  // namespace keyrow::cpu

@@ -1,0 +1,87 @@
+// The inner loops. Each is one source in kernels/, built once per instruction set.
+//
+// Kernels are single-threaded, allocate nothing and cannot fail. They prefetch by reading ahead in
+// their lists of rows and entries, which must therefore end in kLookAhead more valid items.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cpu/views.h"
+#include "math/initial.h"
+#include "math/update.h"
+
+namespace keyrow::cpu {
+
+constexpr std::size_t kLookAhead = 32;
+
+// Output row b is scales[b] times the sum of weights[i] * rows[ids[i]] over bag b.
+struct PoolTask {
+  RowsView rows;
+  const RowId* ids;
+  const std::uint32_t* offsets;  // Null when bag b is id b alone.
+  const float* weights;          // May be null.
+  const float* scales;           // May be null.
+  std::size_t begin;             // The bags to do.
+  std::size_t end;
+  float* output;  // Of bag 0.
+  std::size_t stride;
+  bool streaming;  // Write past the cache, where the output's alignment allows it.
+};
+
+// One addend of a row's gradient.
+struct Term {
+  const float* gradient;
+  float scale;
+};
+
+// The addends of a table. Without a list, term t is `scale` times the row at first + t * stride.
+struct Terms {
+  const Term* list;
+  const float* first;
+  std::size_t stride;
+  float scale;
+};
+
+// The row in the high half, the number of a term in the low half.
+using Entry = std::uint64_t;
+
+// Sum s is that of entries bounds[s] to bounds[s + 1], in order.
+struct SumTask {
+  Terms terms;
+  const Entry* entries;
+  const std::uint32_t* bounds;
+  std::size_t count;
+  std::size_t dim;
+  float* sums;
+};
+
+struct UpdateTask {
+  RowsView rows;
+  math::Coefficients coefficients;
+  std::uint64_t noise_seed;  // For rounding 16-bit rows; differs by table and step.
+  const RowId* ids;
+  std::size_t count;
+  float* sums;  // May be overwritten.
+};
+
+struct Kernels {
+  const char* name;
+
+  // Writes each key's row, or kNoRow, and returns the number of the latter.
+  std::size_t (*find)(const IndexView& index, const Key* keys, std::size_t count, RowId* ids);
+  void (*pool)(const PoolTask& task);
+  void (*sum)(const SumTask& task);
+  void (*update)(const UpdateTask& task);
+  // Gives rows their first values and state.
+  void (*initialize)(const RowsView& rows, const math::InitialRule& rule, const Key* keys,
+                     const RowId* ids, std::size_t count);
+  // Stores one row, rounded to nearest.
+  void (*write)(const RowsView& rows, RowId id, const float* values);
+  float (*dot)(const RowsView& rows, RowId id, const float* values);
+};
+
+// The kernels of the instruction set in use.
+const Kernels& kernels();
+
+}  // namespace keyrow::cpu

@@ -1,0 +1,20 @@
+// Compiled once per instruction set.
+#include "cpu/kernels/find.h"
+#include "cpu/kernels/pool.h"
+#include "cpu/kernels/rows.h"
+#include "cpu/kernels/sum.h"
+#include "cpu/kernels/update.h"
+
+namespace keyrow::cpu::KEYROW_ISA {
+
+extern const Kernels kKernels;
+constinit const Kernels kKernels = {.name = KEYROW_ISA_NAME,
+                                    .find = find,
+                                    .pool = pool,
+                                    .sum = sum,
+                                    .update = update,
+                                    .initialize = initialize,
+                                    .write = write,
+                                    .dot = dot};
+
+}  // namespace keyrow::cpu::KEYROW_ISA

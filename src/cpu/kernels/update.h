@@ -1,0 +1,99 @@
+// Summed gradients to new rows and state.
+#pragma once
+
+#include "cpu/kernels/formats.h"
+
+namespace keyrow::cpu::KEYROW_ISA {
+
+// Calls body(row, state, gradient, noise stream) for each row of the task, prefetching as it goes.
+template <class Format, class Body>
+KEYROW_INLINE void for_rows(const UpdateTask& task, const Body& body) {
+  const RowsView& rows = task.rows;
+  const std::size_t row_bytes = rows.dim * sizeof(typename Format::Element);
+  const std::size_t state_bytes = rows.state_width * sizeof(float);
+  const bool ragged_rows = is_ragged(row_bytes);
+  const bool ragged_state = state_bytes > 0 && is_ragged(state_bytes);
+  const std::size_t ahead = lesser(kLookAhead / 2, 1 + 3072 / (row_bytes + state_bytes));
+  for (std::size_t i = 0; i < task.count; ++i) {
+    const RowId coming = task.ids[i + ahead];
+    prefetch<true>(row_at<Format>(rows, coming), row_bytes, ragged_rows);
+    prefetch<true>(rows.state + coming * rows.state_width, state_bytes, ragged_state);
+
+    const RowId id = task.ids[i];
+    std::uint64_t stream = 0;
+    if constexpr (Format::kRounds) {
+      __builtin_prefetch(rows.keys + coming);
+      stream = math::row_stream(task.noise_seed, rows.keys[id]);
+    }
+    body(row_at<Format>(rows, id), rows.state + id * rows.state_width, task.sums + i * rows.dim,
+         stream);
+  }
+}
+
+template <class Format, class Rule>
+[[gnu::noinline]] void update_elementwise(const UpdateTask& shared) {
+  const UpdateTask task = shared;
+  const std::size_t dim = task.rows.dim;
+  for_rows<Format>(task, [&](auto* row, float* state, const float* gradient,
+                             std::uint64_t stream) KEYROW_INLINE_LAMBDA {
+    for_columns(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
+      using F = typename L::F;
+      F slots[Rule::kSlots + 1];
+      for (int s = 0; s < Rule::kSlots; ++s) slots[s] = load<F>(state + s * dim + column);
+      const F weight = Rule::template apply<L>(task.coefficients,
+                                               Format::template read<L>(row + column),
+                                               load<F>(gradient + column), slots);
+      for (int s = 0; s < Rule::kSlots; ++s) store(state + s * dim + column, slots[s]);
+      Format::template write_stochastic<L>(row, column, weight, stream);
+    });
+  });
+}
+
+template <class Format>
+[[gnu::noinline]] void update_rowwise(const UpdateTask& shared) {
+  const UpdateTask task = shared;
+  const std::size_t dim = task.rows.dim;
+  const float per_column = 1.0F / static_cast<float>(dim);
+  const float l2 = task.coefficients.l2;
+  for_rows<Format>(task, [&](auto* row, float* state, float* gradient,
+                             std::uint64_t stream) KEYROW_INLINE_LAMBDA {
+    if (l2 != 0) {
+      for_columns(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
+        store(gradient + column, load<typename L::F>(gradient + column) +
+                                     l2 * Format::template read<L>(row + column));
+      });
+    }
+    const float squares =
+        reduce_columns(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
+          const auto value = load<typename L::F>(gradient + column);
+          return value * value;
+        });
+    const float rate = math::rowwise_rate(task.coefficients, squares * per_column, *state);
+    for_columns(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
+      const auto weight =
+          Format::template read<L>(row + column) - rate * load<typename L::F>(gradient + column);
+      Format::template write_stochastic<L>(row, column, weight, stream);
+    });
+  });
+}
+
+inline void update(const UpdateTask& task) {
+  with_format(task.rows.dtype, [&]<class Format>(Format) {
+    switch (task.coefficients.kind) {
+      case math::RuleKind::kSgd:
+        return update_elementwise<Format, math::SgdRule>(task);
+      case math::RuleKind::kAdagrad:
+        return update_elementwise<Format, math::AdagradRule>(task);
+      case math::RuleKind::kRowwiseAdagrad:
+        return update_rowwise<Format>(task);
+      case math::RuleKind::kAdam:
+        return update_elementwise<Format, math::AdamRule<false>>(task);
+      case math::RuleKind::kAmsgrad:
+        return update_elementwise<Format, math::AdamRule<true>>(task);
+      case math::RuleKind::kFtrl:
+        return update_elementwise<Format, math::FtrlRule>(task);
+    }
+  });
+}
+
+}  // namespace keyrow::cpu::KEYROW_ISA

@@ -1,0 +1,177 @@
+#include "cpu/lookup.h"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "base/parallel.h"
+#include "cpu/insertion.h"
+
+namespace keyrow::cpu {
+namespace {
+
+constexpr std::size_t kIdGrain = 768;
+constexpr std::size_t kFindChunk = 4096;
+
+// An output this large would push the rows out of the cache and still not be there when it is read.
+constexpr std::size_t kStreamingBytes = std::size_t{4} << 20;
+
+// Returns each feature's number of misses.
+std::vector<std::size_t> find_rows(const CpuPlan& plan, IntView keys) {
+  struct Chunk {
+    std::size_t feature, begin, count, misses;
+  };
+  std::vector<Chunk> chunks;
+  chunks.reserve(plan.features.size() + plan.id_count / kFindChunk);
+  for (std::size_t f = 0; f < plan.features.size(); ++f) {
+    const std::size_t count = plan.features[f].count;
+    for (std::size_t at = 0; at < count; at += kFindChunk) {
+      chunks.push_back({f, at, std::min(kFindChunk, count - at), 0});
+    }
+  }
+  parallel_for(chunks.size(), threads_for(plan.id_count, kIdGrain), [&](std::size_t c, int) {
+    Chunk& chunk = chunks[c];
+    const FeaturePlan& feature = plan.features[chunk.feature];
+    chunk.misses = feature.store->find(keys.subview(feature.first + chunk.begin, chunk.count),
+                                       feature.ids + chunk.begin);
+  });
+  std::vector<std::size_t> misses(plan.features.size());
+  for (const Chunk& chunk : chunks) misses[chunk.feature] += chunk.misses;
+  return misses;
+}
+
+// Stands in for the table of a feature that previews new keys: one row per id, of the table's type,
+// so that pooling gives the very bits that an inserting lookup would.
+class Preview {
+ public:
+  Preview(const FeaturePlan& feature, IntView keys)
+      : values_(feature.count, feature.store->rows().row_bytes()),
+        ids_(row_list(feature.count)),
+        rows_(feature.store->rows().view()) {
+    const CpuStore& store = *feature.store;
+    const std::size_t bytes = store.rows().row_bytes();
+    const auto* stored = static_cast<const std::byte*>(rows_.values);
+    rows_.values = values_.data();
+    rows_.state_width = 0;
+    std::iota(ids_.data(), ids_.data() + feature.count, RowId{0});
+    parallel_ranges(feature.count, kIdGrain, [&](std::size_t begin, std::size_t end) {
+      for (std::size_t i = begin; i < end; ++i) {
+        const Key key = keys[feature.first + i];
+        if (feature.ids[i] == kNoRow && key != store.padding()) {
+          kernels().initialize(rows_, store.initial(), &key, &ids_[i], 1);
+        } else {
+          std::copy_n(stored + feature.ids[i] * bytes, bytes,
+                      static_cast<std::byte*>(values_.data()) + i * bytes);
+        }
+      }
+    });
+  }
+
+  void replace_source(PoolTask& task) const {
+    task.rows = rows_;
+    task.ids = ids_.data();
+  }
+
+ private:
+  Block values_;
+  Buffer<RowId> ids_;
+  RowsView rows_;
+};
+
+// Each task takes the same share of every feature's bags, so threads write to different output
+// rows, and does it tile by tile, so that it writes to few pages at a time.
+void pool(const CpuPlan& plan, std::span<const PoolTask> wholes) {
+  std::size_t work = 0;
+  std::size_t most_bags = 0;
+  for (const FeaturePlan& feature : plan.features) {
+    work += (feature.count + feature.bags) * (feature.store->dim() + 16) / 64;
+    most_bags = std::max(most_bags, feature.bags);
+  }
+  const int threads = threads_for(work, kIdGrain);
+  constexpr std::size_t kTile = 256;
+  const std::size_t tasks = std::min(most_bags, round_up(divide_up(most_bags, kTile), threads));
+  parallel_for(tasks, threads, [&](std::size_t task, int /*worker*/) {
+    for (const PoolTask& whole : wholes) {
+      PoolTask part = whole;
+      part.begin = whole.end * task / tasks;
+      part.end = whole.end * (task + 1) / tasks;
+      if (part.begin < part.end) kernels().pool(part);
+    }
+  });
+}
+
+void add_insertion(std::vector<Insertion>& insertions, const FeaturePlan& feature, IntView keys,
+                   std::size_t misses) {
+  auto found = std::ranges::find(insertions, feature.store,
+                                 [](const Insertion& insertion) { return &insertion.store(); });
+  Insertion& insertion = found != insertions.end() ? *found : insertions.emplace_back(*feature.store);
+  insertion.add(keys.subview(feature.first, feature.count), feature.ids, misses);
+}
+
+}  // namespace
+
+std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
+  auto plan = std::make_shared<const CpuPlan>(request);
+  const IntView keys = request.batch.keys;
+  const std::vector<std::size_t> misses = find_rows(*plan, keys);
+
+  std::vector<PoolTask> tasks(misses.size());
+  std::vector<Insertion> insertions;
+  std::vector<std::pair<std::size_t, Preview>> previews;
+  for (std::size_t f = 0; f < misses.size(); ++f) {
+    if (misses[f] == 0) continue;
+    const LookupMode mode = request.features[f].mode;
+    if (mode == LookupMode::kInsert) add_insertion(insertions, plan->features[f], keys, misses[f]);
+    if (mode == LookupMode::kPreview) previews.emplace_back(f, Preview(plan->features[f], keys));
+  }
+  insert_missing(insertions);  // Nothing from here on can fail.
+
+  std::size_t output_bytes = 0;
+  for (const auto& output : request.outputs) output_bytes += output.rows * output.columns * 4;
+  for (std::size_t f = 0; f < tasks.size(); ++f) {
+    const FeaturePlan& feature = plan->features[f];
+    const MatrixView<float>& output = request.outputs[request.features[f].output];
+    tasks[f] = {.rows = feature.store->rows().view(),
+                .ids = feature.ids,
+                .offsets = feature.offsets,
+                .weights = feature.weights,
+                .scales = feature.scales,
+                .begin = 0,
+                .end = feature.bags,
+                .output = feature.bags > 0 ? output.data + feature.column : nullptr,
+                .stride = output.stride,
+                .streaming = output_bytes >= kStreamingBytes};
+    if (misses[f] > 0 && request.features[f].mode == LookupMode::kFind) {
+      feature.store->count_misses(misses[f]);
+    }
+  }
+  for (const auto& [f, preview] : previews) preview.replace_source(tasks[f]);
+  pool(*plan, tasks);
+  return plan;
+}
+
+void weight_gradient(const CpuPlan& plan, MatrixView<const float> gradient,
+                     std::span<float> result) {
+  std::ranges::fill(result, 0.0F);
+  // Features that share an input add to the same weights, so threads split the samples.
+  const std::size_t grain = gradient.rows * kIdGrain / std::max<std::size_t>(plan.id_count, 1);
+  parallel_ranges(gradient.rows, grain, [&](std::size_t begin, std::size_t end) {
+    const auto dot = kernels().dot;
+    for (const FeaturePlan& feature : plan.features) {
+      const RowsView rows = feature.store->rows().view();
+      const auto* values = static_cast<const std::byte*>(rows.values);
+      const std::size_t row_bytes = feature.store->rows().row_bytes();
+      for (std::size_t bag = begin; bag < end; ++bag) {
+        const float* upstream = gradient.data + bag * gradient.stride + feature.column;
+        const float scale = feature.scales != nullptr ? feature.scales[bag] : 1.0F;
+        for (std::size_t i = feature.bag_start(bag); i < feature.bag_start(bag + 1); ++i) {
+          __builtin_prefetch(values + feature.ids[i + kLookAhead / 2] * row_bytes);
+          const RowId row = feature.live_row(i);
+          if (row != kNoRow) result[feature.first + i] += scale * dot(rows, row, upstream);
+        }
+      }
+    }
+  });
+}
+
+}  // namespace keyrow::cpu

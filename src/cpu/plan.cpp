@@ -1,0 +1,69 @@
+#include "cpu/plan.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace keyrow::cpu {
+namespace {
+
+// One over the number of each bag's ids, padding aside.
+void fill_mean_scales(const FeaturePlan& feature, IntView keys) {
+  const std::optional<Key> padding = feature.store->padding();
+  for (std::size_t bag = 0; bag < feature.bags; ++bag) {
+    const std::size_t begin = feature.offsets[bag];
+    const std::size_t end = feature.offsets[bag + 1];
+    std::size_t count = end - begin;
+    for (std::size_t i = begin; padding && i < end; ++i) {
+      count -= keys[feature.first + i] == *padding ? 1 : 0;
+    }
+    feature.scales[bag] = 1.0F / static_cast<float>(std::max<std::size_t>(count, 1));
+  }
+}
+
+}  // namespace
+
+CpuPlan::CpuPlan(const LookupRequest& request) : bags(request.batch) {
+  const JaggedBatch& batch = request.batch;
+  const auto needs_scales = [&](const FeatureRequest& feature) {
+    return request.pooled && feature.pooling == Pooling::kMean &&
+           bags[feature.input].offsets != nullptr;
+  };
+  for (const FeatureRequest& feature : request.features) id_count += bags[feature.input].count;
+  ids_ = Buffer<RowId>(id_count + request.features.size() * kLookAhead);
+  scales_ = Buffer<float>(std::ranges::count_if(request.features, needs_scales) * batch.samples);
+  const bool weighted = request.pooled && batch.weights.has_value();
+  if (weighted) {
+    weights_ = Buffer<float>(batch.keys.size());
+    std::ranges::copy(*batch.weights, weights_.data());
+  }
+
+  RowId* next_ids = ids_.data();
+  float* next_scales = scales_.data();
+  features.reserve(request.features.size());
+  for (const FeatureRequest& wanted : request.features) {
+    const InputBags& input = bags[wanted.input];
+    if (!request.pooled && request.outputs[wanted.output].rows != input.count) {
+      fail("lookup", "output ", wanted.output, " has ", request.outputs[wanted.output].rows,
+           " rows, but its feature has ", input.count, " ids");
+    }
+    auto* store = static_cast<CpuStore*>(wanted.store);
+    features.push_back({.store = store,
+                        .releases = store->rows().releases(),
+                        .column = wanted.column,
+                        .first = input.first,
+                        .count = input.count,
+                        .ids = next_ids,
+                        .bags = request.pooled ? batch.samples : input.count,
+                        .offsets = request.pooled ? input.offsets : nullptr,
+                        .weights = weighted ? weights_.data() + input.first : nullptr,
+                        .scales = needs_scales(wanted) ? next_scales : nullptr});
+    next_ids = std::fill_n(next_ids + input.count, kLookAhead, kNoRow);
+    if (needs_scales(wanted)) {
+      fill_mean_scales(features.back(), batch.keys);
+      next_scales += batch.samples;
+    }
+  }
+}
+
+}  // namespace keyrow::cpu

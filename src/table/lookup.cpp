@@ -1,0 +1,190 @@
+#include "keyrow/lookup.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "table/shapes.h"
+#include "table/state.h"
+
+namespace keyrow {
+
+struct PlanState {
+  struct Part {
+    Table table;
+    std::size_t output;
+    std::size_t column;
+    bool trains;  // The table was not frozen.
+  };
+  struct Shape {
+    std::size_t rows;
+    std::size_t columns;
+  };
+
+  std::vector<Part> parts;  // One per feature, in the order of their outputs.
+  std::vector<Shape> outputs;
+  std::optional<std::size_t> weight_count;
+  std::shared_ptr<const DevicePlan> device;
+
+  std::span<const Part> parts_of(std::size_t output) const {
+    if (output >= outputs.size()) return {};
+    return outputs.size() == 1 ? std::span(parts) : std::span(parts).subspan(output, 1);
+  }
+  const Backend& backend() const { return state_of(parts[0].table).backend; }
+};
+
+namespace {
+
+constexpr std::size_t kMostIds = std::numeric_limits<std::int32_t>::max();
+
+// After this many forward and backward passes, gradients that nobody can apply are a mistake.
+constexpr int kMostPassesWithoutOptimizer = 8;
+
+std::vector<TableState*> tables_of(std::span<const PlanState::Part> parts) {
+  std::vector<TableState*> tables;
+  tables.reserve(parts.size());
+  for (const PlanState::Part& part : parts) tables.push_back(&state_of(part.table));
+  return tables;
+}
+
+void check_batch(std::span<const Feature> features, const JaggedBatch& batch) {
+  if (features.empty()) fail("lookup", "there must be at least one feature");
+  for (const Feature& feature : features) {
+    if (feature.input >= batch.inputs) {
+      fail("lookup", "a feature reads input ", feature.input, " of a batch with ", batch.inputs);
+    }
+  }
+  if (std::max({batch.keys.size(), batch.inputs, batch.samples}) > kMostIds) {
+    fail("lookup", "the batch has ", batch.keys.size(), " ids, ", batch.inputs, " inputs and ",
+         batch.samples, " samples, and the limit for each is ", kMostIds);
+  }
+  const std::size_t expected =
+      batch.inputs * batch.samples + (batch.format == BagFormat::kOffsets ? 1 : 0);
+  if (batch.format != BagFormat::kUniform && batch.bags.size() != expected) {
+    fail("lookup", "there are ", batch.bags.size(),
+         batch.format == BagFormat::kLengths ? " lengths" : " offsets", ", but ", batch.inputs,
+         " inputs of ", batch.samples, " samples need ", expected);
+  }
+  if (batch.weights && batch.weights->size() != batch.keys.size()) {
+    fail("lookup", "there are ", batch.weights->size(), " weights for ", batch.keys.size(), " ids");
+  }
+}
+
+Plan run_lookup(std::span<const Feature> features, const JaggedBatch& batch,
+                std::span<const MatrixView<float>> outputs, LookupMode mode, bool pooled) {
+  const auto plan = std::make_shared<PlanState>();
+  plan->parts.reserve(features.size());
+  for (std::size_t f = 0, column = 0; f < features.size(); ++f) {
+    plan->parts.push_back({features[f].table, pooled ? 0 : f, pooled ? column : 0, false});
+    column += features[f].table.dim();
+  }
+  for (const auto& output : outputs) plan->outputs.push_back({output.rows, output.columns});
+  if (pooled && batch.weights) plan->weight_count = batch.weights->size();
+
+  std::vector<FeatureRequest> requests;
+  requests.reserve(features.size());
+  const TableLocks locks(tables_of(plan->parts),
+                         mode == LookupMode::kInsert ? Access::kWrite : Access::kRead);
+  for (std::size_t f = 0; f < features.size(); ++f) {
+    PlanState::Part& part = plan->parts[f];
+    TableState& table = state_of(part.table);
+    part.trains = !table.frozen;
+    table.read_since_backward.store(true, std::memory_order_relaxed);
+    requests.push_back({.store = table.store.get(),
+                        .input = features[f].input,
+                        .pooling = features[f].pooling,
+                        .mode = table.frozen ? LookupMode::kFind : mode,
+                        .output = part.output,
+                        .column = part.column});
+  }
+  plan->device = plan->backend().lookup({requests, batch, outputs, pooled});
+  return Plan(plan);
+}
+
+void check_has_optimizer(const TableState& table) {
+  if (table.optimizer == nullptr && table.passes_without_optimizer >= kMostPassesWithoutOptimizer) {
+    fail<std::logic_error>(
+        "backward", "table '", table.options.name, "' has had gradients from ",
+        table.passes_without_optimizer,
+        " passes, and no optimizer to apply them. PyTorch's optimizers do not reach tables: give "
+        "it a Keyrow optimizer, or freeze it");
+  }
+}
+
+}  // namespace
+
+bool Plan::trains(std::size_t output) const {
+  return std::ranges::any_of(state_->parts_of(output), &PlanState::Part::trains);
+}
+
+Plan lookup(std::span<const Feature> features, const JaggedBatch& batch, MatrixView<float> output,
+            LookupMode mode) {
+  check_batch(features, batch);
+  std::size_t columns = 0;
+  for (const Feature& feature : features) columns += feature.table.dim();
+  check_shape("lookup", "the output", output, batch.samples, columns);
+  return run_lookup(features, batch, {&output, 1}, mode, /*pooled=*/true);
+}
+
+Plan lookup_sequences(std::span<const Feature> features, const JaggedBatch& batch,
+                      std::span<const MatrixView<float>> outputs, LookupMode mode) {
+  check_batch(features, batch);
+  if (outputs.size() != features.size()) {
+    fail("lookup", "there are ", outputs.size(), " outputs for ", features.size(), " features");
+  }
+  for (std::size_t f = 0; f < features.size(); ++f) {
+    check_shape("lookup", "an output", outputs[f], outputs[f].rows, features[f].table.dim());
+  }
+  return run_lookup(features, batch, outputs, mode, /*pooled=*/false);
+}
+
+void backward(const Plan& plan, const Gradient& gradient, std::size_t output) {
+  const PlanState& state = state_of(plan);
+  if (output >= state.outputs.size()) {
+    fail("backward", "there is no output ", output, " among ", state.outputs.size());
+  }
+  const auto [rows, columns] = state.outputs[output];
+  check_shape("backward", "the gradient", gradient.values, rows, columns);
+  const Gradient kept = gradient.owner ? gradient : state.backend().copy(gradient.values);
+
+  const std::span<const PlanState::Part> parts = state.parts_of(output);
+  const TableLocks locks(tables_of(parts), Access::kWrite);
+  std::vector<TableState*> taken;
+  taken.reserve(parts.size());
+  try {
+    for (const PlanState::Part& part : parts) {
+      TableState& table = state_of(part.table);
+      if (!part.trains || table.frozen) continue;
+      check_has_optimizer(table);
+      table.pending.push_back({.plan = state.device,
+                               .feature = static_cast<std::size_t>(&part - state.parts.data()),
+                               .values = rows > 0 ? kept.values.data + part.column : nullptr,
+                               .stride = kept.values.stride,
+                               .scale = 1,
+                               .owner = kept.owner});
+      taken.push_back(&table);
+    }
+  } catch (...) {
+    for (TableState* table : taken) table->pending.pop_back();
+    throw;
+  }
+  for (TableState* table : taken) {
+    if (table->optimizer == nullptr && table->read_since_backward.exchange(false)) {
+      ++table->passes_without_optimizer;
+    }
+  }
+}
+
+void weight_gradient(const Plan& plan, MatrixView<const float> gradient, std::span<float> result) {
+  const PlanState& state = state_of(plan);
+  if (!state.weight_count) fail("weight_gradient", "the lookup had no weights");
+  if (result.size() != *state.weight_count) {
+    fail("weight_gradient", "the result has ", result.size(), " places for ", *state.weight_count,
+         " weights");
+  }
+  const auto [rows, columns] = state.outputs[0];
+  check_shape("weight_gradient", "the gradient", gradient, rows, columns);
+  const TableLocks locks(tables_of(state.parts), Access::kRead);
+  state.backend().weight_gradient(*state.device, gradient, result);
+}
+
+}  // namespace keyrow

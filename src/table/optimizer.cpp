@@ -1,0 +1,140 @@
+#include "keyrow/optimizer.h"
+
+#include <algorithm>
+#include <mutex>
+#include <shared_mutex>
+
+#include "base/error.h"
+#include "base/fork.h"
+#include "table/coefficients.h"
+#include "table/state.h"
+
+namespace keyrow {
+
+struct Optimizer::State {
+  struct Member {
+    Table table;
+    std::size_t group;
+  };
+  struct Groups {
+    std::vector<Member> members;
+    std::vector<UpdateRule> rules;
+
+    std::vector<TableState*> tables() const {
+      std::vector<TableState*> result;
+      result.reserve(members.size());
+      for (const Member& member : members) result.push_back(&state_of(member.table));
+      return result;
+    }
+  };
+
+  State() = default;
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    for (const Member& member : groups.members) {
+      TableState& table = state_of(member.table);
+      const std::shared_lock gate(fork_gate());
+      const std::lock_guard lock(table.mutex);
+      if (table.optimizer == this) table.optimizer = nullptr;
+    }
+  }
+
+  // Calls work on a copy, so that the mutex is never held while they wait for a table.
+  Groups copy() {
+    const std::shared_lock gate(fork_gate());
+    const std::lock_guard lock(mutex);
+    return groups;
+  }
+
+  std::mutex mutex;  // Taken only inside the fork gate, and after any table.
+  Groups groups;
+};
+
+Optimizer::Optimizer() : state_(std::make_unique<State>()) {}
+
+Optimizer::Optimizer(std::span<const Table> tables, const UpdateRule& rule) : Optimizer() {
+  add_group(tables, rule);
+}
+
+Optimizer::Optimizer(Optimizer&&) noexcept = default;
+Optimizer& Optimizer::operator=(Optimizer&&) noexcept = default;
+Optimizer::~Optimizer() = default;
+
+void Optimizer::add_group(std::span<const Table> tables, const UpdateRule& rule) {
+  validate(rule);
+  std::vector<TableState*> added;
+  for (const Table& table : tables) added.push_back(&state_of(table));
+  const TableLocks locks(added, Access::kWrite);
+  const std::lock_guard lock(state_->mutex);
+
+  State::Groups groups = state_->groups;
+  for (const Table& table : tables) {
+    if (std::ranges::count(groups.members, table, &State::Member::table) > 0) {
+      fail("optimizer", "table '", table.options().name, "' is given more than once");
+    }
+    groups.members.push_back({table, groups.rules.size()});
+    state_of(table).store->reserve_state(state_layout(rule, table.dim()));
+  }
+  groups.rules.push_back(rule);
+
+  for (TableState* table : added) {
+    table->store->reset_state(state_layout(rule, table->options.dim));
+    table->optimizer = state_.get();
+    table->steps = 0;
+  }
+  state_->groups = std::move(groups);
+}
+
+void Optimizer::set_rule(std::size_t group, const UpdateRule& rule) {
+  validate(rule);
+  const std::shared_lock gate(fork_gate());
+  const std::lock_guard lock(state_->mutex);
+  std::vector<UpdateRule>& rules = state_->groups.rules;
+  if (group >= rules.size()) fail("set_rule", "there is no group ", group, " among ", rules.size());
+  if (rule.index() != rules[group].index() ||
+      state_layout(rule, 1).width != state_layout(rules[group], 1).width) {
+    fail("set_rule", "group ", group,
+         " cannot change its kind of rule, or amsgrad, since its state would not fit; make a new "
+         "optimizer");
+  }
+  rules[group] = rule;
+}
+
+void Optimizer::step() {
+  const State::Groups groups = state_->copy();
+  if (groups.members.empty()) return;
+  TableLocks locks(groups.tables(), Access::kWrite);
+
+  std::vector<StepJob> jobs;
+  jobs.reserve(groups.members.size());
+  for (const auto& [handle, group] : groups.members) {
+    const TableState& table = state_of(handle);
+    if (table.optimizer != state_.get()) {
+      fail<std::logic_error>("step", "a newer optimizer has taken over table '", table.options.name,
+                             "'; a table has one optimizer at a time");
+    }
+    if (table.pending.empty()) continue;
+    const UpdateRule& rule = groups.rules[group];
+    jobs.push_back({.store = table.store.get(),
+                    .gradients = table.pending,
+                    .coefficients = coefficients(rule, table.steps + 1),
+                    .sign = maximizes(rule) ? -1.0F : 1.0F,
+                    .step = table.steps + 1});
+  }
+  locks.tables()[0]->backend.step(jobs);
+  for (TableState* table : locks.tables()) {
+    if (!table->pending.empty()) ++table->steps;
+    locks.drop_pending(*table);
+  }
+}
+
+void Optimizer::zero_grad() {
+  const State::Groups groups = state_->copy();
+  TableLocks locks(groups.tables(), Access::kWrite);
+  for (TableState* table : locks.tables()) {
+    if (table->optimizer == state_.get()) locks.drop_pending(*table);
+  }
+}
+
+}  // namespace keyrow

@@ -1,0 +1,56 @@
+// What lies behind a Table handle, and the locks that guard it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "base/shared_mutex.h"
+
+namespace keyrow {
+
+struct TableState {
+  explicit TableState(const TableOptions& table_options);
+
+  const TableOptions options;
+  const Backend& backend;
+
+  // `mutex` guards all of the following.
+  SharedMutex mutex;
+  std::unique_ptr<Store> store;
+  bool frozen = false;
+  std::vector<PendingGradient> pending;
+  const void* optimizer = nullptr;  // Identifies the one that may step this table.
+  std::uint64_t steps = 0;          // Of that optimizer, in which the table had a gradient.
+  int passes_without_optimizer = 0;
+  std::atomic<bool> read_since_backward = false;  // Also set under the shared lock.
+};
+
+enum class Access : std::uint8_t { kRead, kWrite };
+
+// Locks tables in the order of their addresses, so that calls cannot deadlock. A table may be
+// given more than once.
+class TableLocks {
+ public:
+  TableLocks(std::vector<TableState*> tables, Access access);
+  TableLocks(const Table& table, Access access) : TableLocks({&state_of(table)}, access) {}
+  TableLocks(const TableLocks&) = delete;
+  TableLocks& operator=(const TableLocks&) = delete;
+  ~TableLocks();
+
+  std::span<TableState* const> tables() const { return tables_; }
+
+  // Empties a table's pending gradients. Letting go of their owners may run the caller's code, so
+  // that waits until the locks are open.
+  void drop_pending(TableState& table) noexcept;
+
+ private:
+  std::vector<TableState*> tables_;
+  Access access_;
+  std::vector<std::vector<PendingGradient>> dropped_;
+};
+
+}  // namespace keyrow
