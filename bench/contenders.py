@@ -61,7 +61,11 @@ class Keyrow(Engine):
             for rows in torch.arange(size).split(len(block)) if filled else ():
                 table.set(spread(rows), block[: len(rows)])
         if optimizer is not None:
-            kinds = {"adagrad": kr.optim.RowwiseAdagrad, "adamw": kr.optim.AdamW, "sgd": kr.optim.SGD}
+            kinds = {
+                "adagrad": kr.optim.RowwiseAdagrad,
+                "adamw": kr.optim.AdamW,
+                "sgd": kr.optim.SGD,
+            }
             self.optimizer = kinds[optimizer](self.module, lr=LR)
         self.batches = [keyed_batch(batch) for batch in workload.batches()]
 
@@ -81,7 +85,11 @@ class PyTorch(Engine):
             fill(weight, block)
             self.bags.append(
                 torch.nn.EmbeddingBag.from_pretrained(
-                    weight, freeze=optimizer is None, mode="sum", sparse=True, include_last_offset=True
+                    weight,
+                    freeze=optimizer is None,
+                    mode="sum",
+                    sparse=True,
+                    include_last_offset=True,
                 )
             )
         if optimizer is not None:

@@ -1,12 +1,15 @@
 """Runs contenders in processes of their own and times them in turns."""
 
+import importlib
 import multiprocessing
 import os
+import signal
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any
 from unittest import mock
@@ -48,12 +51,35 @@ class Contender:
         return (time.perf_counter() - start) / len(batches)
 
 
-def _serve(pipe: Connection, make: Callable[..., object], arguments: Sequence[object]) -> None:
+def _serve(pipe: Connection) -> None:
     torch.set_num_threads(THREADS)
+    make, arguments = pipe.recv()
     served = make(*arguments)
     while True:
         method, values = pipe.recv()
         pipe.send(getattr(served, method)(*values))
+
+
+def _hatch(requests: Connection) -> None:
+    """Forks a process for each request, so that torch is imported once. This process never starts
+    a thread or loads Keyrow, so its children are as good as new ones."""
+    importlib.import_module("torch._dynamo")
+    while True:
+        pipe = requests.recv()
+        if (child := os.fork()) == 0:
+            _serve(pipe)
+        pipe.close()
+        requests.send(child)
+
+
+@cache
+def _hatchery(tuned: bool) -> Connection:
+    context = multiprocessing.get_context("spawn")
+    near_end, far_end = context.Pipe()
+    environment = {name: value for name, value in os.environ.items() if name not in TUNED}
+    with mock.patch.dict(os.environ, environment | (TUNED if tuned else {}), clear=True):
+        context.Process(target=_hatch, args=(far_end,), daemon=True).start()
+    return near_end
 
 
 class Remote:
@@ -62,13 +88,11 @@ class Remote:
     def __init__(
         self, make: Callable[..., object], *arguments: object, tuned: bool = False
     ) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end, make, arguments), daemon=True)
-        environment = {k: v for k, v in os.environ.items() if k not in TUNED}
-        with mock.patch.dict(os.environ, environment | (TUNED if tuned else {}), clear=True):
-            self._process.start()
-        far_end.close()
+        self._pipe, far_end = multiprocessing.Pipe()
+        with far_end:
+            _hatchery(tuned).send(far_end)
+            self._process = _hatchery(tuned).recv()
+        self._pipe.send((make, arguments))
 
     def __call__(self, method: str, *values: object) -> Any:
         self._pipe.send((method, values))
@@ -81,8 +105,10 @@ class Remote:
         self.close()
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.join()
+        if not self._pipe.closed:
+            os.kill(self._process, signal.SIGKILL)
+            self._pipe.poll(None)  # Its memory is free once its end of the pipe has closed.
+            self._pipe.close()
 
 
 @dataclass(frozen=True)
@@ -120,9 +146,9 @@ def contenders(
             for remote in pair:
                 check(name, expected, [remote("sample") for _ in range(2)])
         for name, pair in pairs.items():
-            for remote in pair:
-                remote("seconds", THREADS, range(3))
-            faster, slower = sorted(pair, key=lambda remote: remote("seconds", THREADS, range(3, 11)))
+            faster, slower = sorted(
+                pair, key=lambda remote: remote("seconds", THREADS, range(1, 9))
+            )
             slower.close()
             chosen[name] = faster
         yield chosen

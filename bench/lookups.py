@@ -12,7 +12,7 @@ from bench.results import Result, speed_up
 from bench.workloads import WORKLOADS
 
 # The first and the goal speed-up.
-STEP_TARGETS = {
+STEP_TARGETS: dict[str, dict[str, tuple[float, float]]] = {
     "onehot16": {"adagrad": (4, 10), "adamw": (8, 20), "sgd": (3, 7)},
     "onehot64": {"adagrad": (2, 5), "adamw": (5, 12), "sgd": (2, 4)},
     "multihot": {"adagrad": (2.5, 6), "adamw": (6, 15), "sgd": (1.5, 4)},

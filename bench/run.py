@@ -1,6 +1,6 @@
 """Runs the benchmarks, prints one table and writes it as JSON.
 
-Usage: python -m bench.run [ROW...]. A row is a name such as `onehot16/sgd`, or a part of one such
+Usage: python -m bench [ROW...]. A row is a name such as `onehot16/sgd`, or a part of one such
 as `onehot16` or `sgd`. The exit status is 1 if a first target is missed.
 """
 
@@ -48,7 +48,9 @@ def print_table(results: list[Result]) -> None:
     table = Table("Row", "Measure", "Result", "First", "Goal", "Meets", "Details", box=box.MARKDOWN)
     for r in results:
         first = "shown" if r.first is None else f"{r.first:g}"
-        table.add_row(r.name, r.measure, f"{r.value:.3g}", first, f"{r.goal:g}", r.verdict, r.details)
+        table.add_row(
+            r.name, r.measure, f"{r.value:.3g}", first, f"{r.goal:g}", r.verdict, r.details
+        )
     Console(width=None if sys.stdout.isatty() else 240, markup=False).print(table)
 
 
@@ -73,7 +75,3 @@ def main(wanted: list[str]) -> int:
     OUTPUT.parent.mkdir(exist_ok=True)
     OUTPUT.write_text(json.dumps({"machine": machine, "results": rows}, indent=1) + "\n")
     return 0 if all(result.meets(result.first) for result in results) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))

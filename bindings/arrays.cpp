@@ -32,7 +32,8 @@ void wrong_dtype(Argument argument, nb::dlpack::dtype dtype, const std::string& 
 void check_layout(Argument argument, const Array& array, std::size_t ndim) {
   const auto [operation, name] = argument;
   if (array.device_type() != nb::device::cpu::value) fail(operation, name, " must be on the CPU");
-  if (array.ndim() != ndim) fail(operation, name, " must be ", ndim, "-D, not ", array.ndim(), "-D");
+  if (array.ndim() != ndim)
+    fail(operation, name, " must be ", ndim, "-D, not ", array.ndim(), "-D");
   if (array.size() == 0) return;
   if ((array.shape(ndim - 1) > 1 && array.stride(ndim - 1) != 1) || array.stride(0) < 0) {
     fail(operation, name, " must be contiguous");

@@ -26,7 +26,8 @@ struct Argument {
 };
 
 std::string dtype_name(nb::dlpack::dtype dtype);
-[[noreturn]] void wrong_dtype(Argument argument, nb::dlpack::dtype dtype, const std::string& wanted);
+[[noreturn]] void wrong_dtype(Argument argument, nb::dlpack::dtype dtype,
+                              const std::string& wanted);
 
 // Checks that the array is on the CPU, has `ndim` dimensions and is contiguous in the last.
 void check_layout(Argument argument, const Array& array, std::size_t ndim);

@@ -42,7 +42,8 @@ void bind_cells(nb::module_& module) {
   module.def(
       "read_log_counts",
       [](const std::vector<Column>& columns, const MutableArray& values) {
-        return data::read_log_counts(views_of(columns), matrix_of<float>({"read", "values"}, values));
+        return data::read_log_counts(views_of(columns),
+                                     matrix_of<float>({"read", "values"}, values));
       },
       ReleaseGil());
   module.def(

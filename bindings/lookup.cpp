@@ -15,8 +15,8 @@ struct Features {
 };
 
 // Keys, bags, their format, the numbers of inputs and of samples, and weights.
-using Batch =
-    std::tuple<Array, std::optional<Array>, BagFormat, std::size_t, std::size_t, std::optional<Array>>;
+using Batch = std::tuple<Array, std::optional<Array>, BagFormat, std::size_t, std::size_t,
+                         std::optional<Array>>;
 
 JaggedBatch view_of(const Batch& arrays) {
   const auto& [keys, bags, format, inputs, samples, weights] = arrays;
@@ -25,13 +25,14 @@ JaggedBatch view_of(const Batch& arrays) {
                        .format = format,
                        .inputs = inputs,
                        .samples = samples};
-  if (bags) batch.bags = ints({"lookup", format == BagFormat::kLengths ? "lengths" : "offsets"}, *bags);
+  if (bags)
+    batch.bags = ints({"lookup", format == BagFormat::kLengths ? "lengths" : "offsets"}, *bags);
   if (weights) batch.weights = span_of<const float>({"lookup", "weights"}, *weights);
   return batch;
 }
 
-// A gradient comes as an address, rows, columns and stride: DLPack would ask torch for write access,
-// which copies a copy-on-write tensor.
+// A gradient comes as an address, rows, columns and stride: DLPack would ask torch for write
+// access, which copies a copy-on-write tensor.
 using RawMatrix = std::tuple<std::uintptr_t, std::size_t, std::size_t, std::size_t>;
 
 MatrixView<const float> view_of(const RawMatrix& matrix) {
@@ -81,8 +82,10 @@ void bind_lookup(nb::module_& module) {
 
   nb::class_<Features>(module, "Features")
       .def(nb::init<>())
-      .def("add", [](Features& features, const Table& table, std::size_t input,
-                     Pooling pooling) { features.list.push_back({table, input, pooling}); })
+      .def("add",
+           [](Features& features, const Table& table, std::size_t input, Pooling pooling) {
+             features.list.push_back({table, input, pooling});
+           })
       .def(
           "lookup",
           [](const Features& features, const Batch& batch, const MutableArray& output,

@@ -78,7 +78,9 @@ void bind_table(nb::module_& module) {
           ReleaseGil())
       .def(
           "erase",
-          [](Table& table, const Array& keys) { return table.erase(ints({"erase", "keys"}, keys)); },
+          [](Table& table, const Array& keys) {
+            return table.erase(ints({"erase", "keys"}, keys));
+          },
           ReleaseGil());
 }
 

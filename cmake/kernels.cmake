@@ -1,20 +1,20 @@
 # Builds the kernels once per instruction set, each copy in a namespace of its own.
-function(keyrow_kernel_objects name lanes)
-  add_library(keyrow_${name} OBJECT ${PROJECT_SOURCE_DIR}/src/cpu/kernels/kernels.cpp)
-  keyrow_configure(keyrow_${name})
-  target_compile_definitions(keyrow_${name} PRIVATE
+function(keyrow_kernel_objects target name lanes)
+  add_library(${target} OBJECT ${PROJECT_SOURCE_DIR}/src/cpu/kernels/kernels.cpp)
+  keyrow_configure(${target})
+  target_compile_definitions(${target} PRIVATE
     KEYROW_ISA=${name} KEYROW_ISA_NAME="${name}" KEYROW_LANES=${lanes})
-  target_compile_options(keyrow_${name} PRIVATE ${ARGN})
+  target_compile_options(${target} PRIVATE ${ARGN})
 endfunction()
 
 set(KEYROW_ISAS baseline)
-keyrow_kernel_objects(baseline 4)
+keyrow_kernel_objects(keyrow_baseline baseline 4)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND KEYROW_ISAS avx2 avx512)
   set(avx2_flags -mavx2 -mbmi -mbmi2 -mf16c)
-  keyrow_kernel_objects(avx2 8 ${avx2_flags})
-  keyrow_kernel_objects(avx512 16 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  keyrow_kernel_objects(keyrow_avx2 avx2 8 ${avx2_flags})
+  keyrow_kernel_objects(keyrow_avx512 avx512 16 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 endif()
 
 foreach(isa IN LISTS KEYROW_ISAS)

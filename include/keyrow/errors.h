@@ -14,6 +14,7 @@ namespace keyrow {
 // A std::bad_alloc that says what was asked for.
 class OutOfMemory : public std::bad_alloc {
  public:
+  // NOLINTNEXTLINE(bugprone-throw-keyword-missing)
   explicit OutOfMemory(const std::string& message) : message_(message) {}
   const char* what() const noexcept override { return message_.what(); }
 

@@ -47,7 +47,8 @@ class Plan {
 Plan lookup(std::span<const Feature> features, const JaggedBatch& batch, MatrixView<float> output,
             LookupMode mode = LookupMode::kInsert);
 
-// Reads one row per id, without pooling or weights: `outputs[f]` has a row for each id of feature f.
+// Reads one row per id, without pooling or weights: `outputs[f]` has a row for each id of feature
+// f.
 Plan lookup_sequences(std::span<const Feature> features, const JaggedBatch& batch,
                       std::span<const MatrixView<float>> outputs,
                       LookupMode mode = LookupMode::kInsert);

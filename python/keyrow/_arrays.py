@@ -1,7 +1,7 @@
 """Hands tensors to the engine and takes memory from it, without copies."""
 
 import torch
-from torch.utils.dlpack import from_dlpack, to_dlpack
+from torch.utils import dlpack
 
 from keyrow import _core
 
@@ -18,7 +18,7 @@ def export(operation: str, name: str, tensor: torch.Tensor) -> object:
     """A DLPack capsule of a contiguous form of `tensor`. The engine checks its dtype and shape."""
     if not check_tensor(operation, name, tensor).is_cpu:
         raise ValueError(f"[{operation}] {name} must be on the CPU, not on {tensor.device}")
-    return to_dlpack(tensor.contiguous())
+    return dlpack.to_dlpack(tensor.contiguous())  # type: ignore[attr-defined]
 
 
 def as_float32(operation: str, name: str, tensor: torch.Tensor) -> torch.Tensor:
@@ -29,4 +29,4 @@ def as_float32(operation: str, name: str, tensor: torch.Tensor) -> torch.Tensor:
 
 def empty_floats(rows: int, columns: int) -> torch.Tensor:
     """Like `torch.empty`, but from the engine's pool, whose pages are already mapped."""
-    return from_dlpack(_core.empty_floats(rows, columns))
+    return dlpack.from_dlpack(_core.empty_floats(rows, columns))

@@ -31,7 +31,7 @@ class Pool {
     std::size_t best = count_;
     for (std::size_t i = 0; i < count_; ++i) {
       const std::size_t size = idle_[i].region.capacity();
-      const bool fits = size >= bytes && size <= std::max(2 * bytes, Region::kHugePage);
+      const bool fits = size >= bytes && size <= 5 * bytes / 2;
       if (fits && (best == count_ || size <= idle_[best].region.capacity())) best = i;
     }
     Region region = best < count_ ? remove(best) : fresh(bytes);
@@ -65,11 +65,12 @@ class Pool {
   Region fresh(std::size_t bytes) {
     try {
       expect_memory(bytes);
-      return Region(bytes + bytes / 8);  // The next batch may be a little larger.
+      return Region(bytes + bytes / 8,
+                    Region::kHugePage);  // The next batch may be a little larger.
     } catch (const std::bad_alloc&) {
       clear();
       expect_memory(bytes);
-      return Region(bytes);
+      return Region(bytes, Region::kHugePage);
     }
   }
 
@@ -91,7 +92,8 @@ class Pool {
 
 // Never destroyed: tensors that hold blocks may outlive static destructors.
 Pool& pool() {
-  static Pool& instance = *new Pool;
+  alignas(Pool) static std::array<std::byte, sizeof(Pool)> storage;
+  static Pool& instance = *new (storage.data()) Pool;
   return instance;
 }
 

@@ -18,14 +18,8 @@
 namespace keyrow {
 namespace {
 
-constexpr std::size_t kHugeFrom = std::size_t{512} << 10;
 constexpr std::size_t kLargestRegion = std::size_t{1} << 56;
 constexpr int kAdviseCollapse = 25;  // MADV_COLLAPSE, which older headers lack.
-
-std::size_t whole_pages(std::size_t bytes) {
-  static const auto kPage = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  return round_up(bytes, bytes >= kHugeFrom ? Region::kHugePage : kPage);
-}
 
 void* map(std::size_t bytes, int protection) {
   void* data = mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -42,8 +36,9 @@ void* map_aligned(std::size_t bytes, int protection) {
   return wide + lead;
 }
 
-// Moves a mapping, if it can, to where it is aligned and has room to grow: huge pages survive a move
-// only to an aligned address. Growing is left to a later call, whose refusal then leaks nothing.
+// Moves a mapping, if it can, to where it is aligned and has room to grow: huge pages survive a
+// move only to an aligned address. Growing is left to a later call, whose refusal then leaks
+// nothing.
 void* make_room(void* data, std::size_t bytes, std::size_t new_bytes) {
   auto* target = static_cast<std::byte*>(map_aligned(new_bytes, PROT_NONE));
   if (target == nullptr) return data;
@@ -73,14 +68,16 @@ Region::~Region() {
 
 void Region::grow(std::size_t bytes) {
   const std::size_t ample = capacity_ + capacity_ / 2;
-  if (bytes > kLargestRegion ||
-      !((ample > bytes && try_resize(whole_pages(ample))) || try_resize(whole_pages(bytes)))) {
+  if (bytes > kLargestRegion || !((ample > bytes && try_resize(ample)) || try_resize(bytes))) {
     fail<OutOfMemory>("allocate", "the system refused a block of ", bytes, " bytes");
   }
 }
 
 bool Region::try_resize(std::size_t bytes) {
-  const bool huge = bytes >= kHugeFrom;
+  static const auto kPage = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  bytes = round_up(bytes, kPage);
+  const bool huge = bytes >= huge_from_;
+  if (huge) bytes = round_up(bytes, kHugePage);
   void* data = nullptr;
   if (data_ != nullptr) {
     if (huge) data_ = make_room(data_, capacity_, bytes);
@@ -90,7 +87,7 @@ bool Region::try_resize(std::size_t bytes) {
     data = (huge ? map_aligned : map)(bytes, PROT_READ | PROT_WRITE);
   }
   if (data == nullptr) return false;
-  if (huge && capacity_ < kHugeFrom) {
+  if (huge && capacity_ < huge_from_) {
     madvise(data, bytes, MADV_HUGEPAGE);
     // The first rows tend to be the hottest, so they should not stay on small pages.
     if (capacity_ > 0) madvise(data, kHugePage, kAdviseCollapse);

@@ -12,7 +12,11 @@ class Region {
   static constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
   Region() = default;
-  explicit Region(std::size_t bytes) { reserve(bytes); }
+  // From `huge_from` bytes on, the region is rounded up to whole huge pages.
+  explicit Region(std::size_t bytes, std::size_t huge_from = kHugePage / 4)
+      : huge_from_(huge_from) {
+    reserve(bytes);
+  }
   Region(Region&& other) noexcept { swap(other); }
   Region& operator=(Region&& other) noexcept {
     Region(std::move(other)).swap(*this);
@@ -41,10 +45,12 @@ class Region {
   void swap(Region& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(capacity_, other.capacity_);
+    std::swap(huge_from_, other.huge_from_);
   }
 
   void* data_ = nullptr;
   std::size_t capacity_ = 0;
+  std::size_t huge_from_ = kHugePage / 4;
 };
 
 // Announces that `bytes` more are about to be touched, and throws OutOfMemory if the machine does

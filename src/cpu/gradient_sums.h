@@ -1,8 +1,8 @@
 // Turns pending gradients into one summed gradient per row.
 //
-// A task takes the rows of one table that hash to its part, groups their entries, and hands the sums
-// on in blocks that stay in the first-level cache. A row's sum is made by one thread, in the order
-// of its occurrences, so the bits do not depend on how the work is split.
+// A task takes the rows of one table that hash to its part, groups their entries, and hands the
+// sums on in blocks that stay in the first-level cache. A row's sum is made by one thread, in the
+// order of its occurrences, so the bits do not depend on how the work is split.
 #pragma once
 
 #include <cstddef>

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <numeric>
+#include <cstring>
+#include <utility>
 
 #include "base/parallel.h"
 
@@ -13,15 +14,30 @@ namespace {
 // More counters than this would not stay in the first-level cache.
 constexpr std::size_t kMostDigitBits = 11;
 
+// The two halves of the entries have counters of their own. With skewed ids, one counter after
+// another would wait for its own last store; two chains overlap.
 void sort_by_digit(const Entry* from, Entry* to, std::size_t count, std::size_t shift,
                    std::size_t bits) {
-  std::array<std::uint32_t, std::size_t{1} << kMostDigitBits> places;
+  std::array<std::array<std::uint32_t, 2>, std::size_t{1} << kMostDigitBits> places;
   const std::size_t digits = std::size_t{1} << bits;
-  const auto digit = [=](Entry entry) { return (entry >> shift) & (digits - 1); };
-  std::fill_n(places.begin(), digits, 0);
-  for (std::size_t i = 0; i < count; ++i) ++places[digit(from[i])];
-  std::exclusive_scan(places.begin(), places.begin() + digits, places.begin(), std::uint32_t{0});
-  for (std::size_t i = 0; i < count; ++i) to[places[digit(from[i])]++] = from[i];
+  const std::size_t half = count / 2;
+  const auto for_entries = [&](const auto& visit) {
+    for (std::size_t i = 0; i < half; ++i) {
+      const Entry low = from[i];
+      const Entry high = from[half + i];
+      visit(low, places[(low >> shift) & (digits - 1)][0]);
+      visit(high, places[(high >> shift) & (digits - 1)][1]);
+    }
+    if (count % 2 != 0)
+      visit(from[count - 1], places[(from[count - 1] >> shift) & (digits - 1)][1]);
+  };
+  std::memset(places.data(), 0, digits * sizeof places[0]);
+  for_entries([](Entry /*entry*/, std::uint32_t& place) { ++place; });
+  std::uint32_t next = 0;
+  for (std::size_t digit = 0; digit < digits; ++digit) {
+    for (std::uint32_t& place : places[digit]) next += std::exchange(place, next);
+  }
+  for_entries([to](Entry entry, std::uint32_t& place) { to[place++] = entry; });
 }
 
 }  // namespace

@@ -127,7 +127,8 @@ void KeyIndex::sweep_to(std::size_t end) noexcept {
   }
   if (i < old.count) {
     swept_ = i;
-    view_.frontier = static_cast<std::uint64_t>(((__uint128_t{i} << 64) + old.count - 1) / old.count);
+    view_.frontier =
+        static_cast<std::uint64_t>(((__uint128_t{i} << 64) + old.count - 1) / old.count);
   } else {
     current_ = std::move(next_);
     view_ = {.parts = {view.parts[1], {}}, .frontier = 0, .salt = view.salt};

@@ -5,6 +5,7 @@
 // pages behind it. A search reads one array only.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -25,6 +26,11 @@ class KeyIndex {
   // second takes time.
   void reserve(std::size_t count);
   void make_way(std::size_t count) noexcept;
+
+  // Sweeps `lines` further, so that growth also ends when inserts stop.
+  void keep_growing(std::size_t lines) noexcept {
+    if (growing()) sweep_to(std::min<std::size_t>(swept_ + lines, view_.parts[0].count));
+  }
 
   // Returns the key's row, which is `row` if the key is new.
   RowId insert(Key key, RowId row) noexcept {

@@ -104,7 +104,8 @@ void add_insertion(std::vector<Insertion>& insertions, const FeaturePlan& featur
                    std::size_t misses) {
   auto found = std::ranges::find(insertions, feature.store,
                                  [](const Insertion& insertion) { return &insertion.store(); });
-  Insertion& insertion = found != insertions.end() ? *found : insertions.emplace_back(*feature.store);
+  Insertion& insertion =
+      found != insertions.end() ? *found : insertions.emplace_back(*feature.store);
   insertion.add(keys.subview(feature.first, feature.count), feature.ids, misses);
 }
 
@@ -119,8 +120,9 @@ std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
   std::vector<Insertion> insertions;
   std::vector<std::pair<std::size_t, Preview>> previews;
   for (std::size_t f = 0; f < misses.size(); ++f) {
-    if (misses[f] == 0) continue;
     const LookupMode mode = request.features[f].mode;
+    if (mode == LookupMode::kInsert) plan->features[f].store->keep_growing(plan->features[f].count);
+    if (misses[f] == 0) continue;
     if (mode == LookupMode::kInsert) add_insertion(insertions, plan->features[f], keys, misses[f]);
     if (mode == LookupMode::kPreview) previews.emplace_back(f, Preview(plan->features[f], keys));
   }

@@ -44,7 +44,8 @@ class RowStorage {
     free_.data<RowId>()[free_count_++] = row;
   }
 
-  // A plan notes releases() when it is made. A row released since then is no longer the one it read.
+  // A plan notes releases() when it is made. A row released since then is no longer the one it
+  // read.
   std::uint64_t releases() const { return releases_; }
   bool released_since(RowId row, std::uint64_t releases) const {
     return releases != releases_ && released_at_.data<std::uint64_t>()[row] > releases;

@@ -119,7 +119,8 @@ void CpuStore::set(IntView keys, MatrixView<const float> rows) {
   const RowsView view = rows_.view();
   parallel_for(threads, threads, [&](std::size_t part, int /*worker*/) {
     for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (ids[i] / 256 % threads == part) kernels().write(view, ids[i], rows.data + i * rows.stride);
+      if (ids[i] / 256 % threads == part)
+        kernels().write(view, ids[i], rows.data + i * rows.stride);
     }
   });
 }

@@ -37,6 +37,9 @@ class CpuStore final : public Store {
   // Writes each key's row, or kNoRow, on this thread. Returns the number of misses, padding aside.
   std::size_t find(IntView keys, RowId* ids) const;
 
+  // Spends on unfinished growth a small share of the time that a lookup of `ids` takes.
+  void keep_growing(std::size_t ids) noexcept { index_.keep_growing(ids / 16 + 1); }
+
   void count_misses(std::size_t count) const {
     misses_.fetch_add(count, std::memory_order_relaxed);
   }

@@ -10,7 +10,8 @@
 
 namespace keyrow::cpu {
 
-// A row's position in its table. Row 0 is all zeros and belongs to no key, so a miss needs no branch.
+// A row's position in its table. Row 0 is all zeros and belongs to no key, so a miss needs no
+// branch.
 using RowId = std::uint32_t;
 constexpr RowId kNoRow = 0;
 
@@ -26,8 +27,8 @@ struct alignas(kCacheLine) IndexLine {
   KEYROW_INLINE bool full() const { return rows[kLineSlots - 1] != kNoRow; }
 };
 
-// A key lies in its home line or, if that is full, in one of the next, with only full lines between.
-// While the index grows, hashes below `frontier` have their home in `parts[1]`.
+// A key lies in its home line or, if that is full, in one of the next, with only full lines
+// between. While the index grows, hashes below `frontier` have their home in `parts[1]`.
 struct IndexView {
   struct Part {
     IndexLine* lines;
@@ -39,7 +40,8 @@ struct IndexView {
   std::uint64_t salt;
 
   KEYROW_INLINE std::uint64_t hash(Key key) const {
-    const std::uint64_t x = (static_cast<std::uint64_t>(key) ^ salt) * 0xbf58476d1ce4e5b9;
+    std::uint64_t x = static_cast<std::uint64_t>(key) ^ salt;
+    x = (x ^ (x >> 31)) * 0xbf58476d1ce4e5b9;
     return (x ^ (x >> 32)) * 0x94d049bb133111eb;
   }
 

@@ -83,16 +83,17 @@ std::optional<Cell> read_log_counts(std::span<const TextColumn> columns, MatrixV
   check_shape("read", "the values", values, values.rows, columns.size());
   check_sizes(columns, values.rows);
   if (columns.empty()) return std::nullopt;
-  parallel_ranges(values.rows, kCellGrain / columns.size(), [&](std::size_t begin, std::size_t end) {
-    for (std::size_t i = begin; i < end; ++i) {
-      for (std::size_t c = 0; c < columns.size(); ++c) {
-        const std::string_view text = trim(columns[c][i]);
-        const double x = text.empty() ? 0 : finite_number(text).value_or(NAN);
-        values.data[i * values.stride + c] =
-            static_cast<float>(std::copysign(std::log(1 + std::abs(x)), x));
-      }
-    }
-  });
+  parallel_ranges(values.rows, kCellGrain / columns.size(),
+                  [&](std::size_t begin, std::size_t end) {
+                    for (std::size_t i = begin; i < end; ++i) {
+                      for (std::size_t c = 0; c < columns.size(); ++c) {
+                        const std::string_view text = trim(columns[c][i]);
+                        const double x = text.empty() ? 0 : finite_number(text).value_or(NAN);
+                        values.data[i * values.stride + c] =
+                            static_cast<float>(std::copysign(std::log(1 + std::abs(x)), x));
+                      }
+                    }
+                  });
   for (std::size_t i = 0; i < values.rows; ++i) {
     for (std::size_t c = 0; c < columns.size(); ++c) {
       if (std::isnan(values.data[i * values.stride + c])) return Cell{i, c};

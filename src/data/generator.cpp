@@ -16,14 +16,15 @@ constexpr std::uint32_t kMillion = 1'000'000;
 
 // The numbers of distinct ids in Criteo's Kaggle log, cut at a million.
 constexpr std::array<std::uint32_t, 26> kCardinalities = {
-    1460, 583,   kMillion, kMillion, 305,  24,   12517, 633,      3,  93145, 5683,   kMillion, 3194,
-    27,   14992, kMillion, 10,       5652, 2173, 4,     kMillion, 18, 15,    286181, 105,      142572};
+    1460,  583,  kMillion, kMillion, 305, 24,     12517,    633,   3,
+    93145, 5683, kMillion, 3194,     27,  14992,  kMillion, 10,    5652,
+    2173,  4,    kMillion, 18,       15,  286181, 105,      142572};
 
 constexpr double kSkew = 1.05;
-constexpr double kBias = -1.4;
-constexpr double kIdStrength = 0.35;
-constexpr double kPairStrength = 0.4;
-constexpr double kCountStrength = 0.2;
+constexpr double kBias = -1.5;
+constexpr double kIdStrength = 0.5;
+constexpr double kPairStrength = 0.3;
+constexpr double kCountStrength = 0.3;
 constexpr double kMissingCounts = 0.15;
 constexpr double kMissingIds = 0.05;  // In every fourth column.
 
@@ -79,8 +80,10 @@ class Generator {
         for (int shift = 28; shift >= 0; shift -= 4) text += "0123456789abcdef"[(id >> shift) & 15];
       }
       const std::uint64_t traits = derive(column, rank);
-      const double factor = signed_unit(mix64(traits));
-      odds += kIdStrength * signed_unit(traits) + kPairStrength * factor * previous_factor;
+      // Rare ids say little, so that a log of modest size can teach most of the signal.
+      const double say = 1 / std::sqrt(1 + rank / 50.0);
+      const double factor = say * signed_unit(mix64(traits));
+      odds += kIdStrength * say * signed_unit(traits) + kPairStrength * factor * previous_factor;
       previous_factor = factor;
     }
     return odds;

@@ -32,7 +32,8 @@ struct Float16 {
     const U normal = (magnitude << 13) + kRebias;
     const U subnormal = L::bits(L::to_float(magnitude) * 0x1p-24F);
     const U finite = magnitude < 0x0400U ? subnormal : normal;
-    return L::from_bits((magnitude >= 0x7c00U ? normal + kRebias : finite) | (half & 0x8000U) << 16);
+    return L::from_bits((magnitude >= 0x7c00U ? normal + kRebias : finite) | (half & 0x8000U)
+                                                                                 << 16);
   }
 
   template <class L, class F = typename L::F, class U = typename L::U>

@@ -15,8 +15,8 @@ struct Coefficients {
   float rate = 0;  // The learning rate, with its decay or bias correction.
   float eps = 0;   // FTRL: beta.
   float l1 = 0;
-  float l2 = 0;    // Weight decay that acts through the gradient.
-  float keep = 1;  // Weight decay that acts on the row.
+  float l2 = 0;     // Weight decay that acts through the gradient.
+  float keep = 1;   // Weight decay that acts on the row.
   float gain1 = 0;  // 1 - beta1
   float beta2 = 0;
   float gain2 = 0;        // 1 - beta2

@@ -23,7 +23,8 @@ void check_finite(const char* name, double value) {
 void check(const Uniform& init) {
   check_finite("low", init.low);
   check_finite("high", init.high);
-  if (init.low > init.high) fail("table", "init's low = ", init.low, " is above high = ", init.high);
+  if (init.low > init.high)
+    fail("table", "init's low = ", init.low, " is above high = ", init.high);
 }
 
 void check(const Constant& init) { check_finite("value", init.value); }
@@ -72,7 +73,8 @@ void validate(const TableOptions& options) {
 }
 
 math::InitialRule initial_rule(const TableOptions& options) {
-  math::InitialRule rule = std::visit([](const auto& init) { return shape_of(init); }, options.init);
+  math::InitialRule rule =
+      std::visit([](const auto& init) { return shape_of(init); }, options.init);
   rule.seed = derive(options.seed, xxh64(options.name));
   return rule;
 }

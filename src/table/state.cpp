@@ -7,8 +7,8 @@
 
 namespace keyrow {
 
-TableState::TableState(const TableOptions& table_options)
-    : options(table_options), backend(cpu_backend()) {
+TableState::TableState(TableOptions table_options)
+    : options(std::move(table_options)), backend(cpu_backend()) {
   validate(options);
   store = backend.make_store(options, initial_rule(options));
 }

@@ -13,7 +13,7 @@
 namespace keyrow {
 
 struct TableState {
-  explicit TableState(const TableOptions& table_options);
+  explicit TableState(TableOptions table_options);
 
   const TableOptions options;
   const Backend& backend;

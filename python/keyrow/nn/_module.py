@@ -55,7 +55,7 @@ class TableModule(torch.nn.Module):
         moved = fn(torch.empty(0, dtype=self._output_dtype, device="cpu"))
         _check_device(moved.device)
         self._output_dtype = moved.dtype
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
     def _mode(self, insert: bool) -> _core.LookupMode:

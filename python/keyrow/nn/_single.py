@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 class _SingleTable(TableModule):
     def __init__(self, dim: int, pooling: str, device: Device, options: Options) -> None:
-        super().__init__([TableConfig("table", dim, features=None, pooling=pooling, **options)], device)
+        super().__init__(
+            [TableConfig("table", dim, features=None, pooling=pooling, **options)], device
+        )
         self._features = _core.Features()
         self._features.add(self.table._native, 0, POOLINGS[pooling])
 

@@ -62,7 +62,9 @@ class _AnyAdagrad(SparseOptimizer):
         super().__init__(params, defaults)
 
     def _rule(self, group: Mapping[str, Any]) -> Any:
-        values = _values(group, "lr", "lr_decay", "weight_decay", "initial_accumulator_value", "eps")
+        values = _values(
+            group, "lr", "lr_decay", "weight_decay", "initial_accumulator_value", "eps"
+        )
         return type(self)._native_rule(*values, bool(group["maximize"]))
 
 

@@ -81,8 +81,12 @@ def _groups_of(params: Params) -> list[Mapping[str, Any]]:
         return [params if is_group else {"params": params}]
     if isinstance(params, torch.nn.Module | torch.Tensor) or not isinstance(params, Iterable):
         return [{"params": params}]
-    items = list(params)
-    return items if items and isinstance(items[0], dict) and "params" in items[0] else [{"params": items}]
+    items: list[Any] = list(params)
+    return (
+        items
+        if items and isinstance(items[0], dict) and "params" in items[0]
+        else [{"params": items}]
+    )
 
 
 def _tables_of(name: str, params: object) -> Iterator[Table]:

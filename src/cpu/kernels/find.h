@@ -23,8 +23,8 @@ KEYROW_INLINE RowId match(const IndexLine& line, Key key) {
 
 constexpr std::size_t kFindBlock = 1024;
 
-// No branch depends on a key. The first round looks at each home line; the keys that may lie further
-// on are listed, their next line is prefetched, and the next round does the same for them.
+// No branch depends on a key. The first round looks at each home line; the keys that may lie
+// further on are listed, their next line is prefetched, and the next round does the same for them.
 template <bool kGrowing>
 std::size_t find_block(const IndexView index, const Key* keys, std::size_t count, RowId* ids) {
   const IndexLine* lines[kFindBlock];
@@ -71,8 +71,9 @@ std::size_t find_block(const IndexView index, const Key* keys, std::size_t count
 inline std::size_t find(const IndexView& index, const Key* keys, std::size_t count, RowId* ids) {
   std::size_t misses = 0;
   for (std::size_t at = 0; at < count; at += kFindBlock) {
-    misses += (index.frontier != 0 ? find_block<true> : find_block<false>)(
-        index, keys + at, lesser(kFindBlock, count - at), ids + at);
+    misses += (index.frontier != 0
+                   ? find_block<true>
+                   : find_block<false>)(index, keys + at, lesser(kFindBlock, count - at), ids + at);
   }
   return misses;
 }

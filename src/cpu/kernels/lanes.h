@@ -166,11 +166,11 @@ struct Strip {
   static constexpr int kVectors = kColumns / L::kCount;
 
   // Enough items ahead to keep some 32 cache lines in flight.
-  static constexpr std::size_t kAhead = kColumns <= 16 ? kLookAhead : kLookAhead * 16 / kColumns;
+  static constexpr std::size_t kAhead = kColumns <= 32 ? kLookAhead : kLookAhead * 48 / kColumns;
 };
 
-// Calls body(Strip<W>{}, column) so that every column is covered. The last strip may overlap the one
-// before it, to save passes; so the body must write its results, not add to them.
+// Calls body(Strip<W>{}, column) so that every column is covered. The last strip may overlap the
+// one before it, to save passes; so the body must write its results, not add to them.
 template <int kWidth = 8 * kLanes, class Body>
 KEYROW_INLINE void for_strips(std::size_t dim, const Body& body, std::size_t done = 0) {
   if (kWidth <= dim) {
@@ -189,7 +189,8 @@ KEYROW_INLINE void for_strips(std::size_t dim, const Body& body, std::size_t don
 template <bool kForWriting = false>
 KEYROW_INLINE void prefetch(const void* data, std::size_t bytes, bool ragged) {
   const char* first = static_cast<const char*>(data);
-  for (std::size_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(first + at, kForWriting);
+  for (std::size_t at = 0; at < bytes; at += kCacheLine)
+    __builtin_prefetch(first + at, kForWriting);
   if (ragged) __builtin_prefetch(first + bytes - 1, kForWriting);
 }
 

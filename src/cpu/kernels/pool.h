@@ -27,7 +27,8 @@ class PoolStrip {
     for (std::size_t i = begin; i < end; ++i) {
       const Element* row = visit(i);
       F values[S::kVectors];
-      for (int v = 0; v < S::kVectors; ++v) values[v] = Format::template read<L>(row + v * L::kCount);
+      for (int v = 0; v < S::kVectors; ++v)
+        values[v] = Format::template read<L>(row + v * L::kCount);
       emit(i, values);
     }
   }

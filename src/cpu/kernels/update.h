@@ -40,9 +40,9 @@ template <class Format, class Rule>
       using F = typename L::F;
       F slots[Rule::kSlots + 1];
       for (int s = 0; s < Rule::kSlots; ++s) slots[s] = load<F>(state + s * dim + column);
-      const F weight = Rule::template apply<L>(task.coefficients,
-                                               Format::template read<L>(row + column),
-                                               load<F>(gradient + column), slots);
+      const F weight =
+          Rule::template apply<L>(task.coefficients, Format::template read<L>(row + column),
+                                  load<F>(gradient + column), slots);
       for (int s = 0; s < Rule::kSlots; ++s) store(state + s * dim + column, slots[s]);
       Format::template write_stochastic<L>(row, column, weight, stream);
     });
@@ -59,8 +59,8 @@ template <class Format>
                              std::uint64_t stream) KEYROW_INLINE_LAMBDA {
     if (l2 != 0) {
       for_columns(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
-        store(gradient + column, load<typename L::F>(gradient + column) +
-                                     l2 * Format::template read<L>(row + column));
+        store(gradient + column,
+              load<typename L::F>(gradient + column) + l2 * Format::template read<L>(row + column));
       });
     }
     const float squares =

@@ -1,0 +1,83 @@
+# make demo    set up .venv, generate a click log and train on it
+# make test    run the C++ and Python tests
+# make bench   run the benchmarks; ONLY=name picks rows
+# make check   all else that CI runs: linters, sanitizers, instruction sets, packaging
+# make format  format all code
+
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint requirements/constraints.txt
+NEED := scripts/need-packages.sh
+JOBS ?= $(shell nproc)
+BUILD := build/dev
+CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp')
+
+export PATH := $(BIN):$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+.NOTPARALLEL:
+.PHONY: demo test bench check lint tidy format sanitize test-isas test-install package package-with-tests
+
+demo: package
+	$(BIN)/keyrow generate build/demo.tsv --rows 500000
+	$(BIN)/keyrow train build/demo.tsv
+
+test: .venv/dev.stamp package-with-tests
+	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	$(BIN)/python -m pytest -q
+
+bench: .venv/dev.stamp package
+	$(BIN)/python -m bench $(ONLY)
+
+check: lint tidy test-isas sanitize test-install
+
+lint: .venv/dev.stamp
+	@$(NEED) clang-format
+	@clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+tidy: package-with-tests
+	@$(NEED) clang-tidy
+	scripts/tidy.sh $(BUILD) $(JOBS)
+
+format: .venv/dev.stamp
+	@$(NEED) clang-format
+	@clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format
+
+test-isas: package-with-tests
+	scripts/test-isas.sh $(BUILD)
+
+sanitize: .venv/base.stamp
+	@$(NEED) gtest
+	cmake -S . -B build/asan -G Ninja -DKEYROW_TESTS=ON -DKEYROW_SANITIZE=address,undefined \
+	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 --log-level=WARNING
+	cmake --build build/asan -- --quiet
+	scripts/test-isas.sh build/asan
+
+test-install: .venv/base.stamp
+	@$(NEED) git
+	scripts/test-install.sh
+
+# An editable install: Python changes take effect at once, and C++ is rebuilt where it changed.
+package package-with-tests: .venv/base.stamp
+	@$(if $(findstring tests,$@),$(NEED) gtest)
+	$(PIP) --no-build-isolation --no-deps --editable . -Cbuild-dir=$(BUILD) \
+	  -Ccmake.define.KEYROW_TESTS=$(if $(findstring tests,$@),ON,OFF) $(CONFIG)
+
+.venv/base.stamp: requirements/base.txt requirements/constraints.txt
+	@PYTHON=$(PYTHON) $(NEED) compiler python
+	$(PYTHON) -m venv .venv
+	@echo "Installing PyTorch and the build tools into .venv. This takes a few minutes, once."
+	$(PIP) --upgrade pip
+	$(PIP) --requirement requirements/base.txt
+	@touch $@
+
+# TorchRec asks for the GPU build of FBGEMM, so its dependencies are listed by hand.
+.venv/dev.stamp: .venv/base.stamp requirements/dev.txt
+	$(PIP) --requirement requirements/dev.txt
+	$(PIP) --no-deps torchrec
+	@touch $@

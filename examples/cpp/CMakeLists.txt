@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.22)
+project(keyrow_example LANGUAGES CXX)
+
+find_package(keyrow REQUIRED)
+add_executable(train train.cpp)
+target_link_libraries(train PRIVATE keyrow::keyrow)

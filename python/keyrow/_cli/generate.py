@@ -1,0 +1,30 @@
+"""`keyrow generate`."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from keyrow._cli.options import Json, Seed
+
+
+def generate(
+    out: Annotated[Path, typer.Argument(help="The file to write; gzipped if it ends in .gz.")],
+    rows: Annotated[int, typer.Option(min=1, max=2**62, help="How many rows to write.")],
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Write a Criteo-shaped click log with skewed ids and a planted signal."""
+    from keyrow._cli.progress import RowProgress
+    from keyrow._generate import generate_criteo
+
+    with RowProgress("Writing", rows) as progress:
+        result = generate_criteo(out, rows, seed, progress.advance)
+    if as_json:
+        print(json.dumps(dataclasses.asdict(result)))
+        return
+    print(f"Wrote {rows:,} rows, {result.click_rate:.1%} of them clicks.")
+    if result.best_auc is not None:
+        print(f"The best AUC that any model can reach on them is {result.best_auc:.4f}.")

@@ -1,0 +1,60 @@
+"""Progress on standard error: a bar in a terminal, a line now and then elsewhere."""
+
+import time
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_BARS = 0.1
+_LOSS_WINDOW_ROWS = 20_000
+
+
+class RowProgress:
+    def __init__(self, verb: str, total: int) -> None:
+        console = Console(stderr=True)
+        self._verb, self._total = verb, total
+        self._in_terminal = console.is_terminal
+        self._bar = Progress(
+            TextColumn(verb),
+            BarColumn(bar_width=20),
+            TextColumn("{task.description}"),
+            console=console,
+            auto_refresh=False,
+            redirect_stdout=False,
+            disable=not self._in_terminal,
+        )
+        self._task = self._bar.add_task("", total=total)
+        self._done = 0
+        self._loss: float | None = None
+        self._started = self._shown = time.monotonic()
+
+    def __enter__(self) -> "RowProgress":
+        if self._in_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._in_terminal:
+            self._bar.stop()
+
+    def advance(self, rows: int, loss: float | None = None) -> None:
+        self._done += rows
+        if loss is not None:
+            weight = min(rows / min(self._done, _LOSS_WINDOW_ROWS), 1)
+            self._loss = weight * loss + (1 - weight) * (self._loss or 0)
+        now = time.monotonic()
+        pause = _SECONDS_BETWEEN_BARS if self._in_terminal else _SECONDS_BETWEEN_LINES
+        if now - self._shown >= pause or self._done == self._total:
+            self._shown = now
+            self._show(self._done / max(now - self._started, 1e-9))
+
+    def _show(self, speed: float) -> None:
+        loss = "" if self._loss is None else f"  loss {self._loss:.4f}"
+        eta = timedelta(seconds=round((self._total - self._done) / speed))
+        text = f"{self._done / self._total:4.0%}  {speed:,.0f} rows/s{loss}  ETA {eta}"
+        if self._in_terminal:
+            self._bar.update(self._task, completed=self._done, description=text, refresh=True)
+        else:
+            self._bar.console.out(self._verb, text, highlight=False)

@@ -1,0 +1,1 @@
+"""The model, loop and metrics behind `keyrow train`."""

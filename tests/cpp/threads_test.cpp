@@ -1,0 +1,129 @@
+#include <atomic>
+#include <map>
+#include <thread>
+
+#include "base/parallel.h"
+#include "support.h"
+
+namespace keyrow::test {
+namespace {
+
+Keys skewed_keys(Random& random, std::size_t count) {
+  Keys keys(count);
+  for (Key& key : keys) key = static_cast<Key>(random() % (1 + random() % (1 + random() % 50'000)));
+  return keys;
+}
+
+// Batches large enough that every stage splits its work, also within one table.
+Floats train(int threads, const UpdateRule& rule, RowType dtype) {
+  const ThreadCount count(threads);
+  Random random(3);
+  const std::vector tables = {Table({.name = "a", .dim = 16, .dtype = dtype}),
+                              Table({.name = "b", .dim = 19, .dtype = dtype})};
+  const std::vector<Feature> features = {
+      {tables[0], 0}, {tables[1], 1}, {tables[0], 1, Pooling::kMean}};
+  Optimizer optimizer(tables, rule);
+  constexpr std::size_t kSamples = 3000;
+  Floats results;
+  for (int step = 0; step < 3; ++step) {
+    std::vector<std::int32_t> lengths(2 * kSamples, 1);
+    std::size_t ids = kSamples;
+    for (std::size_t b = 0; b < kSamples; ++b) ids += lengths[b] = static_cast<int>(random() % 9);
+    const Keys keys = skewed_keys(random, ids);
+    const Floats weights = random_floats(random, ids);
+    JaggedBatch batch = {keys, lengths, BagFormat::kLengths, 2, kSamples};
+    if (step == 1) batch.weights = weights;
+    Floats output(kSamples * 51);
+    const Plan plan = lookup(features, batch, {output.data(), kSamples, 51});
+    const Floats gradient = random_floats(random, output.size());
+    if (step == 1) {
+      results.resize(ids);
+      weight_gradient(plan, {gradient.data(), kSamples, 51}, results);
+    }
+    backward(plan, {{gradient.data(), kSamples, 51}});
+    optimizer.step();
+    results.insert(results.end(), output.begin(), output.end());
+  }
+  for (const Table& table : tables) {
+    const Floats rows = rows_of(table, table.keys());
+    results.insert(results.end(), rows.begin(), rows.end());
+  }
+  return results;
+}
+
+TEST(Threads, TheBitsDoNotDependOnTheirNumber) {
+  for (const auto& [rule, dtype] : {std::pair<UpdateRule, RowType>{AdamW{}, RowType::kFloat32},
+                                    {RowwiseAdagrad{}, RowType::kBFloat16}}) {
+    const Floats alone = train(1, rule, dtype);
+    for (const int threads : {2, 3, 7})
+      EXPECT_TRUE(train(threads, rule, dtype) == alone) << threads;
+  }
+}
+
+// Small integers add up exactly, so a lost, doubled or misplaced gradient shows. The output is
+// large and aligned enough to be streamed.
+TEST(Threads, ALargeStepGivesEachKeyItsExactSum) {
+  const ThreadCount count(3);
+  Random random(4);
+  const Table table({.dim = 16, .init = Constant{0}});
+  Optimizer optimizer({&table, 1}, Sgd{.lr = 1});
+  const Keys keys = skewed_keys(random, 70'001);
+  Floats gradient(keys.size() * 16);
+  std::map<Key, std::array<float, 16>> expected;
+  for (std::size_t i = 0; i < gradient.size(); ++i) {
+    expected[keys[i / 16]][i % 16] -= gradient[i] = static_cast<float>(random() % 9);
+  }
+  Rows(table, keys).backward(gradient);
+  optimizer.step();
+  struct alignas(64) Line {
+    std::array<float, 16> values;
+  };
+  std::vector<Line> output(keys.size());
+  const MatrixView<float> view = {output[0].values.data(), keys.size(), 16};
+  lookup_sequences(std::vector{Feature{table}}, {keys, {}, BagFormat::kUniform, 1, 1}, {&view, 1});
+  for (std::size_t i = 0; i < keys.size(); ++i) ASSERT_EQ(output[i].values, expected[keys[i]]);
+}
+
+// Each step moves all of the watched rows by 1, so a reader must always see them equal.
+TEST(Threads, ConcurrentCallsSeeWholeSteps) {
+  Table table({.dim = 8, .init = Constant{0}});
+  Optimizer optimizer({&table, 1}, Sgd{.lr = 1});
+  Keys watched(2000);
+  for (std::size_t i = 0; i < watched.size(); ++i) watched[i] = -1 - static_cast<Key>(i);
+  constexpr int kSteps = 100;
+  std::atomic<bool> done = false;
+  const auto read = [&] {
+    while (!done) {
+      const Floats rows = Rows(table, watched, LookupMode::kFind).values;
+      ASSERT_EQ(std::count(rows.begin(), rows.end(), rows[0]), rows.size());
+    }
+  };
+  const auto churn = [&] {
+    for (Random random(5); !done;) {
+      const Rows inserted(table, skewed_keys(random, 2000));
+      table.erase(skewed_keys(random, 500));
+      ASSERT_GT(table.keys().size(), 0);
+    }
+  };
+  std::array others = {std::thread(read), std::thread(read), std::thread(churn)};
+  for (int step = 0; step < kSteps; ++step) {
+    Rows(table, watched).backward(-1);
+    optimizer.step();
+  }
+  done = true;
+  for (std::thread& other : others) other.join();
+  EXPECT_EQ(rows_of(table, watched), Floats(watched.size() * 8, kSteps));
+}
+
+TEST(Threads, TheFirstTasksExceptionReachesTheCaller) {
+  const ThreadCount count(4);
+  const auto run = [] {
+    parallel_for(100, 4, [](std::size_t task, int /*worker*/) {
+      if (task % 10 == 7) throw std::invalid_argument(std::to_string(task));
+    });
+  };
+  EXPECT_EQ(message_of(run), "7");
+}
+
+}  // namespace
+}  // namespace keyrow::test

@@ -1,0 +1,46 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import torch
+
+import keyrow as kr
+
+
+def spread(rows):
+    """Row numbers as keys all over the 64 bits."""
+    return (rows - 3) * 0x2545F4914F6CDD1D
+
+
+def fill(table, weight):
+    table.set(spread(torch.arange(len(weight))), weight.detach())
+
+
+def dense_rows(table, count):
+    return table.get(spread(torch.arange(count)))
+
+
+def contents(table):
+    keys = table.keys()
+    return keys.tolist(), table.get(keys).tolist()
+
+
+def jagged(**bags):
+    """A batch from one list of bags per feature."""
+    every = [bag for feature in bags.values() for bag in feature]
+    values = torch.tensor([key for bag in every for key in bag], dtype=torch.int64)
+    lengths = torch.tensor([len(bag) for bag in every], dtype=torch.int32)
+    return kr.KeyedJaggedTensor(list(bags), values, lengths=lengths)
+
+
+def run_python(code, *arguments, **environment):
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=180,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
