@@ -12,6 +12,10 @@ JOBS ?= $(shell nproc)
 BUILD := build/dev
 CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp')
 
+COMMA := ,
+sanitized = cmake -S . -B build/$(1) -G Ninja -DKEYROW_TESTS=ON -DKEYROW_SANITIZE=$(2) \
+  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 --log-level=WARNING && cmake --build build/$(1) -- --quiet
+
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
@@ -53,10 +57,10 @@ test-isas: package-with-tests
 
 sanitize: .venv/base.stamp
 	@$(NEED) gtest
-	cmake -S . -B build/asan -G Ninja -DKEYROW_TESTS=ON -DKEYROW_SANITIZE=address,undefined \
-	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 --log-level=WARNING
-	cmake --build build/asan -- --quiet
+	$(call sanitized,asan,address$(COMMA)undefined)
 	scripts/test-isas.sh build/asan
+	$(call sanitized,tsan,thread)
+	setarch -R build/tsan/tests/cpp/keyrow_tests --gtest_brief=1 --gtest_filter='Threads.*:Gather.*'
 
 test-install: .venv/base.stamp
 	@$(NEED) git

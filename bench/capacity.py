@@ -53,6 +53,43 @@ class Growing(Trained):
         return max(overheads), times
 
 
+class Churning(Trained):
+    def __init__(self) -> None:
+        super().__init__(max_rows=MILLION, min_count=2)
+
+    def churn(self) -> list[tuple[int, float]]:
+        """Returns the resident bytes and the mean step time of each tenth of 100M keys."""
+        fresh = BATCH // 3 * 2
+        # Each step brings new keys, and every other one of those of the step before.
+        pattern = torch.cat([torch.arange(fresh), torch.arange(-fresh, 0, 2)])
+        tenths = []
+        for steps in torch.arange(100 * MILLION // fresh).tensor_split(10):
+            times = [self.step(spread(pattern + step * fresh)) for step in steps.tolist()]
+            tenths.append((resident_bytes(), statistics.mean(times)))
+        if (counts := self.module.table.stats())["rows"] != MILLION or counts["inserts"] < 49e6:
+            raise AssertionError(f"the table did not churn: {counts}")
+        return tenths
+
+
+def churn() -> Iterator[Result]:
+    runs = []
+    for _ in range(ROUNDS):
+        with Remote(Churning) as remote:
+            runs.append(remote("churn"))
+    for column, (name, unit, factor) in enumerate((("memory", "MB", 1e-6), ("time", "ms", 1e3))):
+        pairs = [(run[-1][column] * factor, run[1][column] * factor) for run in runs]
+        yield Result(
+            f"churn/{name}",
+            "last / second tenth",
+            statistics.median(last / second for last, second in pairs),
+            1.15,
+            1.05,
+            higher_is_better=False,
+            details="rounds " + ", ".join(f"{a:.4g} / {b:.4g} {unit}" for a, b in pairs),
+            raw={"tenths": [[tenth[column] for tenth in run] for run in runs]},
+        )
+
+
 def memory_and_growth() -> Iterator[Result]:
     runs = []
     for _ in range(ROUNDS):

@@ -15,6 +15,7 @@ class Result:
     first: float | None  # What a feature must reach.
     goal: float
     higher_is_better: bool = True
+    meets_other_goal: bool = False
     details: str = ""
     raw: dict[str, Any] = field(default_factory=dict)
 
@@ -25,7 +26,9 @@ class Result:
 
     @property
     def verdict(self) -> str:
-        return "goal" if self.meets(self.goal) else "first" if self.meets(self.first) else "MISSED"
+        if not self.meets(self.first):
+            return "MISSED"
+        return "goal" if self.meets(self.goal) or self.meets_other_goal else "first"
 
 
 def speed_up(

@@ -17,7 +17,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from bench import capacity, lookups
+from bench import capacity, gather, lookups, raw_ids
 from bench.results import Result
 from keyrow import _core
 
@@ -30,6 +30,9 @@ ROWS: dict[str, Callable[[], Iterator[Result]]] = {
     "memory/growth": capacity.memory_and_growth,
     **{f"scale/{name}": partial(capacity.scale, name) for name in ("adagrad", "adamw")},
     **{f"serving/{name}": partial(lookups.serving, name) for name in ("onehot16", "multihot")},
+    "raw-ids": raw_ids.raw_ids,
+    "churn": capacity.churn,
+    **{f"gather/{shape}": partial(gather.gather, shape) for shape in gather.SHAPES},
 }
 OUTPUT = Path("build/bench.json")
 

@@ -35,6 +35,7 @@ void check_layout(Argument argument, const Array& array, std::size_t ndim) {
   if (array.ndim() != ndim)
     fail(operation, name, " must be ", ndim, "-D, not ", array.ndim(), "-D");
   if (array.size() == 0) return;
+  if (array.data() == nullptr) fail(operation, name, " has no memory");
   if ((array.shape(ndim - 1) > 1 && array.stride(ndim - 1) != 1) || array.stride(0) < 0) {
     fail(operation, name, " must be contiguous");
   }

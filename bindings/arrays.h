@@ -5,8 +5,10 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <memory>
 #include <span>
 #include <string>
+#include <tuple>
 #include <type_traits>
 
 #include "keyrow/arrays.h"
@@ -54,10 +56,20 @@ MatrixView<T> matrix_of(Argument argument, const AnyArray& array) {
   return {data, array.shape(0), array.shape(1), static_cast<std::size_t>(array.stride(0))};
 }
 
+// Hands an object to Python, which deletes it with the last array that names the capsule as owner.
+template <class T>
+nb::capsule capsule_of(std::unique_ptr<T> object) {
+  nb::capsule owner(object.get(), [](void* held) noexcept { delete static_cast<T*>(held); });
+  std::ignore = object.release();
+  return owner;
+}
+
 void bind_memory(nb::module_& module);
 void bind_table(nb::module_& module);
 void bind_lookup(nb::module_& module);
 void bind_optimizer(nb::module_& module);
+void bind_snapshot(nb::module_& module);
+void bind_gather(nb::module_& module);
 void bind_data(nb::module_& module);
 
 }  // namespace keyrow::bindings

@@ -63,7 +63,8 @@ void bind_data(nb::module_& module) {
       .def_ro("rows", &data::LineCounts::rows)
       .def_ro("clicks", &data::LineCounts::clicks)
       .def_ro("bytes", &data::LineCounts::bytes)
-      .def_ro("broken", &data::LineCounts::broken);
+      .def_ro("broken", &data::LineCounts::broken)
+      .def_ro("odd_labels", &data::LineCounts::odd_labels);
   module.def(
       "scan_lines",
       [](const Array& text, std::size_t fields, std::size_t most_rows) {

@@ -1,6 +1,5 @@
 // Memory from the engine's pool, as DLPack capsules that torch adopts.
-#include <array>
-#include <memory>
+#include <nanobind/stl/vector.h>
 
 #include "arrays.h"
 #include "base/buffer.h"
@@ -8,12 +7,18 @@
 namespace keyrow::bindings {
 
 void bind_memory(nb::module_& module) {
-  module.def("empty_floats", [](std::size_t rows, std::size_t columns) {
-    auto block = std::make_unique<Block>(rows, columns * sizeof(float));
-    const nb::capsule owner(block.get(),
-                            [](void* held) noexcept { delete static_cast<Block*>(held); });
-    return nb::ndarray<float>(block.release()->data(), {rows, columns}, owner);
-  });
+  // `code` and `bits` are those of a DLPack data type.
+  module.def("empty",
+             [](const std::vector<std::size_t>& shape, std::uint8_t code, std::uint8_t bits) {
+               std::size_t count = 1;
+               for (const std::size_t size : shape) {
+                 if (__builtin_mul_overflow(count, size, &count)) throw std::bad_alloc();
+               }
+               auto block = std::make_unique<Block>(count, bits / 8);
+               void* data = block->data();
+               return nb::ndarray<>(data, shape.size(), shape.data(), capsule_of(std::move(block)),
+                                    nullptr, {code, bits, 1}, nb::device::cpu::value);
+             });
 }
 
 }  // namespace keyrow::bindings

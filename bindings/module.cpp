@@ -19,5 +19,7 @@ NB_MODULE(_core, module) {
   bind_table(module);
   bind_lookup(module);
   bind_optimizer(module);
+  bind_snapshot(module);
+  bind_gather(module);
   bind_data(module);
 }

@@ -1,9 +1,11 @@
 #include "keyrow/optimizer.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "keyrow/gradients.h"
 
 namespace keyrow::bindings {
 
@@ -18,16 +20,27 @@ void bind_optimizer(nb::module_& module) {
   nb::class_<Ftrl>(module, "Ftrl").def(nb::init<double, double, double, double>());
   module.def("validate_rule", [](const UpdateRule& rule) { validate(rule); });
 
+  using Tables = const std::vector<Table>&;
+  module.def(
+      "gradient_norm", [](Tables tables) { return gradient_norm(tables); }, ReleaseGil());
+  module.def(
+      "scale_gradients", [](Tables tables, double factor) { scale_gradients(tables, factor); },
+      ReleaseGil());
+  module.def(
+      "drop_gradients", [](Tables tables) { drop_gradients(tables); }, ReleaseGil());
+  module.def("gradient_version", &gradient_version, ReleaseGil());
+
   nb::class_<Optimizer>(module, "Optimizer")
       .def(nb::init<>())
       .def(
           "add_group",
-          [](Optimizer& optimizer, const std::vector<Table>& tables, const UpdateRule& rule) {
+          [](Optimizer& optimizer, Tables tables, const UpdateRule& rule) {
             optimizer.add_group(tables, rule);
           },
           ReleaseGil())
       .def("set_rule", &Optimizer::set_rule, ReleaseGil())
       .def("step", &Optimizer::step, ReleaseGil())
+      .def("check", &Optimizer::check, ReleaseGil())
       .def("zero_grad", &Optimizer::zero_grad, ReleaseGil());
 }
 

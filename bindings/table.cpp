@@ -14,6 +14,7 @@ void bind_options(nb::module_& module) {
       .value("FLOAT32", RowType::kFloat32)
       .value("FLOAT16", RowType::kFloat16)
       .value("BFLOAT16", RowType::kBFloat16);
+  nb::enum_<Eviction>(module, "Eviction").value("LRU", Eviction::kLru).value("LFU", Eviction::kLfu);
   nb::class_<Uniform>(module, "Uniform").def(nb::init<double, double>());
   nb::class_<Normal>(module, "Normal").def(nb::init<double, double>());
   nb::class_<TruncatedNormal>(module, "TruncatedNormal").def(nb::init<double, double>());
@@ -26,6 +27,10 @@ void bind_options(nb::module_& module) {
       .def_rw("init", &TableOptions::init)
       .def_rw("seed", &TableOptions::seed)
       .def_rw("padding_idx", &TableOptions::padding_idx, nb::arg("value").none())
+      .def_rw("min_count", &TableOptions::min_count)
+      .def_rw("max_rows", &TableOptions::max_rows, nb::arg("value").none())
+      .def_rw("eviction", &TableOptions::eviction)
+      .def_rw("ttl_steps", &TableOptions::ttl_steps, nb::arg("value").none())
       .def("validate", [](const TableOptions& options) { validate(options); });
 }
 
@@ -35,10 +40,8 @@ nb::ndarray<Key> sorted_keys(const Table& table) {
     const nb::gil_scoped_release release;
     *keys = table.keys();
   }
-  const std::size_t size = keys->size();
-  const nb::capsule owner(keys.get(),
-                          [](void* held) noexcept { delete static_cast<std::vector<Key>*>(held); });
-  return {keys.release()->data(), {size}, owner};
+  const std::span<Key> view = *keys;
+  return {view.data(), {view.size()}, capsule_of(std::move(keys))};
 }
 
 }  // namespace

@@ -27,14 +27,20 @@ class Optimizer {
   void set_rule(std::size_t group, const UpdateRule& rule);
 
   // Gives each key touched since the last step one update with its summed gradient, and consumes
-  // what is pending. The bits of the result do not depend on the number of threads.
+  // what is pending; then admits and evicts. The bits of the result do not depend on the number of
+  // threads.
   void step();
+
+  // Throws as step() would if a newer optimizer has taken over one of the tables.
+  void check() const;
 
   // Drops what is pending.
   void zero_grad();
 
  private:
   struct State;
+  friend const void* identity_of(const Optimizer& optimizer) { return optimizer.state_.get(); }
+
   std::unique_ptr<State> state_;
 };
 

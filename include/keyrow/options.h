@@ -36,6 +36,12 @@ struct Constant {
 
 using Initializer = std::variant<Uniform, Normal, TruncatedNormal, Constant>;
 
+// Who goes when a table is full: the least recently or the least frequently used. LFU ties go by
+// age, and remaining ties by key.
+enum class Eviction : std::uint8_t { kLru, kLfu };
+
+constexpr std::size_t element_bytes(RowType dtype) { return dtype == RowType::kFloat32 ? 4 : 2; }
+
 struct TableOptions {
   std::string name = "table";  // UTF-8, 1 to 128 characters.
   std::int64_t dim = 0;        // 1 to 8,192.
@@ -47,6 +53,18 @@ struct TableOptions {
 
   // This key reads as zeros, gets no row and is left out of means.
   std::optional<Key> padding_idx = std::nullopt;
+
+  // Counting, admission and eviction happen in a step, from the ids that received a gradient
+  // through an inserting lookup, duplicates included. A key that comes back starts afresh.
+  //
+  // Above 1, a key reads as zeros, and gets its row at the end of the step in which it has occurred
+  // this often.
+  std::int64_t min_count = 1;
+  // After each step there are at most this many rows, and four times as many waiting keys.
+  std::optional<std::int64_t> max_rows = std::nullopt;
+  Eviction eviction = Eviction::kLru;
+  // A row, or a waiting key's count, goes when no step has touched it for longer than this.
+  std::optional<std::int64_t> ttl_steps = std::nullopt;
 };
 
 // Throws std::invalid_argument unless a table can be made with these options.

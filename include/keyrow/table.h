@@ -49,12 +49,12 @@ class Table {
   // Reads one row per key, zeros for an unknown key. Never inserts.
   void get(IntView keys, MatrixView<float> rows) const;
 
-  // Writes one row per key, inserting as needed. An existing row keeps its optimizer state, and
-  // the last of several equal keys wins.
+  // Writes one row per key, inserting as needed and whatever `min_count` says. An existing row
+  // keeps its optimizer state, and the last of several equal keys wins.
   void set(IntView keys, MatrixView<const float> rows);
 
-  // Removes the keys that exist and returns their number. Their pending gradients are dropped, and
-  // a key that comes back starts afresh.
+  // Removes the keys that exist and returns their number. Their pending gradients and counts are
+  // dropped: a key that comes back starts afresh.
   std::size_t erase(IntView keys);
 
   // No lookup or step changes a frozen table.

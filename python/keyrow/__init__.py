@@ -17,6 +17,8 @@ _HOMES = {
     "TableConfig": "_config",
     "TruncatedNormal": "_initializers",
     "Uniform": "_initializers",
+    "clip_grad_norm_": "_clipping",
+    "gather": "_gather",
     "hash_keys": "_text",
 }
 _SUBPACKAGES = ("data", "nn", "optim")
@@ -32,7 +34,9 @@ __all__ = [
     "TableConfig",
     "TruncatedNormal",
     "Uniform",
+    "clip_grad_norm_",
     "data",
+    "gather",
     "hash_keys",
     "nn",
     "optim",
@@ -40,7 +44,9 @@ __all__ = [
 
 if _TYPE_CHECKING:
     from keyrow import data, nn, optim
+    from keyrow._clipping import clip_grad_norm_
     from keyrow._config import TableConfig
+    from keyrow._gather import gather
     from keyrow._initializers import Constant, Normal, TruncatedNormal, Uniform
     from keyrow._jagged import JaggedTensor
     from keyrow._keyed import KeyedTensor

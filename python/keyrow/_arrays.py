@@ -1,9 +1,22 @@
 """Hands tensors to the engine and takes memory from it, without copies."""
 
+from collections.abc import Sequence
+
 import torch
 from torch.utils import dlpack
 
 from keyrow import _core
+
+# The DLPack type code of each dtype that the engine handles.
+TYPE_CODES = {
+    **dict.fromkeys((torch.int8, torch.int16, torch.int32, torch.int64), 0),
+    torch.uint8: 1,
+    **dict.fromkeys((torch.float16, torch.float32, torch.float64), 2),
+    torch.bfloat16: 4,
+    **dict.fromkeys((torch.complex64, torch.complex128), 5),
+    torch.bool: 6,
+}
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
 def check_tensor(operation: str, name: str, value: object) -> torch.Tensor:
@@ -14,19 +27,41 @@ def check_tensor(operation: str, name: str, value: object) -> torch.Tensor:
     return value
 
 
-def export(operation: str, name: str, tensor: torch.Tensor) -> object:
-    """A DLPack capsule of a contiguous form of `tensor`. The engine checks its dtype and shape."""
+def in_memory(operation: str, name: str, tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor, or a copy if its memory does not hold its values: it may be lazily zero, negated
+    or conjugated, or a subclass that wraps other tensors."""
     if not check_tensor(operation, name, tensor).is_cpu:
         raise ValueError(f"[{operation}] {name} must be on the CPU, not on {tensor.device}")
-    return dlpack.to_dlpack(tensor.contiguous())  # type: ignore[attr-defined]
+    lazy = tensor._is_zerotensor() or tensor.is_neg() or tensor.is_conj()
+    if type(tensor) in _PLAIN_TYPES and not lazy:
+        return tensor
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    if type(copy) is not torch.Tensor or type(copy.copy_(tensor.detach())) is not torch.Tensor:
+        raise TypeError(f"[{operation}] {name} is a {type(tensor).__name__}, without plain values")
+    return copy
+
+
+def export(operation: str, name: str, tensor: torch.Tensor) -> object:
+    """A DLPack capsule of a contiguous form of `tensor`. The engine checks its dtype and shape."""
+    return capsule(in_memory(operation, name, tensor).contiguous())
+
+
+def capsule(tensor: torch.Tensor) -> object:
+    """A DLPack capsule of the very memory of a plain CPU tensor."""
+    return dlpack.to_dlpack(tensor)  # type: ignore[attr-defined]
+
+
+def adopt(array: object) -> torch.Tensor:
+    """A tensor over memory that the engine has handed out."""
+    return dlpack.from_dlpack(array)
 
 
 def as_float32(operation: str, name: str, tensor: torch.Tensor) -> torch.Tensor:
     if not check_tensor(operation, name, tensor).is_floating_point():
         raise TypeError(f"[{operation}] {name} must be floating-point, not {tensor.dtype}")
-    return tensor.float().resolve_neg()
+    return tensor.float()
 
 
-def empty_floats(rows: int, columns: int) -> torch.Tensor:
+def empty(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> torch.Tensor:
     """Like `torch.empty`, but from the engine's pool, whose pages are already mapped."""
-    return dlpack.from_dlpack(_core.empty_floats(rows, columns))
+    return adopt(_core.empty(shape, TYPE_CODES[dtype], 8 * dtype.itemsize))

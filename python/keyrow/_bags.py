@@ -127,6 +127,8 @@ def join(bags: Sequence[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
     """Concatenates; `dtype` is that of the result when there is nothing to join."""
     # `torch.tensor([])` is float32, and joining it would round every id to a float.
     filled = [bag for bag in bags if len(bag)] or list(bags)
+    if len({bag.is_floating_point() for bag in filled if len(bag)}) > 1:
+        raise TypeError("[join] integers and floats cannot be joined: the ids would be rounded")
     return torch.cat(filled) if filled else torch.empty(0, dtype=dtype)
 
 

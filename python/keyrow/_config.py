@@ -16,6 +16,7 @@ _ROW_TYPES = {
     torch.float16: _core.RowType.FLOAT16,
     torch.bfloat16: _core.RowType.BFLOAT16,
 }
+_EVICTIONS = {"lru": _core.Eviction.LRU, "lfu": _core.Eviction.LFU}
 _LONGEST_NAME = 128
 
 
@@ -26,6 +27,10 @@ class Options(TypedDict, total=False):
     init: Initializer
     seed: int | None
     padding_idx: int | None
+    min_count: int
+    max_rows: int | None
+    eviction: str
+    ttl_steps: int | None
 
 
 @dataclass(frozen=True)
@@ -42,29 +47,44 @@ class TableConfig:
         seed: With the name and the key, decides a row's first value. By default it is drawn from
             torch's generator when the table is made.
         padding_idx: This key reads as zeros, gets no row and is left out of means.
+        min_count: Above 1, a key reads as zeros, and gets its row at the end of the step in which
+            it has occurred this often.
+        max_rows: After each step there are at most this many rows, and four times as many keys
+            that wait for one.
+        eviction: Who goes then: `"lru"`, the least recently used, or `"lfu"`, the least often.
+        ttl_steps: A row, or a waiting key's count, goes when no step has touched it for longer.
     """
 
     name: str
     dim: int
     _: KW_ONLY
-    features: Sequence[str] | None = None
+    features: Sequence[str] | None = field(default=None, hash=False)
     pooling: str = "sum"
     dtype: torch.dtype = torch.float32
     init: Initializer = field(default_factory=Uniform)
     seed: int | None = None
     padding_idx: int | None = None
+    min_count: int = 1
+    max_rows: int | None = None
+    eviction: str = "lru"
+    ttl_steps: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("dim", "seed", "padding_idx"):
-            if (value := getattr(self, name)) is not None or name == "dim":
+        for name in ("dim", "min_count", "seed", "padding_idx", "max_rows", "ttl_steps"):
+            if (value := getattr(self, name)) is not None or name in ("dim", "min_count"):
                 value = integer("table", name, value, unsigned_too=name == "seed")
                 object.__setattr__(self, name, value)
-        _check_name("name", self.name)
+        check_name("table", "name", self.name)
         object.__setattr__(self, "features", self._checked_features())
         if not isinstance(self.pooling, str) or self.pooling not in POOLINGS:
             raise ValueError(f"[table] pooling = {self.pooling!r} must be 'sum' or 'mean'")
+        if not isinstance(self.eviction, str) or self.eviction not in _EVICTIONS:
+            raise ValueError(f"[table] eviction = {self.eviction!r} must be 'lru' or 'lfu'")
         if self.dtype not in _ROW_TYPES:
-            raise TypeError(f"[table] dtype must be float32, float16 or bfloat16, not {self.dtype}")
+            raise TypeError(
+                "[table] dtype must be torch.float32, torch.float16 or torch.bfloat16, "
+                f"not {self.dtype!r}"
+            )
         if not isinstance(self.init, Initializer):
             raise TypeError(
                 "[table] init must be a kr.Uniform, kr.Normal, kr.TruncatedNormal or kr.Constant, "
@@ -75,20 +95,20 @@ class TableConfig:
     @property
     def feature_names(self) -> list[str]:
         """`features`, under TorchRec's name."""
-        return list(self.features or ())
+        return list(self.features or [self.name])
 
     @property
     def embedding_dim(self) -> int:
         """`dim`, under TorchRec's name."""
         return self.dim
 
-    def _checked_features(self) -> list[str]:
+    def _checked_features(self) -> list[str] | None:
         if self.features is None:
-            return [self.name]
+            return None
         if isinstance(self.features, str) or not isinstance(self.features, Sequence):
             raise TypeError(f"[table] features must be a list of names, not {self.features!r}")
         for feature in self.features:
-            _check_name("a feature's name", feature)
+            check_name("table", "a feature's name", feature)
         if not self.features or len(set(self.features)) < len(self.features):
             raise ValueError(f"[table] features = {self.features!r} must be distinct and not empty")
         return list(self.features)
@@ -101,12 +121,16 @@ class TableConfig:
         options.init = self.init._native()
         options.seed = (self.seed or 0) % 2**64
         options.padding_idx = self.padding_idx
+        options.min_count = self.min_count
+        options.max_rows = self.max_rows
+        options.eviction = _EVICTIONS[self.eviction]
+        options.ttl_steps = self.ttl_steps
         return options
 
 
-def _check_name(what: str, name: object) -> None:
+def check_name(operation: str, what: str, name: object) -> None:
     if not isinstance(name, str):
-        raise TypeError(f"[table] {what} must be text, not {name!r}")
+        raise TypeError(f"[{operation}] {what} must be text, not {name!r}")
     if not 1 <= len(name) <= _LONGEST_NAME:
-        raise ValueError(f"[table] {what} has {len(name)} characters, and must have 1 to 128")
+        raise ValueError(f"[{operation}] {what} has {len(name)} characters, not 1 to 128")
     name.encode()  # A lone surrogate is a UnicodeEncodeError, which is a ValueError.

@@ -43,11 +43,7 @@ def generate_criteo(path: Path, rows: int, seed: int, advance: Callable[[int], N
 
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-        with path.open("wb") as file:
-            yield file
-        return
-    path = path.resolve()
+    path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".keyrow-{os.getpid()}.partial")
     try:

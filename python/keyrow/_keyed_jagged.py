@@ -9,6 +9,7 @@ import torch
 
 from keyrow._bags import Bags, join
 from keyrow._jagged import JaggedTensor
+from keyrow._numbers import integer
 
 VARIABLE_BATCH = (
     "variable batch sizes per feature (TorchRec's stride_per_key_per_rank and inverse_indices) "
@@ -38,7 +39,11 @@ class KeyedJaggedTensor(Bags):
         super().__init__(values, weights, lengths, offsets)
         self._keys = list(keys)
         bags = self._bag_count()
-        self._stride = bags // max(len(keys), 1) if stride is None else stride
+        self._stride = (
+            bags // max(len(keys), 1)
+            if stride is None
+            else integer("KeyedJaggedTensor", "stride", stride)
+        )
         if self._stride < 0 or self._stride * len(keys) != bags:
             samples = "samples" if stride is None else f"{stride} samples"
             raise ValueError(
@@ -93,10 +98,6 @@ class KeyedJaggedTensor(Bags):
         weights = [part.weights() for part in parts if part.weights_or_none() is not None]
         if weights and len(weights) < len(parts):
             raise ValueError("[concat] either all parts have weights, or none")
-        if len(dtypes := {part.values().dtype for part in parts if len(part.values())}) > 1 and any(
-            dtype.is_floating_point for dtype in dtypes
-        ):
-            raise TypeError(f"[concat] the values have dtypes {sorted(map(str, dtypes))}")
         return KeyedJaggedTensor(
             [key for part in parts for key in part.keys()],  # noqa: SIM118
             join([part.sync().values() for part in parts], torch.int64),

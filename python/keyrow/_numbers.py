@@ -10,7 +10,7 @@ def integer(operation: str, name: str, value: Any, *, unsigned_too: bool = False
         raise TypeError(f"[{operation}] {name} must be an integer, not {value!r}")
     result = operator.index(value)
     if not -(2**63) <= result < 2 ** (64 if unsigned_too else 63):
-        raise ValueError(f"[{operation}] {name} = {result} does not fit in 64 bits")
+        raise ValueError(f"[{operation}] {name} = {result} does not fit in int64")
     return result
 
 

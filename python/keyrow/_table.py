@@ -1,18 +1,19 @@
 """Direct access to one table."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import torch
-from torch.utils.dlpack import from_dlpack
 
 from keyrow import _core
-from keyrow._arrays import as_float32, check_tensor, empty_floats, export
+from keyrow._arrays import adopt, as_float32, capsule, check_tensor, export
 from keyrow._config import TableConfig
+from keyrow._eager import eager
 from keyrow._numbers import integer
+from keyrow._table_state import Restoration, read_state
 
 Keys = torch.Tensor | npt.NDArray[Any] | Sequence[int] | int
 
@@ -47,6 +48,7 @@ class Table:
         return self._config.dim
 
     @property
+    @eager
     def requires_grad(self) -> bool:
         return not self._native.frozen()
 
@@ -54,39 +56,59 @@ class Table:
     def requires_grad(self, flag: bool) -> None:
         self.requires_grad_(flag)
 
+    @eager
     def requires_grad_(self, flag: bool = True) -> "Table":
         """With `False`, freezes the table: no lookup or step changes it."""
         self._native.set_frozen(not flag)
         return self
 
+    @eager
     def __len__(self) -> int:
         return self._native.stats().rows
+
+    def __contains__(self, key: int) -> bool:
+        return bool(self.contains(key))
+
+    def __getstate__(self) -> tuple[TableConfig, bool, dict[str, torch.Tensor]]:
+        return self._config, self.requires_grad, self._state()
+
+    def __setstate__(self, state: tuple[TableConfig, bool, dict[str, torch.Tensor]]) -> None:
+        config, requires_grad, contents = state
+        Table.__init__(self, config)
+        self._restore(self._check_state(contents))
+        self.requires_grad_(requires_grad)
 
     def __repr__(self) -> str:
         return f"Table({self.name!r}, dim={self.dim}, rows={len(self)})"
 
+    @eager
     def keys(self) -> torch.Tensor:
         """All keys, ascending."""
-        return from_dlpack(self._native.keys())
+        return adopt(self._native.keys())
 
+    @eager
     def contains(self, keys: Keys) -> torch.Tensor:
         """Whether each key has a row."""
         flat, shape = _flatten("contains", keys)
         found = torch.empty(shape.numel(), dtype=torch.bool, device="cpu")
-        self._native.contains(flat, export("contains", "the result", found))
+        self._native.contains(flat, capsule(found))
         return found.view(shape)
 
+    @eager
     def get(self, keys: Keys) -> torch.Tensor:
         """A float32 copy of each key's row, zeros for an unknown key. Never inserts."""
         flat, shape = _flatten("get", keys)
-        rows = empty_floats(shape.numel(), self.dim)
-        self._native.get(flat, export("get", "the result", rows))
+        rows = torch.empty(shape.numel(), self.dim, dtype=torch.float32, device="cpu")
+        self._native.get(flat, capsule(rows))
         return rows.view(*shape, self.dim)
 
-    def set(self, keys: Keys, values: torch.Tensor) -> None:
+    @eager
+    def set(self, keys: Keys, values: torch.Tensor | npt.NDArray[Any]) -> None:
         """Writes a row for each key. An existing row keeps its optimizer state; the last of
         several equal keys wins."""
         flat, shape = _flatten("set", keys)
+        if isinstance(values, np.ndarray):
+            values = torch.from_numpy(values.copy(order="C"))
         values = as_float32("set", "values", values)
         if values.shape != (*shape, self.dim):
             raise ValueError(
@@ -95,10 +117,12 @@ class Table:
             )
         self._native.set(flat, export("set", "values", values.reshape(-1, self.dim)))
 
+    @eager
     def erase(self, keys: Keys) -> int:
         """Removes these keys with their optimizer state, and returns how many there were."""
         return self._native.erase(_flatten("erase", keys)[0])
 
+    @eager
     def stats(self) -> dict[str, int]:
         """`rows` and `bytes` now; `inserts`, `evictions` and `misses` so far. A miss is an id that
         a lookup read as zeros for want of a row."""
@@ -106,8 +130,19 @@ class Table:
         names = ("rows", "bytes", "inserts", "evictions", "misses")
         return {name: getattr(stats, name) for name in names}
 
+    def _state(self) -> dict[str, torch.Tensor]:
+        return read_state(self._native, self._config)
 
-def _flatten(operation: str, keys: Keys) -> tuple[object, torch.Size]:
+    def _check_state(self, state: Mapping[str, Any]) -> Restoration:
+        return Restoration(self._native, self._config, state)
+
+    def _restore(self, restoration: Restoration) -> None:
+        restoration.apply()
+        if restoration.seed != (self._config.seed or 0) % 2**64:
+            self._config = dataclasses.replace(self._config, seed=restoration.seed)
+
+
+def as_keys(operation: str, keys: Keys) -> torch.Tensor:
     if isinstance(keys, np.ndarray):
         keys = torch.from_numpy(keys.copy(order="C"))
     elif isinstance(keys, int | np.integer):
@@ -115,5 +150,9 @@ def _flatten(operation: str, keys: Keys) -> tuple[object, torch.Size]:
     elif isinstance(keys, list | tuple | range):
         values = [integer(operation, "a key", key) for key in keys]
         keys = torch.tensor(values, dtype=torch.int64, device="cpu")
-    tensor = check_tensor(operation, "keys", keys)
+    return check_tensor(operation, "keys", keys)
+
+
+def _flatten(operation: str, keys: Keys) -> tuple[object, torch.Size]:
+    tensor = as_keys(operation, keys)
     return export(operation, "keys", tensor.reshape(-1)), tensor.shape

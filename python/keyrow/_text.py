@@ -8,8 +8,10 @@ import torch
 from keyrow import _core
 from keyrow._arrays import export
 from keyrow._columns import text_column
+from keyrow._eager import eager
 
 
+@eager
 def hash_keys(strings: Iterable[str | bytes | None]) -> torch.Tensor:
     """The int64 key of each text, by the rule that Keyrow's readers use.
 
@@ -20,9 +22,10 @@ def hash_keys(strings: Iterable[str | bytes | None]) -> torch.Tensor:
     if isinstance(strings, str | bytes):
         raise TypeError("[hash_keys] strings must be a list of texts, not a single text")
     try:
-        if not isinstance(strings, pa.Array | pa.ChunkedArray):
-            strings = list(strings)
-        column = pa.array(strings, type=pa.large_binary())
+        if isinstance(strings, pa.Array | pa.ChunkedArray):
+            column = pa.table([strings], [""])[0].cast(pa.large_binary()).combine_chunks()
+        else:
+            column = pa.array(list(strings), type=pa.large_binary())
     except (TypeError, pa.ArrowNotImplementedError) as error:
         raise TypeError(f"[hash_keys] every item must be text or None: {error}") from None
     keys = torch.empty(len(column), dtype=torch.int64, device="cpu")

@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/snapshot.h"
 #include "keyrow/batch.h"
 #include "keyrow/lookup.h"
 #include "keyrow/table.h"
@@ -40,6 +41,13 @@ class Store {
   // Fresh state for every row comes in two calls, so that several tables can change together.
   virtual void reserve_state(const StateLayout& layout) = 0;
   virtual void reset_state(const StateLayout& layout) noexcept = 0;
+
+  // See table/snapshot.h. The table layer has checked the snapshots, and sees to seeds and steps.
+  virtual Owned<Snapshot> snapshot() const = 0;
+  virtual void restore(const Snapshot& snapshot, const TableOptions& options,
+                       const math::InitialRule& initial) = 0;
+  virtual Owned<StateSnapshot> state_snapshot() const = 0;
+  virtual void restore_state(const StateSnapshot& snapshot, const StateLayout& layout) = 0;
 };
 
 struct FeatureRequest {
@@ -77,9 +85,9 @@ struct PendingGradient {
 struct StepJob {
   Store* store;
   std::span<const PendingGradient> gradients;
-  math::Coefficients coefficients;
-  float sign;          // -1 to maximize.
-  std::uint64_t step;  // The table's step count, this step included.
+  math::Coefficients coefficients = {};
+  float sign = 1;          // -1 to maximize.
+  std::uint64_t step = 0;  // The table's step count, this step included.
 };
 
 class Backend {
@@ -97,8 +105,12 @@ class Backend {
   virtual void weight_gradient(const DevicePlan& plan, MatrixView<const float> gradient,
                                std::span<float> result) const = 0;
 
-  // Sums each row's gradients, in the order in which they were given, and updates the row.
+  // Sums each row's gradients, in the order in which they were given, and updates the row. Then
+  // ages every job's table, whether or not it has gradients, and admits and evicts.
   virtual void step(std::span<const StepJob> jobs) const = 0;
+
+  // Over the summed gradients of all jobs. It does not depend on the order of the rows.
+  virtual double squared_norm(std::span<const StepJob> jobs) const = 0;
 };
 
 const Backend& cpu_backend();

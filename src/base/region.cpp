@@ -21,6 +21,8 @@ namespace {
 constexpr std::size_t kLargestRegion = std::size_t{1} << 56;
 constexpr int kAdviseCollapse = 25;  // MADV_COLLAPSE, which older headers lack.
 
+thread_local MemoryTally* tally = nullptr;
+
 void* map(std::size_t bytes, int protection) {
   void* data = mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   return data == MAP_FAILED ? nullptr : data;
@@ -102,17 +104,24 @@ void Region::release_front(std::size_t bytes) noexcept {
   if (bytes > 0) madvise(data_, bytes, MADV_DONTNEED);
 }
 
+MemoryTally::MemoryTally() : outer_(std::exchange(tally, this)) {}
+
+MemoryTally::~MemoryTally() { tally = outer_; }
+
 void expect_memory(std::size_t bytes) {
   // Asking the kernel takes tens of microseconds, so ask once per interval and keep a margin.
   constexpr std::size_t kInterval = std::size_t{32} << 20;
   static std::atomic<std::size_t> unchecked = 0;
-  if (bytes < kInterval && unchecked.fetch_add(bytes) + bytes < kInterval) return;
-  const std::optional<std::size_t> available = available_memory();
-  if (available && *available - std::min(*available, 2 * kInterval) < bytes) {
-    fail<OutOfMemory>("allocate", bytes, " more bytes are needed, and the machine has ", *available,
-                      " left");
+  const std::size_t total = bytes + (tally != nullptr ? tally->bytes_ : 0);
+  if (bytes >= kInterval || unchecked.fetch_add(bytes) + bytes >= kInterval) {
+    const std::optional<std::size_t> available = available_memory();
+    if (available && *available - std::min(*available, 2 * kInterval) < total) {
+      fail<OutOfMemory>("allocate", total, " more bytes are needed, and the machine has ",
+                        *available, " left");
+    }
+    unchecked = 0;
   }
-  unchecked = 0;
+  if (tally != nullptr) tally->bytes_ = total;
 }
 
 }  // namespace keyrow

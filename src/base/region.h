@@ -57,4 +57,20 @@ class Region {
 // not have them. Linux would grant the mapping all the same, and later kill the process.
 void expect_memory(std::size_t bytes);
 
+// A call reserves for all its tables before it touches anything. While one of these lives, this
+// thread's announcements add up.
+class MemoryTally {
+ public:
+  MemoryTally();
+  MemoryTally(const MemoryTally&) = delete;
+  MemoryTally& operator=(const MemoryTally&) = delete;
+  ~MemoryTally();
+
+ private:
+  friend void expect_memory(std::size_t bytes);
+
+  MemoryTally* outer_;
+  std::size_t bytes_ = 0;
+};
+
 }  // namespace keyrow

@@ -2,7 +2,9 @@
 #include "backend/backend.h"
 
 #include <algorithm>
+#include <array>
 
+#include "base/exact_sum.h"
 #include "base/parallel.h"
 #include "cpu/gradient_sums.h"
 #include "cpu/lookup.h"
@@ -11,6 +13,17 @@
 namespace keyrow {
 namespace cpu {
 namespace {
+
+double sum_of_squares(const float* values, std::size_t count) {
+  std::array<double, 4> sums = {};
+  std::size_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+    for (std::size_t lane = 0; lane < 4; ++lane)
+      sums[lane] += double{values[i + lane]} * values[i + lane];
+  }
+  for (; i < count; ++i) sums[0] += double{values[i]} * values[i];
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
 
 class CpuBackend final : public Backend {
  public:
@@ -41,9 +54,10 @@ class CpuBackend final : public Backend {
   }
 
   void step(std::span<const StepJob> jobs) const override {
+    reserve_retention(jobs);
     for_each_gradient_sum(jobs, [&](const SumBlock& block) {
       const StepJob& job = jobs[block.job];
-      const auto& store = *static_cast<const CpuStore*>(job.store);
+      const CpuStore& store = store_of(job);
       kernels().update({.rows = store.rows().view(),
                         .coefficients = job.coefficients,
                         .noise_seed = derive(store.initial().seed, job.step),
@@ -51,6 +65,20 @@ class CpuBackend final : public Backend {
                         .count = block.count,
                         .sums = block.sums});
     });
+    retain(jobs);
+  }
+
+  double squared_norm(std::span<const StepJob> jobs) const override {
+    std::vector<ExactSum> sums(num_threads());
+    for_each_gradient_sum(jobs, [&](const SumBlock& block) {
+      const std::size_t dim = store_of(jobs[block.job]).dim();
+      for (std::size_t i = 0; i < block.count; ++i) {
+        sums[block.worker].add(sum_of_squares(block.sums + i * dim, dim));
+      }
+    });
+    ExactSum total;
+    for (const ExactSum& sum : sums) total.add(sum);
+    return total.value();
   }
 };
 

@@ -14,12 +14,6 @@ namespace {
 
 constexpr std::size_t kBlockFloats = 2048;
 
-const FeaturePlan& feature_of(const PendingGradient& gradient) {
-  return static_cast<const CpuPlan&>(*gradient.plan).features[gradient.feature];
-}
-
-const CpuStore& store_of(const StepJob& job) { return *static_cast<const CpuStore*>(job.store); }
-
 std::size_t term_count(const FeaturePlan& feature) {
   return feature.weights != nullptr ? feature.count : feature.bags;
 }
@@ -188,7 +182,11 @@ void for_each_gradient_sum(std::span<const StepJob> jobs,
                      .count = count,
                      .dim = store.dim(),
                      .sums = space.sums.data()});
-      consume({.job = task.job, .ids = groups.ids + g, .count = count, .sums = space.sums.data()});
+      consume({.job = task.job,
+               .worker = worker,
+               .ids = groups.ids + g,
+               .count = count,
+               .sums = space.sums.data()});
     }
   });
 }

@@ -16,6 +16,7 @@ namespace keyrow::cpu {
 
 struct SumBlock {
   std::size_t job;
+  int worker;  // Below num_threads().
   const RowId* ids;
   std::size_t count;
   float* sums;  // `count` rows of the table's dim.

@@ -8,40 +8,29 @@
 
 namespace keyrow::cpu {
 
-void Insertion::reserve() {
-  try {
-    reserve_for(misses_);
-  } catch (const std::bad_alloc&) {
-    // The misses include duplicates. Give up only if the true number does not fit either.
-    empty_pool();
-    reserve_for(count_distinct());
-  }
-}
-
-void Insertion::reserve_for(std::size_t count) {
+void Insertion::reserve(std::size_t count) {
   new_keys_ = Buffer<Key>(count);
   new_ids_ = Buffer<RowId>(count);
-  store_->rows_.reserve(count);
-  store_->index_.reserve(count);
+  store_->reserve(count);
   reserved_ = count;
 }
 
-std::size_t Insertion::count_distinct() const {
-  std::vector<Key> missing;
-  missing.reserve(misses_);
+std::size_t Insertion::bound_on_new_keys(std::size_t patience) const {
+  KeyIndex seen;
   for (const auto& [keys, ids] : searches_) {
     for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (ids[i] == kNoRow && keys[i] != store_->padding_) missing.push_back(keys[i]);
+      if (ids[i] != kNoRow || keys[i] == store_->padding()) continue;
+      if (seen.size() == patience) return misses_;
+      seen.reserve(1);
+      seen.make_way(1);
+      seen.insert(keys[i], 1);
     }
   }
-  std::sort(missing.begin(), missing.end());
-  return std::unique(missing.begin(), missing.end()) - missing.begin();
+  return std::min(seen.size(), misses_);
 }
 
 template <class Int>
 void Insertion::assign_rows(const Int* keys, RowId* ids, std::size_t count) noexcept {
-  KeyIndex& index = store_->index_;
-  RowStorage& rows = store_->rows_;
   constexpr std::size_t kAhead = 16;
   std::array<std::uint16_t, 1024> missing;
   for (std::size_t at = 0; at < count; at += missing.size()) {
@@ -51,44 +40,57 @@ void Insertion::assign_rows(const Int* keys, RowId* ids, std::size_t count) noex
       size += ids[at + i] == kNoRow ? 1 : 0;
     }
     for (std::size_t m = 0; m < size + kAhead; ++m) {
-      if (m < size) __builtin_prefetch(index.view().home(keys[at + missing[m]]), 1);
+      if (m < size) __builtin_prefetch(store_->index().home(keys[at + missing[m]]), 1);
       if (m < kAhead) continue;
       const std::size_t i = at + missing[m - kAhead];
       const Key key = keys[i];
-      if (key == store_->padding_) continue;
+      if (key == store_->padding()) continue;
       if (new_count_ == reserved_) {
-        store_->find(IntView(&key, 1), ids + i);  // Only duplicates are left.
+        ids[i] = store_->find(key);  // Only duplicates are left.
         continue;
       }
-      const RowId spare = rows.next();
-      ids[i] = index.insert(key, spare);
-      if (ids[i] != spare) continue;
-      rows.take(key);
+      const auto [row, is_new] = store_->insert(key);
+      ids[i] = new_ids_[new_count_] = row;
       new_keys_[new_count_] = key;
-      new_ids_[new_count_++] = spare;
+      new_count_ += is_new ? 1 : 0;
     }
   }
 }
 
 void Insertion::assign_rows() noexcept {
-  store_->index_.make_way(reserved_);
+  store_->make_way(reserved_);
   for (const Search& search : searches_) {
     search.keys.visit([&](const auto* keys) { assign_rows(keys, search.ids, search.keys.size()); });
   }
-  store_->inserts_ += new_count_;
 }
 
 void Insertion::initialize(std::size_t begin, std::size_t end) const noexcept {
-  kernels().initialize(store_->rows_.view(), store_->initial_, new_keys_.data() + begin,
+  kernels().initialize(store_->rows().view(), store_->initial(), new_keys_.data() + begin,
                        new_ids_.data() + begin, end - begin);
 }
 
-void insert_missing(std::span<Insertion> insertions) {
-  std::size_t misses = 0;
-  for (Insertion& insertion : insertions) {
-    insertion.reserve();
-    misses += insertion.misses_;
+void reserve_missing(std::span<Insertion> insertions) {
+  // The misses include duplicates. That is usually a good enough bound, but an index never shrinks,
+  // so look closer before one leaps; and give up only if the true numbers do not fit either.
+  try {
+    const MemoryTally tally;
+    for (Insertion& insertion : insertions) {
+      const std::size_t misses = insertion.misses_;
+      const bool leaps = misses > (1 << 16) + insertion.store_->rows().end();
+      insertion.reserve(leaps ? insertion.bound_on_new_keys(misses / 8) : misses);
+    }
+  } catch (const std::bad_alloc&) {
+    empty_pool();
+    const MemoryTally tally;
+    for (Insertion& insertion : insertions) {
+      insertion.reserve(insertion.bound_on_new_keys(insertion.misses_));
+    }
   }
+}
+
+void insert_reserved(std::span<Insertion> insertions) noexcept {
+  std::size_t misses = 0;
+  for (const Insertion& insertion : insertions) misses += insertion.misses_;
   parallel_for(insertions.size(), threads_for(misses, 512),
                [&](std::size_t t, int /*worker*/) { insertions[t].assign_rows(); });
 

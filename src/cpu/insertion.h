@@ -26,16 +26,17 @@ class Insertion {
   }
 
  private:
-  friend void insert_missing(std::span<Insertion> insertions);
+  friend void reserve_missing(std::span<Insertion> insertions);
+  friend void insert_reserved(std::span<Insertion> insertions) noexcept;
 
   struct Search {
     IntView keys;
     RowId* ids;
   };
 
-  void reserve();
-  void reserve_for(std::size_t count);
-  std::size_t count_distinct() const;
+  void reserve(std::size_t count);
+  // Their exact number, unless there are more than about `patience`.
+  std::size_t bound_on_new_keys(std::size_t patience) const;
   void assign_rows() noexcept;
   template <class Int>
   void assign_rows(const Int* keys, RowId* ids, std::size_t count) noexcept;
@@ -51,6 +52,7 @@ class Insertion {
 };
 
 // Each insertion is for another table.
-void insert_missing(std::span<Insertion> insertions);
+void reserve_missing(std::span<Insertion> insertions);
+void insert_reserved(std::span<Insertion> insertions) noexcept;
 
 }  // namespace keyrow::cpu

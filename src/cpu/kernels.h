@@ -15,6 +15,9 @@ namespace keyrow::cpu {
 
 constexpr std::size_t kLookAhead = 32;
 
+// An output this large would push the rows out of the cache and still not be there when it is read.
+constexpr std::size_t kStreamingBytes = std::size_t{4} << 20;
+
 // Output row b is scales[b] times the sum of weights[i] * rows[ids[i]] over bag b.
 struct PoolTask {
   RowsView rows;
@@ -65,6 +68,20 @@ struct UpdateTask {
   float* sums;  // May be overwritten.
 };
 
+// Output row i, from `begin` to `end`, is row index[i] of the matrix. Sizes are in bytes.
+struct GatherTask {
+  const char* matrix;
+  std::size_t rows;
+  std::size_t row_bytes;
+  std::size_t stride;
+  const void* index;
+  bool wide_index;  // int64, not int32.
+  std::size_t begin;
+  std::size_t end;
+  char* output;
+  bool streaming;
+};
+
 struct Kernels {
   const char* name;
 
@@ -79,6 +96,10 @@ struct Kernels {
   // Stores one row, rounded to nearest.
   void (*write)(const RowsView& rows, RowId id, const float* values);
   float (*dot)(const RowsView& rows, RowId id, const float* values);
+  // Returns the position of the first number outside the matrix, or `end`.
+  std::size_t (*gather)(const GatherTask& task);
+  // Writes zeros past the cache.
+  void (*clear)(char* data, std::size_t bytes);
 };
 
 // The kernels of the instruction set in use.

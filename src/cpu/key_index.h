@@ -32,6 +32,15 @@ class KeyIndex {
     if (growing()) sweep_to(std::min<std::size_t>(swept_ + lines, view_.parts[0].count));
   }
 
+  // For a single key; Kernels::find is faster for many.
+  RowId find(Key key) const noexcept {
+    for (const IndexLine* line = view_.home(key);; ++line) {
+      for (int slot = 0; slot < kLineSlots; ++slot) {
+        if (line->rows[slot] == kNoRow || line->keys[slot] == key) return line->rows[slot];
+      }
+    }
+  }
+
   // Returns the key's row, which is `row` if the key is new.
   RowId insert(Key key, RowId row) noexcept {
     for (IndexLine* line = view_.home(key);; ++line) {

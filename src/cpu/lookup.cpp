@@ -1,7 +1,6 @@
 #include "cpu/lookup.h"
 
 #include <algorithm>
-#include <numeric>
 #include <vector>
 
 #include "base/parallel.h"
@@ -12,9 +11,6 @@ namespace {
 
 constexpr std::size_t kIdGrain = 768;
 constexpr std::size_t kFindChunk = 4096;
-
-// An output this large would push the rows out of the cache and still not be there when it is read.
-constexpr std::size_t kStreamingBytes = std::size_t{4} << 20;
 
 // Returns each feature's number of misses.
 std::vector<std::size_t> find_rows(const CpuPlan& plan, IntView keys) {
@@ -45,23 +41,23 @@ std::vector<std::size_t> find_rows(const CpuPlan& plan, IntView keys) {
 class Preview {
  public:
   Preview(const FeaturePlan& feature, IntView keys)
-      : values_(feature.count, feature.store->rows().row_bytes()),
+      : values_(feature.count + 1, feature.store->rows().row_bytes()),
         ids_(row_list(feature.count)),
         rows_(feature.store->rows().view()) {
     const CpuStore& store = *feature.store;
     const std::size_t bytes = store.rows().row_bytes();
-    const auto* stored = static_cast<const std::byte*>(rows_.values);
     rows_.values = values_.data();
     rows_.state_width = 0;
-    std::iota(ids_.data(), ids_.data() + feature.count, RowId{0});
+    auto* values = static_cast<std::byte*>(values_.data());
+    std::fill_n(values, bytes, std::byte{0});
     parallel_ranges(feature.count, kIdGrain, [&](std::size_t begin, std::size_t end) {
       for (std::size_t i = begin; i < end; ++i) {
         const Key key = keys[feature.first + i];
-        if (feature.ids[i] == kNoRow && key != store.padding()) {
+        ids_[i] = key == store.padding() ? kNoRow : i + 1;
+        if (feature.ids[i] != kNoRow) {
+          std::copy_n(store.rows().values_of(feature.ids[i]), bytes, values + (i + 1) * bytes);
+        } else if (ids_[i] != kNoRow) {
           kernels().initialize(rows_, store.initial(), &key, &ids_[i], 1);
-        } else {
-          std::copy_n(stored + feature.ids[i] * bytes, bytes,
-                      static_cast<std::byte*>(values_.data()) + i * bytes);
         }
       }
     });
@@ -112,21 +108,28 @@ void add_insertion(std::vector<Insertion>& insertions, const FeaturePlan& featur
 }  // namespace
 
 std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
-  auto plan = std::make_shared<const CpuPlan>(request);
+  auto plan = std::make_shared<CpuPlan>(request);
   const IntView keys = request.batch.keys;
-  const std::vector<std::size_t> misses = find_rows(*plan, keys);
+  std::vector<std::size_t> misses = find_rows(*plan, keys);
 
   std::vector<PoolTask> tasks(misses.size());
   std::vector<Insertion> insertions;
   std::vector<std::pair<std::size_t, Preview>> previews;
   for (std::size_t f = 0; f < misses.size(); ++f) {
-    const LookupMode mode = request.features[f].mode;
-    if (mode == LookupMode::kInsert) plan->features[f].store->keep_growing(plan->features[f].count);
+    FeaturePlan& feature = plan->features[f];
+    if (feature.counts) feature.store->keep_growing(feature.count);
     if (misses[f] == 0) continue;
-    if (mode == LookupMode::kInsert) add_insertion(insertions, plan->features[f], keys, misses[f]);
-    if (mode == LookupMode::kPreview) previews.emplace_back(f, Preview(plan->features[f], keys));
+    const LookupMode mode = request.features[f].mode;
+    if (mode == LookupMode::kFind || feature.store->makes_keys_wait()) {
+      if (feature.counts) plan->keep_waiting_keys(feature, keys);
+      continue;
+    }
+    if (mode == LookupMode::kInsert) add_insertion(insertions, feature, keys, misses[f]);
+    if (mode == LookupMode::kPreview) previews.emplace_back(f, Preview(feature, keys));
+    misses[f] = 0;
   }
-  insert_missing(insertions);  // Nothing from here on can fail.
+  reserve_missing(insertions);
+  insert_reserved(insertions);  // Nothing from here on can fail.
 
   std::size_t output_bytes = 0;
   for (const auto& output : request.outputs) output_bytes += output.rows * output.columns * 4;
@@ -143,9 +146,7 @@ std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
                 .output = feature.bags > 0 ? output.data + feature.column : nullptr,
                 .stride = output.stride,
                 .streaming = output_bytes >= kStreamingBytes};
-    if (misses[f] > 0 && request.features[f].mode == LookupMode::kFind) {
-      feature.store->count_misses(misses[f]);
-    }
+    if (misses[f] > 0) feature.store->count_misses(misses[f]);
   }
   for (const auto& [f, preview] : previews) preview.replace_source(tasks[f]);
   pool(*plan, tasks);
@@ -161,13 +162,11 @@ void weight_gradient(const CpuPlan& plan, MatrixView<const float> gradient,
     const auto dot = kernels().dot;
     for (const FeaturePlan& feature : plan.features) {
       const RowsView rows = feature.store->rows().view();
-      const auto* values = static_cast<const std::byte*>(rows.values);
-      const std::size_t row_bytes = feature.store->rows().row_bytes();
       for (std::size_t bag = begin; bag < end; ++bag) {
         const float* upstream = gradient.data + bag * gradient.stride + feature.column;
         const float scale = feature.scales != nullptr ? feature.scales[bag] : 1.0F;
         for (std::size_t i = feature.bag_start(bag); i < feature.bag_start(bag + 1); ++i) {
-          __builtin_prefetch(values + feature.ids[i + kLookAhead / 2] * row_bytes);
+          __builtin_prefetch(feature.store->rows().values_of(feature.ids[i + kLookAhead / 2]));
           const RowId row = feature.live_row(i);
           if (row != kNoRow) result[feature.first + i] += scale * dot(rows, row, upstream);
         }

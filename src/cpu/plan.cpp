@@ -57,13 +57,26 @@ CpuPlan::CpuPlan(const LookupRequest& request) : bags(request.batch) {
                         .bags = request.pooled ? batch.samples : input.count,
                         .offsets = request.pooled ? input.offsets : nullptr,
                         .weights = weighted ? weights_.data() + input.first : nullptr,
-                        .scales = needs_scales(wanted) ? next_scales : nullptr});
+                        .scales = needs_scales(wanted) ? next_scales : nullptr,
+                        .counts = wanted.mode == LookupMode::kInsert});
     next_ids = std::fill_n(next_ids + input.count, kLookAhead, kNoRow);
     if (needs_scales(wanted)) {
       fill_mean_scales(features.back(), batch.keys);
       next_scales += batch.samples;
     }
   }
+}
+
+void CpuPlan::keep_waiting_keys(FeaturePlan& feature, IntView keys) {
+  Key* waiting = waiting_.emplace_back(feature.count).data();
+  const std::optional<Key> padding = feature.store->padding();
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < feature.count; ++i) {
+    const Key key = waiting[count] = keys[feature.first + i];
+    count += (feature.ids[i] == kNoRow ? 1 : 0) & (key != padding ? 1 : 0);
+  }
+  feature.waiting = waiting;
+  feature.waiting_count = count;
 }
 
 }  // namespace keyrow::cpu

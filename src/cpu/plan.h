@@ -27,6 +27,10 @@ struct FeaturePlan {
   const float* weights;          // Per id, or null.
   float* scales;                 // Per bag, for a mean; or null.
 
+  bool counts;                   // Towards admission, and as a use of a row.
+  const Key* waiting = nullptr;  // The ids that count and had no row.
+  std::size_t waiting_count = 0;
+
   std::size_t bag_start(std::size_t bag) const { return offsets != nullptr ? offsets[bag] : bag; }
 
   // The row of id `i`, unless that row has gone since the lookup.
@@ -38,6 +42,8 @@ struct FeaturePlan {
 struct CpuPlan final : DevicePlan {
   explicit CpuPlan(const LookupRequest& request);
 
+  void keep_waiting_keys(FeaturePlan& feature, IntView keys);
+
   Bags bags;
   std::vector<FeaturePlan> features;
   std::size_t id_count = 0;  // Over all features.
@@ -46,6 +52,13 @@ struct CpuPlan final : DevicePlan {
   Buffer<RowId> ids_;
   Buffer<float> weights_;
   Buffer<float> scales_;
+  std::vector<Buffer<Key>> waiting_;
 };
+
+inline const FeaturePlan& feature_of(const PendingGradient& gradient) {
+  return static_cast<const CpuPlan&>(*gradient.plan).features[gradient.feature];
+}
+
+inline CpuStore& store_of(const StepJob& job) { return *static_cast<CpuStore*>(job.store); }
 
 }  // namespace keyrow::cpu

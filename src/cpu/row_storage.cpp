@@ -12,7 +12,7 @@ namespace keyrow::cpu {
 RowStorage::RowStorage(std::size_t dim, RowType dtype, bool keeps_keys)
     : dim_(dim),
       dtype_(dtype),
-      row_bytes_(dim * (dtype == RowType::kFloat32 ? 4 : 2)),
+      row_bytes_(dim * element_bytes(dtype)),
       keeps_keys_(keeps_keys),
       values_(row_bytes_) {}
 
@@ -49,10 +49,10 @@ void RowStorage::reserve(std::size_t count) {
   if (released_at_.capacity() > 0) released_at_.reserve(rows * sizeof(std::uint64_t));
 }
 
-void RowStorage::reserve_releases(std::size_t count) {
-  // Rows may have been reserved and not yet taken, so cover all that the values have room for.
-  released_at_.reserve(values_.capacity() / row_bytes_ * sizeof(std::uint64_t));
-  free_.reserve((free_count_ + count) * sizeof(RowId));
+void RowStorage::reserve_releases() {
+  const std::size_t rows = values_.capacity() / row_bytes_;
+  released_at_.reserve(rows * sizeof(std::uint64_t));
+  free_.reserve(rows * sizeof(RowId));
 }
 
 void RowStorage::reserve_state(const StateLayout& layout) {
@@ -64,9 +64,13 @@ void RowStorage::reserve_state(const StateLayout& layout) {
 void RowStorage::reset_state(const StateLayout& layout) noexcept {
   state_ = std::move(next_state_);
   layout_ = layout;
-  if (layout.initial == 0) return;
-  parallel_ranges(end_ * layout.width, 1 << 20, [&](std::size_t begin, std::size_t end) {
-    std::fill(state_.data<float>() + begin, state_.data<float>() + end, layout.initial);
+  if (layout.initial != 0) refill_state(layout.initial);
+}
+
+void RowStorage::refill_state(float initial) noexcept {
+  layout_.initial = initial;
+  parallel_ranges(end_ * layout_.width, 1 << 20, [&](std::size_t begin, std::size_t end) {
+    std::fill(state_.data<float>() + begin, state_.data<float>() + end, initial);
   });
 }
 

@@ -19,6 +19,7 @@ class RowStorage {
   // Valid until the next reserve() or reset_state().
   RowsView view() const;
   std::size_t row_bytes() const { return row_bytes_; }
+  std::byte* values_of(RowId row) const { return values_.data() + row * row_bytes_; }
   std::size_t bytes() const;
 
   // One more than the highest row ever handed out.
@@ -37,8 +38,8 @@ class RowStorage {
     }
   }
 
-  // Makes room for `count` calls of release().
-  void reserve_releases(std::size_t count);
+  // Makes room for releasing every row, also those that are only reserved.
+  void reserve_releases();
   void release(RowId row) noexcept {
     released_at_.data<std::uint64_t>()[row] = ++releases_;
     free_.data<RowId>()[free_count_++] = row;
@@ -53,6 +54,7 @@ class RowStorage {
 
   void reserve_state(const StateLayout& layout);
   void reset_state(const StateLayout& layout) noexcept;
+  void refill_state(float initial) noexcept;
 
  private:
   std::size_t bytes_per_row() const;

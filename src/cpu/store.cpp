@@ -41,15 +41,16 @@ CpuStore::CpuStore(const TableOptions& options, const math::InitialRule& initial
     : dim_(options.dim),
       padding_(options.padding_idx),
       initial_(initial),
-      rows_(dim_, options.dtype, /*keeps_keys=*/options.dtype != RowType::kFloat32) {
+      rows_(dim_, options.dtype, /*keeps_keys=*/options.dtype != RowType::kFloat32),
+      retention_(Retention::make(options)) {
   kernels();  // A bad KEYROW_ISA is reported here, not in the middle of a change.
 }
 
 TableStats CpuStore::stats() const {
   return {.rows = index_.size(),
-          .bytes = index_.bytes() + rows_.bytes(),
+          .bytes = index_.bytes() + rows_.bytes() + (retention_ ? retention_->bytes() : 0),
           .inserts = inserts_,
-          .evictions = 0,
+          .evictions = evictions_,
           .misses = misses_.load(std::memory_order_relaxed)};
 }
 
@@ -80,6 +81,24 @@ Buffer<RowId> CpuStore::find_all(IntView keys, std::size_t* misses) const {
   return ids;
 }
 
+Buffer<RowId> CpuStore::find_or_insert(IntView keys) {
+  std::size_t misses = 0;
+  Buffer<RowId> ids = find_all(keys, &misses);
+  if (misses > 0) {
+    std::array insertions = {Insertion(*this)};
+    insertions[0].add(keys, ids.data(), misses);
+    reserve_missing(insertions);
+    insert_reserved(insertions);
+  }
+  return ids;
+}
+
+void CpuStore::reserve(std::size_t count) {
+  rows_.reserve(count);
+  if (retention_ && retention_->rows) retention_->rows->reserve(rows_.end() + count);
+  index_.reserve(count);
+}
+
 void CpuStore::contains(IntView keys, std::span<bool> found) const {
   const Buffer<RowId> ids = find_all(keys);
   for (std::size_t i = 0; i < keys.size(); ++i) found[i] = ids[i] != kNoRow;
@@ -107,13 +126,7 @@ void CpuStore::set(IntView keys, MatrixView<const float> rows) {
       fail("set", "keys[", i, "] = ", keys[i], " is the table's padding_idx, which has no row");
     }
   }
-  std::size_t misses = 0;
-  const Buffer<RowId> ids = find_all(keys, &misses);
-  if (misses > 0) {
-    std::array insertions = {Insertion(*this)};
-    insertions[0].add(keys, ids.data(), misses);
-    insert_missing(insertions);
-  }
+  const Buffer<RowId> ids = find_or_insert(keys);
   // Each thread writes its own rows, in order, so that the last of equal keys wins.
   const int threads = threads_for(keys.size() * dim_, kElementGrain);
   const RowsView view = rows_.view();
@@ -126,13 +139,29 @@ void CpuStore::set(IntView keys, MatrixView<const float> rows) {
 }
 
 std::size_t CpuStore::erase(IntView keys) {
-  rows_.reserve_releases(std::min(keys.size(), index_.size()));
+  reserve_removals();
   const std::size_t before = index_.size();
+  remove(keys);
+  return before - index_.size();
+}
+
+void CpuStore::remove(IntView keys) noexcept {
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (i + kLookAhead < keys.size()) __builtin_prefetch(index_.view().home(keys[i + kLookAhead]));
-    if (const RowId row = index_.erase(keys[i]); row != kNoRow) rows_.release(row);
+    if (const RowId row = index_.erase(keys[i]); row != kNoRow) {
+      rows_.release(row);
+      if (retention_ && retention_->rows) retention_->rows->remove(row);
+    } else if (makes_keys_wait()) {
+      retention_->waiting->forget(keys[i]);
+    }
   }
-  return before - index_.size();
+}
+
+void CpuStore::evict() noexcept {
+  cpu::evict(*retention_->rows, index_, retention_->clock, [&](RowId row) {
+    rows_.release(row);
+    ++evictions_;
+  });
 }
 
 }  // namespace keyrow::cpu

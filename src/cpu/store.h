@@ -9,6 +9,7 @@
 #include "base/buffer.h"
 #include "cpu/kernels.h"
 #include "cpu/key_index.h"
+#include "cpu/retention.h"
 #include "cpu/row_storage.h"
 
 namespace keyrow::cpu {
@@ -28,14 +29,46 @@ class CpuStore final : public Store {
   std::size_t erase(IntView keys) override;
   void reserve_state(const StateLayout& layout) override { rows_.reserve_state(layout); }
   void reset_state(const StateLayout& layout) noexcept override { rows_.reset_state(layout); }
+  Owned<Snapshot> snapshot() const override;
+  void restore(const Snapshot& snapshot, const TableOptions& options,
+               const math::InitialRule& initial) override;
+  Owned<StateSnapshot> state_snapshot() const override;
+  void restore_state(const StateSnapshot& snapshot, const StateLayout& layout) override;
 
   std::size_t dim() const { return dim_; }
   const std::optional<Key>& padding() const { return padding_; }
   const math::InitialRule& initial() const { return initial_; }
   const RowStorage& rows() const { return rows_; }
+  const IndexView& index() const { return index_.view(); }
+  Retention* retention() const { return retention_.get(); }
+  bool makes_keys_wait() const { return retention_ && retention_->waiting; }
 
   // Writes each key's row, or kNoRow, on this thread. Returns the number of misses, padding aside.
   std::size_t find(IntView keys, RowId* ids) const;
+  RowId find(Key key) const { return index_.find(key); }
+
+  // Inserting up to `count` keys takes these two calls first; see KeyIndex.
+  void reserve(std::size_t count);
+  void make_way(std::size_t count) noexcept { index_.make_way(count); }
+
+  struct Inserted {
+    RowId row;
+    bool is_new;  // If so, its values and state are the caller's to fill.
+  };
+  Inserted insert(Key key, std::uint64_t count = 0) noexcept {
+    const RowId spare = rows_.next();
+    const RowId row = index_.insert(key, spare);
+    if (row != spare) return {row, false};
+    rows_.take(key);
+    ++inserts_;
+    if (retention_ && retention_->rows) retention_->rows->add({key, row}, count, retention_->clock);
+    if (makes_keys_wait()) retention_->waiting->forget(key);
+    return {row, true};
+  }
+
+  // Removing rows takes this call first, after any reserve().
+  void reserve_removals() { rows_.reserve_releases(); }
+  void evict() noexcept;
 
   // Spends on unfinished growth a small share of the time that a lookup of `ids` takes.
   void keep_growing(std::size_t ids) noexcept { index_.keep_growing(ids / 16 + 1); }
@@ -45,17 +78,19 @@ class CpuStore final : public Store {
   }
 
  private:
-  friend class Insertion;
-
   // Like find(), on all threads.
   Buffer<RowId> find_all(IntView keys, std::size_t* misses = nullptr) const;
+  Buffer<RowId> find_or_insert(IntView keys);
+  void remove(IntView keys) noexcept;
 
   std::size_t dim_;
   std::optional<Key> padding_;
   math::InitialRule initial_;
   KeyIndex index_;
   RowStorage rows_;
+  std::unique_ptr<Retention> retention_;
   std::uint64_t inserts_ = 0;
+  std::uint64_t evictions_ = 0;
   mutable std::atomic<std::uint64_t> misses_ = 0;
 };
 

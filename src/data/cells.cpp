@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "base/shapes.h"
 #include "base/xxh64.h"
 #include "keyrow/text.h"
-#include "table/shapes.h"
 
 namespace keyrow {
 namespace {

@@ -17,6 +17,7 @@ LineCounts scan_lines(std::string_view text, std::size_t fields, std::size_t mos
       counts.broken = tabs + 1 != fields || line.find('\r') != std::string_view::npos;
       if (counts.broken) break;
       ++counts.rows;
+      counts.odd_labels |= !line.starts_with("0\t") && !line.starts_with("1\t");
       const std::size_t first = line.find_first_not_of(' ');
       counts.clicks += first != std::string_view::npos && line[first] == '1' ? 1 : 0;
     }

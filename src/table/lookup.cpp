@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "table/shapes.h"
+#include "base/shapes.h"
 #include "table/state.h"
 
 namespace keyrow {
@@ -100,13 +100,22 @@ Plan run_lookup(std::span<const Feature> features, const JaggedBatch& batch,
   return Plan(plan);
 }
 
-void check_has_optimizer(const TableState& table) {
-  if (table.optimizer == nullptr && table.passes_without_optimizer >= kMostPassesWithoutOptimizer) {
+// A gradient opens a new pass if there has been a lookup since the last one, or if it is a second
+// one for the same feature of the same lookup.
+bool opens_pass(const TableState& table, const PendingGradient& gradient) {
+  return table.read_since_backward ||
+         std::ranges::any_of(table.pending, [&](const PendingGradient& earlier) {
+           return earlier.plan == gradient.plan && earlier.feature == gradient.feature;
+         });
+}
+
+void check_passes(const TableState& table) {
+  if (table.passes_without_optimizer >= kMostPassesWithoutOptimizer) {
     fail<std::logic_error>(
         "backward", "table '", table.options.name, "' has had gradients from ",
         table.passes_without_optimizer,
         " passes, and no optimizer to apply them. PyTorch's optimizers do not reach tables: give "
-        "it a Keyrow optimizer, or freeze it");
+        "it a Keyrow optimizer, or freeze it with requires_grad_(False), in C++ set_frozen(true)");
   }
 }
 
@@ -148,29 +157,37 @@ void backward(const Plan& plan, const Gradient& gradient, std::size_t output) {
 
   const std::span<const PlanState::Part> parts = state.parts_of(output);
   const TableLocks locks(tables_of(parts), Access::kWrite);
-  std::vector<TableState*> taken;
-  taken.reserve(parts.size());
-  try {
-    for (const PlanState::Part& part : parts) {
-      TableState& table = state_of(part.table);
-      if (!part.trains || table.frozen) continue;
-      check_has_optimizer(table);
-      table.pending.push_back({.plan = state.device,
+  std::vector<std::pair<TableState*, PendingGradient>> additions;
+  std::vector<TableState*> opened;
+  additions.reserve(parts.size());
+  for (const PlanState::Part& part : parts) {
+    TableState& table = state_of(part.table);
+    if (!part.trains || table.frozen) continue;
+    PendingGradient pending = {.plan = state.device,
                                .feature = static_cast<std::size_t>(&part - state.parts.data()),
                                .values = rows > 0 ? kept.values.data + part.column : nullptr,
                                .stride = kept.values.stride,
                                .scale = 1,
-                               .owner = kept.owner});
-      taken.push_back(&table);
+                               .owner = kept.owner};
+    if (table.optimizer == nullptr && opens_pass(table, pending)) {
+      check_passes(table);
+      if (std::ranges::count(opened, &table) == 0) opened.push_back(&table);
+    }
+    additions.emplace_back(&table, std::move(pending));
+  }
+  std::size_t added = 0;
+  try {
+    for (; added < additions.size(); ++added) {
+      additions[added].first->pending.push_back(std::move(additions[added].second));
     }
   } catch (...) {
-    for (TableState* table : taken) table->pending.pop_back();
+    while (added > 0) additions[--added].first->pending.pop_back();
     throw;
   }
-  for (TableState* table : taken) {
-    if (table->optimizer == nullptr && table->read_since_backward.exchange(false)) {
-      ++table->passes_without_optimizer;
-    }
+  for (const auto& addition : additions) ++addition.first->gradient_version;
+  for (TableState* table : opened) {
+    table->read_since_backward = false;
+    ++table->passes_without_optimizer;
   }
 }
 

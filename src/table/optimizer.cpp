@@ -63,11 +63,10 @@ Optimizer::~Optimizer() = default;
 
 void Optimizer::add_group(std::span<const Table> tables, const UpdateRule& rule) {
   validate(rule);
-  std::vector<TableState*> added;
-  for (const Table& table : tables) added.push_back(&state_of(table));
-  const TableLocks locks(added, Access::kWrite);
+  const TableLocks locks(tables, Access::kWrite);
   const std::lock_guard lock(state_->mutex);
 
+  const MemoryTally tally;
   State::Groups groups = state_->groups;
   for (const Table& table : tables) {
     if (std::ranges::count(groups.members, table, &State::Member::table) > 0) {
@@ -78,8 +77,9 @@ void Optimizer::add_group(std::span<const Table> tables, const UpdateRule& rule)
   }
   groups.rules.push_back(rule);
 
-  for (TableState* table : added) {
-    table->store->reset_state(state_layout(rule, table->options.dim));
+  for (TableState* table : locks.tables()) {
+    table->layout = state_layout(rule, table->options.dim);
+    table->store->reset_state(table->layout);
     table->optimizer = state_.get();
     table->steps = 0;
   }
@@ -110,11 +110,8 @@ void Optimizer::step() {
   jobs.reserve(groups.members.size());
   for (const auto& [handle, group] : groups.members) {
     const TableState& table = state_of(handle);
-    if (table.optimizer != state_.get()) {
-      fail<std::logic_error>("step", "a newer optimizer has taken over table '", table.options.name,
-                             "'; a table has one optimizer at a time");
-    }
-    if (table.pending.empty()) continue;
+    table.check_optimizer("step", state_.get());
+    if (table.frozen) continue;
     const UpdateRule& rule = groups.rules[group];
     jobs.push_back({.store = table.store.get(),
                     .gradients = table.pending,
@@ -127,6 +124,12 @@ void Optimizer::step() {
     if (!table->pending.empty()) ++table->steps;
     locks.drop_pending(*table);
   }
+}
+
+void Optimizer::check() const {
+  const State::Groups groups = state_->copy();
+  const TableLocks locks(groups.tables(), Access::kRead);
+  for (const TableState* table : locks.tables()) table->check_optimizer("step", state_.get());
 }
 
 void Optimizer::zero_grad() {

@@ -69,6 +69,11 @@ void validate(const TableOptions& options) {
   if (options.dim < 1 || options.dim > kLargestDim) {
     fail("table", "dim = ", options.dim, " must be from 1 to ", kLargestDim);
   }
+  for (const auto& [name, value] : {std::pair("min_count", options.min_count),
+                                    {"max_rows", options.max_rows.value_or(1)},
+                                    {"ttl_steps", options.ttl_steps.value_or(1)}}) {
+    if (value < 1) fail("table", name, " = ", value, " must be at least 1");
+  }
   std::visit([](const auto& init) { check(init); }, options.init);
 }
 

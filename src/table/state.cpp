@@ -2,16 +2,36 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/fork.h"
 #include "table/options.h"
 
 namespace keyrow {
+namespace {
+
+std::vector<TableState*> states_of(std::span<const Table> tables) {
+  std::vector<TableState*> states;
+  states.reserve(tables.size());
+  for (const Table& table : tables) states.push_back(&state_of(table));
+  return states;
+}
+
+}  // namespace
 
 TableState::TableState(TableOptions table_options)
-    : options(std::move(table_options)), backend(cpu_backend()) {
+    : options(std::move(table_options)), backend(cpu_backend()), seed(options.seed) {
   validate(options);
   store = backend.make_store(options, initial_rule(options));
 }
+
+void TableState::check_optimizer(const char* operation, const void* candidate) const {
+  if (optimizer == candidate) return;
+  fail<std::logic_error>(operation, "a newer optimizer has taken over table '", options.name,
+                         "'; a table has one optimizer at a time");
+}
+
+TableLocks::TableLocks(std::span<const Table> tables, Access access)
+    : TableLocks(states_of(tables), access) {}
 
 TableLocks::TableLocks(std::vector<TableState*> tables, Access access)
     : tables_(std::move(tables)), access_(access) {
@@ -33,6 +53,7 @@ TableLocks::~TableLocks() {
 
 void TableLocks::drop_pending(TableState& table) noexcept {
   table.passes_without_optimizer = 0;
+  ++table.gradient_version;
   if (!table.pending.empty()) dropped_.emplace_back().swap(table.pending);
 }
 

@@ -15,16 +15,22 @@ namespace keyrow {
 struct TableState {
   explicit TableState(TableOptions table_options);
 
+  // Throws std::logic_error unless `candidate` is this table's optimizer.
+  void check_optimizer(const char* operation, const void* candidate) const;
+
   const TableOptions options;
   const Backend& backend;
 
   // `mutex` guards all of the following.
   SharedMutex mutex;
   std::unique_ptr<Store> store;
+  std::uint64_t seed;  // That of `options`, until a snapshot is restored.
   bool frozen = false;
   std::vector<PendingGradient> pending;
+  std::uint64_t gradient_version = 0;
   const void* optimizer = nullptr;  // Identifies the one that may step this table.
   std::uint64_t steps = 0;          // Of that optimizer, in which the table had a gradient.
+  StateLayout layout;               // Of that optimizer.
   int passes_without_optimizer = 0;
   std::atomic<bool> read_since_backward = false;  // Also set under the shared lock.
 };
@@ -36,7 +42,8 @@ enum class Access : std::uint8_t { kRead, kWrite };
 class TableLocks {
  public:
   TableLocks(std::vector<TableState*> tables, Access access);
-  TableLocks(const Table& table, Access access) : TableLocks({&state_of(table)}, access) {}
+  TableLocks(std::span<const Table> tables, Access access);
+  TableLocks(const Table& table, Access access) : TableLocks(std::span(&table, 1), access) {}
   TableLocks(const TableLocks&) = delete;
   TableLocks& operator=(const TableLocks&) = delete;
   ~TableLocks();

@@ -1,6 +1,6 @@
 #include "keyrow/table.h"
 
-#include "table/shapes.h"
+#include "base/shapes.h"
 #include "table/state.h"
 
 namespace keyrow {
@@ -45,6 +45,7 @@ void Table::set(IntView keys, MatrixView<const float> rows) {
 
 std::size_t Table::erase(IntView keys) {
   const TableLocks locks(*this, Access::kWrite);
+  ++state_->gradient_version;
   return state_->store->erase(keys);
 }
 

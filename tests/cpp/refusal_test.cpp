@@ -1,9 +1,12 @@
 // A refused call names the cause and changes nothing.
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdlib>
 #include <new>
 
 #include "support.h"
+#include "table/snapshot.h"
 
 namespace {
 
@@ -84,6 +87,17 @@ TEST(Refusal, WrongShapes) {
   EXPECT_EQ(message_of([] { Table({.dim = 8193}); }), "[table] dim = 8193 must be from 1 to 8192");
 }
 
+// None of this memory is touched.
+TEST(Refusal, MoreMemoryThanTheMachineHasInSeveralParts) {
+  const std::size_t machine = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  const auto announce = [&] {
+    for (int part = 0; part < 1000; ++part) expect_memory(machine / 100);
+  };
+  EXPECT_NO_THROW(announce());
+  const MemoryTally tally;
+  EXPECT_THROW(announce(), std::bad_alloc);
+}
+
 TEST(Refusal, AnOptimizerThatWasReplaced) {
   const Table table({.dim = 1, .init = Constant{1}});
   Optimizer old({&table, 1}, Sgd{.lr = 1});
@@ -100,7 +114,8 @@ TEST(Refusal, AnOptimizerThatWasReplaced) {
 TEST(Refusal, ExhaustedMemoryAtEveryAllocation) {
   int refusals = 0;
   const auto train = [&](bool failing) {
-    std::vector tables = {Table({.name = "a", .dim = 4}), Table({.name = "b", .dim = 3})};
+    std::vector tables = {Table({.name = "a", .dim = 4}),
+                          Table({.name = "b", .dim = 3, .min_count = 2, .max_rows = 2})};
     const auto contents = [&] {
       return std::pair(rows_of(tables[0], tables[0].keys()), rows_of(tables[1], tables[1].keys()));
     };
@@ -134,6 +149,9 @@ TEST(Refusal, ExhaustedMemoryAtEveryAllocation) {
       insist([&] { optimizer.step(); });
       insist([&] { tables[1].erase(std::array{round}); });
       insist([&] { tables[1].set(std::array{100 + round}, {output.data(), 1, 3}); });
+      const Owned<Snapshot> snapshot = take_snapshot(tables[1]);
+      set_rows(tables[1], {-1}, {1, 2, 3});
+      insist([&] { restore(tables[1], snapshot.view); });
     }
     return contents();
   };

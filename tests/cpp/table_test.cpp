@@ -70,6 +70,13 @@ TEST(Table, ErasedRowsAreUsedAgain) {
   EXPECT_EQ(table.stats().inserts, 1'000'000);
 }
 
+TEST(Table, DuplicatesDoNotInflateTheIndex) {
+  const Table table({.dim = 1});
+  const Rows read(table, Keys(1'000'000, 5));
+  EXPECT_EQ(table.size(), 1);
+  EXPECT_LT(table.stats().bytes, 4096);
+}
+
 TEST(Initial, DependsOnSeedNameKeyAndColumnOnly) {
   const TableOptions options = {.name = "a", .dim = 37, .init = Normal{}, .seed = 5};
   const Floats first = Rows(Table(options), {9}).values;

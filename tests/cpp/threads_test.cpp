@@ -3,7 +3,9 @@
 #include <thread>
 
 #include "base/parallel.h"
+#include "keyrow/gradients.h"
 #include "support.h"
+#include "table/snapshot.h"
 
 namespace keyrow::test {
 namespace {
@@ -18,8 +20,9 @@ Keys skewed_keys(Random& random, std::size_t count) {
 Floats train(int threads, const UpdateRule& rule, RowType dtype) {
   const ThreadCount count(threads);
   Random random(3);
-  const std::vector tables = {Table({.name = "a", .dim = 16, .dtype = dtype}),
-                              Table({.name = "b", .dim = 19, .dtype = dtype})};
+  const std::vector tables = {
+      Table({.name = "a", .dim = 16, .dtype = dtype, .ttl_steps = 1}),
+      Table({.name = "b", .dim = 19, .dtype = dtype, .min_count = 2, .max_rows = 500})};
   const std::vector<Feature> features = {
       {tables[0], 0}, {tables[1], 1}, {tables[0], 1, Pooling::kMean}};
   Optimizer optimizer(tables, rule);
@@ -41,6 +44,7 @@ Floats train(int threads, const UpdateRule& rule, RowType dtype) {
       weight_gradient(plan, {gradient.data(), kSamples, 51}, results);
     }
     backward(plan, {{gradient.data(), kSamples, 51}});
+    scale_gradients(tables, 100 / gradient_norm(tables).value());
     optimizer.step();
     results.insert(results.end(), output.begin(), output.end());
   }
@@ -86,7 +90,7 @@ TEST(Threads, ALargeStepGivesEachKeyItsExactSum) {
 
 // Each step moves all of the watched rows by 1, so a reader must always see them equal.
 TEST(Threads, ConcurrentCallsSeeWholeSteps) {
-  Table table({.dim = 8, .init = Constant{0}});
+  Table table({.dim = 8, .init = Constant{0}, .ttl_steps = 3});
   Optimizer optimizer({&table, 1}, Sgd{.lr = 1});
   Keys watched(2000);
   for (std::size_t i = 0; i < watched.size(); ++i) watched[i] = -1 - static_cast<Key>(i);
@@ -102,7 +106,10 @@ TEST(Threads, ConcurrentCallsSeeWholeSteps) {
     for (Random random(5); !done;) {
       const Rows inserted(table, skewed_keys(random, 2000));
       table.erase(skewed_keys(random, 500));
-      ASSERT_GT(table.keys().size(), 0);
+      ASSERT_EQ(take_snapshot(optimizer, table).view.keys.size(), 0);
+      const Owned<Snapshot> snapshot = take_snapshot(table);
+      ASSERT_EQ(snapshot.view.usage.size(), snapshot.view.keys.size());
+      ASSERT_GE(gradient_norm({&table, 1}).value_or(0), 0);
     }
   };
   std::array others = {std::thread(read), std::thread(read), std::thread(churn)};
@@ -113,6 +120,29 @@ TEST(Threads, ConcurrentCallsSeeWholeSteps) {
   done = true;
   for (std::thread& other : others) other.join();
   EXPECT_EQ(rows_of(table, watched), Floats(watched.size() * 8, kSteps));
+}
+
+// Two threads take the same tables in opposite orders, and both step.
+TEST(Threads, TrainersThatShareTablesLoseNoGradient) {
+  const std::vector tables = {Table({.dim = 1, .init = Constant{0}}),
+                              Table({.dim = 1, .init = Constant{0}})};
+  Optimizer optimizer(tables, Sgd{.lr = 1});
+  const auto train_on = [&](std::size_t first) {
+    const std::vector<Feature> features = {{tables[first]}, {tables[1 - first]}};
+    const Floats gradient = {-1, -1};
+    for (int step = 0; step < 500; ++step) {
+      Floats output(2);
+      const Keys keys = {7};
+      backward(lookup(features, {keys, {}, BagFormat::kUniform, 1, 1}, {output.data(), 1, 2}),
+               {{gradient.data(), 1, 2}});
+      optimizer.set_rule(0, Sgd{.lr = 1});
+      optimizer.step();
+    }
+  };
+  std::thread other(train_on, 1);
+  train_on(0);
+  other.join();
+  for (const Table& table : tables) EXPECT_EQ(rows_of(table, {7}), Floats{1000});
 }
 
 TEST(Threads, TheFirstTasksExceptionReachesTheCaller) {

@@ -129,6 +129,8 @@ def test_one_kind_of_label_gives_no_auc(keyrow, log):
         (["train", "missing.tsv"], "missing.tsv: there is no such file"),
         (["train", "."], "is a directory"),
         (["train", "broken.tsv"], "broken.tsv, line 1002, column 3"),
+        (["train", "log.tsv", "--test", "a", "b"], "b: it is unclear"),
+        (["generate", ".", "--rows", "5"], "not a regular file"),
         (["train", "log.tsv", "--lr", "11"], "--lr: [AdamW] lr = 11 must lie in [0, 10]"),
         (["train", "log.tsv", "--optimizer", "sgd", "--lr", "1e30"], "diverged"),
         (["train", "log.tsv", "--dense-lr", "nan"], "--dense-lr"),

@@ -118,6 +118,20 @@ def test_a_file_of_another_kind_is_named(tmp_path, cells, save, message):
         read([tmp_path / "log"])
 
 
+@pytest.mark.parametrize("rows", [2, 80])
+def test_the_click_rate_knows_nothing_of_later_rows(tmp_path, cells, rows):
+    labelled = [["01"[i >= rows], *row[1:]] for i, row in enumerate(cells)]
+    (tmp_path / "log").write_bytes(text_of(labelled))
+    assert CriteoLog([tmp_path / "log"]).click_rate(rows) <= 0.5 / (rows / 2 + 1)
+
+
+def test_a_bad_label_is_found_in_the_first_pass(tmp_path, cells):
+    cells[99][0] = "2"
+    (tmp_path / "log").write_bytes(text_of(cells))
+    with pytest.raises(UserError, match="line 100, column 1"):
+        CriteoLog([tmp_path / "log"])
+
+
 def test_memory_does_not_follow_the_size_of_the_log(tmp_path):
     generate_criteo(tmp_path / "part", 20_000, 0, lambda _: None)
     (tmp_path / "log").write_bytes(gzip.compress((tmp_path / "part").read_bytes(), 1) * 50)

@@ -2,6 +2,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -146,7 +148,7 @@ def test_a_collection_matches_torch_table_by_table(weighted):
                 per_sample_weights=inputs[feature].weights() if weighted else None,
             )
             for config in configs
-            for feature in config.features
+            for feature in config.feature_names
         ],
         1,
     )
@@ -246,13 +248,19 @@ def test_existing_rows_get_gradients_in_eval_mode():
     assert contents(module.table) == ([1], [[0.75]])
 
 
-@pytest.mark.parametrize("kind", ["torch", "lent to numpy", "from numpy", "shared"])
+@pytest.mark.parametrize(
+    "kind", ["torch", "lent to numpy", "lent by dlpack", "view", "from numpy", "shared"]
+)
 def test_buffers_may_be_reused_at_once(kind):
     module = kr.nn.EmbeddingBag(2, "sum", init=kr.Constant(0))
     optimizer = kr.optim.SGD(module, lr=1)
     gradient = writer = torch.ones(2, 2)
     if kind == "lent to numpy":
         writer = gradient.numpy()
+    elif kind == "lent by dlpack":
+        writer = torch.from_dlpack(gradient)
+    elif kind == "view":
+        gradient = writer[:]
     elif kind == "from numpy":
         gradient = torch.from_numpy(writer := gradient.numpy().copy())
     elif kind == "shared":
@@ -266,6 +274,91 @@ def test_buffers_may_be_reused_at_once(kind):
     optimizer.step()
     assert contents(module.table) == ([1, 2], [[-1, -1], [-2, -2]])
     assert gradient.tolist() == [[99, 99]] * 2
+
+
+def test_a_gradient_is_held_without_a_copy_and_given_back_as_it_was():
+    module = kr.nn.Embedding(2, init=kr.Constant(0))
+    optimizer = kr.optim.SGD(module, lr=1)
+    gradient = torch.ones(5, 2)
+    address = gradient.data_ptr()
+    for _ in range(2):
+        module(IDS).backward(gradient)
+    assert torch._C._is_cow_tensor(gradient)
+    optimizer.step()
+    assert not torch._C._is_cow_tensor(gradient)
+    assert gradient.data_ptr() == address
+    assert gradient.resize_(50, 2).fill_(3).sum() == 300
+    assert module.table.get(IDS).unique().tolist() == [-2]
+
+
+def test_tensors_whose_memory_does_not_hold_their_values():
+    module = kr.nn.EmbeddingBag(2, "sum", init=kr.Constant(1))
+    optimizer = kr.optim.SGD(module, lr=1)
+    weights = torch.ones(1, 5, requires_grad=True)
+    module(IDS[None], None, weights).sgn().sum().backward()  # Its gradient is a lazy zero.
+    module(IDS[None]).backward(torch.ones(1, 2)._neg_view())
+    optimizer.step()
+    assert (weights.grad.tolist(), module.table.get(0).tolist()) == ([[0] * 5], [2, 2])
+    assert module(AsyncCollectiveTensor(IDS[None])).tolist() == [[10, 10]]
+    with FakeTensorMode(), pytest.raises(TypeError, match="FakeTensor"):
+        module(torch.zeros(1, 5, dtype=torch.int64))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tracing_is_refused():
+    with pytest.raises(RuntimeError, match="as a constant"):
+        torch.jit.trace(kr.nn.Embedding(2), IDS)
+
+
+def test_padding_adds_nothing_whatever_its_weight():
+    module = kr.nn.EmbeddingBag(1, "sum", init=kr.Constant(2), padding_idx=0)
+    arguments = torch.tensor([[1, 0]]), None, torch.tensor([[3, -torch.inf]])
+    with torch.no_grad():
+        assert module(*arguments).item() == 6
+    assert module(*arguments).item() == 6
+
+
+def test_sequences_match_torch_table_by_table():
+    configs = [
+        kr.TableConfig("item", 3, features=["a", "b"]),
+        kr.TableConfig("c", 17, features=["b"]),
+    ]
+    module = kr.nn.EmbeddingCollection(configs, need_indices=True)
+    weights = {c.name: torch.randn(ROWS, c.dim, requires_grad=True) for c in configs}
+    for name, weight in weights.items():
+        fill(module.tables[name], weight)
+    rows = jagged(b=[[4], [], [5, 4, 0]], unused=[[1], [], []], a=[[1, 2], [4], []])
+    output = module(
+        kr.KeyedJaggedTensor(rows.keys(), spread(rows.values()), offsets=rows.offsets())
+    )
+    assert list(output) == ["a", "b@item", "b@c"]
+    loss = 0
+    for name, feature, table in (("a", "a", "item"), ("b@item", "b", "item"), ("b@c", "b", "c")):
+        expected = weights[table][rows[feature].values()]
+        assert torch.equal(output[name].values(), expected)
+        assert torch.equal(output[name].lengths(), rows[feature].lengths())
+        assert torch.equal(output[name].weights(), spread(rows[feature].values()))
+        if name != "a":  # An output may go unused.
+            loss += output[name].to_padded_dense().square().sum() + expected.square().sum()
+    loss.backward()
+    for name, weight in weights.items():
+        assert_close(applied_gradient(module, module.tables[name]), weight.grad)
+    assert module(jagged(a=[], b=[]))["b@c"].values().shape == (0, 17)
+
+
+def test_from_pretrained():
+    dense = torch.nn.Embedding(5, 3, padding_idx=2)
+    frozen = kr.nn.Embedding.from_pretrained(dense.weight, padding_idx=2)
+    assert torch.equal(frozen(IDS), dense(IDS))
+    assert frozen(IDS + 10).count_nonzero() == 0
+    assert frozen.table.keys().tolist() == [0, 1, 3, 4]
+    half = dense.weight.bfloat16()
+    bag = kr.nn.EmbeddingBag.from_pretrained(half, keys=spread(IDS), freeze=False, mode="sum")
+    assert_close(bag(spread(IDS)[None])[0], half.float().sum(0))
+    assert (bag.table.config.dtype, bag.table.requires_grad) == (torch.bfloat16, True)
+    for keys, message in (([1, 2, 3, 4, 1], "distinct"), ([1], "for 5 rows")):
+        with pytest.raises(ValueError, match=message):
+            kr.nn.Embedding.from_pretrained(dense.weight, keys=keys)
 
 
 def test_outputs_that_are_kept_stay_intact():

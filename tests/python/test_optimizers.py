@@ -34,7 +34,7 @@ def test_adamw_gives_the_golden_values():
         assert value(module) == pytest.approx(expected, abs=2**-23)
 
 
-@pytest.mark.parametrize("name", ["AdamW", "RowwiseAdagrad"])
+@pytest.mark.parametrize("name", ["Adam", "AdamW", "Adagrad", "RowwiseAdagrad"])
 def test_a_zero_gradient_with_zero_eps_is_not_nan(name):
     module = ones()
     optimizer = getattr(kr.optim, name)(module, eps=0, weight_decay=0)
@@ -97,7 +97,18 @@ ADAM = st.fixed_dictionaries(
 )
 TORCH_SETTINGS = {
     "SGD": st.fixed_dictionaries({"lr": st.just(0.1), "weight_decay": decay, "maximize": flags}),
+    "Adam": ADAM,
     "AdamW": ADAM,
+    "Adagrad": st.fixed_dictionaries(
+        {
+            "lr": st.just(0.1),
+            "lr_decay": decay,
+            "weight_decay": decay,
+            "initial_accumulator_value": decay,
+            "eps": st.just(1e-3),
+            "maximize": flags,
+        }
+    ),
 }
 
 
@@ -126,6 +137,107 @@ def test_touched_rows_follow_torch_and_the_others_stay(name, data, dim, ids):
             if tensor.dim() == 2:
                 tensor[untouched] = before[key][untouched] if key in before else 0
         assert_close(dense_rows(module.table, ROWS), weight.detach().float())
+
+
+def reference_step(name, weight, gradient, state, step):
+    """One step in float64 with the defaults and `lr=0.1`, from the published formulas."""
+    if name == "SGD":
+        return weight - 0.1 * gradient
+    if name == "FTRL":  # With l1=0.2 and l2=0.5.
+        z, n = state
+        z += gradient - ((n + gradient**2).sqrt() - n.sqrt()) / 0.1 * weight
+        n += gradient**2
+        return -z.sign() * (z.abs() - 0.2).clamp(min=0) / ((1 + n.sqrt()) / 0.1 + 0.5)
+    if "Adagrad" in name:
+        state[0] += gradient**2 if name == "Adagrad" else (gradient**2).mean(-1, keepdim=True)
+        return weight - 0.1 * gradient / (state[0].sqrt() + 1e-10)
+    state[0] = 0.9 * state[0] + 0.1 * gradient
+    state[1] = 0.999 * state[1] + 0.001 * gradient**2
+    move = state[0] / (1 - 0.9**step) / ((state[1] / (1 - 0.999**step)).sqrt() + 1e-8)
+    return weight * (1 - 0.1 * (0.004 if name == "AdamW" else 0)) - 0.1 * move
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adagrad", "RowwiseAdagrad", "Adam", "AdamW", "FTRL"])
+@given(
+    dim=st.sampled_from([1, 3, 16, 17, 70]),
+    dtype=st.sampled_from([torch.float32, torch.float16, torch.bfloat16]),
+    ids=st.integers(1, 30),
+)
+def test_each_step_matches_float64_to_the_rows_last_digit(name, dim, dtype, ids):
+    module = kr.nn.Embedding(dim, dtype=dtype)
+    fill(module.table, torch.randn(ROWS, dim))
+    extra = {"l1": 0.2, "l2": 0.5} if name == "FTRL" else {}
+    optimizer = getattr(kr.optim, name)(module, lr=0.1, **extra)
+    states = torch.zeros(ROWS, 2, dim, dtype=torch.float64)
+    for step in range(1, 6):
+        expected = dense_rows(module.table, ROWS).double()
+        # Eighths add up exactly, so that a sum near zero has no rounding error to be blown up.
+        rows, gradient = torch.randint(ROWS, (ids,)), torch.randint(-16, 17, (ids, dim)) / 8
+        module(spread(rows)).backward(gradient)
+        optimizer.step()
+        for row in rows.unique():
+            total = gradient[rows == row].double().sum(0)
+            expected[row] = reference_step(name, expected[row], total, states[row], step)
+        actual = dense_rows(module.table, ROWS).double()
+        assert_close(actual, expected, rtol=torch.finfo(dtype).eps, atol=2e-6)
+
+
+def test_updates_below_a_bfloat16_digit_add_up():
+    module = kr.nn.Embedding(64, dtype=torch.bfloat16, init=kr.Constant(1.5))
+    optimizer = kr.optim.SGD(module, lr=1)
+    keys, digit = torch.arange(64), 2**-7
+    for _ in range(400):
+        push(module, digit / 100, keys)
+        optimizer.step()
+    moves = (1.5 - module.table.get(keys)) / digit  # Each is binomial: 400 tries at 1%.
+    assert moves.mean().item() == pytest.approx(4, abs=5 * 2 / 64)
+    assert moves.std().item() == pytest.approx(2, abs=0.15)
+
+
+def test_micro_batches_equal_one_joined_batch():
+    joined, apart = ones(3), ones(3)
+    optimizer = kr.optim.Adam([joined, apart])
+    keys, gradient = torch.tensor([1, 2, 1, 1]), torch.randn(4, 3)
+    push(joined, gradient, keys)
+    push(apart, gradient[:2], keys[:2])
+    push(apart, gradient[2:], keys[2:])
+    optimizer.step()
+    assert contents(apart.table) == contents(joined.table)
+
+
+def test_recsdk_names():
+    module = ones()
+    optimizer = kr.optim.AdamWOptimizer(module, 0.02, 0.1, 0.8, 0.9, 1e-6, name="x" * 128)
+    settings = {"lr": 0.02, "weight_decay": 0.1, "betas": (0.8, 0.9), "eps": 1e-6}
+    assert settings.items() <= optimizer.param_groups[0].items()
+    for bad in ({"name": ""}, {"name": "x" * 129}, {"learning_rate": 11}, {"beta_2": 1}):
+        with pytest.raises(ValueError, match="AdamW"):
+            kr.optim.AdamWOptimizer(module, **bad)
+    optimizer = kr.optim.AdamWOptimizer(module)
+    push(module, 0.5)
+    optimizer.step()
+    assert value(module) == pytest.approx(0.9899600002)
+
+
+def test_gradients_that_nobody_can_apply_are_reported():
+    module = ones()
+    for _ in range(8):
+        sum(module(KEY) for _ in range(30)).backward()
+    with pytest.raises(RuntimeError, match="no optimizer"):
+        push(module, 1)
+    optimizer = kr.optim.SGD(module, lr=1)
+    for _ in range(20):
+        push(module, 1)
+    optimizer.step()
+    assert value(module) == 1 - 260
+
+
+def test_repeated_backward_through_one_graph_is_reported_too():
+    loss = ones()(KEY).sum()
+    for _ in range(8):
+        loss.backward(retain_graph=True)
+    with pytest.raises(RuntimeError, match="no optimizer"):
+        loss.backward()
 
 
 def test_rowwise_adagrad_keeps_the_sum_of_mean_squares():
@@ -225,11 +337,28 @@ def test_combined_is_one_optimizer():
     assert (len(calls), value(module), dense.item()) == (2, 0.25, 0.625)
 
 
-def test_combined_refuses_before_any_part_has_moved():
-    module, dense = ones(), torch.ones(1, requires_grad=True)
-    optimizer = kr.optim.Combined(torch.optim.SGD([dense], lr=1), kr.optim.SGD(module))
-    push(module, dense)
-    optimizer.param_groups[1]["lr"] = math.nan
-    with pytest.raises(ValueError, match="lr"):
+@pytest.mark.parametrize("fault", ["lr", "taken over"])
+def test_combined_refuses_before_any_part_has_moved(fault):
+    first, second, dense = ones(), ones(), torch.ones(1, requires_grad=True)
+    optimizer = kr.optim.Combined(
+        torch.optim.SGD([dense], lr=1), kr.optim.SGD(first), kr.optim.SGD(second)
+    )
+    push(first, dense)
+    if fault == "lr":
+        optimizer.param_groups[2]["lr"] = math.nan
+    else:
+        kr.optim.SGD(second)
+    with pytest.raises((ValueError, RuntimeError), match=fault):
         optimizer.step()
-    assert (dense.item(), value(module)) == (1, 1)
+    assert (dense.item(), value(first)) == (1, 1)
+
+
+def test_combined_reads_a_callable_once_a_step():
+    module, rates = ones(), iter([0.5, 0.25])
+    sparse = kr.optim.SGD(module)
+    sparse.param_groups[0]["lr"] = lambda: next(rates)
+    optimizer = kr.optim.Combined(sparse)
+    for _ in range(2):
+        push(module, 1)
+        optimizer.step()
+    assert value(module) == 0.25

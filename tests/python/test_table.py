@@ -92,6 +92,11 @@ def test_bad_calls_change_nothing(call, error, message):
         ({"dtype": torch.float64}, TypeError),
         ({"init": 0.1}, TypeError),
         ({"padding_idx": 2**63}, ValueError),
+        ({"min_count": 0}, ValueError),
+        ({"max_rows": 0}, ValueError),
+        ({"max_rows": 1e6}, TypeError),
+        ({"ttl_steps": 0}, ValueError),
+        ({"eviction": "fifo"}, ValueError),
     ],
 )
 def test_bad_configs(arguments, error):
@@ -155,7 +160,14 @@ def test_hash_keys_follows_the_rule(texts):
 def test_hash_keys_inputs():
     expected = [0x42D3ACBA1377E487, key_by_the_rule("")]
     sliced = pa.array(["skipped", "user_42", None])[1:]
-    for strings in (["user_42", None], iter([b"user_42", ""]), np.array(["user_42", " "]), sliced):
+    chunked = pa.chunked_array([["user_42"], [None]], pa.string())
+    for strings in (
+        chunked,
+        ["user_42", None],
+        iter([b"user_42", ""]),
+        np.array(["user_42", " "]),
+        sliced,
+    ):
         assert kr.hash_keys(strings).tolist() == expected
     assert kr.hash_keys([]).dtype == torch.int64
     for wrong in ("user_42", [1.5], [7]):

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from keyrow._cli.options import Json, Seed
+from keyrow._errors import UserError
 
 
 def generate(
@@ -20,6 +21,8 @@ def generate(
     from keyrow._cli.progress import RowProgress
     from keyrow._generate import generate_criteo
 
+    if str(out) == "-" or (out.exists() and not out.is_file()):
+        raise UserError(f"{out}: is not a regular file; name the file to write")
     with RowProgress("Writing", rows) as progress:
         result = generate_criteo(out, rows, seed, progress.advance)
     if as_json:

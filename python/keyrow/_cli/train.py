@@ -37,10 +37,23 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a model on click logs, and report its AUC and log-loss on held-out rows."""
+    _check_test_files(data)
     if not 0 <= dense_lr <= 10:
         raise UserError(f"--dense-lr: {dense_lr} must lie in [0, 10]")
     settings = Settings(data, test or [], dim, optimizer, lr, dense_lr, batch_size, epochs, seed)
     _run(settings, as_json)
+
+
+def _check_test_files(data: list[Path]) -> None:
+    """`a --test b c`, as a shell makes of a pattern, would train on `c` without a word."""
+    words = sys.argv[1:]
+    for i, word in enumerate(words[:-2]):
+        stray = Path(words[i + 2])
+        if word == "--test" and stray in data and data[0] in map(Path, words[:i]):
+            raise UserError(
+                f"{stray}: it is unclear whether this is for training or testing. "
+                "Put training files first, and --test before each test file."
+            )
 
 
 def _run(settings: Settings, as_json: bool) -> None:

@@ -11,14 +11,20 @@ class ModelName(str, Enum):
 
 class OptimizerName(str, Enum):
     ADAMW = "adamw"
+    ADAM = "adam"
+    ADAGRAD = "adagrad"
     ROWWISE_ADAGRAD = "rowwise-adagrad"
     SGD = "sgd"
+    FTRL = "ftrl"
 
 
 DEFAULT_LR = {
     OptimizerName.ADAMW: 0.003,
+    OptimizerName.ADAM: 0.003,
+    OptimizerName.ADAGRAD: 0.02,
     OptimizerName.ROWWISE_ADAGRAD: 0.02,
     OptimizerName.SGD: 10.0,
+    OptimizerName.FTRL: 10.0,
 }
 
 

@@ -19,8 +19,11 @@ from keyrow.data._criteo import DENSE, SPARSE, CriteoLog
 
 _OPTIMIZERS: dict[OptimizerName, Callable[..., torch.optim.Optimizer]] = {
     OptimizerName.ADAMW: optim.AdamW,
+    OptimizerName.ADAM: optim.Adam,
+    OptimizerName.ADAGRAD: optim.Adagrad,
     OptimizerName.ROWWISE_ADAGRAD: optim.RowwiseAdagrad,
     OptimizerName.SGD: optim.SGD,
+    OptimizerName.FTRL: optim.FTRL,
 }
 
 

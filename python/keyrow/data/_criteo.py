@@ -29,8 +29,11 @@ class _Block:
     text: bytes
     first_line: int
     first_row: int  # Over all files.
-    rows: int
-    clicks: int
+    counts: _core.LineCounts
+
+    @property
+    def rows(self) -> int:
+        return self.counts.rows
 
     def before_row(self, row: int) -> _core.LineCounts:
         return _scan(self.text, row)
@@ -65,19 +68,24 @@ class CriteoLog:
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = list(paths)
-        self._clicks = [(block.first_row, block.rows, block.clicks) for block in self._blocks()]
-        self.rows = sum(rows for _, rows, _ in self._clicks)
+        self.rows = 0
+        self._totals = [(0, 0)]  # The rows and clicks up to the end of each block.
+        for block in self._blocks():
+            if block.counts.odd_labels:
+                _parse(block)  # A bad label should not wait for hours of training to be found.
+            self.rows += block.rows
+            self._totals.append((self.rows, self._totals[-1][1] + block.counts.clicks))
         if self.rows == 0:
             raise UserError(f"{', '.join(map(str, paths))}: there are no rows. {_LAYOUT}.")
 
     def click_rate(self, rows: int) -> float:
-        """The share of clicks in about the first `rows` rows, kept away from 0 and 1."""
-        clicks = sum(
-            clicks * min(max(rows - first, 0), count) / count
-            for first, count, clicks in self._clicks
-            if count
-        )
-        return (clicks + 0.5) / (rows + 1)
+        """The share of clicks in the first `rows` rows, kept away from 0 and 1. The last of their
+        blocks is left out if it is not whole and the others hold most of them."""
+        seen, clicks = max(total for total in self._totals if total[0] <= rows)
+        if seen < rows / 2:
+            block = next(b for b in self._blocks() if b.first_row + b.rows > rows)
+            seen, clicks = rows, clicks + block.before_row(rows - seen).clicks
+        return (clicks + 0.5) / (seen + 1)
 
     def batches(self, rows: range, batch_size: int) -> Iterator[Batch]:
         """These rows, in order. The last batch may be short."""
@@ -114,7 +122,7 @@ class CriteoLog:
                     counts = _scan(text)
                     if counts.broken:
                         raise _broken_line(path, line + counts.lines, text[counts.bytes :])
-                    yield _Block(path, text, line, row, counts.rows, counts.clicks)
+                    yield _Block(path, text, line, row, counts)
                     line += counts.lines
                     row += counts.rows
             except LineTooLongError:
@@ -139,8 +147,12 @@ def _broken_line(path: Path, number: int, text: bytes) -> UserError:
     count = line.count(b"\t") + 1
     remedy = "Correct or remove the line."
     if number == 1:
-        unlabelled = count == len(_COLUMNS) - 1
-        remedy = f"{_LAYOUT}{'; this file seems to have no labels' if unlabelled else ''}."
+        hint = "; this file seems to have no labels" if count == len(_COLUMNS) - 1 else ""
+        for separator in ",;| " if count == 1 else "":
+            if line.count(separator.encode()) >= len(DENSE):
+                hint = f"; this file seems to be separated by {separator!r}"
+                break
+        remedy = f"{_LAYOUT}{hint}."
     return UserError(
         f"{path}, line {number}, column {min(count, len(_COLUMNS)) + 1}: expected {len(_COLUMNS)} "
         f"tab-separated columns and found {count}. {remedy}"

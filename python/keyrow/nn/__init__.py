@@ -1,6 +1,6 @@
 """PyTorch modules over Keyrow tables."""
 
-from keyrow.nn._collections import EmbeddingBagCollection
+from keyrow.nn._collections import EmbeddingBagCollection, EmbeddingCollection
 from keyrow.nn._single import Embedding, EmbeddingBag
 
-__all__ = ["Embedding", "EmbeddingBag", "EmbeddingBagCollection"]
+__all__ = ["Embedding", "EmbeddingBag", "EmbeddingBagCollection", "EmbeddingCollection"]

@@ -3,21 +3,24 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
+from typing import Any
+
+import torch
 
 from keyrow import _core
 from keyrow._config import POOLINGS, TableConfig
+from keyrow._eager import eager
+from keyrow._jagged import JaggedTensor
 from keyrow._keyed import KeyedTensor
 from keyrow._keyed_jagged import VARIABLE_BATCH, KeyedJaggedTensor, position_of
 from keyrow._table import Table
 from keyrow.nn._module import Device, Layout, TableModule
+from keyrow.nn._torchrec import as_table_config
 
 
 class _Collection(TableModule):
-    def __init__(self, tables: Iterable[TableConfig], device: Device) -> None:
-        configs = list(tables)
-        for config in configs:
-            if not isinstance(config, TableConfig):
-                raise TypeError(f"[table] tables must be kr.TableConfigs, not {config!r}")
+    def __init__(self, tables: Iterable[TableConfig | Any], device: Device) -> None:
+        configs = [as_table_config(config) for config in tables]
         if not configs:
             raise ValueError("[table] a collection needs at least one table")
         super().__init__(configs, device)
@@ -28,14 +31,20 @@ class _Collection(TableModule):
         self._dims = [self._tables[table].dim for _, table in self._uses]
         for name in self._names:
             position_of(name, self._names)
-        self._bound: tuple[list[str], _core.Features] | None = None
 
     @property
     def tables(self) -> Mapping[str, Table]:
         return MappingProxyType(self._tables)
 
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu")
+
     def extra_repr(self) -> str:
         return "\n".join(map(repr, self._tables.values()))
+
+    def _state_prefix(self, table: Table) -> str:
+        return f"tables.{table.name}."
 
     def _bind(self, features: KeyedJaggedTensor) -> tuple[_core.Features, Layout]:
         """Matches this collection's features to a batch's keys, and reads its layout."""
@@ -43,7 +52,8 @@ class _Collection(TableModule):
             raise TypeError(
                 f"[lookup] features must be a KeyedJaggedTensor, not {type(features).__name__}"
             )
-        if features.variable_stride_per_key():
+        inverse_indices = getattr(features, "inverse_indices_or_none", None)
+        if features.variable_stride_per_key() or (inverse_indices and inverse_indices()):
             raise ValueError(f"[lookup] {VARIABLE_BATCH}")
         keys = features.keys()
         bound = self._bound
@@ -67,12 +77,15 @@ class EmbeddingBagCollection(_Collection):
     """
 
     def __init__(
-        self, tables: Iterable[TableConfig], is_weighted: bool = False, device: Device = None
+        self, tables: Iterable[TableConfig | Any], is_weighted: bool = False, device: Device = None
     ) -> None:
+        if not isinstance(is_weighted, bool):
+            raise TypeError(f"[table] is_weighted must be True or False, not {is_weighted!r}")
         super().__init__(tables, device)
-        self._is_weighted = bool(is_weighted)
+        self._is_weighted = is_weighted
         self._width = sum(self._dims)
 
+    @eager
     def forward(self, features: KeyedJaggedTensor, *, insert: bool = True) -> KeyedTensor:
         native, layout = self._bind(features)
         weights = features.weights_or_none() if self._is_weighted else None
@@ -86,3 +99,56 @@ class EmbeddingBagCollection(_Collection):
 
     def is_weighted(self) -> bool:
         return self._is_weighted
+
+
+class EmbeddingCollection(_Collection):
+    """One row per id, for many features in many tables: sequences.
+
+    The tables may differ in `dim`, and their `pooling` is not read. With `need_indices`, each
+    result carries its ids as its weights, as in TorchRec.
+    """
+
+    def __init__(
+        self,
+        tables: Iterable[TableConfig | Any],
+        *,
+        need_indices: bool = False,
+        device: Device = None,
+    ) -> None:
+        super().__init__(tables, device)
+        self._need_indices = bool(need_indices)
+
+    @eager
+    def forward(
+        self, features: KeyedJaggedTensor, *, insert: bool = True
+    ) -> dict[str, JaggedTensor]:
+        native, layout = self._bind(features)
+        if not isinstance(features, KeyedJaggedTensor):
+            features = KeyedJaggedTensor(
+                features.keys(), features.values(), lengths=features.lengths()
+            )
+        inputs = [features[name] for name, _ in self._uses]
+        shapes = [(len(bags.values()), dim) for bags, dim in zip(inputs, self._dims, strict=True)]
+        outputs = self._read_rows(native, shapes, features.values(), layout, insert)
+        # The results must outlive the batch's buffers.
+        return {
+            name: JaggedTensor(
+                rows, bags.values().clone() if self._need_indices else None, bags.lengths().clone()
+            )
+            for name, rows, bags in zip(self._names, outputs, inputs, strict=True)
+        }
+
+    def embedding_configs(self) -> list[TableConfig]:
+        return [table.config for table in self._tables.values()]
+
+    def embedding_dim(self) -> int:
+        if len(dims := sorted(set(self._dims))) > 1:
+            raise ValueError(f"[embedding_dim] the tables have several dims: {dims}")
+        return dims[0]
+
+    def embedding_names_by_table(self) -> list[list[str]]:
+        pairs = list(zip(self._names, self._uses, strict=True))
+        return [[name for name, use in pairs if use[1] == table] for table in self._tables]
+
+    def need_indices(self) -> bool:
+        return self._need_indices

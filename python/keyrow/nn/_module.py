@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from keyrow import _core
-from keyrow._arrays import as_float32, empty_floats, export
+from keyrow._arrays import as_float32, capsule, empty, export
 from keyrow._config import TableConfig
+from keyrow._eager import refuse_tracing
 from keyrow._table import Table
+from keyrow._table_state import ENTRIES
 from keyrow.nn._autograd import attach
 
 if TYPE_CHECKING:
@@ -36,6 +38,10 @@ class TableModule(torch.nn.Module):
                 raise ValueError(f"[table] two tables are named {config.name!r}")
             self._tables[config.name] = Table(config)
         self._output_dtype = torch.float32
+        self._bound: tuple[list[str], _core.Features] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_bound": None}  # type: ignore[no-any-return, no-untyped-call]
 
     def __getattr__(self, name: str) -> Any:
         if name == "weight":
@@ -58,6 +64,42 @@ class TableModule(torch.nn.Module):
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
+    def _state_prefix(self, table: Table) -> str:
+        raise NotImplementedError
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for table in self._tables.values():
+            for name, tensor in table._state().items():
+                destination[prefix + self._state_prefix(table) + name] = tensor
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        unexpected: list[str] = []
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected, error_msgs
+        )
+        checked = []
+        own: set[str] = set()
+        for table in self._tables.values():
+            paths = {name: prefix + self._state_prefix(table) + name for name in ENTRIES}
+            state = {name: state_dict[path] for name, path in paths.items() if path in state_dict}
+            missing_keys += [path for name, path in paths.items() if name not in state]
+            own.update(paths.values())
+            if "keys" in state and "rows" in state:
+                checked.append((table, table._check_state(state)))
+        unexpected_keys += [path for path in unexpected if path not in own]
+        for table, restoration in checked:
+            table._restore(restoration)
+
     def _mode(self, insert: bool) -> _core.LookupMode:
         if not (insert and self.training):
             return _FIND
@@ -75,8 +117,8 @@ class TableModule(torch.nn.Module):
         if weights is not None:
             weights = as_float32("lookup", "weights", weights)
         batch = _batch(ids, layout, weights)
-        output = empty_floats(layout[3], width)
-        plan = features.lookup(batch, export("lookup", "output", output), self._mode(insert))
+        output = empty((layout[3], width))
+        plan = features.lookup(batch, capsule(output), self._mode(insert))
         return self._cast(attach(plan, output, 0, weights))
 
     def _read_rows(
@@ -88,8 +130,8 @@ class TableModule(torch.nn.Module):
         insert: bool,
     ) -> list[torch.Tensor]:
         batch = _batch(ids, layout, None)
-        outputs = [empty_floats(*shape) for shape in shapes]
-        exported = [export("lookup", "output", output) for output in outputs]
+        outputs = [empty(shape) for shape in shapes]
+        exported = [capsule(output) for output in outputs]
         plan = features.lookup_sequences(batch, exported, self._mode(insert))
         return [self._cast(attach(plan, output, index)) for index, output in enumerate(outputs)]
 
@@ -104,6 +146,7 @@ def tables_in(module: torch.nn.Module) -> list[Table]:
 
 
 def _batch(ids: torch.Tensor, layout: Layout, weights: torch.Tensor | None) -> tuple[Any, ...]:
+    refuse_tracing("lookup")
     bags, form, inputs, samples = layout
     name = "lengths" if form is _LENGTHS else "offsets"
     return (

@@ -1,17 +1,18 @@
 """The counterparts of torch's `Embedding` and `EmbeddingBag`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from keyrow import _core
 from keyrow._arrays import check_tensor
 from keyrow._config import POOLINGS, Options, TableConfig
-from keyrow._table import Table
+from keyrow._eager import eager
+from keyrow._table import Keys, Table, as_keys
 from keyrow.nn._module import Device, Layout, TableModule
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from typing_extensions import Never, Self, Unpack
 
 
 class _SingleTable(TableModule):
@@ -19,8 +20,38 @@ class _SingleTable(TableModule):
         super().__init__(
             [TableConfig("table", dim, features=None, pooling=pooling, **options)], device
         )
-        self._features = _core.Features()
-        self._features.add(self.table._native, 0, POOLINGS[pooling])
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: torch.Tensor,
+        *,
+        keys: Keys | None = None,
+        freeze: bool = True,
+        **options: Any,
+    ) -> "Self":
+        """A module whose table holds the rows of `embeddings`, under `keys` or else 0, 1, 2 and so
+        on. `options` are the constructor's. 16-bit rows stay so, unless `dtype` says otherwise."""
+        if check_tensor("from_pretrained", "embeddings", embeddings).dim() != 2:
+            raise ValueError(f"[from_pretrained] embeddings must be 2-D, not {embeddings.dim()}-D")
+        rows = embeddings.detach().cpu()
+        keys = as_keys(
+            "from_pretrained", torch.arange(len(rows), device="cpu") if keys is None else keys
+        ).cpu()
+        if keys.shape != rows.shape[:1]:
+            raise ValueError(
+                f"[from_pretrained] there are keys of shape {list(keys.shape)} for {len(rows)} rows"
+            )
+        if rows.dtype in (torch.float16, torch.bfloat16):
+            options.setdefault("dtype", rows.dtype)
+        module = cls(rows.shape[1], **options)
+        if module.padding_idx is not None:
+            kept = keys.long() != module.padding_idx
+            keys, rows = keys[kept], rows[kept]
+        module.table.set(keys, rows)
+        if repeated := len(keys) - len(module.table):
+            raise ValueError(f"[from_pretrained] keys must be distinct, and {repeated} are repeats")
+        return module.requires_grad_(not freeze)
 
     @property
     def table(self) -> Table:
@@ -37,18 +68,35 @@ class _SingleTable(TableModule):
     def extra_repr(self) -> str:
         return f"{self.embedding_dim}, rows={len(self.table)}"
 
+    def _state_prefix(self, table: Table) -> str:
+        return "table."
+
+    def _features(self) -> _core.Features:
+        if self._bound is None:
+            features = _core.Features()
+            features.add(self.table._native, 0, POOLINGS[self.table.config.pooling])
+            self._bound = [], features
+        return self._bound[1]
+
 
 class Embedding(_SingleTable):
     """One row for each id. `options` are those of `TableConfig`."""
 
-    def __init__(self, dim: int, *, device: Device = None, **options: "Unpack[Options]") -> None:
+    def __init__(
+        self, dim: int, *_: "Never", device: Device = None, **options: "Unpack[Options]"
+    ) -> None:
+        if _:
+            raise TypeError(
+                "[Embedding] the only positional argument is dim: a table needs no size"
+            )
         super().__init__(dim, "sum", device, options)
 
+    @eager
     def forward(self, ids: torch.Tensor, *, insert: bool = True) -> torch.Tensor:
         """Returns `ids.shape + (dim,)`. With `insert=False`, unknown keys read as zeros."""
         count, dim = check_tensor("lookup", "ids", ids).numel(), self.embedding_dim
         layout = None, _core.BagFormat.UNIFORM, 1, count
-        [rows] = self._read_rows(self._features, [(count, dim)], ids.reshape(-1), layout, insert)
+        [rows] = self._read_rows(self._features(), [(count, dim)], ids.reshape(-1), layout, insert)
         return rows if ids.dim() == 1 else rows.view(*ids.shape, dim)
 
 
@@ -78,6 +126,7 @@ class EmbeddingBag(_SingleTable):
     def mode(self) -> str:
         return self.table.config.pooling
 
+    @eager
     def forward(
         self,
         input: torch.Tensor,
@@ -97,7 +146,7 @@ class EmbeddingBag(_SingleTable):
                 )
             weights = weights.reshape(-1)
         ids = input.reshape(-1)
-        return self._pool(self._features, self.embedding_dim, ids, layout, weights, insert)
+        return self._pool(self._features(), self.embedding_dim, ids, layout, weights, insert)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"

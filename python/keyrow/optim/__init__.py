@@ -1,6 +1,15 @@
 """Optimizers for tables, and one that joins them with PyTorch's."""
 
 from keyrow.optim._combined import Combined
-from keyrow.optim._rules import SGD, AdamW, RowwiseAdagrad
+from keyrow.optim._rules import FTRL, SGD, Adagrad, Adam, AdamW, AdamWOptimizer, RowwiseAdagrad
 
-__all__ = ["SGD", "AdamW", "Combined", "RowwiseAdagrad"]
+__all__ = [
+    "FTRL",
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "AdamWOptimizer",
+    "Combined",
+    "RowwiseAdagrad",
+]

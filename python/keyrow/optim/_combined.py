@@ -2,18 +2,23 @@
 
 from collections import ChainMap
 from collections.abc import Callable
-from typing import Any, overload
+from functools import partial
+from typing import Any
 
 import torch
 
+from keyrow.optim._base import BaseOptimizer, StateDict
 from keyrow.optim._sparse import SparseOptimizer
 
 
-class Combined(torch.optim.Optimizer):
-    """Steps several optimizers as one, so that a scheduler or a trainer sees a single object.
+class Combined(BaseOptimizer):
+    """Steps several optimizers as one, so that a scheduler, a loss scaler or a trainer sees a
+    single object and makes a single decision to skip.
 
     Its `param_groups` are those of its parts, in their order.
     """
+
+    _optimizers: tuple[torch.optim.Optimizer, ...]
 
     def __init__(self, *optimizers: torch.optim.Optimizer) -> None:
         parts: list[torch.optim.Optimizer] = []
@@ -23,8 +28,8 @@ class Combined(torch.optim.Optimizer):
             parts += optimizer.optimizers if isinstance(optimizer, Combined) else [optimizer]
         if not parts:
             raise ValueError("[Combined] at least one optimizer is needed")
-        ids = [id(p) for part in parts for group in part.param_groups for p in group["params"]]
-        if len(set(ids)) < len(ids):
+        members = [p for part in parts for group in part.param_groups for p in group["params"]]
+        if len({id(getattr(member, "table", member)) for member in members}) < len(members):
             raise ValueError("[Combined] a parameter or table is in more than one of its parts")
         defaults = {
             name: value
@@ -34,7 +39,11 @@ class Combined(torch.optim.Optimizer):
         # The base's constructor would make groups of its own. This sets up only its hooks.
         self.__setstate__({"defaults": defaults, "_optimizers": tuple(parts)})
 
-    _optimizers: tuple[torch.optim.Optimizer, ...]
+    def __getstate__(self) -> dict[str, Any]:
+        return {"defaults": self.defaults, "_optimizers": self._optimizers}
+
+    def __repr__(self) -> str:
+        return f"Combined({', '.join(map(repr, self._optimizers))})"
 
     @property
     def optimizers(self) -> tuple[torch.optim.Optimizer, ...]:
@@ -51,27 +60,66 @@ class Combined(torch.optim.Optimizer):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         raise TypeError("[Combined] add the group to one of its parts, in `optimizers`")
 
-    @overload
-    def step(self, closure: None = None) -> None: ...
-    @overload
-    def step(self, closure: Callable[[], float]) -> float: ...
-    def step(self, closure: Callable[[], float] | None = None) -> float | None:
-        """Runs `closure` once, then steps every part."""
-        loss = None
-        if closure is not None:
-            with torch.enable_grad():
-                loss = closure()
-        # A sparse optimizer may refuse its step, and should do so before a dense one has moved.
-        for part in sorted(self._optimizers, key=lambda p: not isinstance(p, SparseOptimizer)):
-            part.step()
-        return loss
-
     def zero_grad(self, set_to_none: bool = True) -> None:
         for part in self._optimizers:
             part.zero_grad(set_to_none)
 
-    def __repr__(self) -> str:
-        return f"Combined({', '.join(map(repr, self._optimizers))})"
+    def _sparse(self) -> list[SparseOptimizer]:
+        return [part for part in self._optimizers if isinstance(part, SparseOptimizer)]
+
+    def _dense(self) -> list[torch.optim.Optimizer]:
+        return [part for part in self._optimizers if not isinstance(part, SparseOptimizer)]
+
+    def _skip(self) -> None:
+        for part in self._sparse():
+            part._skip()
+
+    def _check_step(self) -> None:
+        for part in self._sparse():
+            part._check_step()
+
+    def _scale(self, factor: float) -> None:
+        for part in self._sparse():
+            part._scale(factor)
+        groups = (group for part in self._dense() for group in part.param_groups)
+        gradients = [p.grad for group in groups for p in group["params"] if p.grad is not None]
+        if gradients:
+            with torch.no_grad():
+                torch._foreach_mul_(gradients, factor)
+
+    def _apply_step(self) -> None:
+        for sparse in self._sparse():
+            sparse._step_as_checked()
+        for dense in self._dense():
+            dense.step()
+
+    def _state_dict(self) -> StateDict:
+        """In torch's form, with the parameters numbered through all the parts."""
+        joint: StateDict = {"state": {}, "param_groups": []}
+        first = 0
+        for part in self._optimizers:
+            own = part.state_dict()
+            joint["state"] |= {first + number: state for number, state in own["state"].items()}
+            joint["param_groups"] += [
+                group | {"params": [first + number for number in group["params"]]}
+                for group in own["param_groups"]
+            ]
+            first += sum(len(group["params"]) for group in own["param_groups"])
+        return joint
+
+    def _check_state(self, state: StateDict) -> list[Callable[[], None]]:
+        dense: list[Callable[[], None]] = []
+        sparse: list[Callable[[], None]] = []
+        remaining = iter(state["param_groups"])
+        for part in self._optimizers:
+            groups = [next(remaining) for _ in part.param_groups]
+            numbers = (n for group in groups for n in group["params"] if n in state["state"])
+            own = {"state": {n: state["state"][n] for n in numbers}, "param_groups": groups}
+            if isinstance(part, SparseOptimizer):
+                sparse.append(part._prepare_load(own))
+            else:
+                dense.append(partial(part.load_state_dict, own))
+        return dense + sparse  # A dense part may still refuse.
 
 
 class _JointState(ChainMap[torch.Tensor, Any]):

@@ -1,39 +1,51 @@
 """The base of the optimizers for tables."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, overload
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import torch
 
 from keyrow import _core
+from keyrow._arrays import adopt, as_float32, check_tensor, export
+from keyrow._eager import eager
+from keyrow._numbers import integer, real
 from keyrow._table import Table
-from keyrow.nn._module import tables_in
-from keyrow.optim._anchor import Anchor
+from keyrow.optim._anchor import anchor_of
+from keyrow.optim._base import BaseOptimizer, StateDict
+from keyrow.optim._params import Params, check_distinct, groups_of, tables_of
 
-Params = torch.nn.Module | Table | Mapping[str, Any] | Iterable[Any]
+Group = Mapping[str, Any]
 
-# A group may carry keys of its own, such as a name. These are settings of torch's optimizers,
-# which must not be taken in silence and then have no effect.
-_TORCH_SETTINGS = frozenset(
-    "amsgrad betas capturable dampening decoupled_weight_decay differentiable eps foreach fused "  # noqa: SIM905
-    "initial_accumulator_value lr_decay maximize momentum nesterov weight_decay".split()
+# A group may carry keys of its own, such as a name. These are settings of optimizers, which must
+# not be taken in silence and then have no effect.
+_KNOWN_SETTINGS = frozenset(
+    "amsgrad beta betas capturable dampening decoupled_weight_decay differentiable eps foreach "  # noqa: SIM905
+    "fused initial_accumulator_value l1 l2 lr_decay maximize momentum nesterov weight_decay "
+    "beta_1 beta_2 epsilon learning_rate".split()
 )
 
 
-class SparseOptimizer(torch.optim.Optimizer):
+class SparseOptimizer(BaseOptimizer):
     """Updates the rows that got a gradient since the last step, each once, in one native call."""
+
+    _is_checked = False
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         self._native = _core.Optimizer()
         self.defaults = defaults
         _core.validate_rule(self._rule(defaults))
         # Taking over a table resets its state, so every group is checked before any is taken.
-        groups = [self._checked(group) for group in _groups_of(params)]
-        _check_distinct(anchor.table for group in groups for anchor in group["params"])
+        groups = [self._checked(group) for group in groups_of(params)]
+        check_distinct(anchor.table for group in groups for anchor in group["params"])
         super().__init__(groups, defaults)
 
-    def _rule(self, group: Mapping[str, Any]) -> Any:
+    def _rule(self, group: Group) -> Any:
         """The engine's rule for a group's present values."""
+        raise NotImplementedError
+
+    def _slots(self, group: Group, dim: int) -> dict[str, int]:
+        """The names and widths of a row's state, in the engine's order."""
         raise NotImplementedError
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -42,76 +54,138 @@ class SparseOptimizer(torch.optim.Optimizer):
         self._native.add_group(tables, self._rule(group))
         self.param_groups.append(group)
 
-    @overload
-    def step(self, closure: None = None) -> None: ...
-    @overload
-    def step(self, closure: Callable[[], float]) -> float: ...
-    def step(self, closure: Callable[[], float] | None = None) -> float | None:
-        """Applies and consumes the pending gradients."""
-        loss = None
-        if closure is not None:
-            with torch.enable_grad():
-                loss = closure()
-        for index, group in enumerate(self.param_groups):
-            self._native.set_rule(index, self._rule(group))
-        self._native.step()
-        return loss
-
+    @eager
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the pending gradients."""
         self._native.zero_grad()
 
-    def _checked(self, group: Mapping[str, Any]) -> dict[str, Any]:
+    def _checked(self, group: Group) -> dict[str, Any]:
         name = type(self).__name__
         if not isinstance(group, Mapping) or "params" not in group:
             raise TypeError(f"[{name}] a group must be a dict with 'params', not {group!r}")
-        if unsupported := sorted(_TORCH_SETTINGS.intersection(group).difference(self.defaults)):
+        if unsupported := sorted(_KNOWN_SETTINGS.intersection(group).difference(self.defaults)):
             raise TypeError(f"[{name}] {unsupported[0]!r} is not one of its settings")
-        tables = list(_tables_of(name, group["params"]))
+        tables = list(tables_of(name, group["params"]))
         if not tables:
-            raise ValueError(f"[{name}] there is no Keyrow table to optimize")
-        checked = {**self.defaults, **group, "params": [Anchor.of(table) for table in tables]}
+            raise ValueError(
+                f"[{name}] there is no Keyrow table to optimize. Pass a module that has some, "
+                "not its parameters()"
+            )
+        checked = {**self.defaults, **group, "params": [anchor_of(table) for table in tables]}
         _core.validate_rule(self._rule(checked))
         return checked
 
+    def _members(self) -> list[tuple[Table, dict[str, Any]]]:
+        return [(anchor.table, group) for group in self.param_groups for anchor in group["params"]]
 
-def _groups_of(params: Params) -> list[Mapping[str, Any]]:
-    if isinstance(params, Mapping):
-        is_group = "params" in params and not all(isinstance(v, Table) for v in params.values())
-        return [params if is_group else {"params": params}]
-    if isinstance(params, torch.nn.Module | torch.Tensor) or not isinstance(params, Iterable):
-        return [{"params": params}]
-    items: list[Any] = list(params)
-    return (
-        items
-        if items and isinstance(items[0], dict) and "params" in items[0]
-        else [{"params": items}]
-    )
+    def _skip(self) -> None:
+        self._native.zero_grad()
+
+    def _check_step(self) -> None:
+        if self._is_checked:
+            return
+        self._native.check()
+        for index, group in enumerate(self.param_groups):
+            self._native.set_rule(index, self._rule(group))
+
+    def _step_as_checked(self) -> None:
+        """Runs `step`, with its hooks, on the values that `_check_step` has just read."""
+        self._is_checked = True
+        try:
+            self.step()
+        finally:
+            self._is_checked = False
+
+    def _scale(self, factor: float) -> None:
+        _core.scale_gradients([table._native for table, _ in self._members()], factor)
+
+    def _apply_step(self) -> None:
+        self._native.step()
+
+    def _state_dict(self) -> StateDict:
+        groups, first = [], 0
+        for group in self.param_groups:
+            numbers = list(range(first, first + len(group["params"])))
+            settings = {name: _plain(group[name]) for name in self.defaults if name in group}
+            groups.append({**group, **settings, "params": numbers})
+            first += len(numbers)
+        states = [self._read_state(*member) for member in self._members()]
+        return {"state": dict(enumerate(states)), "param_groups": groups}
+
+    def _read_state(self, table: Table, group: Group) -> dict[str, torch.Tensor]:
+        keys, values, steps = _core.state_snapshot(self._native, table._native)
+        state = {"step": torch.tensor(steps, device="cpu")}
+        if slots := self._slots(group, table.dim):
+            columns = adopt(values).view(-1, sum(slots.values())).split(list(slots.values()), 1)
+            state |= {"keys": adopt(keys), **dict(zip(slots, columns, strict=True))}
+        return state
+
+    def _check_state(self, state: StateDict) -> list[Callable[[], None]]:
+        steps: list[Callable[[], None]] = []
+        for group, saved in zip(self.param_groups, state["param_groups"], strict=True):
+            # What is read through a callable stays so: the state has only its value of the moment.
+            settings = {
+                name: value
+                for name, value in saved.items()
+                if name != "params" and not _has_callable(group.get(name))
+            }
+            initial = _plain((group | settings).get("initial_accumulator_value", 0))
+            for anchor, number in zip(group["params"], saved["params"], strict=True):
+                restore = self._restorer(
+                    anchor.table, group, state["state"].get(number, {}), initial
+                )
+                restore(True)
+                steps.append(partial(restore, False))
+            self._checked(group | settings)
+            steps.append(partial(group.update, settings))
+        return steps
+
+    def _restorer(
+        self, table: Table, group: Group, state: Group, initial: float
+    ) -> Callable[[bool], None]:
+        where, slots = f"table {table.name!r}", self._slots(group, table.dim)
+        if set(state) != (names := {"step", *slots, *(["keys"] if slots else [])}):
+            raise ValueError(
+                f"[load] the state of {where} has {sorted(state)}, "
+                f"and {type(self).__name__} needs {sorted(names)}"
+            )
+        keys = state.get("keys", torch.empty(0, dtype=torch.int64))
+        keys = check_tensor("load", f"{where}: keys", keys).cpu()
+        columns = [torch.empty(keys.numel(), 0, dtype=torch.float32, device="cpu")]
+        for name, width in slots.items():
+            columns.append(as_float32("load", f"{where}: {name}", state[name]).cpu())
+            if columns[-1].shape != (keys.numel(), width):
+                raise ValueError(
+                    f"[load] {where}: {name} has shape {list(columns[-1].shape)}, "
+                    f"and must have {[keys.numel(), width]}"
+                )
+        values = torch.cat(columns, 1).view(-1)
+        if (steps := integer("load", f"{where}: step", state["step"])) < 0:
+            raise ValueError(f"[load] {where}: step = {steps} is negative")
+
+        def restore(only_check: bool) -> None:
+            arrays = export("load", "keys", keys), export("load", "state", values), steps
+            _core.restore_state(self._native, table._native, arrays, initial, only_check)
+
+        return restore
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"defaults": self.defaults, "groups": self.param_groups, "saved": self._state_dict()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        SparseOptimizer.__init__(self, state["groups"], state["defaults"])
+        for step in self._check_state(state["saved"]):
+            step()
 
 
-def _tables_of(name: str, params: object) -> Iterator[Table]:
-    if isinstance(params, Table):
-        yield params
-    elif isinstance(params, Anchor):
-        yield params.table
-    elif isinstance(params, torch.nn.Module):
-        yield from tables_in(params)
-    elif isinstance(params, torch.Tensor):
-        raise TypeError(
-            f"[{name}] got a dense tensor of shape {list(params.shape)}. Pass the module itself, "
-            "not its parameters(); give dense parameters to a torch optimizer, and join the two "
-            "with kr.optim.Combined"
-        )
-    elif isinstance(params, Iterable) and not isinstance(params, str | bytes | set | frozenset):
-        for item in params.values() if isinstance(params, Mapping) else params:
-            yield from _tables_of(name, item)
-    else:
-        raise TypeError(f"[{name}] params must be modules or tables, in order, not {params!r}")
+def _has_callable(value: Any) -> bool:
+    return any(map(callable, value if isinstance(value, tuple | list) else [value]))
 
 
-def _check_distinct(tables: Iterable[Table]) -> None:
-    seen: set[Table] = set()
-    for table in tables:
-        if table in seen:
-            raise ValueError(f"[optimizer] table {table.name!r} is given more than once")
-        seen.add(table)
+def _plain(value: Any) -> Any:
+    """A setting as a number, or a pair of them."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_plain, value))
+    if isinstance(value, bool):
+        return value
+    return real("optimizer", "a setting", value() if callable(value) else value)

@@ -1,5 +1,6 @@
 // Compiled once per instruction set.
 #include "cpu/kernels/find.h"
+#include "cpu/kernels/gather.h"
 #include "cpu/kernels/pool.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/sum.h"
@@ -15,6 +16,8 @@ constinit const Kernels kKernels = {.name = KEYROW_ISA_NAME,
                                     .update = update,
                                     .initialize = initialize,
                                     .write = write,
-                                    .dot = dot};
+                                    .dot = dot,
+                                    .gather = gather,
+                                    .clear = clear};
 
 }  // namespace keyrow::cpu::KEYROW_ISA

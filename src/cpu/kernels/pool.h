@@ -42,9 +42,11 @@ class PoolStrip {
       const std::size_t end = task.offsets != nullptr ? task.offsets[bag + 1] : bag + 1;
       for (; i < end; ++i) {
         const Element* row = visit(i);
+        // A masked id may carry an infinite weight, and must still add nothing.
+        const float weight = kWeighted && ids_[i] != kNoRow ? task.weights[i] : 0;
         for (int v = 0; v < S::kVectors; ++v) {
           const F value = Format::template read<L>(row + v * L::kCount);
-          sums[v] += kWeighted ? value * task.weights[i] : value;
+          sums[v] += kWeighted ? value * weight : value;
         }
       }
       if (task.scales != nullptr) {

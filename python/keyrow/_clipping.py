@@ -1,0 +1,33 @@
+"""Clipping over dense and sparse gradients together."""
+
+import math
+
+import torch
+
+from keyrow import _core
+from keyrow._eager import eager
+from keyrow._numbers import real
+from keyrow.nn._module import tables_in
+
+
+@eager
+def clip_grad_norm_(model: torch.nn.Module, max_norm: float) -> torch.Tensor:
+    """Scales all of a model's gradients so that their joint 2-norm is at most `max_norm`, and
+    returns the norm that they had. A key's gradients are summed before they are measured."""
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(
+            "[clip_grad_norm_] pass the module itself: tables are not among its parameters()"
+        )
+    if not (max_norm := real("clip_grad_norm_", "max_norm", max_norm)) >= 0:
+        raise ValueError(f"[clip_grad_norm_] max_norm = {max_norm} must not be negative")
+    tables = [table._native for table in tables_in(model)]
+    parameters = [p for p in model.parameters() if p.grad is not None]
+    dense = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+    norm = math.hypot(float(dense), _core.gradient_norm(tables) or 0)
+    total = torch.tensor(
+        norm, dtype=torch.promote_types(dense.dtype, torch.float32), device=dense.device
+    )
+    if max_norm < math.inf:
+        torch.nn.utils.clip_grads_with_norm_(parameters, max_norm, total)
+        _core.scale_gradients(tables, float((max_norm / (total + 1e-6)).clamp(max=1)))
+    return total

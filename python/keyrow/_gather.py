@@ -1,0 +1,86 @@
+"""Rows of a dense matrix, by number."""
+
+from typing import Any
+
+import torch
+
+from keyrow import _core
+from keyrow._arrays import TYPE_CODES, capsule, check_tensor, empty, export, in_memory
+from keyrow._eager import eager, refuse_tracing
+
+_MOST_INDEX_DIMENSIONS = 7
+
+
+@eager
+def gather(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    """`weight[index]`, bit for bit as `torch.nn.functional.embedding` gives it.
+
+    `weight` is 2-D, and `index` int32 or int64 with up to 7 dimensions. An index outside
+    `[0, rows)` is an `IndexError`. The gradient is dense, and summed in at least float32.
+    """
+    refuse_tracing("gather")
+    if check_tensor("gather", "weight", weight).dtype not in TYPE_CODES:
+        raise TypeError(f"[gather] weight cannot be {weight.dtype}")
+    if check_tensor("gather", "index", index).dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"[gather] index must be int32 or int64, not {index.dtype}")
+    if weight.dim() != 2:
+        raise ValueError(f"[gather] weight must be 2-D, not {weight.dim()}-D")
+    if index.dim() > _MOST_INDEX_DIMENSIONS:
+        raise ValueError(f"[gather] index has {index.dim()} dimensions, and may have up to 7")
+    if weight.requires_grad and torch.is_grad_enabled():
+        # The caller may reuse the index before the backward pass.
+        kept = empty(index.shape, index.dtype).copy_(in_memory("gather", "index", index))
+        result: torch.Tensor = _Gather.apply(weight, kept)
+        return result
+    return _read(weight, index)
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(index)
+        ctx.rows = len(weight)
+        return _read(weight, index)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return _SumByIndex.apply(gradient, *ctx.saved_tensors, ctx.rows), None
+
+
+class _SumByIndex(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gradient: torch.Tensor, index: torch.Tensor, rows: int) -> torch.Tensor:
+        ctx.save_for_backward(index)
+        dtype, columns = gradient.dtype, gradient.shape[-1]
+        wide = torch.promote_types(dtype, torch.float32)
+        addends = in_memory("gather", "the gradient", gradient).reshape(index.numel(), columns)
+        sums = empty((rows, columns), wide)
+        _core.sum_by_index(
+            capsule(_real(_dense_rows(addends.to(wide)))),
+            export("gather", "index", index.reshape(-1)),
+            capsule(_real(sums)),
+        )
+        return sums if wide is dtype else empty(sums.shape, dtype).copy_(sums)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        return _Gather.apply(gradient, *ctx.saved_tensors), None, None
+
+
+def _read(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    weight = _dense_rows(in_memory("gather", "weight", weight))
+    output = empty((*index.shape, weight.shape[1]), weight.dtype)
+    _core.gather(
+        capsule(weight),
+        export("gather", "index", index.reshape(-1)),
+        capsule(output.view(index.numel(), weight.shape[1])),
+    )
+    return output
+
+
+def _dense_rows(matrix: torch.Tensor) -> torch.Tensor:
+    return matrix if matrix.stride(1) == 1 else matrix.contiguous()
+
+
+def _real(matrix: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(matrix).flatten(1) if matrix.is_complex() else matrix

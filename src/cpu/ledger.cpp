@@ -1,0 +1,140 @@
+#include "cpu/ledger.h"
+
+#include <algorithm>
+#include <functional>
+#include <tuple>
+
+namespace keyrow::cpu {
+
+struct Ledger::Rank {
+  std::uint64_t count;
+  std::uint64_t last;
+  Key key;
+  RowId id;
+
+  bool operator>(const Rank& other) const {
+    return std::tie(count, last, key) > std::tie(other.count, other.last, other.key);
+  }
+};
+
+std::size_t Ledger::bytes() const {
+  const std::size_t queue = keeps_queue() ? most_entries() * sizeof(RowId) : 0;
+  return id_end_ * sizeof(Usage) + queue + heap_size_ * sizeof(Rank);
+}
+
+void Ledger::reserve(std::size_t id_end) {
+  const std::size_t entries = 2 * id_end + 64;
+  usage_.reserve(id_end * sizeof(Usage));
+  if (keeps_queue()) queue_.reserve(entries * sizeof(RowId));
+  if (keeps_heap()) {
+    heap_.reserve(entries * sizeof(Rank));
+  } else if (limits_.size) {
+    ties_.reserve(id_end * sizeof(Member));
+  }
+}
+
+void Ledger::add(Member member, std::uint64_t count, std::uint64_t step) noexcept {
+  id_end_ = std::max<std::size_t>(id_end_, member.id + 1);
+  ++size_;
+  at(member.id) = {.key = member.key, .count = count, .last = step, .place = ~std::size_t{0}};
+  enqueue(member.id);
+  if (keeps_heap()) push_rank(member.id);
+}
+
+std::span<Member> Ledger::trim(std::uint64_t step, std::span<Member> victims) noexcept {
+  std::size_t count = 0;
+  for (; count < victims.size(); ++count) {
+    const RowId id = next_victim(step);
+    if (id == kNoRow) break;
+    victims[count] = {at(id).key, id};
+    remove(id);
+  }
+  return victims.first(count);
+}
+
+RowId Ledger::next_victim(std::uint64_t step) noexcept {
+  if (limits_.age && size_ > 0) {
+    if (const RowId id = oldest(); step - at(id).last > *limits_.age) return id;
+  }
+  if (!limits_.size || size_ <= *limits_.size) return kNoRow;
+  if (keeps_heap()) return rarest();
+  oldest();
+  if (head_ >= ordered_end_) order_oldest(size_ - *limits_.size);
+  return oldest();
+}
+
+void Ledger::enqueue(RowId id) noexcept {
+  if (!keeps_queue()) return;
+  auto* queue = queue_.data<RowId>();
+  if (tail_ == most_entries()) {  // At least half of the entries are invalid.
+    std::size_t kept = 1;
+    for (std::size_t place = head_; place < tail_; ++place) {
+      if (const RowId valid = entry(place); valid != kNoRow)
+        queue[at(valid).place = kept++] = valid;
+    }
+    head_ = 1;
+    tail_ = kept;
+    ordered_end_ = 0;
+  }
+  if (at(id).last == ordered_step_) ordered_end_ = 0;
+  queue[at(id).place = tail_++] = id;
+}
+
+RowId Ledger::entry(std::size_t place) const noexcept {
+  const auto* queue = queue_.data<RowId>();
+  __builtin_prefetch(&(*this)[queue[std::min(place + 16, tail_ - 1)]]);
+  return (*this)[queue[place]].place == place ? queue[place] : kNoRow;
+}
+
+RowId Ledger::oldest() noexcept {
+  while (entry(head_) == kNoRow) ++head_;
+  return entry(head_);
+}
+
+// Sorts the members of the oldest step by key, unless all of them are wanted anyway.
+void Ledger::order_oldest(std::size_t wanted) noexcept {
+  auto* ties = ties_.data<Member>();
+  std::size_t count = 0;
+  ordered_step_ = at(oldest()).last;
+  for (ordered_end_ = head_; ordered_end_ < tail_; ++ordered_end_) {
+    const RowId id = entry(ordered_end_);
+    if (id == kNoRow) continue;
+    if (at(id).last != ordered_step_) break;
+    ties[count++] = {at(id).key, id};
+  }
+  if (count <= wanted) return;
+  std::ranges::sort(ties, ties + count, {}, &Member::key);
+  head_ = ordered_end_ - count;
+  for (std::size_t i = 0; i < count; ++i) {
+    queue_.data<RowId>()[at(ties[i].id).place = head_ + i] = ties[i].id;
+  }
+}
+
+void Ledger::push_rank(RowId id) noexcept {
+  auto* heap = heap_.data<Rank>();
+  const auto rank = [&](RowId of) { return Rank{at(of).count, at(of).last, at(of).key, of}; };
+  if (heap_size_ < most_entries()) {
+    heap[heap_size_++] = rank(id);
+    std::push_heap(heap, heap + heap_size_, std::greater());
+    return;
+  }
+  heap_size_ = 0;  // At least half of the entries are of members that were removed.
+  for (RowId other = 1; other < id_end_; ++other) {
+    if (at(other).place != 0) heap[heap_size_++] = rank(other);
+  }
+  std::make_heap(heap, heap + heap_size_, std::greater());
+}
+
+RowId Ledger::rarest() noexcept {
+  auto* heap = heap_.data<Rank>();
+  for (;;) {
+    const Rank top = heap[0];
+    std::pop_heap(heap, heap + heap_size_--, std::greater());
+    const Usage& usage = at(top.id);
+    if (usage.place == 0 || usage.key != top.key) continue;
+    if (usage.count == top.count && usage.last == top.last) return top.id;
+    push_rank(top.id);
+  }
+}
+
+}  // namespace keyrow::cpu

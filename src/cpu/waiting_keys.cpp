@@ -1,0 +1,48 @@
+#include "cpu/waiting_keys.h"
+
+#include <limits>
+
+#include "base/error.h"
+#include "keyrow/errors.h"
+
+namespace keyrow::cpu {
+
+void WaitingKeys::reserve(std::size_t count) {
+  const std::size_t end = end_ + count - std::min(count, free_count_);
+  if (end > std::numeric_limits<RowId>::max()) {
+    fail<OutOfMemory>("step", end, " keys cannot wait for admission; set max_rows or ttl_steps");
+  }
+  expect_memory((end - end_) * sizeof(Ledger::Usage));
+  ledger_.reserve(end);
+  free_.reserve(end * sizeof(RowId));
+  index_.reserve(count);
+}
+
+std::uint64_t WaitingKeys::count(Key key, std::uint64_t step, std::uint64_t times) noexcept {
+  const RowId spare = free_count_ > 0 ? free_.data<RowId>()[free_count_ - 1] : end_;
+  const RowId id = index_.insert(key, spare);
+  if (id != spare) {
+    ledger_.touch(id, step);
+    return ledger_[id].count;
+  }
+  if (free_count_ > 0) {
+    --free_count_;
+  } else {
+    ++end_;
+  }
+  ledger_.add({key, id}, times, step);
+  return times;
+}
+
+void WaitingKeys::forget(Key key) noexcept {
+  const RowId id = index_.erase(key);
+  if (id == kNoRow) return;
+  ledger_.remove(id);
+  free_.data<RowId>()[free_count_++] = id;
+}
+
+void WaitingKeys::trim(std::uint64_t step) noexcept {
+  evict(ledger_, index_, step, [&](RowId id) { free_.data<RowId>()[free_count_++] = id; });
+}
+
+}  // namespace keyrow::cpu

@@ -1,0 +1,43 @@
+// The counts of the keys that have not yet occurred often enough to get a row.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cpu/key_index.h"
+#include "cpu/ledger.h"
+
+namespace keyrow::cpu {
+
+class WaitingKeys {
+ public:
+  explicit WaitingKeys(const Limits& limits) : ledger_(limits) {}
+
+  std::size_t size() const { return index_.size(); }
+  std::size_t bytes() const { return index_.bytes() + ledger_.bytes() + end_ * sizeof(RowId); }
+  const IndexView& index() const { return index_.view(); }
+  const Ledger& ledger() const { return ledger_; }
+
+  // Adding up to `count` keys takes these two calls first; see KeyIndex.
+  void reserve(std::size_t count);
+  void make_way(std::size_t count) noexcept { index_.make_way(count); }
+
+  // Adds `times` to a new key's count, or 1 to a known one's, and returns the result.
+  std::uint64_t count(Key key, std::uint64_t step, std::uint64_t times = 1) noexcept;
+  void forget(Key key) noexcept;
+  void trim(std::uint64_t step) noexcept;
+
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    index_.for_each([&](Key /*key*/, RowId id) { visit(ledger_[id]); });
+  }
+
+ private:
+  KeyIndex index_;
+  Ledger ledger_;
+  Region free_;
+  std::size_t free_count_ = 0;
+  RowId end_ = 1;
+};
+
+}  // namespace keyrow::cpu

@@ -1,0 +1,40 @@
+#include "keyrow/gradients.h"
+
+#include <cmath>
+
+#include "table/state.h"
+
+namespace keyrow {
+
+std::optional<double> gradient_norm(std::span<const Table> tables) {
+  const TableLocks locks(tables, Access::kRead);
+  std::vector<StepJob> jobs;
+  for (const TableState* table : locks.tables()) {
+    if (!table->pending.empty()) jobs.push_back({table->store.get(), table->pending});
+  }
+  if (jobs.empty()) return std::nullopt;
+  return std::sqrt(locks.tables()[0]->backend.squared_norm(jobs));
+}
+
+void scale_gradients(std::span<const Table> tables, double factor) {
+  if (factor == 1) return;
+  const TableLocks locks(tables, Access::kWrite);
+  for (TableState* table : locks.tables()) {
+    for (PendingGradient& gradient : table->pending) {
+      gradient.scale = static_cast<float>(gradient.scale * factor);
+    }
+    ++table->gradient_version;
+  }
+}
+
+void drop_gradients(std::span<const Table> tables) {
+  TableLocks locks(tables, Access::kWrite);
+  for (TableState* table : locks.tables()) locks.drop_pending(*table);
+}
+
+std::uint64_t gradient_version(const Table& table) {
+  const TableLocks locks(table, Access::kRead);
+  return state_of(table).gradient_version;
+}
+
+}  // namespace keyrow

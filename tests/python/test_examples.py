@@ -1,0 +1,21 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("name", ["two_tower", "next_item"])
+def test_an_example_learns(name):
+    # Guessing would get 1 in 20 of the first, and 1 in 500 of the second.
+    assert runpy.run_path(ROOT / "examples" / f"{name}.py")["main"]() > 0.8
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/migrating.md"])
+def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})

@@ -1,0 +1,68 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+import keyrow as kr
+from helpers import run_python
+
+
+def test_forked_workers_can_call_keyrow_while_a_thread_trains():
+    output = run_python("""
+        import threading, torch, keyrow as kr
+        torch.set_num_threads(2)
+        module = kr.nn.Embedding(16, init=kr.Constant(0))
+        optimizer = kr.optim.SGD(module, lr=1)
+        ids, stop = torch.arange(50_000), threading.Event()
+
+        def step():
+            module(ids).sum().backward()
+            optimizer.step()
+
+        def train():
+            while not stop.is_set():
+                step()
+
+        class Work(torch.utils.data.Dataset):
+            def __len__(self):
+                return 2
+
+            def __getitem__(self, i):
+                torch.set_num_threads(2)  # Keyrow must stay serial even so.
+                rows = module(ids).detach().numpy()
+                kr.hash_keys(["a"] * 50_000)
+                torch.set_num_threads(1)
+                return bool(rows.min() == rows.max() < 0)
+
+        step()
+        trainer = threading.Thread(target=train)
+        trainer.start()
+        loader = torch.utils.data.DataLoader(
+            Work(), None, num_workers=2, multiprocessing_context="fork", timeout=60
+        )
+        try:
+            print([whole for _ in range(5) for whole in loader])
+        finally:
+            stop.set()
+    """)
+    assert output.strip() == str([True] * 10)
+
+
+def test_python_threads_train_read_and_copy_one_table():
+    module = kr.nn.Embedding(8, init=kr.Constant(0))
+    optimizer = kr.optim.SGD(module, lr=1)
+    ids, gradient = torch.arange(3000), -torch.ones(3000, 8)
+
+    def train():
+        for _ in range(100):
+            module(ids).backward(gradient)
+            optimizer.step()
+
+    def read():
+        for _ in range(100):
+            assert len(module(ids, insert=False).unique()) == 1
+            assert len(module.state_dict()["table.rows"].unique()) <= 1
+
+    with ThreadPoolExecutor(4) as pool:
+        for job in [pool.submit(work) for work in (train, train, read, read)]:
+            job.result()
+    assert module.table.get(ids).unique().tolist() == [200]
