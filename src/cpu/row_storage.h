@@ -28,6 +28,8 @@ class RowStorage {
   // Makes room for `count` calls of take().
   void reserve(std::size_t count);
   RowId next() const { return free_count_ > 0 ? free_.data<RowId>()[free_count_ - 1] : end_; }
+  // A row that is to be used again soon, for prefetching.
+  RowId soon() const { return free_count_ > 16 ? free_.data<RowId>()[free_count_ - 16] : kNoRow; }
   // Hands out row next(). Its values and state are the caller's to fill.
   void take(Key key) noexcept {
     if (keeps_keys_) keys_.data<Key>()[next()] = key;

@@ -61,7 +61,10 @@ class CpuStore final : public Store {
     if (row != spare) return {row, false};
     rows_.take(key);
     ++inserts_;
-    if (retention_ && retention_->rows) retention_->rows->add({key, row}, count, retention_->clock);
+    if (retention_ && retention_->rows) {
+      __builtin_prefetch(&(*retention_->rows)[rows_.soon()], 1);
+      retention_->rows->add({key, row}, count, retention_->clock);
+    }
     if (makes_keys_wait()) retention_->waiting->forget(key);
     return {row, true};
   }

@@ -26,7 +26,7 @@ class Anchor(torch.Tensor):
 
     __deepcopy__ = None  # type: ignore[assignment]  # So that deepcopy goes by __reduce_ex__.
 
-    def __repr__(self, *, tensor_contents: Any = None) -> Any:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"Anchor({self.table!r})"
 
     @property
