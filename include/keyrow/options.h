@@ -37,7 +37,8 @@ struct Constant {
 using Initializer = std::variant<Uniform, Normal, TruncatedNormal, Constant>;
 
 // Who goes when a table is full: the least recently or the least frequently used. LFU ties go by
-// age, and remaining ties by key.
+// age, and remaining ties by key. A row that never had a gradient is as old as the step before it
+// was made, and goes before that step's rows.
 enum class Eviction : std::uint8_t { kLru, kLfu };
 
 constexpr std::size_t element_bytes(RowType dtype) { return dtype == RowType::kFloat32 ? 4 : 2; }

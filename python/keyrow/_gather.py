@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from keyrow import _core
 from keyrow._arrays import TYPE_CODES, capsule, check_tensor, empty, export, in_memory
@@ -27,6 +28,8 @@ def gather(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
         raise ValueError(f"[gather] weight must be 2-D, not {weight.dim()}-D")
     if index.dim() > _MOST_INDEX_DIMENSIONS:
         raise ValueError(f"[gather] index has {index.dim()} dimensions, and may have up to 7")
+    if forward_ad.unpack_dual(weight).tangent is not None:
+        raise NotImplementedError("[gather] has no forward-mode derivative")
     if weight.requires_grad and torch.is_grad_enabled():
         # The caller may reuse the index before the backward pass.
         kept = empty(index.shape, index.dtype).copy_(in_memory("gather", "index", index))
@@ -43,6 +46,7 @@ class _Gather(torch.autograd.Function):
         return _read(weight, index)
 
     @staticmethod
+    @eager
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
         return _SumByIndex.apply(gradient, *ctx.saved_tensors, ctx.rows), None
 
@@ -63,6 +67,7 @@ class _SumByIndex(torch.autograd.Function):
         return sums if wide is dtype else empty(sums.shape, dtype).copy_(sums)
 
     @staticmethod
+    @eager
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         return _Gather.apply(gradient, *ctx.saved_tensors), None, None
 

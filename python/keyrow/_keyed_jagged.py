@@ -116,6 +116,9 @@ class KeyedJaggedTensor(Bags):
     def variable_stride_per_key(self) -> bool:
         return False
 
+    def inverse_indices_or_none(self) -> None:
+        return None
+
     def sync(self) -> "KeyedJaggedTensor":
         """Checks the bags and reads the number of values of each key to the host."""
         self.offset_per_key()

@@ -13,7 +13,7 @@ from keyrow._arrays import adopt, as_float32, capsule, check_tensor, export
 from keyrow._config import TableConfig
 from keyrow._eager import eager
 from keyrow._numbers import integer
-from keyrow._table_state import Restoration, read_state
+from keyrow._table_state import Restoration, from_arrays, read_state, to_arrays
 
 Keys = torch.Tensor | npt.NDArray[Any] | Sequence[int] | int
 
@@ -69,13 +69,13 @@ class Table:
     def __contains__(self, key: int) -> bool:
         return bool(self.contains(key))
 
-    def __getstate__(self) -> tuple[TableConfig, bool, dict[str, torch.Tensor]]:
-        return self._config, self.requires_grad, self._state()
+    def __getstate__(self) -> tuple[TableConfig, bool, dict[str, Any]]:
+        return self._config, self.requires_grad, to_arrays(self._state())
 
-    def __setstate__(self, state: tuple[TableConfig, bool, dict[str, torch.Tensor]]) -> None:
+    def __setstate__(self, state: tuple[TableConfig, bool, dict[str, Any]]) -> None:
         config, requires_grad, contents = state
         Table.__init__(self, config)
-        self._restore(self._check_state(contents))
+        self._restore(self._check_state(from_arrays(contents)))
         self.requires_grad_(requires_grad)
 
     def __repr__(self) -> str:

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from keyrow import _core
 from keyrow._arrays import adopt, check_tensor, export
 from keyrow._config import TableConfig
 
-ENTRIES = ("keys", "rows", "seed", "usage", "waiting", "counters")
+_COUNTERS = ("inserts", "evictions", "misses")
+ENTRIES = ("keys", "rows", "seed", "usage", "waiting", *_COUNTERS)
 
 
 def read_state(native: _core.Table, config: TableConfig) -> dict[str, torch.Tensor]:
@@ -20,7 +22,9 @@ def read_state(native: _core.Table, config: TableConfig) -> dict[str, torch.Tens
         "seed": torch.tensor(seed - (seed >> 63 << 64), device="cpu"),
         "usage": adopt(usage).view(-1, 3),
         "waiting": adopt(waiting).view(-1, 3),
-        "counters": torch.tensor(counters, device="cpu"),
+        **{
+            name: torch.tensor(n, device="cpu") for name, n in zip(_COUNTERS, counters, strict=True)
+        },
     }
 
 
@@ -54,9 +58,9 @@ class Restoration:
             entry("waiting", -1, 3) if "waiting" in state else nothing,
         )
         self.seed = (int(entry("seed")) if "seed" in state else config.seed or 0) % 2**64
-        counters = entry("counters", 3).tolist() if "counters" in state else [len(keys), 0, 0]
+        counters = [int(entry(name)) if name in state else 0 for name in _COUNTERS]
         if min(counters) < 0:
-            raise ValueError(f"[load] table {config.name!r}: counters = {counters} are negative")
+            raise ValueError(f"[load] table {config.name!r}: a counter in {counters} is negative")
         self._counters = counters
         self._restore(only_check=True)
 
@@ -66,3 +70,29 @@ class Restoration:
     def _restore(self, only_check: bool) -> None:
         arrays = (export("load", "the state", tensor) for tensor in self._tensors)
         _core.restore_table(self._native, (*arrays, self.seed, self._counters), only_check)
+
+
+def to_arrays(state: Mapping[str, Any]) -> dict[str, Any]:
+    """For pickling. `multiprocessing` would pass a tensor as a handle to shared memory, which is
+    gone before a spawned child opens it if the tensor is a temporary one."""
+    return {
+        name: (value.view(_same_size_int(value.dtype)).numpy(), value.dtype)
+        if isinstance(value, torch.Tensor)
+        else value
+        for name, value in state.items()
+    }
+
+
+def from_arrays(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: torch.from_numpy(np.require(value[0], requirements="W")).view(value[1])
+        if isinstance(value, tuple)
+        else value
+        for name, value in state.items()
+    }
+
+
+def _same_size_int(dtype: torch.dtype) -> torch.dtype:
+    return {2: torch.int16, 4: torch.int32, 8: torch.int64}[
+        dtype.itemsize
+    ]  # NumPy has no bfloat16.

@@ -91,7 +91,7 @@ RowId Ledger::oldest() noexcept {
   return entry(head_);
 }
 
-// Sorts the members of the oldest step by key, unless all of them are wanted anyway.
+// Sorts the members of the oldest step, unless all of them are wanted anyway.
 void Ledger::order_oldest(std::size_t wanted) noexcept {
   auto* ties = ties_.data<Member>();
   std::size_t count = 0;
@@ -103,7 +103,10 @@ void Ledger::order_oldest(std::size_t wanted) noexcept {
     ties[count++] = {at(id).key, id};
   }
   if (count <= wanted) return;
-  std::ranges::sort(ties, ties + count, {}, &Member::key);
+  Member* used =
+      std::partition(ties, ties + count, [&](Member tie) { return at(tie.id).count == 0; });
+  std::ranges::sort(ties, used, {}, &Member::key);
+  std::ranges::sort(used, ties + count, {}, &Member::key);
   head_ = ordered_end_ - count;
   for (std::size_t i = 0; i < count; ++i) {
     queue_.data<RowId>()[at(ties[i].id).place = head_ + i] = ties[i].id;

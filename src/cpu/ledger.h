@@ -1,8 +1,8 @@
 // How often and how lately each member of a set was used, and who must go next.
 //
 // Members are numbered by their owner. The order of going is that of (count, for LFU; last step;
-// key), so it never depends on those numbers. Recording a use takes constant time, and finding a
-// victim at most logarithmic time, both amortised: nothing scans the set at each step.
+// ever used; key), so it never depends on those numbers. Recording a use takes constant time, and
+// finding a victim at most logarithmic time, both amortised: nothing scans the set at each step.
 #pragma once
 
 #include <array>
@@ -90,7 +90,7 @@ class Ledger {
   Region queue_;
   std::size_t head_ = 1;
   std::size_t tail_ = 1;
-  std::size_t ordered_end_ = 0;  // The entries before this are those of one step, sorted by key.
+  std::size_t ordered_end_ = 0;  // The entries before this are those of one step, and sorted.
   std::uint64_t ordered_step_ = 0;
   Region ties_;
 

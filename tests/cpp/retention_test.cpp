@@ -56,15 +56,16 @@ class Model {
     std::erase_if(entries, [&](const auto& pair) {
       return options_.ttl_steps && clock_ - pair.second.last > *options_.ttl_steps;
     });
-    std::vector<std::tuple<std::int64_t, std::int64_t, Key>> order;
+    std::vector<std::tuple<std::int64_t, std::int64_t, bool, Key>> order;
     order.reserve(entries.size());
     for (const auto& [key, entry] : entries) {
-      order.emplace_back(options_.eviction == Eviction::kLfu ? entry.count : 0, entry.last, key);
+      order.emplace_back(options_.eviction == Eviction::kLfu ? entry.count : 0, entry.last,
+                         entry.count > 0, key);
     }
     std::sort(order.begin(), order.end());
     for (const auto& rank : order) {
       if (options_.max_rows && std::ssize(entries) > *options_.max_rows * factor) {
-        entries.erase(std::get<2>(rank));
+        entries.erase(std::get<3>(rank));
       }
     }
     return before - entries.size();

@@ -356,6 +356,10 @@ def test_from_pretrained():
     bag = kr.nn.EmbeddingBag.from_pretrained(half, keys=spread(IDS), freeze=False, mode="sum")
     assert_close(bag(spread(IDS)[None])[0], half.float().sum(0))
     assert (bag.table.config.dtype, bag.table.requires_grad) == (torch.bfloat16, True)
+    with pytest.warns(UserWarning, match="padding_idx is not zero"):
+        kr.nn.Embedding.from_pretrained(dense.weight, padding_idx=1)
+    with pytest.raises(TypeError, match="always sparse"):
+        kr.nn.Embedding.from_pretrained(dense.weight, sparse=True)
     for keys, message in (([1, 2, 3, 4, 1], "distinct"), ([1], "for 5 rows")):
         with pytest.raises(ValueError, match=message):
             kr.nn.Embedding.from_pretrained(dense.weight, keys=keys)

@@ -66,3 +66,24 @@ def test_python_threads_train_read_and_copy_one_table():
         for job in [pool.submit(work) for work in (train, train, read, read)]:
             job.result()
     assert module.table.get(ids).unique().tolist() == [200]
+
+
+def step_and_report(module, optimizer, pipe):
+    module(torch.tensor([7])).sum().backward()
+    optimizer.step()
+    pipe.send(module.table.get(7).tolist())
+
+
+def test_a_model_and_its_optimizer_reach_a_spawned_process():
+    module = kr.nn.Embedding(3, dtype=torch.bfloat16)
+    optimizer = kr.optim.Adagrad(module)
+    context = torch.multiprocessing.get_context("spawn")
+    near, far = context.Pipe()
+    step_and_report(module, optimizer, far)
+    first = near.recv()
+    child = context.Process(target=step_and_report, args=(module, optimizer, far))
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
+    step_and_report(module, optimizer, far)
+    assert near.recv() == near.recv() != first

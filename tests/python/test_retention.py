@@ -71,3 +71,10 @@ def test_a_gradient_never_reaches_the_next_owner_of_an_evicted_row():
     run.module.table.erase([2])
     run.step()
     assert contents(run.module.table) == ([3], [[1]])
+
+
+def test_rows_that_never_had_a_gradient_do_not_push_out_trained_ones():
+    run = Trained(max_rows=2)
+    run.step(1, 2)
+    run.module(torch.tensor([8, 9]))
+    assert run.step() == [1, 2]

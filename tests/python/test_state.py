@@ -56,7 +56,10 @@ def train(model, optimizer, steps):
 
 def assert_identical(first, second):
     assert_close(first[0].state_dict(), second[0].state_dict(), rtol=0, atol=0)
-    assert_close(first[1].state_dict()["state"], second[1].state_dict()["state"], rtol=0, atol=0)
+    ours, theirs = (run[1].state_dict()["state"].values() for run in (first, second))
+    for one, other in zip(ours, theirs, strict=True):
+        assert one.pop("table", None) == other.pop("table", None)
+        assert_close(one, other, rtol=0, atol=0)
 
 
 def through_a_file(value, weights_only=True):
@@ -177,3 +180,19 @@ def test_amsgrad_cannot_be_loaded_into_plain_adam():
     with pytest.raises(ValueError, match="max_exp_avg_sq"):
         optimizer.load_state_dict(state)
     assert not optimizer.param_groups[0]["amsgrad"]
+
+
+def test_tables_in_another_order_are_refused():
+    def optimizer(*names):
+        return kr.optim.Adam(
+            kr.nn.EmbeddingBagCollection([kr.TableConfig(name, 1) for name in names])
+        )
+
+    with pytest.raises(ValueError, match="that of table 'user'"):
+        optimizer("item", "user").load_state_dict(optimizer("user", "item").state_dict())
+
+
+def test_a_shallow_copy_takes_nothing_over():
+    model, optimizer = build("Adam", 0)
+    copy.copy(optimizer.optimizers[1])
+    assert_identical(train(model, optimizer, range(2)), train(*build("Adam", 0), range(2)))

@@ -177,3 +177,15 @@ def test_variable_batches_are_refused_by_name():
     )
     with pytest.raises(ValueError, match="variable batch"):
         kr.nn.EmbeddingBagCollection([bag_config("a")])(batch)
+
+
+def test_our_batches_also_feed_torchrecs_collection():
+    collection, theirs = torchrec.EmbeddingBagCollection([bag_config("a")]), random_batch(["a"])
+    ours = kr.KeyedJaggedTensor(["a"], theirs.values(), lengths=theirs.lengths())
+    assert torch.equal(collection(ours).values(), collection(theirs).values())
+
+
+def test_torchrecs_optimizer_wrapper_is_refused_at_once():
+    parameters = {"w": torch.nn.Parameter(torch.ones(1))}
+    with pytest.raises(TypeError, match="the torch optimizer itself"):
+        kr.optim.Combined(torchrec.optim.KeyedOptimizerWrapper(parameters, torch.optim.Adam))

@@ -133,6 +133,26 @@ def test_any_change_but_scaling_is_refused(change):
     assert module.table.get(42).item() == 2
 
 
+def test_zeroing_an_infinite_gradient_leaves_the_row_alone():
+    module = kr.nn.Embedding(1, init=kr.Constant(1))
+    optimizer = kr.optim.SGD(module)
+    (module(KEY) * math.inf).backward()
+    parameters_of(optimizer)[0].grad.zero_()
+    optimizer.step()
+    assert module.table.get(42).item() == 1
+
+
+def test_gather_under_checkpointing_in_a_compiled_step():
+    weight = torch.zeros(2, 1, requires_grad=True)
+
+    @torch.compile(backend="aot_eager")
+    def step():
+        checkpoint(lambda: kr.gather(weight, KEY % 41).sin(), use_reentrant=False).sum().backward()
+
+    step()
+    assert weight.grad.tolist() == [[0], [1]]
+
+
 @pytest.mark.parametrize(
     "schedule",
     [

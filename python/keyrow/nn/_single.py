@@ -1,5 +1,6 @@
 """The counterparts of torch's `Embedding` and `EmbeddingBag`."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,6 +18,12 @@ if TYPE_CHECKING:
 
 class _SingleTable(TableModule):
     def __init__(self, dim: int, pooling: str, device: Device, options: Options) -> None:
+        for name in options.keys() - Options.__optional_keys__:
+            hint = "; gradients are always sparse" if name == "sparse" else ""
+            raise TypeError(
+                f"[{type(self).__name__}] there is no option {name!r}{hint}. "
+                f"The options: {', '.join(Options.__annotations__)}"
+            )
         super().__init__(
             [TableConfig("table", dim, features=None, pooling=pooling, **options)], device
         )
@@ -47,6 +54,10 @@ class _SingleTable(TableModule):
         module = cls(rows.shape[1], **options)
         if module.padding_idx is not None:
             kept = keys.long() != module.padding_idx
+            if rows[~kept].any():
+                warnings.warn(
+                    "the row at padding_idx is not zero, and will read as zeros", stacklevel=2
+                )
             keys, rows = keys[kept], rows[kept]
         module.table.set(keys, rows)
         if repeated := len(keys) - len(module.table):
@@ -92,9 +103,10 @@ class Embedding(_SingleTable):
         super().__init__(dim, "sum", device, options)
 
     @eager
-    def forward(self, ids: torch.Tensor, *, insert: bool = True) -> torch.Tensor:
-        """Returns `ids.shape + (dim,)`. With `insert=False`, unknown keys read as zeros."""
-        count, dim = check_tensor("lookup", "ids", ids).numel(), self.embedding_dim
+    def forward(self, input: torch.Tensor, *, insert: bool = True) -> torch.Tensor:
+        """Returns `input.shape + (dim,)`. With `insert=False`, unknown keys read as zeros."""
+        ids = check_tensor("lookup", "input", input)
+        count, dim = ids.numel(), self.embedding_dim
         layout = None, _core.BagFormat.UNIFORM, 1, count
         [rows] = self._read_rows(self._features(), [(count, dim)], ids.reshape(-1), layout, insert)
         return rows if ids.dim() == 1 else rows.view(*ids.shape, dim)

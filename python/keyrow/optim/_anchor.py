@@ -68,7 +68,10 @@ class _Reading:
         return self._version == _core.gradient_version(self._table._native)
 
     def scale(self, factor: float) -> None:
-        _core.scale_gradients([self._table._native], factor)
+        if factor == 0:  # Also of an infinity, which a product would turn into NaN.
+            _core.drop_gradients([self._table._native])
+        else:
+            _core.scale_gradients([self._table._native], factor)
         self._version = _core.gradient_version(self._table._native)
 
 
@@ -129,7 +132,11 @@ _NORMS = {"norm", "linalg_norm", "linalg_vector_norm", "_foreach_norm"}
 def _scalings(name: str, args: Sequence[Any], kwargs: Any) -> Iterator[tuple[_Norm, float]]:
     """The norms that a call is about to change, each with its factor."""
     in_place = name.endswith("_") and not name.endswith("__") and name not in _HARMLESS
-    if not (in_place or name in _WRITING_OPERATORS | _MULTIPLICATIONS | _DIVISIONS):
+    if not (
+        in_place
+        or kwargs.get("inplace")
+        or name in _WRITING_OPERATORS | _MULTIPLICATIONS | _DIVISIONS
+    ):
         return
     for i, norm in _norms_in(args[0] if args else next(iter(kwargs.values()))):
         if name in ("zero_", "_foreach_zero_"):

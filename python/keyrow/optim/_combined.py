@@ -25,6 +25,12 @@ class Combined(BaseOptimizer):
         for optimizer in optimizers:
             if not isinstance(optimizer, torch.optim.Optimizer):
                 raise TypeError(f"[Combined] each argument must be an optimizer, not {optimizer!r}")
+            if isinstance(optimizer, torch.optim.LBFGS) or hasattr(optimizer, "init_state"):
+                raise TypeError(
+                    f"[Combined] {type(optimizer).__name__} cannot be a part. A part steps without "
+                    "a closure and has torch's kind of state; for one of TorchRec's wrappers, pass "
+                    "the torch optimizer itself"
+                )
             parts += optimizer.optimizers if isinstance(optimizer, Combined) else [optimizer]
         if not parts:
             raise ValueError("[Combined] at least one optimizer is needed")

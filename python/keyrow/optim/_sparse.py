@@ -11,6 +11,7 @@ from keyrow._arrays import adopt, as_float32, check_tensor, export
 from keyrow._eager import eager
 from keyrow._numbers import integer, real
 from keyrow._table import Table
+from keyrow._table_state import from_arrays, to_arrays
 from keyrow.optim._anchor import anchor_of
 from keyrow.optim._base import BaseOptimizer, StateDict
 from keyrow.optim._params import Params, check_distinct, groups_of, tables_of
@@ -112,9 +113,9 @@ class SparseOptimizer(BaseOptimizer):
         states = [self._read_state(*member) for member in self._members()]
         return {"state": dict(enumerate(states)), "param_groups": groups}
 
-    def _read_state(self, table: Table, group: Group) -> dict[str, torch.Tensor]:
+    def _read_state(self, table: Table, group: Group) -> dict[str, Any]:
         keys, values, steps = _core.state_snapshot(self._native, table._native)
-        state = {"step": torch.tensor(steps, device="cpu")}
+        state = {"table": table.name, "step": torch.tensor(steps, device="cpu")}
         if slots := self._slots(group, table.dim):
             columns = adopt(values).view(-1, sum(slots.values())).split(list(slots.values()), 1)
             state |= {"keys": adopt(keys), **dict(zip(slots, columns, strict=True))}
@@ -144,10 +145,15 @@ class SparseOptimizer(BaseOptimizer):
         self, table: Table, group: Group, state: Group, initial: float
     ) -> Callable[[bool], None]:
         where, slots = f"table {table.name!r}", self._slots(group, table.dim)
-        if set(state) != (names := {"step", *slots, *(["keys"] if slots else [])}):
+        if set(state) != (names := {"table", "step", *slots, *(["keys"] if slots else [])}):
             raise ValueError(
                 f"[load] the state of {where} has {sorted(state)}, "
                 f"and {type(self).__name__} needs {sorted(names)}"
+            )
+        if state["table"] != table.name:
+            raise ValueError(
+                f"[load] the state for {where} is that of table {state['table']!r}; "
+                "give the optimizer its tables in the order that they were saved in"
             )
         keys = state.get("keys", torch.empty(0, dtype=torch.int64))
         keys = check_tensor("load", f"{where}: keys", keys).cpu()
@@ -170,12 +176,20 @@ class SparseOptimizer(BaseOptimizer):
         return restore
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"defaults": self.defaults, "groups": self.param_groups, "saved": self._state_dict()}
+        saved = self._state_dict()
+        saved["state"] = {number: to_arrays(state) for number, state in saved["state"].items()}
+        return {"defaults": self.defaults, "groups": self.param_groups, "saved": saved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         SparseOptimizer.__init__(self, state["groups"], state["defaults"])
-        for step in self._check_state(state["saved"]):
+        tables = {number: from_arrays(own) for number, own in state["saved"]["state"].items()}
+        for step in self._check_state(state["saved"] | {"state": tables}):
             step()
+
+    def __copy__(self) -> "SparseOptimizer":
+        twin = object.__new__(type(self))  # It shares the tables, so it must not take them over.
+        vars(twin).update(vars(self))
+        return twin
 
 
 def _has_callable(value: Any) -> bool:
