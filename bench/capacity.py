@@ -1,5 +1,6 @@
 """How memory and time behave as a table grows."""
 
+import itertools
 import re
 import statistics
 import time
@@ -16,6 +17,8 @@ from bench.workloads import MILLION, Workload, spread
 
 DIM = 16
 BATCH = 65_536
+FRESH = 40_000  # New keys in a step of the churn.
+TENTH = 10 * MILLION // FRESH
 
 
 def resident_bytes(field: str = "VmRSS") -> int:
@@ -56,37 +59,41 @@ class Growing(Trained):
 class Churning(Trained):
     def __init__(self) -> None:
         super().__init__(max_rows=MILLION, min_count=2)
-
-    def churn(self) -> list[tuple[int, float]]:
-        """Returns the resident bytes and the mean step time of each tenth of 100M keys."""
-        fresh = BATCH // 3 * 2
         # Each step brings new keys, and every other one of those of the step before.
-        pattern = torch.cat([torch.arange(fresh), torch.arange(-fresh, 0, 2)])
-        tenths = []
-        for steps in torch.arange(100 * MILLION // fresh).tensor_split(10):
-            times = [self.step(spread(pattern + step * fresh)) for step in steps.tolist()]
-            tenths.append((resident_bytes(), statistics.mean(times)))
+        self.pattern = torch.cat([torch.arange(FRESH), torch.arange(-FRESH, 0, 2)])
+        self.steps = itertools.count()
+
+    def run(self, steps: int) -> tuple[int, float]:
+        """Returns the resident bytes afterwards, and the mean time of a step."""
+        batches = (spread(self.pattern + next(self.steps) * FRESH) for _ in range(steps))
+        seconds = statistics.mean(map(self.step, batches))
+        return resident_bytes(), seconds
+
+    def check(self) -> None:
         if (counts := self.module.table.stats())["rows"] != MILLION or counts["inserts"] < 49e6:
             raise AssertionError(f"the table did not churn: {counts}")
-        return tenths
 
 
 def churn() -> Iterator[Result]:
-    runs = []
-    for _ in range(ROUNDS):
-        with Remote(Churning) as remote:
-            runs.append(remote("churn"))
-    for column, (name, unit, factor) in enumerate((("memory", "MB", 1e-6), ("time", "ms", 1e3))):
-        pairs = [(run[-1][column] * factor, run[1][column] * factor) for run in runs]
+    # Two tables take turns, one in its second tenth and one in its last, so that both meet the same
+    # moods of the machine.
+    with Remote(Churning) as young, Remote(Churning) as old:
+        young("run", TENTH)
+        old("run", 9 * TENTH)
+        turns = [[remote("run", TENTH // 10) for remote in (old, young)] for _ in range(10)]
+        old("check")
+    memory = [resident / 1e6 for resident, _ in turns[-1]]
+    times = [statistics.mean(turn[i][1] for turn in turns) * 1e3 for i in (0, 1)]
+    for name, (last, second), unit in (("memory", memory, "MB"), ("time", times, "ms")):
         yield Result(
             f"churn/{name}",
             "last / second tenth",
-            statistics.median(last / second for last, second in pairs),
+            last / second,
             1.15,
             1.05,
             higher_is_better=False,
-            details="rounds " + ", ".join(f"{a:.4g} / {b:.4g} {unit}" for a, b in pairs),
-            raw={"tenths": [[tenth[column] for tenth in run] for run in runs]},
+            details=f"{last:.4g} / {second:.4g} {unit}",
+            raw={"last": last, "second": second},
         )
 
 

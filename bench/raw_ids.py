@@ -1,16 +1,20 @@
 """Training on raw ids from empty tables, against TorchRec's managed collisions before FBGEMM."""
 
 import dataclasses
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 
 import torch
 
 from bench.contenders import Fbgemm, Keyrow, keyed_batch, load_fbgemm
-from bench.harness import ROUNDS, THREADS, Figure, Remote
+from bench.harness import ROUNDS, THREADS, Contender, Figure, Remote
 from bench.results import Result, speed_up
 from bench.workloads import WORKLOADS, Workload
 
 WORKLOAD = dataclasses.replace(WORKLOADS["onehot16"], batch_count=200)
+
+# TorchRec gives new ids their rows only this often. Keyrow does so at every step.
+EVICTION_INTERVAL = 100
 
 
 class Ours(Keyrow):
@@ -24,6 +28,7 @@ class Ours(Keyrow):
 class TorchRec(Fbgemm):
     def __init__(self, workload: Workload) -> None:
         load_fbgemm()
+        logging.disable(logging.WARNING)
         import torchrec
         from torchrec.modules import mc_modules
 
@@ -55,8 +60,12 @@ class TorchRec(Fbgemm):
         return output
 
 
-# New ids get rows only this often. A shorter interval is closer to what Keyrow does, and slower.
-EVICTION_INTERVAL = 100
+def warmed_up(make: Callable[[Workload], Contender]) -> Contender:
+    """Empty tables, in a process that has already run the same code on other, tiny ones."""
+    tiny = dataclasses.replace(WORKLOAD, sizes=(100,) * len(WORKLOAD.sizes), batch_count=3)
+    contender = make(WORKLOAD)
+    make(tiny).seconds(THREADS)
+    return contender
 
 
 def raw_ids() -> Iterator[Result]:
@@ -68,7 +77,7 @@ def raw_ids() -> Iterator[Result]:
     for _ in range(ROUNDS):
         for who, rounds in times.items():
             make = Ours if who == "Keyrow" else TorchRec
-            with Remote(make, WORKLOAD, tuned=who == "tuned") as remote:
+            with Remote(warmed_up, make, tuned=who == "tuned") as remote:
                 rounds.append(remote("seconds", THREADS))
                 if who == "Keyrow" and remote("key_count") != distinct:
                     raise AssertionError(f"the tables do not hold the {distinct} keys")

@@ -12,10 +12,20 @@
 namespace keyrow {
 namespace {
 
-// The acquire and release orders repeat what OpenMP guarantees, where ThreadSanitizer can see it.
+// ThreadSanitizer cannot see into libgomp, so it is told of the order that a parallel region
+// imposes.
+#ifdef __SANITIZE_THREAD__
+extern "C" void __tsan_release(void*);
+extern "C" void __tsan_acquire(void*);
+void happens_before(void* tag) { __tsan_release(tag); }
+void happens_after(void* tag) { __tsan_acquire(tag); }
+#else
+void happens_before(void* /*tag*/) {}
+void happens_after(void* /*tag*/) {}
+#endif
+
 struct Team {
   std::atomic<std::size_t> next_task;
-  std::atomic<int> finished;
   std::size_t tasks;
   void (*body)(const void*, std::size_t, int);
   const void* context;
@@ -25,8 +35,9 @@ struct Team {
 };
 
 [[gnu::noinline]] void work(Team& team, int worker) {
+  happens_after(&team.tasks);
   for (;;) {
-    const std::size_t task = team.next_task.fetch_add(1, std::memory_order_acquire);
+    const std::size_t task = team.next_task.fetch_add(1, std::memory_order_relaxed);
     if (task >= team.tasks) break;
     try {
       team.body(team.context, task, worker);
@@ -38,7 +49,7 @@ struct Team {
       }
     }
   }
-  team.finished.fetch_add(1, std::memory_order_release);
+  happens_before(&team.error);
 }
 
 // The team always has OpenMP's full size, because libgomp ends and restarts threads whenever the
@@ -65,10 +76,10 @@ void set_num_threads(int threads) {
 
 void run_tasks(std::size_t tasks, int threads, void (*body)(const void*, std::size_t, int),
                const void* context) {
-  Team team{.next_task = 0, .finished = 0, .tasks = tasks, .body = body, .context = context};
-  team.next_task.store(0, std::memory_order_release);
+  Team team{.next_task = 0, .tasks = tasks, .body = body, .context = context};
+  happens_before(&team.tasks);
   launch(&team, threads);
-  team.finished.load(std::memory_order_acquire);
+  happens_after(&team.error);
   if (team.error) std::rethrow_exception(team.error);
 }
 

@@ -99,6 +99,17 @@ std::size_t collect_entries(const StepJob& job, const Task& task, Entry* entries
   return next - entries;
 }
 
+// A narrow table's share of the gradient fits the second-level cache, and is read in no useful
+// order.
+Errand errand_for(const StepJob& job, const Task& task, const Terms& terms) {
+  constexpr std::size_t kMostLines = 8192;
+  if (terms.list != nullptr || task.parts > 1 || store_of(job).dim() * sizeof(float) > kCacheLine)
+    return {};
+  const std::size_t bags = feature_of(job.gradients[0]).bags;
+  return {reinterpret_cast<const char*>(terms.first), terms.stride * sizeof(float),
+          bags <= kMostLines ? bags : 0};
+}
+
 // The tasks of a step, and the most working memory that one of them needs.
 struct Schedule {
   explicit Schedule(std::span<const StepJob> jobs) {
@@ -171,8 +182,9 @@ void for_each_gradient_sum(std::span<const StepJob> jobs,
     const CpuStore& store = store_of(job);
     Workspace& space = workspaces[worker];
     const std::size_t entries = collect_entries(job, task, space.grouper.entries());
-    const Groups groups = space.grouper.group(entries, store.rows().end());
     const Terms terms = collect_terms(job, space.terms.data());
+    const Groups groups =
+        space.grouper.group(entries, store.rows().end(), errand_for(job, task, terms));
     const std::size_t block = std::max<std::size_t>(kBlockFloats / store.dim(), 1);
     for (std::size_t g = 0; g < groups.count; g += block) {
       const std::size_t count = std::min(block, groups.count - g);
