@@ -4,6 +4,8 @@ project(keyrow VERSION 0.1.0 DESCRIPTION "Embedding tables that grow and never c
 option(KEYROW_PYTHON "Build the Python module in place of the CMake package" OFF)
 option(KEYROW_TESTS "Build the C++ tests, which need GoogleTest" OFF)
 option(KEYROW_WERROR "Treat warnings as errors" OFF)
+set(KEYROW_CUDA "" CACHE STRING "ON or OFF; by default ON if there are both nvcc and a GPU")
+set(KEYROW_GTEST_SOURCE "" CACHE PATH "GoogleTest's sources, for a machine that lacks the library")
 set(KEYROW_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
@@ -30,11 +32,12 @@ endif()
 # The settings of all of Keyrow's own code. Without contraction, every instruction set rounds alike.
 function(keyrow_configure target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-  target_compile_options(${target} PRIVATE
-    -Wall -Wextra -Wshadow $<$<BOOL:${KEYROW_WERROR}>:-Werror> -ffp-contract=off -fno-math-errno)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:
+    -Wall -Wextra -Wshadow $<$<BOOL:${KEYROW_WERROR}>:-Werror> -ffp-contract=off -fno-math-errno>)
 endfunction()
 
 file(GLOB engine_sources CONFIGURE_DEPENDS src/*/*.cpp)
+list(FILTER engine_sources EXCLUDE REGEX "/cuda/[^/]*$")
 add_library(keyrow STATIC ${engine_sources})
 add_library(keyrow::keyrow ALIAS keyrow)
 keyrow_configure(keyrow)
@@ -44,6 +47,7 @@ target_include_directories(keyrow INTERFACE
 target_link_libraries(keyrow PRIVATE OpenMP::OpenMP_CXX)
 
 include(cmake/kernels.cmake)
+include(cmake/cuda.cmake)
 
 if(KEYROW_PYTHON)
   add_subdirectory(bindings)
@@ -53,5 +57,5 @@ endif()
 
 if(KEYROW_TESTS)
   enable_testing()
-  add_subdirectory(tests/cpp)
+  add_subdirectory(tests)
 endif()

@@ -2,6 +2,7 @@
 # make test    run the C++ and Python tests
 # make bench   run the benchmarks; ONLY=name picks rows
 # make check   all else that CI runs: linters, sanitizers, instruction sets, packaging
+# make gpu-check  build for this machine's GPU, test and benchmark on it; needs no network
 # make format  format all code
 
 PYTHON ?= python3
@@ -10,17 +11,19 @@ PIP := $(BIN)/python -m pip install --quiet --constraint requirements/constraint
 NEED := scripts/need-packages.sh
 JOBS ?= $(shell nproc)
 BUILD := build/dev
-CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp')
+HARNESS := tests/gpu/keyrow_tests_harness --gtest_brief=1
+CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
 COMMA := ,
 sanitized = cmake -S . -B build/$(1) -G Ninja -DKEYROW_TESTS=ON -DKEYROW_SANITIZE=$(2) \
+  -DKEYROW_CUDA=OFF -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \
   -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 --log-level=WARNING && cmake --build build/$(1) -- --quiet
 
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 .NOTPARALLEL:
-.PHONY: demo test bench check lint tidy format sanitize test-isas test-install package package-with-tests
+.PHONY: demo test bench gpu-check check lint tidy format sanitize test-isas test-harness test-install package package-with-tests
 
 demo: package
 	$(BIN)/keyrow generate build/demo.tsv --rows 500000
@@ -33,7 +36,10 @@ test: .venv/dev.stamp package-with-tests
 bench: .venv/dev.stamp package
 	$(BIN)/python -m bench $(ONLY)
 
-check: lint tidy test-isas sanitize test-install
+gpu-check:
+	scripts/gpu-check.sh $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) $(GTEST_SOURCE)
+
+check: lint tidy test-isas test-harness sanitize test-install
 
 lint: .venv/dev.stamp
 	@$(NEED) clang-format
@@ -42,9 +48,9 @@ lint: .venv/dev.stamp
 	$(BIN)/ruff check
 	$(BIN)/mypy
 
-tidy: package-with-tests
-	@$(NEED) clang-tidy
-	scripts/tidy.sh $(BUILD) $(JOBS)
+tidy: .venv/base.stamp
+	@$(NEED) clang-tidy gtest
+	scripts/tidy.sh $(JOBS)
 
 format: .venv/dev.stamp
 	@$(NEED) clang-format
@@ -55,12 +61,19 @@ format: .venv/dev.stamp
 test-isas: package-with-tests
 	scripts/test-isas.sh $(BUILD)
 
+# The Python tests of the engine, with every table on the GPU harness.
+test-harness: .venv/dev.stamp package-with-tests
+	$(BIN)/python -m pytest -q -m 'not cpu_engine' --engine=$$(echo $(BUILD)/tests/harness/_core*.so)
+
 sanitize: .venv/base.stamp
 	@$(NEED) gtest
 	$(call sanitized,asan,address$(COMMA)undefined)
 	scripts/test-isas.sh build/asan
+	KEYROW_TEST_DEVICE=cuda build/asan/$(HARNESS) --gtest_filter=-KeyIndex.*
 	$(call sanitized,tsan,thread)
 	setarch -R build/tsan/tests/cpp/keyrow_tests --gtest_brief=1 --gtest_filter='Threads.*:Gather.*'
+	KEYROW_TEST_DEVICE=cuda setarch -R build/tsan/$(HARNESS) \
+	  --gtest_filter='Threads.*:Gather.*:Twins.*:Faults.*:Harness.*'
 
 test-install: .venv/base.stamp
 	@$(NEED) git

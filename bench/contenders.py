@@ -55,10 +55,13 @@ class Keyrow(Engine):
     def __init__(self, workload: Workload, optimizer: str | None, filled: bool = True) -> None:
         super().__init__(workload, optimizer)
         configs = [kr.TableConfig(f"t{t}", workload.dim) for t in range(len(workload.sizes))]
-        self.module = kr.nn.EmbeddingBagCollection(configs).train(optimizer is not None)
+        self.module = kr.nn.EmbeddingBagCollection(configs, device=workload.device)
+        self.module.train(optimizer is not None)
         block = workload.weight_block()
         for table, size in zip(self.module.tables.values(), workload.sizes, strict=True):
-            for rows in torch.arange(size).split(len(block)) if filled else ():
+            for rows in (
+                torch.arange(size, device=workload.device).split(len(block)) if filled else ()
+            ):
                 table.set(spread(rows), block[: len(rows)])
         if optimizer is not None:
             kinds = {
@@ -81,7 +84,7 @@ class PyTorch(Engine):
         self.bags = []
         block = workload.weight_block()
         for size in workload.sizes:
-            weight = torch.empty(size, workload.dim)
+            weight = torch.empty(size, workload.dim, device=workload.device)
             fill(weight, block)
             self.bags.append(
                 torch.nn.EmbeddingBag.from_pretrained(
@@ -124,10 +127,12 @@ class Fbgemm(Engine):
         super().__init__(workload, optimizer)
         ops = load_fbgemm()
         place = ops.EmbeddingLocation.HOST, ops.ComputeDevice.CPU
-        kinds = ops.OptimType
+        if workload.device.type == "cuda":
+            place = ops.EmbeddingLocation.DEVICE, ops.ComputeDevice.CUDA
+        kinds = {"adagrad": ops.OptimType.EXACT_ROWWISE_ADAGRAD, "adamw": ops.OptimType.ADAM}
         self.module = ops.SplitTableBatchedEmbeddingBagsCodegen(
             [(size, workload.dim, *place) for size in workload.sizes],
-            optimizer=kinds.EXACT_ROWWISE_ADAGRAD if optimizer == "adagrad" else kinds.EXACT_SGD,
+            optimizer=kinds.get(optimizer or "", ops.OptimType.EXACT_SGD),
             learning_rate=LR,
             eps=1e-10,
             bounds_check_mode=ops.BoundsCheckMode.NONE,

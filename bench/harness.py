@@ -39,7 +39,7 @@ class Contender:
     def sample(self, batch: int = 0) -> Any:
         """Runs a batch and returns part of the result, to compare with another contender's."""
         result = self.run(batch).detach().flatten()
-        return result[:: len(result) // 50_000 | 1].numpy().copy()
+        return result[:: len(result) // 50_000 | 1].cpu().numpy().copy()
 
     def seconds(self, threads: int, batches: range | None = None) -> float:
         """The mean time of a batch."""
@@ -165,9 +165,9 @@ def race(remotes: Mapping[str, Remote], threads: int = THREADS) -> dict[str, Fig
     return figures
 
 
-def streaming_bandwidth() -> float:
+def streaming_bandwidth(threads: int = THREADS) -> float:
     """Bytes read plus bytes written per second, in a copy far larger than any cache."""
-    torch.set_num_threads(THREADS)
+    torch.set_num_threads(threads)
     source, target = torch.ones(2**27), torch.ones(2**27)
     times = []
     for _ in range(5):

@@ -1,8 +1,16 @@
 """A benchmark's figure, beside its targets."""
 
+import dataclasses
+import json
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
 
 from bench.harness import Figure
 
@@ -49,3 +57,23 @@ def speed_up(
         details="; ".join(filter(None, [times, note])),
         raw={"seconds": {who: figure.rounds for who, figure in figures.items()}, **raw},
     )
+
+
+def print_table(results: list[Result]) -> None:
+    table = Table("Row", "Measure", "Result", "First", "Goal", "Meets", "Details", box=box.MARKDOWN)
+    for r in results:
+        first = "shown" if r.first is None else f"{r.first:g}"
+        table.add_row(
+            r.name, r.measure, f"{r.value:.3g}", first, f"{r.goal:.3g}", r.verdict, r.details
+        )
+    Console(width=None if sys.stdout.isatty() else 240, markup=False).print(table)
+
+
+def publish(machine: Mapping[str, str], results: list[Result], output: Path) -> int:
+    """Prints the table and writes it as JSON. Returns 1 if a first target is missed."""
+    print(", ".join(f"{name} {value}" for name, value in machine.items()))
+    print_table(results)
+    rows = [dataclasses.asdict(result) | {"meets": result.verdict} for result in results]
+    output.parent.mkdir(exist_ok=True)
+    output.write_text(json.dumps({"machine": machine, "results": rows}, indent=1) + "\n")
+    return 0 if all(result.meets(result.first) for result in results) else 1

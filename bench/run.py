@@ -4,8 +4,6 @@ Usage: python -m bench [ROW...]. A row is a name such as `onehot16/sgd`, or a pa
 as `onehot16` or `sgd`. The exit status is 1 if a first target is missed.
 """
 
-import dataclasses
-import json
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -13,12 +11,8 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
 from bench import capacity, gather, lookups, raw_ids
-from bench.results import Result
+from bench.results import Result, publish
 from keyrow import _core
 
 ROWS: dict[str, Callable[[], Iterator[Result]]] = {
@@ -47,16 +41,6 @@ def describe_machine() -> dict[str, str]:
     }
 
 
-def print_table(results: list[Result]) -> None:
-    table = Table("Row", "Measure", "Result", "First", "Goal", "Meets", "Details", box=box.MARKDOWN)
-    for r in results:
-        first = "shown" if r.first is None else f"{r.first:g}"
-        table.add_row(
-            r.name, r.measure, f"{r.value:.3g}", first, f"{r.goal:g}", r.verdict, r.details
-        )
-    Console(width=None if sys.stdout.isatty() else 240, markup=False).print(table)
-
-
 def main(wanted: list[str]) -> int:
     def matches(name: str, row: str) -> bool:
         return name in (row, *row.split("/"))
@@ -72,9 +56,4 @@ def main(wanted: list[str]) -> int:
             for result in measure():
                 print(f"{result.name}: {result.value:.3g} ({result.details})", file=sys.stderr)
                 results.append(result)
-    print(", ".join(f"{name} {value}" for name, value in machine.items()))
-    print_table(results)
-    rows = [dataclasses.asdict(result) | {"meets": result.verdict} for result in results]
-    OUTPUT.parent.mkdir(exist_ok=True)
-    OUTPUT.write_text(json.dumps({"machine": machine, "results": rows}, indent=1) + "\n")
-    return 0 if all(result.meets(result.first) for result in results) else 1
+    return publish(machine, results, OUTPUT)

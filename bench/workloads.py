@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import torch
 
+CPU = torch.device("cpu")
 MILLION = 1_000_000
 CRITEO = (
     *(1460, 583, MILLION, MILLION, 305, 24, 12517, 633, 3, 93145, 5683, MILLION, 3194),
@@ -28,9 +29,13 @@ class Workload:
     longest_bag: int | None = None  # Bags hold one id, or from none to this many.
     skew: float = 1.05  # The exponent of the ids' power law; 0 is uniform.
     batch_count: int = 40
+    device: torch.device = CPU
 
     def batches(self) -> list[RowBatch]:
-        generator = torch.Generator().manual_seed(0)
+        with self.device:
+            return self._batches(torch.Generator(self.device).manual_seed(0))
+
+    def _batches(self, generator: torch.Generator) -> list[RowBatch]:
         shape = (self.batch_count, len(self.sizes), self.samples)
         if self.longest_bag is None:
             lengths = torch.ones(shape, dtype=torch.int32)
@@ -54,11 +59,14 @@ class Workload:
 
     def gradient(self) -> torch.Tensor:
         generator = torch.Generator().manual_seed(1)
-        return torch.randn(self.samples, len(self.sizes) * self.dim, generator=generator)
+        return torch.randn(self.samples, len(self.sizes) * self.dim, generator=generator).to(
+            self.device
+        )
 
     def weight_block(self) -> torch.Tensor:
         """Every table starts as this block, repeated."""
-        return torch.randn(65_521, self.dim, generator=torch.Generator().manual_seed(2)) * 0.01
+        generator = torch.Generator().manual_seed(2)
+        return (torch.randn(65_521, self.dim, generator=generator) * 0.01).to(self.device)
 
     def floor_bytes(self, state_floats: int | None) -> float:
         """What a step must move; with `None`, what a lookup alone must."""

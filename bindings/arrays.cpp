@@ -1,6 +1,7 @@
 #include "arrays.h"
 
 #include "base/error.h"
+#include "keyrow/device.h"
 
 namespace keyrow::bindings {
 
@@ -31,11 +32,16 @@ void wrong_dtype(Argument argument, nb::dlpack::dtype dtype, const std::string& 
 
 void check_layout(Argument argument, const Array& array, std::size_t ndim) {
   const auto [operation, name] = argument;
-  if (array.device_type() != nb::device::cpu::value) fail(operation, name, " must be on the CPU");
   if (array.ndim() != ndim)
     fail(operation, name, " must be ", ndim, "-D, not ", array.ndim(), "-D");
   if (array.size() == 0) return;
   if (array.data() == nullptr) fail(operation, name, " has no memory");
+  if (array.device_type() == nb::device::cuda::value) {
+    validate(Device{DeviceType::kCuda, array.device_id()});
+  } else if (array.device_type() != nb::device::cpu::value &&
+             array.device_type() != nb::device::cuda_host::value) {
+    fail(operation, name, " must be on the CPU or a CUDA GPU");
+  }
   if ((array.shape(ndim - 1) > 1 && array.stride(ndim - 1) != 1) || array.stride(0) < 0) {
     fail(operation, name, " must be contiguous");
   }

@@ -31,7 +31,8 @@ std::string dtype_name(nb::dlpack::dtype dtype);
 [[noreturn]] void wrong_dtype(Argument argument, nb::dlpack::dtype dtype,
                               const std::string& wanted);
 
-// Checks that the array is on the CPU, has `ndim` dimensions and is contiguous in the last.
+// Checks that the array is on the CPU or on a GPU that is in use, has `ndim` dimensions and is
+// contiguous in the last.
 void check_layout(Argument argument, const Array& array, std::size_t ndim);
 
 IntView ints(Argument argument, const Array& array);
@@ -64,6 +65,7 @@ nb::capsule capsule_of(std::unique_ptr<T> object) {
   return owner;
 }
 
+void bind_device(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_table(nb::module_& module);
 void bind_lookup(nb::module_& module);

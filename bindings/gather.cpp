@@ -1,4 +1,4 @@
-#include "cpu/gather.h"
+#include "table/gather.h"
 
 #include "arrays.h"
 
@@ -14,9 +14,9 @@ MatrixView<Byte> bytes_of(Argument argument, const AnyArray& array) {
 }
 
 template <class Real>
-void sum_as(const Array& rows, const Array& index, const MutableArray& sums) {
-  cpu::sum_by_index(matrix_of<const Real>({"gather", "the gradient"}, rows),
-                    ints({"gather", "index"}, index), matrix_of<Real>({"gather", "sums"}, sums));
+void sum_as(Device device, const Array& rows, const Array& index, const MutableArray& sums) {
+  sum_by_index(device, matrix_of<const Real>({"gather", "the gradient"}, rows),
+               ints({"gather", "index"}, index), matrix_of<Real>({"gather", "sums"}, sums));
 }
 
 }  // namespace
@@ -24,15 +24,16 @@ void sum_as(const Array& rows, const Array& index, const MutableArray& sums) {
 void bind_gather(nb::module_& module) {
   module.def(
       "gather",
-      [](const Array& weight, const Array& index, const MutableArray& output) {
-        cpu::gather(bytes_of<const char>({"gather", "weight"}, weight),
-                    ints({"gather", "index"}, index), bytes_of<char>({"gather", "output"}, output));
+      [](Device device, const Array& weight, const Array& index, const MutableArray& output) {
+        gather(device, bytes_of<const char>({"gather", "weight"}, weight),
+               ints({"gather", "index"}, index), bytes_of<char>({"gather", "output"}, output));
       },
       ReleaseGil());
   module.def(
       "sum_by_index",
-      [](const Array& rows, const Array& index, const MutableArray& sums) {
-        (rows.dtype() == nb::dtype<double>() ? sum_as<double> : sum_as<float>)(rows, index, sums);
+      [](Device device, const Array& rows, const Array& index, const MutableArray& sums) {
+        (rows.dtype() == nb::dtype<double>() ? sum_as<double> : sum_as<float>)(device, rows, index,
+                                                                               sums);
       },
       ReleaseGil());
 }

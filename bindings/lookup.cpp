@@ -14,17 +14,18 @@ struct Features {
   std::vector<Feature> list;
 };
 
-// Keys, bags, their format, the numbers of inputs and of samples, and weights.
+// Keys, bags, their format, the numbers of inputs and of samples, weights, and ids per input.
 using Batch = std::tuple<Array, std::optional<Array>, BagFormat, std::size_t, std::size_t,
-                         std::optional<Array>>;
+                         std::optional<Array>, std::vector<std::size_t>>;
 
 JaggedBatch view_of(const Batch& arrays) {
-  const auto& [keys, bags, format, inputs, samples, weights] = arrays;
+  const auto& [keys, bags, format, inputs, samples, weights, counts] = arrays;
   JaggedBatch batch = {.keys = ints({"lookup", "ids"}, keys),
                        .bags = {},
                        .format = format,
                        .inputs = inputs,
-                       .samples = samples};
+                       .samples = samples,
+                       .ids_per_input = counts};
   if (bags)
     batch.bags = ints({"lookup", format == BagFormat::kLengths ? "lengths" : "offsets"}, *bags);
   if (weights) batch.weights = span_of<const float>({"lookup", "weights"}, *weights);

@@ -15,6 +15,7 @@ NB_MODULE(_core, module) {
     }
   });
   module.def("instruction_set", &keyrow::instruction_set);
+  bind_device(module);
   bind_memory(module);
   bind_table(module);
   bind_lookup(module);

@@ -28,6 +28,7 @@ void bind_optimizer(nb::module_& module) {
       ReleaseGil());
   module.def(
       "drop_gradients", [](Tables tables) { drop_gradients(tables); }, ReleaseGil());
+  module.def("has_gradient", &has_gradient, ReleaseGil());
   module.def("gradient_version", &gradient_version, ReleaseGil());
 
   nb::class_<Optimizer>(module, "Optimizer")

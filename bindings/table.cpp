@@ -55,7 +55,8 @@ void bind_table(nb::module_& module) {
       .def_ro("evictions", &TableStats::evictions)
       .def_ro("misses", &TableStats::misses);
   nb::class_<Table>(module, "Table")
-      .def(nb::init<const TableOptions&>())
+      .def(nb::init<const TableOptions&, Device>(), ReleaseGil())
+      .def("move_to", &Table::move_to, ReleaseGil())
       .def("stats", &Table::stats, ReleaseGil())
       .def("frozen", &Table::frozen, ReleaseGil())
       .def("set_frozen", &Table::set_frozen, ReleaseGil())

@@ -28,6 +28,7 @@ class IntView {
   template <std::ranges::contiguous_range Range>
   IntView(const Range& values) : IntView(std::ranges::data(values), std::ranges::size(values)) {}
 
+  const void* data() const { return data_; }
   std::size_t size() const { return size_; }
 
   // Calls `function` with the data as a pointer of its true type.

@@ -29,6 +29,9 @@ struct JaggedBatch {
   std::size_t inputs = 1;
   std::size_t samples = 0;
   std::optional<std::span<const float>> weights = std::nullopt;  // One for each key.
+  // The number of ids of each input, in host memory; or empty. Without it, a lookup of several
+  // inputs whose bags lie on a GPU has to wait for them.
+  std::span<const std::size_t> ids_per_input = {};
 };
 
 }  // namespace keyrow

@@ -3,6 +3,7 @@
 //   std::invalid_argument   a bad value, shape or offset
 //   std::logic_error        a call that the objects' present state does not allow
 //   std::bad_alloc          exhausted memory, usually as OutOfMemory
+//   std::runtime_error      a GPU that is missing or has failed
 #pragma once
 
 #include <new>

@@ -13,6 +13,8 @@ namespace keyrow {
 // them has a gradient. It is not finite if any gradient that would be applied is not.
 std::optional<double> gradient_norm(std::span<const Table> tables);
 
+bool has_gradient(const Table& table);
+
 // Multiplies what is pending now, and not what arrives later.
 void scale_gradients(std::span<const Table> tables, double factor);
 

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "keyrow/arrays.h"
+#include "keyrow/device.h"
 #include "keyrow/options.h"
 
 namespace keyrow {
@@ -34,7 +35,13 @@ struct TableState;
 // A handle: copies refer to the same table, which lives as long as any of them.
 class Table {
  public:
-  explicit Table(const TableOptions& options);
+  explicit Table(const TableOptions& options, Device device = {});
+
+  Device device() const;
+
+  // Moves the rows, with their optimizer state and counts, through host memory. Pending gradients
+  // are dropped, and the plans of earlier lookups are refused from then on.
+  void move_to(Device device);
 
   const TableOptions& options() const;
   std::size_t dim() const;

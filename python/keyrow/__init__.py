@@ -20,6 +20,7 @@ _HOMES = {
     "clip_grad_norm_": "_clipping",
     "gather": "_gather",
     "hash_keys": "_text",
+    "synchronize": "_devices",
 }
 _SUBPACKAGES = ("data", "nn", "optim")
 
@@ -40,12 +41,14 @@ __all__ = [
     "hash_keys",
     "nn",
     "optim",
+    "synchronize",
 ]
 
 if _TYPE_CHECKING:
     from keyrow import data, nn, optim
     from keyrow._clipping import clip_grad_norm_
     from keyrow._config import TableConfig
+    from keyrow._devices import synchronize
     from keyrow._gather import gather
     from keyrow._initializers import Constant, Normal, TruncatedNormal, Uniform
     from keyrow._jagged import JaggedTensor

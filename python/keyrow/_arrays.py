@@ -6,6 +6,7 @@ import torch
 from torch.utils import dlpack
 
 from keyrow import _core
+from keyrow._devices import CPU
 
 # The DLPack type code of each dtype that the engine handles.
 TYPE_CODES = {
@@ -30,24 +31,30 @@ def check_tensor(operation: str, name: str, value: object) -> torch.Tensor:
 def in_memory(operation: str, name: str, tensor: torch.Tensor) -> torch.Tensor:
     """The tensor, or a copy if its memory does not hold its values: it may be lazily zero, negated
     or conjugated, or a subclass that wraps other tensors."""
-    if not check_tensor(operation, name, tensor).is_cpu:
-        raise ValueError(f"[{operation}] {name} must be on the CPU, not on {tensor.device}")
+    if not (check_tensor(operation, name, tensor).is_cpu or tensor.is_cuda):
+        raise ValueError(
+            f"[{operation}] {name} must be on the CPU or a CUDA GPU, not on {tensor.device}"
+        )
     lazy = tensor._is_zerotensor() or tensor.is_neg() or tensor.is_conj()
     if type(tensor) in _PLAIN_TYPES and not lazy:
         return tensor
-    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     if type(copy) is not torch.Tensor or type(copy.copy_(tensor.detach())) is not torch.Tensor:
         raise TypeError(f"[{operation}] {name} is a {type(tensor).__name__}, without plain values")
     return copy
 
 
-def export(operation: str, name: str, tensor: torch.Tensor) -> object:
-    """A DLPack capsule of a contiguous form of `tensor`. The engine checks its dtype and shape."""
-    return capsule(in_memory(operation, name, tensor).contiguous())
+def export(operation: str, name: str, tensor: torch.Tensor, home: torch.device = CPU) -> object:
+    """A DLPack capsule of a contiguous form of `tensor`, for the engine on the device `home`. The
+    engine checks its dtype and shape."""
+    tensor = in_memory(operation, name, tensor)
+    if tensor.is_cuda and home.type == "cpu":
+        tensor = tensor.cpu()
+    return capsule(tensor.contiguous())
 
 
 def capsule(tensor: torch.Tensor) -> object:
-    """A DLPack capsule of the very memory of a plain CPU tensor."""
+    """A DLPack capsule of the very memory of a plain tensor."""
     return dlpack.to_dlpack(tensor)  # type: ignore[attr-defined]
 
 
@@ -62,6 +69,10 @@ def as_float32(operation: str, name: str, tensor: torch.Tensor) -> torch.Tensor:
     return tensor.float()
 
 
-def empty(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> torch.Tensor:
-    """Like `torch.empty`, but from the engine's pool, whose pages are already mapped."""
+def empty(
+    shape: Sequence[int], dtype: torch.dtype = torch.float32, device: torch.device = CPU
+) -> torch.Tensor:
+    """Like `torch.empty`, but on the CPU from the engine's pool, whose pages are already mapped."""
+    if device != CPU:
+        return torch.empty(shape, dtype=dtype, device=device)
     return adopt(_core.empty(shape, TYPE_CODES[dtype], 8 * dtype.itemsize))

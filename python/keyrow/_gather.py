@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from keyrow import _core
+from keyrow import _core, _devices
 from keyrow._arrays import TYPE_CODES, capsule, check_tensor, empty, export, in_memory
 from keyrow._eager import eager, refuse_tracing
 
@@ -18,6 +18,8 @@ def gather(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
 
     `weight` is 2-D, and `index` int32 or int64 with up to 7 dimensions. An index outside
     `[0, rows)` is an `IndexError`. The gradient is dense, and summed in at least float32.
+    The result is on `weight`'s device. On a GPU, a bad index reads as zeros, and its error comes
+    from a later call, at the latest `kr.synchronize()`.
     """
     refuse_tracing("gather")
     if check_tensor("gather", "weight", weight).dtype not in TYPE_CODES:
@@ -32,7 +34,8 @@ def gather(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError("[gather] has no forward-mode derivative")
     if weight.requires_grad and torch.is_grad_enabled():
         # The caller may reuse the index before the backward pass.
-        kept = empty(index.shape, index.dtype).copy_(in_memory("gather", "index", index))
+        kept = empty(index.shape, index.dtype, weight.device)
+        kept.copy_(in_memory("gather", "index", index))
         result: torch.Tensor = _Gather.apply(weight, kept)
         return result
     return _read(weight, index)
@@ -58,13 +61,15 @@ class _SumByIndex(torch.autograd.Function):
         dtype, columns = gradient.dtype, gradient.shape[-1]
         wide = torch.promote_types(dtype, torch.float32)
         addends = in_memory("gather", "the gradient", gradient).reshape(index.numel(), columns)
-        sums = empty((rows, columns), wide)
+        device = gradient.device
+        sums = empty((rows, columns), wide, device)
         _core.sum_by_index(
+            _devices.native(device),
             capsule(_real(_dense_rows(addends.to(wide)))),
-            export("gather", "index", index.reshape(-1)),
+            export("gather", "index", index.reshape(-1), device),
             capsule(_real(sums)),
         )
-        return sums if wide is dtype else empty(sums.shape, dtype).copy_(sums)
+        return sums if wide is dtype else empty(sums.shape, dtype, device).copy_(sums)
 
     @staticmethod
     @eager
@@ -74,10 +79,11 @@ class _SumByIndex(torch.autograd.Function):
 
 def _read(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     weight = _dense_rows(in_memory("gather", "weight", weight))
-    output = empty((*index.shape, weight.shape[1]), weight.dtype)
+    output = empty((*index.shape, weight.shape[1]), weight.dtype, weight.device)
     _core.gather(
+        _devices.native(weight.device),
         capsule(weight),
-        export("gather", "index", index.reshape(-1)),
+        export("gather", "index", index.reshape(-1), weight.device),
         capsule(output.view(index.numel(), weight.shape[1])),
     )
     return output

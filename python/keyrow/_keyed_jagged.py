@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from keyrow._bags import Bags, join
 from keyrow._jagged import JaggedTensor
 from keyrow._numbers import integer
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 VARIABLE_BATCH = (
     "variable batch sizes per feature (TorchRec's stride_per_key_per_rank and inverse_indices) "
@@ -123,6 +126,11 @@ class KeyedJaggedTensor(Bags):
         """Checks the bags and reads the number of values of each key to the host."""
         self.offset_per_key()
         return self
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Self":
+        if self._values.is_cpu and torch.device(device).type == "cuda":
+            self.sync()  # Here that needs no wait for the GPU.
+        return super().to(device, non_blocking)
 
     def offset_per_key(self) -> list[int]:
         if self._offset_per_key is None:

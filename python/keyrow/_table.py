@@ -1,6 +1,7 @@
 """Direct access to one table."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from keyrow import _core
+from keyrow import _core, _devices
 from keyrow._arrays import adopt, as_float32, capsule, check_tensor, export
 from keyrow._config import TableConfig
+from keyrow._devices import CPU, Device, with_torchs_spare_memory
 from keyrow._eager import eager
 from keyrow._numbers import integer
 from keyrow._table_state import Restoration, from_arrays, read_state, to_arrays
@@ -22,17 +24,19 @@ class Table:
     """Maps any 64-bit key to its own row, and grows as keys arrive.
 
     Modules make their own tables: see `module.table` and `collection.tables`. Keys are given as an
-    int32 or int64 tensor or array of any shape, or as Python integers.
+    int32 or int64 tensor or array of any shape, or as Python integers. Arguments may be on the CPU
+    or on a GPU; results are on the table's device.
     """
 
-    def __init__(self, config: TableConfig) -> None:
+    def __init__(self, config: TableConfig, device: Device = None) -> None:
         if not isinstance(config, TableConfig):
             raise TypeError(f"[table] config must be a kr.TableConfig, not {config!r}")
         if config.seed is None:
             seed = int(torch.randint(2**63 - 1, (), device="cpu"))
             config = dataclasses.replace(config, seed=seed)
         self._config = config
-        self._native = _core.Table(config._native())
+        self._device = _devices.resolve(device)
+        self._native = _core.Table(config._native(), _devices.native(self._device))
 
     @property
     def config(self) -> TableConfig:
@@ -46,6 +50,23 @@ class Table:
     @property
     def dim(self) -> int:
         return self._config.dim
+
+    @property
+    def device(self) -> torch.device:
+        return self._device
+
+    @eager
+    @with_torchs_spare_memory
+    def to(self, device: Device) -> "Table":
+        """Moves this table, with its optimizer state and counts. Pending gradients are dropped."""
+        if (device := _devices.resolve(device)) == self._device:
+            return self
+        had_gradient = _core.has_gradient(self._native)
+        self._native.move_to(_devices.native(device))
+        self._device = device
+        if had_gradient:
+            warnings.warn(f"table {self.name!r} has lost its gradient by moving", stacklevel=2)
+        return self
 
     @property
     @eager
@@ -69,14 +90,21 @@ class Table:
     def __contains__(self, key: int) -> bool:
         return bool(self.contains(key))
 
-    def __getstate__(self) -> tuple[TableConfig, bool, dict[str, Any]]:
-        return self._config, self.requires_grad, to_arrays(self._state())
+    def __getstate__(self) -> dict[str, Any]:
+        # As a tensor, the device follows `torch.load`'s `map_location`.
+        place = None if self._device == CPU else torch.empty(0, device=self._device)
+        return {
+            "config": self._config,
+            "requires_grad": self.requires_grad,
+            "contents": to_arrays(self._state()),
+            "place": place,
+        }
 
-    def __setstate__(self, state: tuple[TableConfig, bool, dict[str, Any]]) -> None:
-        config, requires_grad, contents = state
-        Table.__init__(self, config)
-        self._restore(self._check_state(from_arrays(contents)))
-        self.requires_grad_(requires_grad)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        place = state["place"]
+        Table.__init__(self, state["config"], None if place is None else place.device)
+        self._restore(self._check_state(from_arrays(state["contents"])))
+        self.requires_grad_(state["requires_grad"])
 
     def __repr__(self) -> str:
         return f"Table({self.name!r}, dim={self.dim}, rows={len(self)})"
@@ -84,29 +112,30 @@ class Table:
     @eager
     def keys(self) -> torch.Tensor:
         """All keys, ascending."""
-        return adopt(self._native.keys())
+        return adopt(self._native.keys()).to(self._device)
 
     @eager
     def contains(self, keys: Keys) -> torch.Tensor:
         """Whether each key has a row."""
-        flat, shape = _flatten("contains", keys)
-        found = torch.empty(shape.numel(), dtype=torch.bool, device="cpu")
+        flat, shape = _flatten("contains", keys, self._device)
+        found = torch.empty(shape.numel(), dtype=torch.bool, device=self._device)
         self._native.contains(flat, capsule(found))
         return found.view(shape)
 
     @eager
     def get(self, keys: Keys) -> torch.Tensor:
         """A float32 copy of each key's row, zeros for an unknown key. Never inserts."""
-        flat, shape = _flatten("get", keys)
-        rows = torch.empty(shape.numel(), self.dim, dtype=torch.float32, device="cpu")
+        flat, shape = _flatten("get", keys, self._device)
+        rows = torch.empty(shape.numel(), self.dim, dtype=torch.float32, device=self._device)
         self._native.get(flat, capsule(rows))
         return rows.view(*shape, self.dim)
 
     @eager
+    @with_torchs_spare_memory
     def set(self, keys: Keys, values: torch.Tensor | npt.NDArray[Any]) -> None:
         """Writes a row for each key. An existing row keeps its optimizer state; the last of
         several equal keys wins."""
-        flat, shape = _flatten("set", keys)
+        flat, shape = _flatten("set", keys, self._device)
         if isinstance(values, np.ndarray):
             values = torch.from_numpy(values.copy(order="C"))
         values = as_float32("set", "values", values)
@@ -115,12 +144,12 @@ class Table:
                 f"[set] the shape of values is {list(values.shape)}, "
                 f"and must be {[*shape, self.dim]}"
             )
-        self._native.set(flat, export("set", "values", values.reshape(-1, self.dim)))
+        self._native.set(flat, export("set", "values", values.reshape(-1, self.dim), self._device))
 
     @eager
     def erase(self, keys: Keys) -> int:
         """Removes these keys with their optimizer state, and returns how many there were."""
-        return self._native.erase(_flatten("erase", keys)[0])
+        return self._native.erase(_flatten("erase", keys, self._device)[0])
 
     @eager
     def stats(self) -> dict[str, int]:
@@ -136,6 +165,7 @@ class Table:
     def _check_state(self, state: Mapping[str, Any]) -> Restoration:
         return Restoration(self._native, self._config, state)
 
+    @with_torchs_spare_memory
     def _restore(self, restoration: Restoration) -> None:
         restoration.apply()
         if restoration.seed != (self._config.seed or 0) % 2**64:
@@ -153,6 +183,6 @@ def as_keys(operation: str, keys: Keys) -> torch.Tensor:
     return check_tensor(operation, "keys", keys)
 
 
-def _flatten(operation: str, keys: Keys) -> tuple[object, torch.Size]:
+def _flatten(operation: str, keys: Keys, home: torch.device) -> tuple[object, torch.Size]:
     tensor = as_keys(operation, keys)
-    return export(operation, "keys", tensor.reshape(-1)), tensor.shape
+    return export(operation, "keys", tensor.reshape(-1), home), tensor.shape

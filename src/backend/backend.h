@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -19,6 +20,9 @@
 #include "math/update.h"
 
 namespace keyrow {
+
+// How many keys may wait for admission, for each of `max_rows`.
+constexpr std::uint64_t kWaitingPerRow = 4;
 
 // The optimizer state of one row: `width` floats that start at `initial`.
 struct StateLayout {
@@ -38,9 +42,9 @@ class Store {
   virtual void set(IntView keys, MatrixView<const float> rows) = 0;
   virtual std::size_t erase(IntView keys) = 0;
 
-  // Fresh state for every row comes in two calls, so that several tables can change together.
-  virtual void reserve_state(const StateLayout& layout) = 0;
-  virtual void reset_state(const StateLayout& layout) noexcept = 0;
+  // Reserves fresh state for every row, and returns the call that installs it. That call cannot
+  // fail, so several tables can change together.
+  virtual std::function<void()> prepare_state(const StateLayout& layout) = 0;
 
   // See table/snapshot.h. The table layer has checked the snapshots, and sees to seeds and steps.
   virtual Owned<Snapshot> snapshot() const = 0;
@@ -99,20 +103,33 @@ class Backend {
 
   virtual std::shared_ptr<const DevicePlan> lookup(const LookupRequest& request) const = 0;
 
-  // A copy of the caller's matrix in this device's memory.
-  virtual Gradient copy(MatrixView<const float> gradient) const = 0;
+  // The gradient as it must be held until the step: in this device's memory, and with an owner.
+  virtual Gradient keep(const Gradient& gradient) const = 0;
 
   virtual void weight_gradient(const DevicePlan& plan, MatrixView<const float> gradient,
                                std::span<float> result) const = 0;
 
   // Sums each row's gradients, in the order in which they were given, and updates the row. Then
   // ages every job's table, whether or not it has gradients, and admits and evicts.
-  virtual void step(std::span<const StepJob> jobs) const = 0;
+  // Calls `ready`, which may throw, after all that can fail and before the first change.
+  virtual void step(std::span<const StepJob> jobs, const std::function<void()>& ready) const = 0;
 
   // Over the summed gradients of all jobs. It does not depend on the order of the rows.
   virtual double squared_norm(std::span<const StepJob> jobs) const = 0;
+
+  // See table/gather.h, which has checked the shapes.
+  virtual void gather(MatrixView<const char> matrix, IntView index,
+                      MatrixView<char> output) const = 0;
+  virtual void sum_by_index(MatrixView<const float> rows, IntView index,
+                            MatrixView<float> sums) const = 0;
+  virtual void sum_by_index(MatrixView<const double> rows, IntView index,
+                            MatrixView<double> sums) const = 0;
 };
 
 const Backend& cpu_backend();
+
+// These come from src/cuda/ or, in a build without CUDA, from src/cuda/absent/.
+const Backend& cuda_backend(int index);
+bool is_gpu_memory(const void* data);  // False until some GPU has been used.
 
 }  // namespace keyrow

@@ -22,6 +22,11 @@ class ExactSum {
     bins_[(bits >> 52) / 32] += __uint128_t{digits} << (bits >> 52) % 32;
   }
 
+  // Adds `count` units of the last digit of bin `bin`, moved up by `shift` bits.
+  void add_digits(std::size_t bin, std::uint64_t count, int shift) {
+    bins_[bin] += __uint128_t{count} << shift;
+  }
+
   void add(const ExactSum& other) {
     for (std::size_t i = 0; i < bins_.size(); ++i) bins_[i] += other.bins_[i];
     rest_ += other.rest_;

@@ -6,6 +6,7 @@
 
 #include "base/exact_sum.h"
 #include "base/parallel.h"
+#include "cpu/gather.h"
 #include "cpu/gradient_sums.h"
 #include "cpu/lookup.h"
 #include "cpu/store.h"
@@ -36,7 +37,9 @@ class CpuBackend final : public Backend {
     return cpu::lookup(request);
   }
 
-  Gradient copy(MatrixView<const float> gradient) const override {
+  Gradient keep(const Gradient& given) const override {
+    if (given.owner) return given;
+    const MatrixView<const float> gradient = given.values;
     const std::size_t columns = gradient.columns;
     const std::size_t rows = std::min(gradient.rows, gradient.stride == 0 ? 1 : gradient.rows);
     const auto values = std::make_shared<Buffer<float>>(rows * columns);
@@ -53,9 +56,9 @@ class CpuBackend final : public Backend {
     cpu::weight_gradient(static_cast<const CpuPlan&>(plan), gradient, result);
   }
 
-  void step(std::span<const StepJob> jobs) const override {
+  void step(std::span<const StepJob> jobs, const std::function<void()>& ready) const override {
     reserve_retention(jobs);
-    for_each_gradient_sum(jobs, [&](const SumBlock& block) {
+    for_each_gradient_sum(jobs, ready, [&](const SumBlock& block) {
       const StepJob& job = jobs[block.job];
       const CpuStore& store = store_of(job);
       kernels().update({.rows = store.rows().view(),
@@ -70,15 +73,30 @@ class CpuBackend final : public Backend {
 
   double squared_norm(std::span<const StepJob> jobs) const override {
     std::vector<ExactSum> sums(num_threads());
-    for_each_gradient_sum(jobs, [&](const SumBlock& block) {
-      const std::size_t dim = store_of(jobs[block.job]).dim();
-      for (std::size_t i = 0; i < block.count; ++i) {
-        sums[block.worker].add(sum_of_squares(block.sums + i * dim, dim));
-      }
-    });
+    for_each_gradient_sum(
+        jobs, [] {},
+        [&](const SumBlock& block) {
+          const std::size_t dim = store_of(jobs[block.job]).dim();
+          for (std::size_t i = 0; i < block.count; ++i) {
+            sums[block.worker].add(sum_of_squares(block.sums + i * dim, dim));
+          }
+        });
     ExactSum total;
     for (const ExactSum& sum : sums) total.add(sum);
     return total.value();
+  }
+
+  void gather(MatrixView<const char> matrix, IntView index,
+              MatrixView<char> output) const override {
+    cpu::gather(matrix, index, output);
+  }
+  void sum_by_index(MatrixView<const float> rows, IntView index,
+                    MatrixView<float> sums) const override {
+    cpu::sum_by_index(rows, index, sums);
+  }
+  void sum_by_index(MatrixView<const double> rows, IntView index,
+                    MatrixView<double> sums) const override {
+    cpu::sum_by_index(rows, index, sums);
   }
 };
 

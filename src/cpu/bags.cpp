@@ -3,41 +3,12 @@
 #include <algorithm>
 #include <atomic>
 
+#include "backend/faults.h"
 #include "base/error.h"
 #include "base/parallel.h"
 
 namespace keyrow::cpu {
 namespace {
-
-[[noreturn]] void explain_lengths(const JaggedBatch& batch) {
-  const auto ids = static_cast<std::int64_t>(batch.keys.size());
-  std::int64_t total = 0;
-  for (std::size_t i = 0; i < batch.bags.size(); ++i) {
-    const std::int64_t length = batch.bags[i];
-    if (length < 0) fail("lookup", "lengths[", i, "] = ", length, " is negative");
-    if (length > ids) {
-      fail("lookup", "lengths[", i, "] = ", length, " is more than the number of ids, ", ids);
-    }
-    total += length;
-  }
-  fail("lookup", "the lengths add up to ", total, ", which is not the number of ids, ", ids);
-}
-
-[[noreturn]] void explain_offsets(const JaggedBatch& batch) {
-  const IntView offsets = batch.bags;
-  if (offsets.size() == 0) fail("lookup", "there are ", batch.keys.size(), " ids but no offsets");
-  if (offsets[0] != 0) fail("lookup", "offsets[0] = ", offsets[0], " must be 0");
-  for (std::size_t i = 1; i < offsets.size(); ++i) {
-    if (offsets[i] < offsets[i - 1]) {
-      fail("lookup", "offsets[", i, "] = ", offsets[i], " is less than offsets[", i - 1,
-           "] = ", offsets[i - 1]);
-    }
-  }
-  const std::size_t last = offsets.size() - 1;
-  fail("lookup", "the last offset, offsets[", last, "] = ", offsets[last],
-       batch.format == BagFormat::kStarts ? ", is more than" : ", is not", " the number of ids, ",
-       batch.keys.size());
-}
 
 // Reads the lengths of `count` bags, the last of which may be a special case. A negative length
 // arrives as a huge one.
@@ -106,10 +77,13 @@ Bags::Bags(const JaggedBatch& batch) : inputs_(batch.inputs) {
     total += input.count;
   }
   const bool has_offsets = !uniform && batch.format != BagFormat::kLengths && batch.bags.size() > 0;
-  if (valid && total == batch.keys.size() && !(has_offsets && batch.bags[0] != 0)) return;
+  if (valid && total == batch.keys.size() && !(has_offsets && batch.bags[0] != 0)) {
+    if (batch.ids_per_input.empty()) return;
+    if (std::ranges::equal(batch.ids_per_input, inputs_, {}, {}, &InputBags::count)) return;
+    report({BagFault::Kind::kIdsPerInput, 0, 0, 0});
+  }
   if (uniform) fail("lookup", batch.keys.size(), " ids do not fill ", bags, " bags evenly");
-  if (batch.format == BagFormat::kLengths) explain_lengths(batch);
-  explain_offsets(batch);
+  report(first_fault(batch.bags, batch.bags.size(), batch.format, batch.keys.size()));
 }
 
 }  // namespace keyrow::cpu

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <stdexcept>
 
+#include "backend/faults.h"
 #include "base/parallel.h"
-#include "base/shapes.h"
 #include "cpu/kernels.h"
 
 namespace keyrow::cpu {
@@ -14,14 +13,7 @@ namespace {
 constexpr std::size_t kByteGrain = 1 << 16;
 
 [[noreturn]] void out_of_range(IntView index, std::size_t position, std::size_t rows) {
-  fail<std::out_of_range>("gather", "index ", index[position], ", at flat position ", position,
-                          ", is outside [0, ", rows, ")");
-}
-
-template <class T>
-void check_packed(const MatrixView<T>& matrix, std::size_t rows, std::size_t columns) {
-  check_shape("gather", "the output", matrix, rows, columns);
-  if (rows > 1 && columns > 0 && matrix.stride != columns) fail("gather", "the output has gaps");
+  report_bad_index(index[position], position, rows);
 }
 
 // Adds up the rows whose numbers lie in [first, last).
@@ -56,7 +48,6 @@ void add_rows(MatrixView<const Real> rows, const Index* index, MatrixView<Real> 
 }  // namespace
 
 void gather(MatrixView<const char> matrix, IntView index, MatrixView<char> output) {
-  check_packed(output, index.size(), matrix.columns);
   if (matrix.columns == 0) {
     for (std::size_t i = 0; i < index.size(); ++i) {
       if (static_cast<std::size_t>(index[i]) >= matrix.rows) out_of_range(index, i, matrix.rows);
@@ -83,8 +74,6 @@ void gather(MatrixView<const char> matrix, IntView index, MatrixView<char> outpu
 
 template <class Real>
 void sum_by_index(MatrixView<const Real> rows, IntView index, MatrixView<Real> sums) {
-  check_shape("gather", "the gradient", rows, index.size(), sums.columns);
-  check_packed(sums, sums.rows, sums.columns);
   const std::size_t row_bytes = sums.columns * sizeof(Real);
   if (row_bytes == 0) return;
   // Each thread owns a run of the result's rows.

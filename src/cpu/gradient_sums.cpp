@@ -169,12 +169,13 @@ struct Workspace {
 
 }  // namespace
 
-void for_each_gradient_sum(std::span<const StepJob> jobs,
+void for_each_gradient_sum(std::span<const StepJob> jobs, const std::function<void()>& ready,
                            const std::function<void(const SumBlock&)>& consume) {
   const Schedule schedule(jobs);
   std::vector<Workspace> workspaces;
   workspaces.reserve(schedule.threads);
   for (int t = 0; t < schedule.threads; ++t) workspaces.emplace_back(schedule);
+  ready();
 
   parallel_for(schedule.tasks.size(), schedule.threads, [&](std::size_t t, int worker) {
     const Task& task = schedule.tasks[t];

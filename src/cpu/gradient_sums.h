@@ -23,8 +23,8 @@ struct SumBlock {
 };
 
 // Calls `consume`, from several threads, until it has seen each touched row once. Whatever can
-// throw here happens before the first call.
-void for_each_gradient_sum(std::span<const StepJob> jobs,
+// throw here happens before `ready` is called, and that before the first of those calls.
+void for_each_gradient_sum(std::span<const StepJob> jobs, const std::function<void()>& ready,
                            const std::function<void(const SumBlock&)>& consume);
 
 }  // namespace keyrow::cpu

@@ -9,7 +9,6 @@
 namespace keyrow::cpu {
 namespace {
 
-constexpr std::uint64_t kWaitingPerRow = 4;
 constexpr std::size_t kBlock = 256;
 
 std::size_t ids_without_row(const StepJob& job) {

@@ -27,8 +27,10 @@ class CpuStore final : public Store {
   void get(IntView keys, MatrixView<float> rows) const override;
   void set(IntView keys, MatrixView<const float> rows) override;
   std::size_t erase(IntView keys) override;
-  void reserve_state(const StateLayout& layout) override { rows_.reserve_state(layout); }
-  void reset_state(const StateLayout& layout) noexcept override { rows_.reset_state(layout); }
+  std::function<void()> prepare_state(const StateLayout& layout) override {
+    rows_.reserve_state(layout);
+    return [this, layout] { rows_.reset_state(layout); };
+  }
   Owned<Snapshot> snapshot() const override;
   void restore(const Snapshot& snapshot, const TableOptions& options,
                const math::InitialRule& initial) override;

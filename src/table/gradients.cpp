@@ -2,18 +2,25 @@
 
 #include <cmath>
 
+#include "table/jobs.h"
 #include "table/state.h"
 
 namespace keyrow {
 
 std::optional<double> gradient_norm(std::span<const Table> tables) {
   const TableLocks locks(tables, Access::kRead);
-  std::vector<StepJob> jobs;
+  Jobs jobs;
   for (const TableState* table : locks.tables()) {
-    if (!table->pending.empty()) jobs.push_back({table->store.get(), table->pending});
+    if (table->pending.empty()) continue;
+    jobs.add(table->device, *table->backend, {table->store.get(), table->pending});
   }
   if (jobs.empty()) return std::nullopt;
-  return std::sqrt(locks.tables()[0]->backend.squared_norm(jobs));
+  return std::sqrt(jobs.squared_norm());
+}
+
+bool has_gradient(const Table& table) {
+  const TableLocks locks(table, Access::kRead);
+  return !state_of(table).pending.empty();
 }
 
 void scale_gradients(std::span<const Table> tables, double factor) {

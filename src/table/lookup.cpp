@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/shapes.h"
+#include "table/device.h"
 #include "table/state.h"
 
 namespace keyrow {
@@ -14,6 +15,7 @@ struct PlanState {
     std::size_t output;
     std::size_t column;
     bool trains;  // The table was not frozen.
+    std::uint64_t moves = 0;
   };
   struct Shape {
     std::size_t rows;
@@ -23,13 +25,13 @@ struct PlanState {
   std::vector<Part> parts;  // One per feature, in the order of their outputs.
   std::vector<Shape> outputs;
   std::optional<std::size_t> weight_count;
+  const Backend* backend = nullptr;
   std::shared_ptr<const DevicePlan> device;
 
   std::span<const Part> parts_of(std::size_t output) const {
     if (output >= outputs.size()) return {};
     return outputs.size() == 1 ? std::span(parts) : std::span(parts).subspan(output, 1);
   }
-  const Backend& backend() const { return state_of(parts[0].table).backend; }
 };
 
 namespace {
@@ -67,6 +69,23 @@ void check_batch(std::span<const Feature> features, const JaggedBatch& batch) {
   if (batch.weights && batch.weights->size() != batch.keys.size()) {
     fail("lookup", "there are ", batch.weights->size(), " weights for ", batch.keys.size(), " ids");
   }
+  if (const auto counts = batch.ids_per_input; !counts.empty()) {
+    std::size_t total = 0;
+    for (const std::size_t count : counts) total += std::min(count, kMostIds + 1);
+    if (counts.size() != batch.inputs || total != batch.keys.size()) {
+      fail("lookup", "the stated numbers of ids are for ", counts.size(), " inputs and ", total,
+           " ids, but the batch has ", batch.inputs, " and ", batch.keys.size());
+    }
+  }
+}
+
+// With the tables locked.
+void check_unmoved(const char* operation, std::span<const PlanState::Part> parts) {
+  for (const PlanState::Part& part : parts) {
+    if (state_of(part.table).moves == part.moves) continue;
+    fail<std::logic_error>(operation, "table '", part.table.options().name,
+                           "' has moved to another device since the lookup");
+  }
 }
 
 Plan run_lookup(std::span<const Feature> features, const JaggedBatch& batch,
@@ -84,9 +103,17 @@ Plan run_lookup(std::span<const Feature> features, const JaggedBatch& batch,
   requests.reserve(features.size());
   const TableLocks locks(tables_of(plan->parts),
                          mode == LookupMode::kInsert ? Access::kWrite : Access::kRead);
+  const TableState& first = state_of(features[0].table);
+  first.check_reach("lookup", {batch.keys.data(), batch.bags.data(), outputs[0].data,
+                               batch.weights ? batch.weights->data() : nullptr});
   for (std::size_t f = 0; f < features.size(); ++f) {
     PlanState::Part& part = plan->parts[f];
     TableState& table = state_of(part.table);
+    if (table.device != first.device) {
+      fail("lookup", "table '", first.options.name, "' is on ", name_of(first.device), " and '",
+           table.options.name, "' on ", name_of(table.device), "; one lookup takes one device");
+    }
+    part.moves = table.moves;
     part.trains = !table.frozen;
     table.read_since_backward.store(true, std::memory_order_relaxed);
     requests.push_back({.store = table.store.get(),
@@ -96,7 +123,8 @@ Plan run_lookup(std::span<const Feature> features, const JaggedBatch& batch,
                         .output = part.output,
                         .column = part.column});
   }
-  plan->device = plan->backend().lookup({requests, batch, outputs, pooled});
+  plan->backend = first.backend;
+  plan->device = first.backend->lookup({requests, batch, outputs, pooled});
   return Plan(plan);
 }
 
@@ -153,10 +181,14 @@ void backward(const Plan& plan, const Gradient& gradient, std::size_t output) {
   }
   const auto [rows, columns] = state.outputs[output];
   check_shape("backward", "the gradient", gradient.values, rows, columns);
-  const Gradient kept = gradient.owner ? gradient : state.backend().copy(gradient.values);
+  if (state.backend == &cpu_backend() && is_gpu_memory(gradient.values.data)) {
+    fail("backward", "the tables are on the CPU, and the gradient is on a GPU");
+  }
+  const Gradient kept = state.backend->keep(gradient);
 
   const std::span<const PlanState::Part> parts = state.parts_of(output);
   const TableLocks locks(tables_of(parts), Access::kWrite);
+  check_unmoved("backward", parts);
   std::vector<std::pair<TableState*, PendingGradient>> additions;
   std::vector<TableState*> opened;
   additions.reserve(parts.size());
@@ -201,7 +233,9 @@ void weight_gradient(const Plan& plan, MatrixView<const float> gradient, std::sp
   const auto [rows, columns] = state.outputs[0];
   check_shape("weight_gradient", "the gradient", gradient, rows, columns);
   const TableLocks locks(tables_of(state.parts), Access::kRead);
-  state.backend().weight_gradient(*state.device, gradient, result);
+  check_unmoved("backward", state.parts);
+  state_of(state.parts[0].table).check_reach("backward", {gradient.data, result.data()});
+  state.backend->weight_gradient(*state.device, gradient, result);
 }
 
 }  // namespace keyrow

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "table/coefficients.h"
+#include "table/jobs.h"
 #include "table/state.h"
 
 namespace keyrow {
@@ -68,18 +69,19 @@ void Optimizer::add_group(std::span<const Table> tables, const UpdateRule& rule)
 
   const MemoryTally tally;
   State::Groups groups = state_->groups;
+  std::vector<std::function<void()>> installs;
   for (const Table& table : tables) {
     if (std::ranges::count(groups.members, table, &State::Member::table) > 0) {
       fail("optimizer", "table '", table.options().name, "' is given more than once");
     }
     groups.members.push_back({table, groups.rules.size()});
-    state_of(table).store->reserve_state(state_layout(rule, table.dim()));
+    installs.push_back(state_of(table).store->prepare_state(state_layout(rule, table.dim())));
   }
   groups.rules.push_back(rule);
 
+  for (const auto& install : installs) install();
   for (TableState* table : locks.tables()) {
     table->layout = state_layout(rule, table->options.dim);
-    table->store->reset_state(table->layout);
     table->optimizer = state_.get();
     table->steps = 0;
   }
@@ -106,20 +108,20 @@ void Optimizer::step() {
   if (groups.members.empty()) return;
   TableLocks locks(groups.tables(), Access::kWrite);
 
-  std::vector<StepJob> jobs;
-  jobs.reserve(groups.members.size());
+  Jobs jobs;
   for (const auto& [handle, group] : groups.members) {
     const TableState& table = state_of(handle);
     table.check_optimizer("step", state_.get());
     if (table.frozen) continue;
     const UpdateRule& rule = groups.rules[group];
-    jobs.push_back({.store = table.store.get(),
-                    .gradients = table.pending,
-                    .coefficients = coefficients(rule, table.steps + 1),
-                    .sign = maximizes(rule) ? -1.0F : 1.0F,
-                    .step = table.steps + 1});
+    jobs.add(table.device, *table.backend,
+             {.store = table.store.get(),
+              .gradients = table.pending,
+              .coefficients = coefficients(rule, table.steps + 1),
+              .sign = maximizes(rule) ? -1.0F : 1.0F,
+              .step = table.steps + 1});
   }
-  locks.tables()[0]->backend.step(jobs);
+  jobs.step();
   for (TableState* table : locks.tables()) {
     if (!table->pending.empty()) ++table->steps;
     locks.drop_pending(*table);

@@ -98,6 +98,7 @@ void restore(const Optimizer& optimizer, const Table& table, const StateSnapshot
   check_state(optimizer, table, snapshot);
   TableState& state = state_of(table);
   state.store->restore_state(snapshot, {state.layout.width, initial});
+  state.layout.initial = initial;
   state.steps = snapshot.steps;
 }
 

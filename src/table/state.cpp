@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "table/device.h"
 #include "table/options.h"
 
 namespace keyrow {
@@ -18,10 +19,20 @@ std::vector<TableState*> states_of(std::span<const Table> tables) {
 
 }  // namespace
 
-TableState::TableState(TableOptions table_options)
-    : options(std::move(table_options)), backend(cpu_backend()), seed(options.seed) {
+TableState::TableState(TableOptions table_options, Device home)
+    : options(std::move(table_options)),
+      device(home),
+      backend(&backend_of(home)),
+      seed(options.seed) {
   validate(options);
-  store = backend.make_store(options, initial_rule(options));
+  store = backend->make_store(options, initial_rule(options));
+}
+
+void TableState::check_reach(const char* operation,
+                             std::initializer_list<const void*> arrays) const {
+  if (device.type == DeviceType::kCpu && std::ranges::any_of(arrays, is_gpu_memory)) {
+    fail(operation, "table '", options.name, "' is on the CPU, and an array is on a GPU");
+  }
 }
 
 void TableState::check_optimizer(const char* operation, const void* candidate) const {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <span>
 #include <vector>
@@ -13,18 +14,23 @@
 namespace keyrow {
 
 struct TableState {
-  explicit TableState(TableOptions table_options);
+  TableState(TableOptions table_options, Device home);
 
   // Throws std::logic_error unless `candidate` is this table's optimizer.
   void check_optimizer(const char* operation, const void* candidate) const;
 
+  // Throws if the table is on the CPU and one of the caller's arrays on a GPU.
+  void check_reach(const char* operation, std::initializer_list<const void*> arrays) const;
+
   const TableOptions options;
-  const Backend& backend;
 
   // `mutex` guards all of the following.
   SharedMutex mutex;
+  Device device;
+  const Backend* backend;
   std::unique_ptr<Store> store;
-  std::uint64_t seed;  // That of `options`, until a snapshot is restored.
+  std::uint64_t moves = 0;  // Between devices. A plan is good for one store only.
+  std::uint64_t seed;       // That of `options`, until a snapshot is restored.
   bool frozen = false;
   std::vector<PendingGradient> pending;
   std::uint64_t gradient_version = 0;

@@ -1,11 +1,38 @@
 #include "keyrow/table.h"
 
 #include "base/shapes.h"
+#include "table/device.h"
+#include "table/options.h"
 #include "table/state.h"
 
 namespace keyrow {
 
-Table::Table(const TableOptions& options) : state_(std::make_shared<TableState>(options)) {}
+Table::Table(const TableOptions& options, Device device)
+    : state_(std::make_shared<TableState>(options, device)) {}
+
+Device Table::device() const {
+  const TableLocks locks(*this, Access::kRead);
+  return state_->device;
+}
+
+void Table::move_to(Device device) {
+  const Backend& backend = backend_of(device);
+  TableLocks locks(*this, Access::kWrite);
+  TableState& state = *state_;
+  if (state.device == device) return;
+  TableOptions options = state.options;
+  options.seed = state.seed;
+  std::unique_ptr<Store> store = backend.make_store(options, initial_rule(options));
+  store->prepare_state(state.layout)();
+  store->restore(state.store->snapshot().view, options, initial_rule(options));
+  store->restore_state(state.store->state_snapshot().view, state.layout);
+
+  locks.drop_pending(state);
+  state.store = std::move(store);
+  state.backend = &backend;
+  state.device = device;
+  ++state.moves;
+}
 
 const TableOptions& Table::options() const { return state_->options; }
 
@@ -28,23 +55,27 @@ void Table::contains(IntView keys, std::span<bool> found) const {
     fail("contains", "the result has ", found.size(), " places for ", keys.size(), " keys");
   }
   const TableLocks locks(*this, Access::kRead);
+  state_->check_reach("contains", {keys.data(), found.data()});
   state_->store->contains(keys, found);
 }
 
 void Table::get(IntView keys, MatrixView<float> rows) const {
   check_shape("get", "the result", rows, keys.size(), dim());
   const TableLocks locks(*this, Access::kRead);
+  state_->check_reach("get", {keys.data(), rows.data});
   state_->store->get(keys, rows);
 }
 
 void Table::set(IntView keys, MatrixView<const float> rows) {
   check_shape("set", "the values", rows, keys.size(), dim());
   const TableLocks locks(*this, Access::kWrite);
+  state_->check_reach("set", {keys.data(), rows.data});
   state_->store->set(keys, rows);
 }
 
 std::size_t Table::erase(IntView keys) {
   const TableLocks locks(*this, Access::kWrite);
+  state_->check_reach("erase", {keys.data()});
   ++state_->gradient_version;
   return state_->store->erase(keys);
 }

@@ -1,10 +1,6 @@
-find_package(GTest REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(keyrow_test_objects OBJECT ${sources})
-keyrow_configure(keyrow_test_objects)
-target_compile_options(keyrow_test_objects PRIVATE -O1)
-target_link_libraries(keyrow_test_objects PUBLIC keyrow GTest::gtest_main)
+keyrow_configure_test(keyrow_test_objects)
 
 add_executable(keyrow_tests)
 target_link_libraries(keyrow_tests PRIVATE keyrow_test_objects)

@@ -1,4 +1,7 @@
-#include "cpu/gather.h"
+#include "table/gather.h"
+
+#include <map>
+#include <utility>
 
 #include "support.h"
 
@@ -19,14 +22,19 @@ TEST(Gather, CopiesRowsOfEveryWidth) {
     }
     std::vector<char> output(expected.size());
     const auto run = [&] {
-      cpu::gather({matrix.data(), 50, bytes, stride}, index, {output.data(), index.size(), bytes});
+      gather(device(), {matrix.data(), 50, bytes, stride}, index,
+             {output.data(), index.size(), bytes});
     };
     run();
     EXPECT_TRUE(output == expected) << bytes;
     index[2999] = 50;
+    const std::string note = on_gpu() ? " (in an earlier call on the GPU)" : "";
+    EXPECT_EQ(message_of<std::out_of_range>(run),
+              "[gather] index 50, at flat position 2999, is outside [0, 50)" + note);
+    if (on_gpu()) index[2999] = 0;  // A GPU names any bad index, and the CPU the first.
     index[1234] = -1;
     EXPECT_EQ(message_of<std::out_of_range>(run),
-              "[gather] index -1, at flat position 1234, is outside [0, 50)");
+              "[gather] index -1, at flat position 1234, is outside [0, 50)" + note);
   }
 }
 
@@ -37,12 +45,24 @@ TEST(Gather, TheGradientIsTheSumInOrder) {
     const Floats gradient = random_floats(random, 20'000 * 5);
     Keys index(20'000);
     Floats expected(rows * 5);
+    std::map<Key, std::vector<std::size_t>> positions;
     for (std::size_t i = 0; i < index.size(); ++i) {
-      index[i] = static_cast<Key>(random() % rows);
-      for (std::size_t c = 0; c < 5; ++c) expected[index[i] * 5 + c] += gradient[i * 5 + c];
+      positions[index[i] = static_cast<Key>(random() % rows)].push_back(i);
+    }
+    const std::size_t piece = on_gpu() ? 128 : index.size();
+    for (const auto& [row, own] : positions) {
+      for (std::size_t c = 0; c < 5; ++c) {
+        float sum = 0;
+        for (std::size_t n = 0; n < own.size(); ++n) {
+          sum += gradient[own[n] * 5 + c];
+          if ((n + 1) % piece == 0 || n + 1 == own.size())
+            expected[row * 5 + c] += std::exchange(sum, 0);
+        }
+      }
     }
     Floats sums(expected.size(), 9);
-    cpu::sum_by_index<float>({gradient.data(), index.size(), 5}, index, {sums.data(), rows, 5});
+    sum_by_index<float>(device(), {gradient.data(), index.size(), 5}, index,
+                        {sums.data(), rows, 5});
     EXPECT_TRUE(sums == expected) << rows;
   }
 }

@@ -12,7 +12,7 @@ namespace {
 using RowPointer = std::shared_ptr<ReferenceRow>;
 
 struct ModelTable {
-  explicit ModelTable(const TableOptions& options) : table(options), untrained(options) {}
+  explicit ModelTable(const TableOptions& options) : table(table_of(options)), untrained(options) {}
 
   RowPointer fresh_row(Key key) const {
     const Floats first = Rows(untrained, {key}).values;

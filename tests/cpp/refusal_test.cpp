@@ -41,7 +41,7 @@ namespace keyrow::test {
 namespace {
 
 std::string refusal(const Keys& bags, BagFormat format, std::size_t samples) {
-  const Table table({.dim = 2});
+  const Table table = table_of({.dim = 2});
   const Keys keys = {1, 2, 3, 4, 5};
   Floats output(samples * 2);
   std::string message = message_of([&] {
@@ -76,7 +76,7 @@ TEST(Refusal, MalformedBags) {
 }
 
 TEST(Refusal, WrongShapes) {
-  Table table({.dim = 2});
+  Table table = table_of({.dim = 2});
   Floats values(6);
   EXPECT_EQ(message_of([&] {
               table.set(Keys{1, 2}, {values.data(), 2, 3});
@@ -87,7 +87,8 @@ TEST(Refusal, WrongShapes) {
               backward(rows.plan, {{values.data(), 3, 2}});
             }),
             "[backward] the shape of the gradient is [3, 2], and must be [1, 2]");
-  EXPECT_EQ(message_of([] { Table({.dim = 8193}); }), "[table] dim = 8193 must be from 1 to 8192");
+  EXPECT_EQ(message_of([] { table_of({.dim = 8193}); }),
+            "[table] dim = 8193 must be from 1 to 8192");
 }
 
 // None of this memory is touched.
@@ -102,7 +103,7 @@ TEST(Refusal, MoreMemoryThanTheMachineHasInSeveralParts) {
 }
 
 TEST(Refusal, AnOptimizerThatWasReplaced) {
-  const Table table({.dim = 1, .init = Constant{1}});
+  const Table table = table_of({.dim = 1, .init = Constant{1}});
   Optimizer old({&table, 1}, Sgd{.lr = 1});
   Optimizer newer({&table, 1}, Sgd{.lr = 0.5});
   Rows(table, {4}).backward(1);
@@ -117,8 +118,8 @@ TEST(Refusal, AnOptimizerThatWasReplaced) {
 TEST(Refusal, ExhaustedMemoryAtEveryAllocation) {
   int refusals = 0;
   const auto train = [&](bool failing) {
-    std::vector tables = {Table({.name = "a", .dim = 4}),
-                          Table({.name = "b", .dim = 3, .min_count = 2, .max_rows = 2})};
+    std::vector tables = {table_of({.name = "a", .dim = 4}),
+                          table_of({.name = "b", .dim = 3, .min_count = 2, .max_rows = 2})};
     const auto contents = [&] {
       return std::pair(rows_of(tables[0], tables[0].keys()), rows_of(tables[1], tables[1].keys()));
     };

@@ -9,9 +9,9 @@
 namespace keyrow::test {
 namespace {
 
-class Model {
+class SortingModel {
  public:
-  explicit Model(TableOptions options) : options_(std::move(options)) {}
+  explicit SortingModel(TableOptions options) : options_(std::move(options)) {}
 
   // Returns the keys that have a row.
   Keys look_up(const Keys& keys, bool inserting) {
@@ -75,7 +75,7 @@ class Model {
   std::int64_t clock_ = 0;
 };
 
-void expect_same(const Table& table, const Model& model) {
+void expect_same(const Table& table, const SortingModel& model) {
   Keys keys;
   Floats values;
   for (const auto& [key, entry] : model.rows) {
@@ -99,9 +99,9 @@ void run(const TableOptions& options, std::uint64_t seed) {
     for (Key& key : keys) key = static_cast<Key>(random() % (1 + random() % 400)) - 20;
     return keys;
   };
-  Table table(options);
+  Table table = table_of(options);
   Optimizer optimizer({&table, 1}, Sgd{.lr = 1});
-  Model model(options);
+  SortingModel model(options);
   for (int step = 0; step < 400; ++step) {
     for (const Key key : some_keys(step % 7 == 0 ? 30 : 1)) {
       table.erase(Keys{key});
@@ -130,7 +130,7 @@ void run(const TableOptions& options, std::uint64_t seed) {
     ASSERT_FALSE(testing::Test::HasFailure()) << "seed " << seed << ", step " << step;
 
     if (step % 150 == 149) {  // Go on in a table that held other keys, in other rows.
-      Table other(options);
+      Table other = table_of(options);
       for (const Key key : some_keys(100)) set_rows(other, {key}, {-1});
       restore(other, take_snapshot(table).view);
       table = other;
@@ -161,7 +161,7 @@ TEST(Retention, MatchesAModelThatSortsEverything) {
 
 TEST(Retention, MemoryStaysLevelUnderChurn) {
   for (const Eviction eviction : {Eviction::kLru, Eviction::kLfu}) {
-    const Table table({.dim = 4, .min_count = 2, .max_rows = 500, .eviction = eviction});
+    const Table table = table_of({.dim = 4, .min_count = 2, .max_rows = 500, .eviction = eviction});
     Optimizer optimizer({&table, 1}, AdamW{});
     std::array<std::uint64_t, 2> most_bytes = {};
     for (Key step = 0; step < 1000; ++step) {

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <random>
 #include <string>
 #include <vector>
@@ -16,6 +17,16 @@ namespace keyrow::test {
 using Keys = std::vector<Key>;
 using Floats = std::vector<float>;
 using Random = std::mt19937_64;
+
+// The suite runs on a GPU, or on the harness, with KEYROW_TEST_DEVICE=cuda.
+inline bool on_gpu() {
+  const char* name = std::getenv("KEYROW_TEST_DEVICE");
+  return name != nullptr && std::string_view(name) == "cuda";
+}
+
+inline Device device() { return {on_gpu() ? DeviceType::kCuda : DeviceType::kCpu}; }
+
+inline Table table_of(const TableOptions& options) { return Table(options, device()); }
 
 inline Floats rows_of(const Table& table, const Keys& keys) {
   Floats rows(keys.size() * table.dim());

@@ -19,7 +19,7 @@ TEST(Table, EveryKeyHasItsOwnRow) {
   constexpr Key kMin = std::numeric_limits<Key>::min();
   constexpr Key kMax = std::numeric_limits<Key>::max();
   const Keys keys = {kMin, kMin + 1, -4, -3, -2, -1, 0, 7, 7 + (Key{1} << 52), kMax - 1, kMax};
-  Table table({.dim = 1});
+  Table table = table_of({.dim = 1});
   EXPECT_EQ(rows_of(table, keys), Floats(keys.size(), 0));
   const Floats values = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
   set_rows(table, keys, values);
@@ -30,7 +30,7 @@ TEST(Table, EveryKeyHasItsOwnRow) {
 }
 
 TEST(Table, RowsSurviveGrowth) {
-  Table table({.dim = 3});
+  Table table = table_of({.dim = 3});
   Random random(1);
   Floats all;
   for (std::size_t size = 1; size < 600'000; size = size * 3 / 2 + 1) {
@@ -45,7 +45,7 @@ TEST(Table, RowsSurviveGrowth) {
 
 TEST(Table, TheLastOfEqualKeysWinsOnAnyThreadCount) {
   const ThreadCount threads(4);
-  Table table({.dim = 1});
+  Table table = table_of({.dim = 1});
   Keys keys(300'000);
   Floats values(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -57,7 +57,7 @@ TEST(Table, TheLastOfEqualKeysWinsOnAnyThreadCount) {
 }
 
 TEST(Table, ErasedRowsAreUsedAgain) {
-  Table table({.dim = 8});
+  Table table = table_of({.dim = 8});
   std::uint64_t early_bytes = 0;
   for (Key round = 0; round < 1000; ++round) {
     Keys keys = keys_up_to(1000);
@@ -70,7 +70,7 @@ TEST(Table, ErasedRowsAreUsedAgain) {
   EXPECT_EQ(table.stats().inserts, 1'000'000);
 }
 
-TEST(Table, DuplicatesDoNotInflateTheIndex) {
+TEST(Table, DuplicatesDoNotInflateTheCpusIndex) {
   const Table table({.dim = 1});
   const Rows read(table, Keys(1'000'000, 5));
   EXPECT_EQ(table.size(), 1);
@@ -79,23 +79,25 @@ TEST(Table, DuplicatesDoNotInflateTheIndex) {
 
 TEST(Initial, DependsOnSeedNameKeyAndColumnOnly) {
   const TableOptions options = {.name = "a", .dim = 37, .init = Normal{}, .seed = 5};
-  const Floats first = Rows(Table(options), {9}).values;
-  const Table crowded(options);
+  const Floats first = Rows(table_of(options), {9}).values;
+  const Table crowded = table_of(options);
   const Rows others(crowded, {1, 2, 9, 3, 9});
   EXPECT_EQ(rows_of(crowded, {9}), first);
   for (const std::int64_t dim : {1, 3, 4, 9, 16}) {
-    const Table narrow({.name = "a", .dim = dim, .init = Normal{}, .seed = 5});
+    const Table narrow = table_of({.name = "a", .dim = dim, .init = Normal{}, .seed = 5});
     EXPECT_EQ(Rows(narrow, {9}).values, Floats(first.begin(), first.begin() + dim));
   }
-  EXPECT_NE(Rows(Table({.name = "b", .dim = 37, .init = Normal{}, .seed = 5}), {9}).values, first);
-  EXPECT_NE(Rows(Table({.name = "a", .dim = 37, .init = Normal{}, .seed = 6}), {9}).values, first);
+  EXPECT_NE(Rows(table_of({.name = "b", .dim = 37, .init = Normal{}, .seed = 5}), {9}).values,
+            first);
+  EXPECT_NE(Rows(table_of({.name = "a", .dim = 37, .init = Normal{}, .seed = 6}), {9}).values,
+            first);
 }
 
 // All shapes start from the same uniform number, so each must be that number's quantile.
 TEST(Initial, NormalShapesAreTheQuantilesOfTheUniformOne) {
   const Keys keys = keys_up_to(20'000);
   const auto sample = [&](const Initializer& init) {
-    return Rows(Table({.dim = 21, .init = init}), keys).values;
+    return Rows(table_of({.dim = 21, .init = init}), keys).values;
   };
   const Floats uniform = sample(Uniform{-1, 1});
   const Floats normal = sample(Normal{3, 2});
@@ -130,7 +132,7 @@ TEST(HalfRows, SetRoundsToNearestEven) {
       }
     }
     values.resize(values.size() / 29 * 29);
-    Table table({.dim = 29, .dtype = format.dtype});
+    Table table = table_of({.dim = 29, .dtype = format.dtype});
     const Keys keys = keys_up_to(values.size() / 29);
     set_rows(table, keys, values);
     const Floats stored = rows_of(table, keys);
@@ -150,7 +152,7 @@ TEST(HalfRows, SetRoundsToNearestEven) {
 TEST(HalfRows, AStepRoundsToANeighbourWithoutBias) {
   for (const HalfFormat& format : {kFloat16, kBFloat16}) {
     for (const double start : {1.5, -1.5, 0x1.8p-20}) {
-      const Table table({.dim = 29, .dtype = format.dtype, .init = Constant{start}});
+      const Table table = table_of({.dim = 29, .dtype = format.dtype, .init = Constant{start}});
       Optimizer optimizer({&table, 1}, Sgd{.lr = 1});
       const Keys keys = keys_up_to(2000);
       const double digit = format.last_digit(start);

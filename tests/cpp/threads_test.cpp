@@ -21,8 +21,8 @@ Floats train(int threads, const UpdateRule& rule, RowType dtype) {
   const ThreadCount count(threads);
   Random random(3);
   const std::vector tables = {
-      Table({.name = "a", .dim = 16, .dtype = dtype, .ttl_steps = 1}),
-      Table({.name = "b", .dim = 19, .dtype = dtype, .min_count = 2, .max_rows = 500})};
+      table_of({.name = "a", .dim = 16, .dtype = dtype, .ttl_steps = 1}),
+      table_of({.name = "b", .dim = 19, .dtype = dtype, .min_count = 2, .max_rows = 500})};
   const std::vector<Feature> features = {
       {tables[0], 0}, {tables[1], 1}, {tables[0], 1, Pooling::kMean}};
   Optimizer optimizer(tables, rule);
@@ -69,7 +69,7 @@ TEST(Threads, TheBitsDoNotDependOnTheirNumber) {
 TEST(Threads, ALargeStepGivesEachKeyItsExactSum) {
   const ThreadCount count(3);
   Random random(4);
-  const Table table({.dim = 16, .init = Constant{0}});
+  const Table table = table_of({.dim = 16, .init = Constant{0}});
   Optimizer optimizer({&table, 1}, Sgd{.lr = 1});
   const Keys keys = skewed_keys(random, 70'001);
   Floats gradient(keys.size() * 16);
@@ -90,7 +90,7 @@ TEST(Threads, ALargeStepGivesEachKeyItsExactSum) {
 
 // Each step moves all of the watched rows by 1, so a reader must always see them equal.
 TEST(Threads, ConcurrentCallsSeeWholeSteps) {
-  Table table({.dim = 8, .init = Constant{0}, .ttl_steps = 3});
+  Table table = table_of({.dim = 8, .init = Constant{0}, .ttl_steps = 3});
   Optimizer optimizer({&table, 1}, Sgd{.lr = 1});
   Keys watched(2000);
   for (std::size_t i = 0; i < watched.size(); ++i) watched[i] = -1 - static_cast<Key>(i);
@@ -124,8 +124,8 @@ TEST(Threads, ConcurrentCallsSeeWholeSteps) {
 
 // Two threads take the same tables in opposite orders, and both step.
 TEST(Threads, TrainersThatShareTablesLoseNoGradient) {
-  const std::vector tables = {Table({.dim = 1, .init = Constant{0}}),
-                              Table({.dim = 1, .init = Constant{0}})};
+  const std::vector tables = {table_of({.dim = 1, .init = Constant{0}}),
+                              table_of({.dim = 1, .init = Constant{0}})};
   Optimizer optimizer(tables, Sgd{.lr = 1});
   const auto train_on = [&](std::size_t first) {
     const std::vector<Feature> features = {{tables[first]}, {tables[1 - first]}};

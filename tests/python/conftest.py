@@ -1,4 +1,6 @@
+import importlib.util
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,32 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A GPU machine may have no way to install it.
+collect_ignore = [] if importlib.util.find_spec("torchrec") else ["test_torchrec.py"]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--engine",
+        help="Run every table on a GPU while the tests' tensors stay on the CPU: 'cuda', or the "
+        "path of the extension module that is linked to the harness.",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu_engine: is about the CPU back end, or has no GPU part")
+    if (engine := config.getoption("engine")) is None:
+        return
+    import keyrow
+
+    if engine != "cuda":
+        spec = importlib.util.spec_from_file_location("keyrow._core", engine)
+        keyrow._core = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(keyrow._core)
+    from keyrow import _core, _devices
+
+    _devices.native = lambda device: _core.Device.cuda(0)
 
 
 @pytest.fixture(autouse=True)

@@ -20,6 +20,8 @@ from keyrow._train.dlrm import DLRM
 from keyrow._train.settings import OptimizerName
 from keyrow.data._criteo import CriteoLog
 
+pytestmark = pytest.mark.cpu_engine
+
 
 @pytest.fixture
 def keyrow(monkeypatch, capsys):
@@ -172,3 +174,17 @@ def test_help_does_not_import_torch():
     """)
     assert "generate" in output
     assert output.endswith("False\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--device", "gpu"], "must be cpu, cuda or cuda:N"),
+        (["--device", "cuda:63"], "cuda:63"),
+        (["--device", "cuda:63", "--tables-on-cpu"], "torch sees no cuda:63"),
+    ],
+)
+def test_a_device_that_cannot_be_used_is_named_before_any_file_is_read(keyrow, flags, message):
+    status, _, errors = keyrow("train", "missing.tsv", *flags)
+    assert (status, errors.count("\n")) == (2, 1)
+    assert message in errors

@@ -15,6 +15,8 @@ from keyrow._train import metrics
 from keyrow.data import _text_blocks
 from keyrow.data._criteo import CriteoLog
 
+pytestmark = pytest.mark.cpu_engine
+
 IDS = ["", "12345e10", "00012345", "12345", "68fd1e64", '"quoted', "NA", "18446744073709551615"]
 
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.cpu_engine
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -95,5 +95,6 @@ def test_second_derivatives_and_broadcast_gradients():
     ],
 )
 def test_bad_input(weight, index, error, message):
-    with pytest.raises(error, match=message):
+    with pytest.raises(error, match=message):  # noqa: PT012
         kr.gather(weight, index)
+        kr.synchronize()

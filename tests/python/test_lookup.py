@@ -276,6 +276,7 @@ def test_buffers_may_be_reused_at_once(kind):
     assert gradient.tolist() == [[99, 99]] * 2
 
 
+@pytest.mark.cpu_engine
 def test_a_gradient_is_held_without_a_copy_and_given_back_as_it_was():
     module = kr.nn.Embedding(2, init=kr.Constant(0))
     optimizer = kr.optim.SGD(module, lr=1)

@@ -1,9 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import torch
 
 import keyrow as kr
 from helpers import run_python
+
+pytestmark = pytest.mark.cpu_engine
 
 
 def test_forked_workers_can_call_keyrow_while_a_thread_trains():

@@ -48,12 +48,15 @@ def test_get_set_contains_erase():
     assert make().keys().shape == (0,)
 
 
-def test_stats():
+def test_stats(pytestconfig):
     module = kr.nn.Embedding(4, padding_idx=0)
     module(torch.arange(1001))
     module.eval()(torch.tensor([0, 1, -1, -1]))
     counts = module.table.stats()
-    assert 1000 * (16 + 12) < counts.pop("bytes") < 1000 * (16 + 64)
+    most = (
+        8 << 20 if pytestconfig.getoption("engine") else 1000 * (16 + 64)
+    )  # A GPU maps 2 MB pages.
+    assert 1000 * (16 + 12) < counts.pop("bytes") < most
     assert counts == {"rows": 1000, "inserts": 1000, "evictions": 0, "misses": 2}
 
 
@@ -175,6 +178,7 @@ def test_hash_keys_inputs():
             kr.hash_keys(wrong)
 
 
+@pytest.mark.cpu_engine
 def test_exhausted_memory_is_an_error_that_loses_nothing():
     output = run_python("""
         import re, resource, torch, keyrow as kr
@@ -193,6 +197,7 @@ def test_exhausted_memory_is_an_error_that_loses_nothing():
     assert output.split() == ["[allocate]", "5000", "100000.0", "5001", "1.0"]
 
 
+@pytest.mark.cpu_engine
 def test_instruction_sets_can_be_forced_and_agree():
     code = """
         import torch, keyrow as kr

@@ -34,13 +34,29 @@ def train(
     batch_size: Annotated[int, typer.Option(min=1, help="Rows per step.")] = Settings.batch_size,
     epochs: Annotated[int, typer.Option(min=1, help="Passes over the rows.")] = Settings.epochs,
     seed: Seed = Settings.seed,
+    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = Settings.device,
+    tables_on_cpu: Annotated[
+        bool, typer.Option("--tables-on-cpu", help="Put only the dense layers on the GPU.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Train a model on click logs, and report its AUC and log-loss on held-out rows."""
     _check_test_files(data)
     if not 0 <= dense_lr <= 10:
         raise UserError(f"--dense-lr: {dense_lr} must lie in [0, 10]")
-    settings = Settings(data, test or [], dim, optimizer, lr, dense_lr, batch_size, epochs, seed)
+    settings = Settings(
+        data,
+        test or [],
+        dim,
+        optimizer,
+        lr,
+        dense_lr,
+        batch_size,
+        epochs,
+        seed,
+        device,
+        tables_on_cpu,
+    )
     _run(settings, as_json)
 
 
@@ -58,9 +74,10 @@ def _check_test_files(data: list[Path]) -> None:
 
 def _run(settings: Settings, as_json: bool) -> None:
     from keyrow._cli.progress import RowProgress
-    from keyrow._train.trainer import Trainer, split
+    from keyrow._train.trainer import Trainer, device_of, split
 
     check_engine()
+    device_of(settings)
     train_part, test_part = split(settings)
     train_rows, test_rows = len(train_part.rows), len(test_part.rows)
     rate = train_part.log.click_rate(train_rows)

@@ -39,3 +39,5 @@ class Settings:
     batch_size: int = 256
     epochs: int = 1
     seed: int = 0
+    device: str = "cpu"
+    tables_on_cpu: bool = False

@@ -1,6 +1,7 @@
 """From click logs to a trained model and its test figures."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from keyrow import optim
+from keyrow import _devices, nn, optim
 from keyrow._config import TableConfig
 from keyrow._errors import UserError
 from keyrow._train import metrics
@@ -56,12 +57,29 @@ def split(settings: Settings) -> tuple[Part, Part]:
     return Part(log, range(cut)), Part(log, range(cut, log.rows))
 
 
+def device_of(settings: Settings) -> torch.device:
+    """That of the dense layers."""
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", settings.device):
+        raise UserError(f"--device: {settings.device!r} must be cpu, cuda or cuda:N")
+    device = torch.device(settings.device)
+    try:
+        if not settings.tables_on_cpu:
+            return _devices.resolve(device)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(f"--device: {str(error).removeprefix('[device] ')}") from None
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(f"--device: torch sees no {device}")
+    return device
+
+
 class Trainer:
     def __init__(self, settings: Settings, click_rate: float) -> None:
         self._settings = settings
         torch.manual_seed(settings.seed)
         tables = [TableConfig(name, settings.dim, seed=settings.seed) for name in SPARSE]
         self.model = DLRM(tables, len(DENSE), click_rate=click_rate)
+        self._device = device_of(settings)
+        nn.keep_on_cpu(self.model, settings.tables_on_cpu).to(self._device)
         lr = DEFAULT_LR[settings.optimizer] if settings.lr is None else settings.lr
         try:
             sparse = _OPTIMIZERS[settings.optimizer](self.model, lr=lr)
@@ -76,6 +94,7 @@ class Trainer:
         self.model.train()
         for _ in range(self._settings.epochs):
             for batch in part.batches(self._settings.batch_size):
+                batch = self._placed(batch)
                 logits = self.model(batch)
                 loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, batch.labels)
                 advance(len(logits), _finite(loss.item()))
@@ -92,12 +111,17 @@ class Trainer:
         with torch.no_grad():
             for batch in part.batches(2048):
                 size = len(batch.labels)
-                logits[done : done + size] = self.model(batch).numpy()
+                logits[done : done + size] = self.model(self._placed(batch)).cpu().numpy()
                 labels[done : done + size] = batch.labels.numpy()
                 done += size
                 advance(size)
         _finite(float(np.abs(logits).max()))
         return Quality(metrics.exact_auc(logits, labels), metrics.log_loss(logits, labels))
+
+    def _placed(self, batch: Batch) -> Batch:
+        features = batch.sparse_features.to(self.model.sparse.device)
+        dense = None if batch.dense_features is None else batch.dense_features.to(self._device)
+        return Batch(features, batch.labels.to(self._device), dense)
 
     def key_count(self) -> int:
         return sum(map(len, self.model.sparse.tables.values()))

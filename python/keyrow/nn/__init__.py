@@ -1,6 +1,13 @@
 """PyTorch modules over Keyrow tables."""
 
 from keyrow.nn._collections import EmbeddingBagCollection, EmbeddingCollection
+from keyrow.nn._module import keep_on_cpu
 from keyrow.nn._single import Embedding, EmbeddingBag
 
-__all__ = ["Embedding", "EmbeddingBag", "EmbeddingBagCollection", "EmbeddingCollection"]
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "EmbeddingCollection",
+    "keep_on_cpu",
+]

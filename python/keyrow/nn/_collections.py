@@ -2,19 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from types import MappingProxyType
 from typing import Any
 
-import torch
-
 from keyrow import _core
 from keyrow._config import POOLINGS, TableConfig
+from keyrow._devices import Device
 from keyrow._eager import eager
 from keyrow._jagged import JaggedTensor
 from keyrow._keyed import KeyedTensor
 from keyrow._keyed_jagged import VARIABLE_BATCH, KeyedJaggedTensor, position_of
 from keyrow._table import Table
-from keyrow.nn._module import Device, Layout, TableModule
+from keyrow.nn._module import Layout, TableModule
 from keyrow.nn._torchrec import as_table_config
 
 
@@ -35,10 +35,6 @@ class _Collection(TableModule):
     @property
     def tables(self) -> Mapping[str, Table]:
         return MappingProxyType(self._tables)
-
-    @property
-    def device(self) -> torch.device:
-        return torch.device("cpu")
 
     def extra_repr(self) -> str:
         return "\n".join(map(repr, self._tables.values()))
@@ -66,7 +62,9 @@ class _Collection(TableModule):
         bags, form = features.lengths_or_none(), _core.BagFormat.LENGTHS
         if bags is None:
             bags, form = features.offsets(), _core.BagFormat.OFFSETS
-        return bound[1], (bags, form, len(keys), features.stride())
+        # A batch remembers these once they have been read, which spares the engine a wait.
+        counts = features.length_per_key() if bags.is_cuda and len(keys) > 1 else ()
+        return bound[1], (bags, form, len(keys), features.stride(), counts)
 
 
 class EmbeddingBagCollection(_Collection):
@@ -127,13 +125,17 @@ class EmbeddingCollection(_Collection):
             features = KeyedJaggedTensor(
                 features.keys(), features.values(), lengths=features.lengths()
             )
+            if layout[4]:
+                features._offset_per_key = list(accumulate(layout[4], initial=0))
         inputs = [features[name] for name, _ in self._uses]
         shapes = [(len(bags.values()), dim) for bags, dim in zip(inputs, self._dims, strict=True)]
         outputs = self._read_rows(native, shapes, features.values(), layout, insert)
         # The results must outlive the batch's buffers.
         return {
             name: JaggedTensor(
-                rows, bags.values().clone() if self._need_indices else None, bags.lengths().clone()
+                rows,
+                bags.values().to(rows.device, copy=True) if self._need_indices else None,
+                bags.lengths().to(rows.device, copy=True),
             )
             for name, rows, bags in zip(self._names, outputs, inputs, strict=True)
         }

@@ -8,9 +8,10 @@ import torch
 from keyrow import _core
 from keyrow._arrays import check_tensor
 from keyrow._config import POOLINGS, Options, TableConfig
+from keyrow._devices import Device
 from keyrow._eager import eager
 from keyrow._table import Keys, Table, as_keys
-from keyrow.nn._module import Device, Layout, TableModule
+from keyrow.nn._module import Layout, TableModule
 
 if TYPE_CHECKING:
     from typing_extensions import Never, Self, Unpack
@@ -38,7 +39,8 @@ class _SingleTable(TableModule):
         **options: Any,
     ) -> "Self":
         """A module whose table holds the rows of `embeddings`, under `keys` or else 0, 1, 2 and so
-        on. `options` are the constructor's. 16-bit rows stay so, unless `dtype` says otherwise."""
+        on. `options` are the constructor's. 16-bit rows stay so, and on their device,
+        unless `dtype` and `device` say otherwise."""
         if check_tensor("from_pretrained", "embeddings", embeddings).dim() != 2:
             raise ValueError(f"[from_pretrained] embeddings must be 2-D, not {embeddings.dim()}-D")
         rows = embeddings.detach().cpu()
@@ -51,6 +53,7 @@ class _SingleTable(TableModule):
             )
         if rows.dtype in (torch.float16, torch.bfloat16):
             options.setdefault("dtype", rows.dtype)
+        options.setdefault("device", embeddings.device)
         module = cls(rows.shape[1], **options)
         if module.padding_idx is not None:
             kept = keys.long() != module.padding_idx
@@ -107,7 +110,7 @@ class Embedding(_SingleTable):
         """Returns `input.shape + (dim,)`. With `insert=False`, unknown keys read as zeros."""
         ids = check_tensor("lookup", "input", input)
         count, dim = ids.numel(), self.embedding_dim
-        layout = None, _core.BagFormat.UNIFORM, 1, count
+        layout = None, _core.BagFormat.UNIFORM, 1, count, ()
         [rows] = self._read_rows(self._features(), [(count, dim)], ids.reshape(-1), layout, insert)
         return rows if ids.dim() == 1 else rows.view(*ids.shape, dim)
 
@@ -165,7 +168,7 @@ class EmbeddingBag(_SingleTable):
 
     def _layout(self, input: torch.Tensor, offsets: torch.Tensor | None) -> Layout:
         if input.dim() == 2 and offsets is None:
-            return None, _core.BagFormat.UNIFORM, 1, len(input)
+            return None, _core.BagFormat.UNIFORM, 1, len(input), ()
         if input.dim() != 1 or offsets is None:
             raise ValueError(
                 f"[lookup] input is {input.dim()}-D {'without' if offsets is None else 'with'} "
@@ -173,5 +176,5 @@ class EmbeddingBag(_SingleTable):
             )
         count = check_tensor("lookup", "offsets", offsets).numel()
         if self.include_last_offset:
-            return offsets, _core.BagFormat.OFFSETS, 1, max(count - 1, 0)
-        return offsets, _core.BagFormat.STARTS, 1, count
+            return offsets, _core.BagFormat.OFFSETS, 1, max(count - 1, 0), ()
+        return offsets, _core.BagFormat.STARTS, 1, count, ()

@@ -8,6 +8,7 @@ import torch
 
 from keyrow import _core
 from keyrow._arrays import adopt, as_float32, check_tensor, export
+from keyrow._devices import with_torchs_spare_memory
 from keyrow._eager import eager
 from keyrow._numbers import integer, real
 from keyrow._table import Table
@@ -49,6 +50,7 @@ class SparseOptimizer(BaseOptimizer):
         """The names and widths of a row's state, in the engine's order."""
         raise NotImplementedError
 
+    @with_torchs_spare_memory
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         group = self._checked(param_group)
         tables = [anchor.table._native for anchor in group["params"]]
@@ -100,6 +102,7 @@ class SparseOptimizer(BaseOptimizer):
     def _scale(self, factor: float) -> None:
         _core.scale_gradients([table._native for table, _ in self._members()], factor)
 
+    @with_torchs_spare_memory
     def _apply_step(self) -> None:
         self._native.step()
 

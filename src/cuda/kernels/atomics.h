@@ -1,0 +1,54 @@
+// The few atomic operations that kernels use. All are on integers.
+#pragma once
+
+#include <cstdint>
+#include <cuda/atomic>
+
+#include "cuda/kernels/warp.h"
+#include "cuda/views.h"
+
+namespace keyrow::gpu {
+
+constexpr auto kRelaxed = cuda::std::memory_order_relaxed;
+
+template <class T>
+KEYROW_INLINE cuda::atomic_ref<T, cuda::thread_scope_device> atomic(T& value) {
+  return cuda::atomic_ref<T, cuda::thread_scope_device>(value);
+}
+
+// For memory that the host reads and writes while kernels run.
+template <class T>
+KEYROW_INLINE cuda::atomic_ref<T, cuda::thread_scope_system> shared_with_host(T& value) {
+  return cuda::atomic_ref<T, cuda::thread_scope_system>(value);
+}
+
+// Adds one, and returns the value before.
+KEYROW_INLINE std::uint64_t increment(std::uint64_t& counter) {
+  const Peers peers(&counter);
+  return peers.from_leader(peers.leads() ? atomic(counter).fetch_add(peers.count(), kRelaxed) : 0) +
+         peers.rank();
+}
+
+template <class Item>
+KEYROW_INLINE std::uint64_t append(const List<Item>& list, const Item& item) {
+  const std::uint64_t place = increment(*list.size);
+  list.items[place] = item;
+  return place;
+}
+
+// Leaves a fault for the host, unless one is waiting.
+KEYROW_INLINE void post_fault(const Post& post, const BagFault& fault, bool is_index) {
+  std::uint64_t taken = shared_with_host(post.mailbox->taken).load(cuda::std::memory_order_acquire);
+  const std::uint64_t next = taken + 1;
+  if (!atomic(*post.claims).compare_exchange_strong(taken, next, kRelaxed)) return;
+  post.mailbox->fault = fault;
+  post.mailbox->is_index = is_index;
+  shared_with_host(post.mailbox->posted).store(next, cuda::std::memory_order_release);
+}
+
+KEYROW_INLINE void post_bad_index(const Post& post, std::size_t position, std::int64_t index,
+                                  std::size_t rows) {
+  post_fault(post, {{}, position, index, static_cast<std::int64_t>(rows)}, true);
+}
+
+}  // namespace keyrow::gpu

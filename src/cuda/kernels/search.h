@@ -1,0 +1,130 @@
+// Finding, adding and removing keys.
+#pragma once
+
+#include "cuda/kernels/quads.h"
+#include "cuda/kernels/set.h"
+#include "cuda/tasks.h"
+
+namespace keyrow::gpu {
+
+KEYROW_INLINE void run(const FindRows& task, std::size_t i) {
+  const Search& search = task.searches.of(i);
+  const TableView& table = task.tables[search.table];
+  const Key key = task.keys[search.first_key + (i - search.first)];
+  if (search.kept != nullptr) search.kept[i - search.first] = key;
+  const bool refused = *task.refused != 0;
+  const RowId row = refused ? kNoRow : find(table.keys, key);
+  task.ids[i] = row;
+  if (row != kNoRow || refused || table.pads(key)) return;
+  if (search.on_miss == OnMiss::kCount) increment(table.keys.tally->misses);
+  if (search.on_miss == OnMiss::kInsert) {
+    append(task.misses, Miss{key, nullptr, search.table, static_cast<std::uint32_t>(i), 0, kNoRow});
+  }
+}
+
+KEYROW_INLINE std::size_t limit(const ClaimSlots& task) { return *task.misses.size; }
+
+// A slot is claimed with the number of a Miss, whose key is already in memory. So one 64-bit swap
+// publishes a key of any value, and a thread that loses it need not wait to learn to which key.
+KEYROW_INLINE void run(const ClaimSlots& task, std::size_t m) {
+  Miss& miss = task.misses.items[m];
+  const SetView& set = task.tables[miss.table].keys;
+  const Key key = miss.key;
+  miss.leader = static_cast<std::uint32_t>(m);
+  for (Slot* at = home_of(set, key);; at = after(set, at)) {
+    std::uint64_t tag = atomic(at->tag).load(kRelaxed);
+    if (tag == kEmpty && atomic(at->tag).compare_exchange_strong(tag, kClaimed | m, kRelaxed)) {
+      miss.slot = at;
+      miss.row = join(set, key, task.counts != nullptr ? task.counts[m] : 0);
+      return;
+    }
+    const auto number = static_cast<std::uint32_t>(tag);
+    if (tag >= kClaimed && task.misses.items[number].key == key) {
+      miss.leader = number;
+      return;
+    }
+    if (tag < kTombstone && at->key == key) {
+      miss.row = number;
+      return;
+    }
+  }
+}
+
+KEYROW_INLINE std::size_t limit(const SettleMisses& task) {
+  return *task.misses.size << task.shift;
+}
+
+KEYROW_INLINE void run(const SettleMisses& task, std::size_t thread) {
+  const Lane lane(thread, task.shift);
+  const Miss miss = task.misses.items[lane.item];
+  if (lane.column == 0 && task.ids != nullptr) {
+    task.ids[miss.position] = task.misses.items[miss.leader].row;
+  }
+  if (miss.slot == nullptr) return;
+  const TableView& table = task.tables[miss.table];
+  const RowsView& rows = table.rows;
+  for (std::uint32_t column = lane.column; column < rows.pitch; column += lane.step) {
+    write_nearest(rows, miss.row, column, first_values(table, miss.key, column));
+  }
+  const float initial = rows.initial_state;
+  for (std::uint32_t column = lane.column; column + 4 <= rows.state_pitch; column += lane.step) {
+    store(state_of(rows, miss.row) + column, Quad<float>{{initial, initial, initial, initial}});
+  }
+  if (lane.column != 0) return;
+  if (rows.state_pitch == 1) *state_of(rows, miss.row) = initial;
+  *miss.slot = {miss.key, miss.row};
+}
+
+KEYROW_INLINE void run(const CountMissing& task, std::size_t i) {
+  const Key key = task.keys[i];
+  if (task.table.pads(key)) {
+    atomic(*task.first_padding).fetch_max(~std::uint64_t{i}, kRelaxed);
+  } else if (find(task.table.keys, key) == kNoRow) {
+    increment(*task.missing);
+  }
+}
+
+KEYROW_INLINE void run(const ContainsKeys& task, std::size_t i) {
+  task.found[i] = find(task.set, task.keys[i]) != kNoRow;
+}
+
+KEYROW_INLINE void run(const EraseKeys& task, std::size_t i) { erase(task.set, task.keys[i]); }
+
+KEYROW_INLINE void run(const MarkKeys& task, std::size_t i) {
+  const RowId row = find(task.set, task.keys[i]);
+  if (row == kNoRow) return;
+  if (task.clear) return atomic(task.set.members[row].mark).store(0, kRelaxed);
+  atomic(task.set.members[row].mark).fetch_max(static_cast<std::uint32_t>(i + 1), kRelaxed);
+}
+
+KEYROW_INLINE void run(const EraseUnmarked& task, std::size_t i) {
+  Member& member = task.set.members[i + 1];
+  if (member.born != 0 && member.mark == 0) erase(task.set, member.key);
+  member.mark = 0;
+}
+
+KEYROW_INLINE void run(const RefillSlots& task, std::size_t i) {
+  const Member& member = task.set.members[i + 1];
+  if (member.born == 0) return;
+  for (Slot* at = home_of(task.set, member.key);; at = after(task.set, at)) {
+    std::uint64_t empty = kEmpty;
+    if (!atomic(at->tag).compare_exchange_strong(empty, i + 1, kRelaxed)) continue;
+    at->key = member.key;
+    return;
+  }
+}
+
+KEYROW_INLINE void run(const ListKeys& task, std::size_t i) {
+  const Member& member = task.set.members[i + 1];
+  if (member.born != 0) append(task.keys, member.key);
+}
+
+KEYROW_INLINE void run(const ReportTallies& task, std::size_t t) {
+  const SetView& set = task.tables[t].keys;
+  if (set.mirror == nullptr) return;
+  shared_with_host(set.mirror->inserts).store(set.tally->inserts, kRelaxed);
+  shared_with_host(set.mirror->removals).store(set.tally->removals, kRelaxed);
+  shared_with_host(set.mirror->covered).store(set.promised, cuda::std::memory_order_release);
+}
+
+}  // namespace keyrow::gpu

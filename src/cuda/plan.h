@@ -1,0 +1,68 @@
+// What a lookup on a GPU leaves for its backward pass. It owns copies of all that it needs.
+#pragma once
+
+#include <vector>
+
+#include "cuda/store.h"
+#include "cuda/tasks.h"
+
+namespace keyrow::gpu {
+
+struct FeaturePlan {
+  // Valid only while the table lives, which the table layer sees to for the features it asks about.
+  GpuStore* store;
+  std::uint64_t epoch;
+  std::size_t column;
+  std::size_t count;  // Of its ids.
+  Bags bags;
+  RowId* ids;
+  float* scales;  // Per bag, for a mean; or null.
+  Key* keys;      // If they may wait for admission; or null.
+  bool counts;    // Towards admission, and as a use of a row.
+};
+
+class GpuPlan final : public DevicePlan {
+ public:
+  // Checks the bags: at once if they are in host memory, and otherwise in kernels.
+  GpuPlan(const Call& call, const LookupRequest& request);
+
+  RowId* ids() const { return ids_.data(); }
+  const float* weights() const { return weights_.data(); }
+  std::uint64_t* refused() const { return flags_.data(); }
+  std::uint64_t* miss_count() const { return flags_.data() + 1; }
+
+  // `gradient` is at the feature's first column. The table must be locked.
+  Source source(std::size_t feature, const float* gradient, std::size_t stride) const;
+
+  std::vector<FeaturePlan> features;
+  std::size_t id_count = 0;  // Over all features.
+
+ private:
+  std::uint64_t* ragged() const { return flags_.data() + 2; }
+  void check_bags(const Call& call, const JaggedBatch& batch,
+                  const std::vector<std::uint64_t>& starts);
+
+  Buffer<std::uint64_t> flags_;
+  Buffer<std::uint32_t> offsets_;
+  Buffer<RowId> ids_;
+  Buffer<float> weights_;
+  Buffer<float> scales_;
+  Buffer<Key> keys_;
+};
+
+inline const GpuPlan& plan_of(const PendingGradient& gradient) {
+  return static_cast<const GpuPlan&>(*gradient.plan);
+}
+
+inline const FeaturePlan& feature_of(const PendingGradient& gradient) {
+  return plan_of(gradient).features[gradient.feature];
+}
+
+inline GpuStore& store_of(const StepJob& job) { return *static_cast<GpuStore*>(job.store); }
+
+template <class Item>
+Runs<Item> runs_of(const Buffer<Item>& items, std::size_t count) {
+  return {items.data(), static_cast<std::uint32_t>(count)};
+}
+
+}  // namespace keyrow::gpu

@@ -1,0 +1,46 @@
+// The jobs of a step or a norm, sorted by the devices of their tables.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace keyrow {
+
+class Jobs {
+ public:
+  bool empty() const { return parts_.empty(); }
+
+  void add(Device device, const Backend& backend, const StepJob& job) {
+    // A GPU is locked while the later parts run, so all calls must take the GPUs in one order.
+    const unsigned rank = device.type == DeviceType::kCpu ? ~0U : device.index;
+    auto part = std::ranges::lower_bound(parts_, rank, {}, &Part::rank);
+    if (part == parts_.end() || part->rank != rank)
+      part = parts_.insert(part, {rank, &backend, {}});
+    part->jobs.push_back(job);
+  }
+
+  // All devices reserve their memory before any changes a row.
+  void step(std::size_t first = 0) const {
+    if (first == parts_.size()) return;
+    parts_[first].backend->step(parts_[first].jobs, [this, first] { step(first + 1); });
+  }
+
+  double squared_norm() const {
+    double sum = 0;
+    for (const Part& part : parts_) sum += part.backend->squared_norm(part.jobs);
+    return sum;
+  }
+
+ private:
+  struct Part {
+    unsigned rank;
+    const Backend* backend;
+    std::vector<StepJob> jobs;
+  };
+
+  std::vector<Part> parts_;
+};
+
+}  // namespace keyrow
