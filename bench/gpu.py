@@ -50,7 +50,7 @@ class Bench:
             work(batch)
         last.record()
         last.synchronize()
-        return first.elapsed_time(last) / 1e3 / count
+        return float(first.elapsed_time(last)) / 1e3 / count
 
     def race(self, works: Mapping[str, Work]) -> dict[str, Figure]:
         turns = [{n: self.seconds(w) for n, w in works.items()} for _ in range(self.rounds + 1)]
