@@ -3,6 +3,7 @@
 # make bench   run the benchmarks; ONLY=name picks rows
 # make check   all else that CI runs: linters, sanitizers, instruction sets, packaging
 # make gpu-check  build for this machine's GPU, test and benchmark on it; needs no network
+# make fuzz    run libFuzzer on the checkpoint parsers for SECONDS, by default ten minutes
 # make format  format all code
 
 PYTHON ?= python3
@@ -11,6 +12,8 @@ PIP := $(BIN)/python -m pip install --quiet --constraint requirements/constraint
 NEED := scripts/need-packages.sh
 JOBS ?= $(shell nproc)
 BUILD := build/dev
+# Two at a time. Idle OpenMP threads must then sleep, or they would take each other's cores.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2 --dist worksteal
 HARNESS := tests/gpu/keyrow_tests_harness --gtest_brief=1
 CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
@@ -23,7 +26,7 @@ export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 .NOTPARALLEL:
-.PHONY: demo test bench gpu-check check lint tidy format sanitize test-isas test-harness test-install package package-with-tests
+.PHONY: demo test bench fuzz gpu-check check lint tidy format sanitize test-isas test-harness test-install package package-with-tests
 
 demo: package
 	$(BIN)/keyrow generate build/demo.tsv --rows 500000
@@ -31,10 +34,14 @@ demo: package
 
 test: .venv/dev.stamp package-with-tests
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
-	$(BIN)/python -m pytest -q
+	$(PYTEST)
 
 bench: .venv/dev.stamp package
 	$(BIN)/python -m bench $(ONLY)
+
+fuzz:
+	@$(NEED) clang fuzzer
+	scripts/fuzz.sh $(or $(SECONDS),600)
 
 gpu-check:
 	scripts/gpu-check.sh $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) $(GTEST_SOURCE)
@@ -59,17 +66,17 @@ format: .venv/dev.stamp
 	$(BIN)/ruff format
 
 test-isas: package-with-tests
-	scripts/test-isas.sh $(BUILD)
+	scripts/test-isas.sh $(BUILD) '-Checkpoint*'
 
 # The Python tests of the engine, with every table on the GPU harness.
 test-harness: .venv/dev.stamp package-with-tests
-	$(BIN)/python -m pytest -q -m 'not cpu_engine' --engine=$$(echo $(BUILD)/tests/harness/_core*.so)
+	$(PYTEST) -m 'not cpu_engine' --engine=$$(echo $(BUILD)/tests/harness/_core*.so)
 
 sanitize: .venv/base.stamp
 	@$(NEED) gtest
 	$(call sanitized,asan,address$(COMMA)undefined)
 	scripts/test-isas.sh build/asan
-	KEYROW_TEST_DEVICE=cuda build/asan/$(HARNESS) --gtest_filter=-KeyIndex.*
+	KEYROW_TEST_DEVICE=cuda build/asan/$(HARNESS) --gtest_filter='-KeyIndex.*:CheckpointFaults.*'
 	$(call sanitized,tsan,thread)
 	setarch -R build/tsan/tests/cpp/keyrow_tests --gtest_brief=1 --gtest_filter='Threads.*:Gather.*'
 	KEYROW_TEST_DEVICE=cuda setarch -R build/tsan/$(HARNESS) \

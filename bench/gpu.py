@@ -22,7 +22,6 @@ from bench.harness import ROUNDS, Figure, streaming_bandwidth
 from bench.lookups import check_agreement
 from bench.results import Result, publish, speed_up
 from bench.workloads import CRITEO, WORKLOADS, Workload, spread
-from keyrow._train.dlrm import DLRM
 
 Work = Callable[[int], object]
 BATCHES = 32
@@ -60,7 +59,7 @@ class Bench:
     def bandwidth(self) -> float:
         source, target = torch.ones(2, self.scaled(2**29), device=self.device)
         seconds = self.race({"copy": lambda _: target.copy_(source)})["copy"].median
-        return 2 * source.nbytes / seconds
+        return 2 * int(source.nbytes) / seconds
 
     def scaled(self, size: int) -> int:
         return max(size // self.shrink, 3)
@@ -142,7 +141,9 @@ def gathered(bench: Bench, shape: str) -> Result:
 def trainer(bench: Bench) -> Result:
     workload = bench.fitted(Workload(CRITEO, 128, 0), 65_536)
     tables = [kr.TableConfig(f"t{t}", workload.dim) for t in range(len(CRITEO))]
-    model = DLRM(tables, 13, (512, 256), (1024, 1024, 512, 256)).to(bench.device)
+    model = kr.models.DLRM(tables, 13, bottom=(512, 256), top=(1024, 1024, 512, 256)).to(
+        bench.device
+    )
     dense = torch.optim.SGD(model.parameters(), lr=0.003, fused=True)
     optimizer = kr.optim.Combined(kr.optim.SGD(model, lr=0.003), dense)
     random = partial(torch.rand, workload.samples, device=bench.device)

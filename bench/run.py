@@ -11,7 +11,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import capacity, gather, lookups, raw_ids
+from bench import capacity, checkpoints, gather, lookups, raw_ids
 from bench.results import Result, publish
 from keyrow import _core
 
@@ -27,6 +27,7 @@ ROWS: dict[str, Callable[[], Iterator[Result]]] = {
     "raw-ids": raw_ids.raw_ids,
     "churn": capacity.churn,
     **{f"gather/{shape}": partial(gather.gather, shape) for shape in gather.SHAPES},
+    "save/load/increment": checkpoints.save_and_load,
 }
 OUTPUT = Path("build/bench.json")
 

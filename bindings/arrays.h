@@ -71,6 +71,7 @@ void bind_table(nb::module_& module);
 void bind_lookup(nb::module_& module);
 void bind_optimizer(nb::module_& module);
 void bind_snapshot(nb::module_& module);
+void bind_checkpoint(nb::module_& module);
 void bind_gather(nb::module_& module);
 void bind_data(nb::module_& module);
 

@@ -1,5 +1,8 @@
 #include <nanobind/stl/string_view.h>
 
+#include <cstring>
+#include <system_error>
+
 #include "arrays.h"
 #include "keyrow/errors.h"
 #include "keyrow/runtime.h"
@@ -12,6 +15,15 @@ NB_MODULE(_core, module) {
       std::rethrow_exception(error);
     } catch (const keyrow::OutOfMemory& refusal) {
       PyErr_SetString(PyExc_MemoryError, refusal.what());
+    } catch (const std::system_error& failure) {
+      // Paths need not be UTF-8. Given the number, OSError makes itself the right subclass.
+      const nb::object text = nb::steal(PyUnicode_DecodeFSDefault(failure.what()));
+      PyErr_SetObject(PyExc_OSError, nb::make_tuple(failure.code().value(), text).ptr());
+    } catch (const std::invalid_argument& refusal) {
+      PyErr_SetObject(PyExc_ValueError,
+                      nb::steal(PyUnicode_DecodeUTF8(refusal.what(), std::strlen(refusal.what()),
+                                                     "backslashreplace"))
+                          .ptr());
     }
   });
   module.def("instruction_set", &keyrow::instruction_set);
@@ -21,6 +33,7 @@ NB_MODULE(_core, module) {
   bind_lookup(module);
   bind_optimizer(module);
   bind_snapshot(module);
+  bind_checkpoint(module);
   bind_gather(module);
   bind_data(module);
 }

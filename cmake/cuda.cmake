@@ -29,6 +29,8 @@ endif()
 if(NOT KEYROW_CUDA)
   message(STATUS "Keyrow: building without CUDA")
   target_sources(keyrow PRIVATE src/cuda/absent/absent.cpp)
+  # It must stay an object of its own, which the harness can take the place of.
+  set_source_files_properties(src/cuda/absent/absent.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   return()
 endif()
 

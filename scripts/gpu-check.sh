@@ -9,7 +9,8 @@ export PYTHONUNBUFFERED=1 CMAKE_BUILD_PARALLEL_LEVEL=$(nproc)
 site='import sysconfig; print(sysconfig.get_path("purelib"))'
 PATH=$("$python" -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$PATH
 "$python" -m venv --without-pip "$build/env"
-"$python" -c "$site" >"$("$build/env/bin/python" -c "$site")/borrowed.pth"
+"$python" -c 'import site; print("import site;", *(f"site.addsitedir({p!r});" for p in site.getsitepackages()))' \
+  >"$("$build/env/bin/python" -c "$site")/borrowed.pth"
 python=$build/env/bin/python
 
 arch=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | head -1 | tr -cd 0-9) || arch=
@@ -30,22 +31,22 @@ except RuntimeError as error:
 PYTHON
 
 failed=()
-stage() {
+stage() { # A name, its limit in seconds, and a command.
   echo "== $1"
-  "${@:2}" || failed+=("$1")
+  timeout -k 5 "$2" "${@:3}" || failed+=("$1")
 }
 cpp=(env KEYROW_TEST_DEVICE=cuda)
 tests=("$build/cmake/tests/gpu/keyrow_tests_cuda" --gtest_brief=1)
 pytest=("$python" -m pytest -q -p no:cacheprovider)
 if "$python" -c 'import xdist' 2>/dev/null; then pytest+=(-n 4); fi
 
-stage "C++ tests" "${cpp[@]}" "${tests[@]}" --gtest_filter='-KeyIndex.*'
-stage "Python tests with CUDA tensors" "${pytest[@]}" tests/python/test_gpu.py
-stage "Python tests of the engine" "${pytest[@]}" -m 'not cpu_engine' --engine=cuda
+stage "C++ tests" 60 "${cpp[@]}" "${tests[@]}" --gtest_filter='-KeyIndex.*:CheckpointFaults.*'
+stage "Python tests with CUDA tensors" 90 "${pytest[@]}" tests/python/test_gpu.py
+stage "Python tests of the engine" 90 "${pytest[@]}" -m 'not cpu_engine' --engine=cuda
 for tool in memcheck synccheck; do
-  stage "compute-sanitizer: $tool" "${cpp[@]}" compute-sanitizer --tool $tool --error-exitcode 1 \
+  stage "compute-sanitizer: $tool" 45 "${cpp[@]}" compute-sanitizer --tool $tool --error-exitcode 1 \
     --report-api-errors no "${tests[@]}" --gtest_filter='Twins.*:Faults.A*'
 done
-stage "Benchmarks" "$python" -m bench.gpu
+stage "Benchmarks" 150 "$python" -m bench.gpu
 
 [ ${#failed[@]} = 0 ] || { printf 'Failed: %s\n' "${failed[@]}" >&2; exit 1; }

@@ -14,6 +14,7 @@ for need in "$@"; do
   case $need in
     compiler) has_header omp.h || missing+=(g++) ;;
     gtest) has_header gtest/gtest.h || missing+=(libgtest-dev) ;;
+    fuzzer) compgen -G "/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer-*" >/dev/null || missing+=(libclang-rt-dev) ;;
     python)
       python_runs 'import ensurepip, venv' || missing+=(python3-venv)
       python_runs 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")' ||

@@ -24,7 +24,17 @@ python -c "$site" >"$(env/bin/python -c "$site")/borrowed.pth"
 python -m pip --python env/bin/python install --quiet --no-deps --ignore-installed wheels/*.whl
 env/bin/python -c "import keyrow; assert keyrow.__file__.startswith('$scratch'), keyrow.__file__"
 env/bin/keyrow generate log.tsv --rows 2000
-env/bin/keyrow train log.tsv --json
+env/bin/keyrow train log.tsv --json --out run
+
+echo "Serving that run from C++"
+ids=$(head -3 log.tsv | cut -f 15)
+example/serve run C1 $ids | env/bin/python -c '
+import sys, torch, keyrow as kr
+model = torch.nn.ModuleDict({"sparse": kr.nn.EmbeddingBagCollection([kr.TableConfig("C1", 16)])})
+kr.load("run", model, strict=False)
+mean = model.sparse.tables["C1"].get(kr.hash_keys(sys.argv[1:])).mean(0)
+served = torch.tensor([list(map(float, line.split())) for line in sys.stdin])
+assert mean.all() and torch.allclose(served, mean.expand(4, 16)), (served, mean)' $ids
 if ! command -v nvidia-smi >/dev/null; then
   { env/bin/keyrow train log.tsv --device cuda 2>&1 || true; } | grep 'built without CUDA'
 fi

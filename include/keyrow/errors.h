@@ -1,9 +1,10 @@
 // What Keyrow throws. A call that throws has changed nothing.
 //
-//   std::invalid_argument   a bad value, shape or offset
+//   std::invalid_argument   a bad value, shape or offset, or a damaged file
 //   std::logic_error        a call that the objects' present state does not allow
 //   std::bad_alloc          exhausted memory, usually as OutOfMemory
 //   std::runtime_error      a GPU that is missing or has failed
+//   std::system_error       a file operation that the system refused
 #pragma once
 
 #include <new>

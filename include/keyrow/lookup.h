@@ -22,7 +22,7 @@ struct Feature {
 // What a lookup does with a key that has no row. On a frozen table it always reads as zeros.
 enum class LookupMode : std::uint8_t {
   kInsert,   // It gets a row, or counts towards one. Only this mode keeps rows alive.
-  kPreview,  // It reads as under kInsert, but nothing is stored.
+  kPreview,  // It reads as under kInsert, but nothing is stored or counted.
   kFind,     // It reads as zeros.
 };
 

@@ -39,7 +39,7 @@ class Table {
 
   Device device() const;
 
-  // Moves the rows, with their optimizer state and counts, through host memory. Pending gradients
+  // Moves the rows, with their optimizer state and counts. Pending gradients
   // are dropped, and the plans of earlier lookups are refused from then on.
   void move_to(Device device);
 

@@ -12,6 +12,7 @@ _HOMES = {
     "JaggedTensor": "_jagged",
     "KeyedJaggedTensor": "_keyed_jagged",
     "KeyedTensor": "_keyed",
+    "LoadResult": "_checkpoint.calls",
     "Normal": "_initializers",
     "Table": "_table",
     "TableConfig": "_config",
@@ -20,9 +21,11 @@ _HOMES = {
     "clip_grad_norm_": "_clipping",
     "gather": "_gather",
     "hash_keys": "_text",
+    "load": "_checkpoint.calls",
+    "save": "_checkpoint.calls",
     "synchronize": "_devices",
 }
-_SUBPACKAGES = ("data", "nn", "optim")
+_SUBPACKAGES = ("data", "models", "nn", "optim")
 
 __all__ = [
     "Batch",
@@ -30,6 +33,7 @@ __all__ = [
     "JaggedTensor",
     "KeyedJaggedTensor",
     "KeyedTensor",
+    "LoadResult",
     "Normal",
     "Table",
     "TableConfig",
@@ -39,13 +43,17 @@ __all__ = [
     "data",
     "gather",
     "hash_keys",
+    "load",
+    "models",
     "nn",
     "optim",
+    "save",
     "synchronize",
 ]
 
 if _TYPE_CHECKING:
-    from keyrow import data, nn, optim
+    from keyrow import data, models, nn, optim
+    from keyrow._checkpoint.calls import LoadResult, load, save
     from keyrow._clipping import clip_grad_norm_
     from keyrow._config import TableConfig
     from keyrow._devices import synchronize

@@ -59,7 +59,8 @@ class Bags:
 
     def lengths(self) -> torch.Tensor:
         if self._lengths is None:
-            self._check()
+            if self._values.is_cpu:
+                self._check()
             self._lengths = self.offsets().diff()
         return self._lengths
 

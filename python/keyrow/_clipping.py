@@ -5,6 +5,7 @@ import math
 import torch
 
 from keyrow import _core
+from keyrow._devices import with_torchs_spare_memory
 from keyrow._eager import eager
 from keyrow._numbers import real
 from keyrow.nn._module import tables_in
@@ -23,7 +24,7 @@ def clip_grad_norm_(model: torch.nn.Module, max_norm: float) -> torch.Tensor:
     tables = [table._native for table in tables_in(model)]
     parameters = [p for p in model.parameters() if p.grad is not None]
     dense = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
-    norm = math.hypot(float(dense), _core.gradient_norm(tables) or 0)
+    norm = math.hypot(float(dense), with_torchs_spare_memory(_core.gradient_norm)(tables) or 0)
     total = torch.tensor(
         norm, dtype=torch.promote_types(dense.dtype, torch.float32), device=dense.device
     )

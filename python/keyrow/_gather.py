@@ -56,6 +56,7 @@ class _Gather(torch.autograd.Function):
 
 class _SumByIndex(torch.autograd.Function):
     @staticmethod
+    @_devices.with_torchs_spare_memory
     def forward(ctx: Any, gradient: torch.Tensor, index: torch.Tensor, rows: int) -> torch.Tensor:
         ctx.save_for_backward(index)
         dtype, columns = gradient.dtype, gradient.shape[-1]

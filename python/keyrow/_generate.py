@@ -2,8 +2,7 @@
 
 import contextlib
 import gzip
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -12,6 +11,7 @@ import numpy as np
 
 from keyrow import _core
 from keyrow._errors import UserError
+from keyrow._files import replacing
 from keyrow._train.metrics import StreamingAuc
 
 _CHUNK_ROWS = 32_768
@@ -28,7 +28,8 @@ def generate_criteo(path: Path, rows: int, seed: int, advance: Callable[[int], N
     """Writes raw Criteo lines, gzipped if the name ends in `.gz`. All or nothing."""
     auc, clicks = StreamingAuc(), 0
     try:
-        with _replacing(path) as file, _compressing(file, path.suffix == ".gz") as stream:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file, _compressing(file, path.suffix == ".gz") as stream:
             for first in range(0, rows, _CHUNK_ROWS):
                 logits = np.empty(min(_CHUNK_ROWS, rows - first), np.float32)
                 labels = np.empty(len(logits), np.uint8)
@@ -39,19 +40,6 @@ def generate_criteo(path: Path, rows: int, seed: int, advance: Callable[[int], N
     except OSError as error:
         raise UserError(f"{path}: cannot be written: {error.strerror}") from None
     return Generated(rows, clicks / rows, auc.value())
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    path = Path(os.path.realpath(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".keyrow-{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _compressing(

@@ -32,6 +32,7 @@ class KeyedJaggedTensor(Bags):
         offsets: torch.Tensor | None = None,
         stride: int | None = None,
         *,
+        length_per_key: Sequence[int] | None = None,
         stride_per_key_per_rank: Any = None,
         inverse_indices: Any = None,
     ) -> None:
@@ -54,6 +55,13 @@ class KeyedJaggedTensor(Bags):
                 f"and the same {samples}"
             )
         self._offset_per_key: list[int] | None = None
+        if length_per_key is not None and not self._take_counts(
+            [integer("KeyedJaggedTensor", "length_per_key", count) for count in length_per_key]
+        ):
+            raise ValueError(
+                f"[KeyedJaggedTensor] length_per_key = {list(length_per_key)} must share "
+                f"{len(values)} values among {len(keys)} keys"
+            )
 
     @staticmethod
     def from_lengths_sync(
@@ -103,10 +111,11 @@ class KeyedJaggedTensor(Bags):
             raise ValueError("[concat] either all parts have weights, or none")
         return KeyedJaggedTensor(
             [key for part in parts for key in part.keys()],  # noqa: SIM118
-            join([part.sync().values() for part in parts], torch.int64),
+            join([part._tensors(0, len(part.keys()))[0] for part in parts], torch.int64),
             join(weights, torch.float32) if weights else None,
             torch.cat([part.lengths() for part in parts]),
             stride=parts[0].stride(),
+            length_per_key=[count for part in parts for count in part.length_per_key()],
         )
 
     def keys(self) -> list[str]:
@@ -124,20 +133,27 @@ class KeyedJaggedTensor(Bags):
 
     def sync(self) -> "KeyedJaggedTensor":
         """Checks the bags and reads the number of values of each key to the host."""
+        self._check()
         self.offset_per_key()
         return self
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Self":
         if self._values.is_cpu and torch.device(device).type == "cuda":
-            self.sync()  # Here that needs no wait for the GPU.
+            self._offset_per_key = None  # Its tensors may have been filled anew.
+            self.offset_per_key()  # Here that needs no wait for the GPU.
         return super().to(device, non_blocking)
 
     def offset_per_key(self) -> list[int]:
         if self._offset_per_key is None:
-            self._check()
-            per_key = self.lengths().reshape(len(self._keys), self._stride).sum(1)
-            self._offset_per_key = list(accumulate(per_key.tolist(), initial=0))
-        return self._offset_per_key
+            if self._lengths is not None:
+                counts = self._lengths.reshape(len(self._keys), self._stride).sum(1)
+            elif self._stride > 0:
+                counts = self.offsets()[:: self._stride].diff()
+            else:
+                counts = torch.zeros(len(self._keys), dtype=torch.int64, device="cpu")
+            if not self._take_counts(counts.tolist()):
+                self._check()
+        return self._offset_per_key or []
 
     def length_per_key(self) -> list[int]:
         return [end - start for start, end in pairwise(self.offset_per_key())]
@@ -176,6 +192,7 @@ class KeyedJaggedTensor(Bags):
             torch.cat(values),
             None if self._weights is None else torch.cat(weights),
             torch.cat(lengths),
+            length_per_key=list(map(len, values)),
         )
 
     def __repr__(self) -> str:
@@ -184,14 +201,27 @@ class KeyedJaggedTensor(Bags):
             f"values={list(self._values.shape)})"
         )
 
+    def _take_counts(self, counts: list[int]) -> bool:
+        fit = len(counts) == len(self._keys) and sum(counts) == len(self._values)
+        if fit := fit and min(counts, default=0) >= 0:
+            self._offset_per_key = list(accumulate(counts, initial=0))
+        return fit
+
     def _slice(self, first: int, last: int) -> "KeyedJaggedTensor":
         tensors = self._tensors(first, last)
-        return KeyedJaggedTensor(self._keys[first:last], *tensors, stride=self._stride)
+        return KeyedJaggedTensor(
+            self._keys[first:last],
+            *tensors,
+            stride=self._stride,
+            length_per_key=self.length_per_key()[first:last],
+        )
 
     def _tensors(
         self, first: int, last: int
     ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor]:
         """The values, weights and lengths of a run of keys."""
+        if self._values.is_cpu:  # On a GPU, that would wait; a lookup checks for itself.
+            self._check()
         start, end = self.offset_per_key()[first], self.offset_per_key()[last]
         return (
             self._values[start:end],

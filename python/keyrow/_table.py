@@ -28,6 +28,7 @@ class Table:
     or on a GPU; results are on the table's device.
     """
 
+    @with_torchs_spare_memory
     def __init__(self, config: TableConfig, device: Device = None) -> None:
         if not isinstance(config, TableConfig):
             raise TypeError(f"[table] config must be a kr.TableConfig, not {config!r}")
@@ -110,11 +111,13 @@ class Table:
         return f"Table({self.name!r}, dim={self.dim}, rows={len(self)})"
 
     @eager
+    @with_torchs_spare_memory
     def keys(self) -> torch.Tensor:
         """All keys, ascending."""
         return adopt(self._native.keys()).to(self._device)
 
     @eager
+    @with_torchs_spare_memory
     def contains(self, keys: Keys) -> torch.Tensor:
         """Whether each key has a row."""
         flat, shape = _flatten("contains", keys, self._device)
@@ -123,6 +126,7 @@ class Table:
         return found.view(shape)
 
     @eager
+    @with_torchs_spare_memory
     def get(self, keys: Keys) -> torch.Tensor:
         """A float32 copy of each key's row, zeros for an unknown key. Never inserts."""
         flat, shape = _flatten("get", keys, self._device)
@@ -147,6 +151,7 @@ class Table:
         self._native.set(flat, export("set", "values", values.reshape(-1, self.dim), self._device))
 
     @eager
+    @with_torchs_spare_memory
     def erase(self, keys: Keys) -> int:
         """Removes these keys with their optimizer state, and returns how many there were."""
         return self._native.erase(_flatten("erase", keys, self._device)[0])
@@ -159,6 +164,7 @@ class Table:
         names = ("rows", "bytes", "inserts", "evictions", "misses")
         return {name: getattr(stats, name) for name in names}
 
+    @with_torchs_spare_memory
     def _state(self) -> dict[str, torch.Tensor]:
         return read_state(self._native, self._config)
 
@@ -168,8 +174,11 @@ class Table:
     @with_torchs_spare_memory
     def _restore(self, restoration: Restoration) -> None:
         restoration.apply()
-        if restoration.seed != (self._config.seed or 0) % 2**64:
-            self._config = dataclasses.replace(self._config, seed=restoration.seed)
+        self._note_seed(restoration.seed)
+
+    def _note_seed(self, seed: int | None) -> None:
+        if seed is not None and seed != (self._config.seed or 0) % 2**64:
+            self._config = dataclasses.replace(self._config, seed=seed)
 
 
 def as_keys(operation: str, keys: Keys) -> torch.Tensor:

@@ -24,6 +24,8 @@ namespace keyrow {
 // How many keys may wait for admission, for each of `max_rows`.
 constexpr std::uint64_t kWaitingPerRow = 4;
 
+inline bool evicts(const TableOptions& options) { return options.max_rows || options.ttl_steps; }
+
 // The optimizer state of one row: `width` floats that start at `initial`.
 struct StateLayout {
   std::size_t width = 0;
@@ -47,11 +49,33 @@ class Store {
   virtual std::function<void()> prepare_state(const StateLayout& layout) = 0;
 
   // See table/snapshot.h. The table layer has checked the snapshots, and sees to seeds and steps.
-  virtual Owned<Snapshot> snapshot() const = 0;
   virtual void restore(const Snapshot& snapshot, const TableOptions& options,
                        const math::InitialRule& initial) = 0;
-  virtual Owned<StateSnapshot> state_snapshot() const = 0;
   virtual void restore_state(const StateSnapshot& snapshot, const StateLayout& layout) = 0;
+
+  // Copying a table out, in pieces. All arrays are in host memory. census() comes first, and throws
+  // any error that a GPU has yet to report.
+  virtual Census census() const = 0;
+  // Fills `room`, of at least kLeastRoom, with some more keys and returns their number, which is 0
+  // at the end. `cursor` starts at 0. Rows that have one of `saved_bits` are left out.
+  virtual std::size_t list_keys(Members members, std::uint8_t saved_bits, std::uint64_t& cursor,
+                                std::span<Key> room) const = 0;
+  static constexpr std::size_t kLeastRoom = 1024;
+  virtual void read(Members members, Field field, std::span<const Key> keys, void* to) const = 0;
+
+  // Filling a new store, in pieces. Until finish_loading(), only these and erase() may be called,
+  // and after a failure none. Waiting keys come last, and those that have a row are ignored.
+  virtual void expect_rows(std::size_t count) = 0;
+  virtual void put(const Slice& slice) = 0;
+  virtual void finish_loading(const TableStats& counters) = 0;
+
+  // For increments. From the first call of track(), each row has eight bits, which any change to
+  // it clears; and the key of removal number n is kept at place n % log_size. It returns the next
+  // n, and a later call starts a new log. The other two may run beside const calls, but not beside
+  // each other.
+  virtual std::uint64_t track(std::size_t log_size) = 0;
+  virtual void mark_saved(std::uint8_t bit) = 0;
+  virtual void read_removed(std::size_t place, std::span<Key> keys) const = 0;
 };
 
 struct FeatureRequest {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "base/region.h"
 #include "keyrow/table.h"
@@ -30,6 +31,28 @@ struct StateSnapshot {
   std::span<const Key> keys;      // Strictly ascending.
   std::span<const float> values;  // StateLayout::width per key.
   std::uint64_t steps = 0;
+};
+
+// A table's two sets of keys.
+enum class Members : std::uint8_t { kRows, kWaiting };
+
+// What a member has: a row in the row type, StateLayout::width floats, a KeyUsage.
+enum class Field : std::uint8_t { kRow, kState, kUsage };
+
+// Some members with their fields. A field that is empty is that of a new member.
+struct Slice {
+  Members members;
+  std::span<const Key> keys;  // Distinct, and not the padding key.
+  std::span<const std::byte> rows = {};
+  std::span<const float> state = {};
+  std::span<const KeyUsage> usage = {};
+};
+
+struct Census {
+  TableStats stats;
+  std::uint64_t waiting;
+  std::uint64_t removals;  // Of rows, ever.
+  std::uint64_t clock;     // Rises with each step that ages the table.
 };
 
 // A snapshot together with its memory.

@@ -67,6 +67,9 @@ class CpuBackend final : public Backend {
                         .ids = block.ids,
                         .count = block.count,
                         .sums = block.sums});
+      for (std::size_t i = 0; store.changes().started() && i < block.count; ++i) {
+        store.changes().note_change(block.ids[i]);
+      }
     });
     retain(jobs);
   }

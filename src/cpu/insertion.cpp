@@ -65,6 +65,7 @@ void Insertion::assign_rows() noexcept {
 }
 
 void Insertion::initialize(std::size_t begin, std::size_t end) const noexcept {
+  if (!fills_rows_) return;
   kernels().initialize(store_->rows().view(), store_->initial(), new_keys_.data() + begin,
                        new_ids_.data() + begin, end - begin);
 }

@@ -15,7 +15,9 @@ namespace keyrow::cpu {
 // The missing keys of one table.
 class Insertion {
  public:
-  explicit Insertion(CpuStore& store) : store_(&store) {}
+  // Unless it `fills_rows`, new rows and their state are the caller's to fill.
+  explicit Insertion(CpuStore& store, bool fills_rows = true)
+      : store_(&store), fills_rows_(fills_rows) {}
 
   const CpuStore& store() const { return *store_; }
 
@@ -43,6 +45,7 @@ class Insertion {
   void initialize(std::size_t begin, std::size_t end) const noexcept;
 
   CpuStore* store_;
+  bool fills_rows_;
   std::vector<Search> searches_;
   std::size_t misses_ = 0;
   std::size_t reserved_ = 0;

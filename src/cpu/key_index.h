@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "base/region.h"
 #include "cpu/views.h"
@@ -61,8 +62,21 @@ class KeyIndex {
   // Calls visit(key, row) for every key, in an order that differs from run to run.
   template <class Visit>
   void for_each(const Visit& visit) const {
-    visit_lines(view_.parts[0].lines, swept_, view_.parts[0].count, visit);
-    if (growing()) visit_lines(view_.parts[1].lines, 0, lines_in_use_of_next(), visit);
+    visit_from(0, visit, [] { return true; });
+  }
+
+  // The same, line by line from `cursor` for as long as go_on(). Returns the next cursor.
+  template <class Visit, class GoOn>
+  std::uint64_t visit_from(std::uint64_t cursor, const Visit& visit, const GoOn& go_on) const {
+    const std::span<const IndexLine> old = lines_of(0, swept_, view_.parts[0].count);
+    const std::span<const IndexLine> next = lines_of(1, 0, growing() ? lines_in_use_of_next() : 0);
+    for (; cursor < old.size() + next.size() && go_on(); ++cursor) {
+      const IndexLine& line = cursor < old.size() ? old[cursor] : next[cursor - old.size()];
+      for (int slot = 0; slot < kLineSlots && line.rows[slot] != kNoRow; ++slot) {
+        visit(line.keys[slot], line.rows[slot]);
+      }
+    }
+    return cursor;
   }
 
  private:
@@ -70,14 +84,11 @@ class KeyIndex {
   std::size_t lines_in_use_of_next() const;
   void sweep_to(std::size_t end) noexcept;
 
-  template <class Visit>
-  static void visit_lines(const IndexLine* lines, std::size_t begin, std::size_t end,
-                          const Visit& visit) {
-    for (std::size_t i = begin; i < end || (i > begin && lines[i - 1].full()); ++i) {
-      for (int slot = 0; slot < kLineSlots && lines[i].rows[slot] != kNoRow; ++slot) {
-        visit(lines[i].keys[slot], lines[i].rows[slot]);
-      }
-    }
+  // These lines, and those that they have overflowed into.
+  std::span<const IndexLine> lines_of(int part, std::size_t begin, std::size_t end) const {
+    const IndexLine* lines = view_.parts[part].lines;
+    while (end > begin && lines[end - 1].full()) ++end;
+    return {lines + begin, lines + end};
   }
 
   Region current_;

@@ -113,17 +113,32 @@ void Ledger::order_oldest(std::size_t wanted) noexcept {
   }
 }
 
-void Ledger::push_rank(RowId id) noexcept {
-  auto* heap = heap_.data<Rank>();
-  const auto rank = [&](RowId of) { return Rank{at(of).count, at(of).last, at(of).key, of}; };
-  if (heap_size_ < most_entries()) {
-    heap[heap_size_++] = rank(id);
-    std::push_heap(heap, heap + heap_size_, std::greater());
-    return;
+void Ledger::reorder() noexcept {
+  if (keeps_heap()) rebuild_heap();
+  if (!keeps_queue()) return;
+  auto* queue = queue_.data<RowId>();
+  head_ = tail_ = 1;
+  ordered_end_ = 0;
+  for (RowId id = 1; id < id_end_; ++id) {
+    if (at(id).place != 0) queue[tail_++] = id;
   }
-  heap_size_ = 0;  // At least half of the entries are of members that were removed.
-  for (RowId other = 1; other < id_end_; ++other) {
-    if (at(other).place != 0) heap[heap_size_++] = rank(other);
+  std::ranges::sort(queue + head_, queue + tail_, {}, [&](RowId id) { return at(id).last; });
+  for (std::size_t place = head_; place < tail_; ++place) at(queue[place]).place = place;
+}
+
+void Ledger::push_rank(RowId id) noexcept {
+  // If it is full, at least half of the entries are of members that were removed.
+  if (heap_size_ >= most_entries()) return rebuild_heap();
+  auto* heap = heap_.data<Rank>();
+  heap[heap_size_++] = {at(id).count, at(id).last, at(id).key, id};
+  std::push_heap(heap, heap + heap_size_, std::greater());
+}
+
+void Ledger::rebuild_heap() noexcept {
+  auto* heap = heap_.data<Rank>();
+  heap_size_ = 0;
+  for (RowId id = 1; id < id_end_; ++id) {
+    if (at(id).place != 0) heap[heap_size_++] = {at(id).count, at(id).last, at(id).key, id};
   }
   std::make_heap(heap, heap + heap_size_, std::greater());
 }

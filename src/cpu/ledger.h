@@ -60,6 +60,13 @@ class Ledger {
     --size_;
   }
 
+  // For loading: sets a member's past, in any order. reorder() must come before the next trim().
+  void overwrite(RowId id, std::uint64_t count, std::uint64_t last) noexcept {
+    at(id).count = count;
+    at(id).last = last;
+  }
+  void reorder() noexcept;
+
   // Removes members that are over the limits at this step, until `victims` is full. Returns those.
   std::span<Member> trim(std::uint64_t step, std::span<Member> victims) noexcept;
 
@@ -78,6 +85,7 @@ class Ledger {
   void order_oldest(std::size_t wanted) noexcept;
 
   void push_rank(RowId id) noexcept;
+  void rebuild_heap() noexcept;
   RowId rarest() noexcept;
 
   Limits limits_;
@@ -101,13 +109,13 @@ class Ledger {
 };
 
 // Takes the members that are over the limits out of the ledger and the index, and calls
-// release(id).
+// release(key, id).
 template <class Release>
 void evict(Ledger& ledger, KeyIndex& index, std::uint64_t step, const Release& release) noexcept {
   std::array<Member, 64> room;
   for (std::span<Member> victims; !(victims = ledger.trim(step, room)).empty();) {
     for (const Member& victim : victims) __builtin_prefetch(index.view().home(victim.key), 1);
-    for (const Member& victim : victims) release(index.erase(victim.key));
+    for (const Member& victim : victims) release(victim.key, index.erase(victim.key));
   }
 }
 

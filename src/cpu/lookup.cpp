@@ -122,6 +122,7 @@ std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
     const LookupMode mode = request.features[f].mode;
     if (mode == LookupMode::kFind || feature.store->makes_keys_wait()) {
       if (feature.counts) plan->keep_waiting_keys(feature, keys);
+      if (mode == LookupMode::kPreview) misses[f] = 0;
       continue;
     }
     if (mode == LookupMode::kInsert) add_insertion(insertions, feature, keys, misses[f]);

@@ -41,6 +41,7 @@ void count_and_admit(CpuStore& store, std::span<const Key> keys) {
     const RowId row = admitted > 0 && rows[i] == kNoRow ? store.find(keys[i]) : rows[i];
     if (row != kNoRow) {
       if (retention.rows) retention.rows->touch(row, retention.clock);
+      store.changes().note_change(row);
     } else if (const std::uint64_t count = waiting.count(keys[i], retention.clock);
                count >= retention.min_count) {
       new_keys[admitted] = keys[i];

@@ -20,7 +20,8 @@ struct Retention {
   std::uint64_t min_count;
   std::optional<Ledger> rows;          // With max_rows or ttl_steps.
   std::optional<WaitingKeys> waiting;  // With min_count above 1.
-  std::uint64_t clock = 0;             // The steps that have aged the table.
+  // Rises with each step that ages the table. No age reaches back further than its start.
+  std::uint64_t clock = std::uint64_t{1} << 63;
 
   std::size_t bytes() const {
     return (rows ? rows->bytes() : 0) + (waiting ? waiting->bytes() : 0);

@@ -1,4 +1,4 @@
-// CpuStore's calls that copy a whole table out and back in.
+// CpuStore's calls that copy a table out and back in.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -10,22 +10,6 @@
 namespace keyrow::cpu {
 namespace {
 
-std::vector<Member> members_by_key(const KeyIndex& index) {
-  std::vector<Member> members;
-  expect_memory(index.size() * sizeof(Member));
-  members.reserve(index.size());
-  index.for_each([&](Key key, RowId row) { members.push_back({key, row}); });
-  std::ranges::sort(members, {}, &Member::key);
-  return members;
-}
-
-template <class View>
-std::span<const Key> keys_of(const std::vector<Member>& members, Owned<View>& owner) {
-  const std::span<Key> keys = owner.template allocate<Key>(members.size());
-  std::ranges::transform(members, keys.begin(), &Member::key);
-  return keys;
-}
-
 // Copies items of `bytes` each from `source(i)` to `target(i)`.
 void copy_items(std::size_t count, std::size_t bytes, const auto& target, const auto& source) {
   if (bytes == 0) return;
@@ -34,47 +18,121 @@ void copy_items(std::size_t count, std::size_t bytes, const auto& target, const 
   });
 }
 
-// Positions in `usage`, oldest first, which is the order in which a ledger takes members.
-std::vector<std::size_t> oldest_first(std::span<const KeyUsage> usage) {
-  std::vector<std::size_t> order(usage.size());
-  for (std::size_t i = 0; i < order.size(); ++i) order[i] = i;
-  std::ranges::sort(order, std::greater(), [&](std::size_t i) { return usage[i].age; });
-  return order;
+void put_usage(Retention& retention, const Buffer<RowId>& ids, std::span<const KeyUsage> usage) {
+  for (std::size_t i = 0; retention.rows && i < usage.size(); ++i) {
+    retention.rows->overwrite(ids[i], usage[i].count, retention.clock - usage[i].age);
+  }
+}
+
+// Room for them has been reserved.
+void put_waiting(const CpuStore& store, std::span<const KeyUsage> waiting) {
+  Retention& retention = *store.retention();
+  retention.waiting->make_way(waiting.size());
+  for (const KeyUsage& usage : waiting) {
+    if (usage.key == store.padding() || store.find(usage.key) != kNoRow) continue;
+    retention.waiting->put(usage, retention.clock);
+  }
 }
 
 }  // namespace
 
-Owned<Snapshot> CpuStore::snapshot() const {
-  Owned<Snapshot> result;
-  const std::vector<Member> members = members_by_key(index_);
-  const std::size_t bytes = rows_.row_bytes();
-  const std::span<std::byte> rows = result.allocate<std::byte>(members.size() * bytes);
-  copy_items(
-      members.size(), bytes, [&](std::size_t i) { return &rows[i * bytes]; },
-      [&](std::size_t i) { return rows_.values_of(members[i].id); });
-  result.view.keys = keys_of(members, result);
-  result.view.rows = rows;
-  result.view.counters = stats();
-  if (!retention_) return result;
+Census CpuStore::census() const {
+  return {.stats = stats(),
+          .waiting = makes_keys_wait() ? retention_->waiting->size() : 0,
+          .removals = rows_.releases(),
+          .clock = retention_ ? retention_->clock : 0};
+}
 
-  const auto exported = [&](const Ledger::Usage& usage) {
-    return KeyUsage{usage.key, static_cast<std::int64_t>(usage.count),
-                    static_cast<std::int64_t>(retention_->clock - usage.last)};
+std::size_t CpuStore::list_keys(Members members, std::uint8_t saved_bits, std::uint64_t& cursor,
+                                std::span<Key> room) const {
+  if (members == Members::kWaiting && !makes_keys_wait()) return 0;
+  const KeyIndex& index = members == Members::kRows ? index_ : retention_->waiting->keys();
+  std::size_t count = 0;
+  const auto visit = [&](Key key, RowId row) {
+    room[count] = key;
+    count += saved_bits == 0 || (changes_.saved()[row] & saved_bits) == 0 ? 1 : 0;
   };
-  if (retention_->rows) {
-    const std::span<KeyUsage> usage = result.allocate<KeyUsage>(members.size());
-    std::ranges::transform(members, usage.begin(),
-                           [&](Member member) { return exported((*retention_->rows)[member.id]); });
-    result.view.usage = usage;
+  cursor = index.visit_from(cursor, visit, [&] { return count + kLineSlots <= room.size(); });
+  return count;
+}
+
+void CpuStore::read(Members members, Field field, std::span<const Key> keys, void* to) const {
+  const bool waiting = members == Members::kWaiting;
+  const Buffer<RowId> ids = waiting ? row_list(keys.size()) : find_all(keys);
+  if (waiting) kernels().find(retention_->waiting->index(), keys.data(), keys.size(), ids.data());
+  if (field == Field::kUsage) {
+    const Ledger& ledger = waiting ? retention_->waiting->ledger() : *retention_->rows;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      __builtin_prefetch(&ledger[ids[i + kLookAhead / 2]]);
+      static_cast<KeyUsage*>(to)[i] = {
+          keys[i], static_cast<std::int64_t>(ledger[ids[i]].count),
+          static_cast<std::int64_t>(retention_->clock - ledger[ids[i]].last)};
+    }
+    return;
   }
-  if (retention_->waiting) {
-    const std::span<KeyUsage> waiting = result.allocate<KeyUsage>(retention_->waiting->size());
-    auto next = waiting.begin();
-    retention_->waiting->for_each([&](const Ledger::Usage& usage) { *next++ = exported(usage); });
-    std::ranges::sort(waiting, {}, &KeyUsage::key);
-    result.view.waiting = waiting;
+  const RowsView view = rows_.view();
+  const bool row = field == Field::kRow;
+  const std::size_t bytes = row ? rows_.row_bytes() : view.state_width * sizeof(float);
+  const auto* first = static_cast<const char*>(row ? view.values : view.state);
+  parallel_ranges(keys.size(), (1 << 18) / bytes, [&](std::size_t begin, std::size_t end) {
+    for (std::size_t i = begin; i < end; ++i) {
+      const char* coming = first + ids[i + kLookAhead / 4] * bytes;
+      for (std::size_t at = 0; at < std::min<std::size_t>(bytes, 512); at += kCacheLine) {
+        __builtin_prefetch(coming + at);
+      }
+      std::memcpy(static_cast<char*>(to) + i * bytes, first + ids[i] * bytes, bytes);
+    }
+  });
+}
+
+void CpuStore::expect_rows(std::size_t count) {
+  reserve(count);
+  make_way(count);
+}
+
+void CpuStore::put(const Slice& slice) {
+  if (slice.members == Members::kWaiting) {
+    if (!makes_keys_wait()) return;
+    retention_->waiting->reserve(slice.usage.size());
+    return put_waiting(*this, slice.usage);
   }
-  return result;
+  const std::size_t width = rows_.view().state_width;
+  const Buffer<RowId> ids = find_or_insert(slice.keys, /*fills_rows=*/false);
+  const RowsView view = rows_.view();
+  const std::size_t bytes = rows_.row_bytes();
+  // Few, long runs keep two threads from faulting in the same page.
+  const std::size_t count = slice.keys.size();
+  const int threads = threads_for(count * (bytes + 4 * width), 1 << 18);
+  parallel_for(threads, threads, [&](std::size_t part, int /*worker*/) {
+    for (std::size_t i = count * part / threads; i < count * (part + 1) / threads; ++i) {
+      std::memcpy(rows_.values_of(ids[i]), &slice.rows[i * bytes], bytes);
+      float* state = view.state + ids[i] * width;
+      slice.state.empty() ? std::fill_n(state, width, view.initial_state)
+                          : std::copy_n(&slice.state[i * width], width, state);
+    }
+  });
+  if (retention_) put_usage(*retention_, ids, slice.usage);
+}
+
+void CpuStore::finish_loading(const TableStats& counters) {
+  inserts_ = counters.inserts;
+  evictions_ = counters.evictions;
+  misses_ = counters.misses;
+  if (retention_ && retention_->rows) retention_->rows->reorder();
+  if (makes_keys_wait()) retention_->waiting->reorder();
+}
+
+std::uint64_t CpuStore::track(std::size_t log_size) {
+  changes_.start(rows_.end(), log_size);
+  return rows_.releases();
+}
+
+void CpuStore::mark_saved(std::uint8_t bit) {
+  for (std::uint8_t& bits : std::span(changes_.saved(), rows_.end())) bits |= bit;
+}
+
+void CpuStore::read_removed(std::size_t place, std::span<Key> keys) const {
+  std::copy_n(changes_.removed() + place, keys.size(), keys.begin());
 }
 
 void CpuStore::restore(const Snapshot& snapshot, const TableOptions& options,
@@ -93,8 +151,6 @@ void CpuStore::restore(const Snapshot& snapshot, const TableOptions& options,
   if (!leaving.empty()) reserve_removals();
 
   std::unique_ptr<Retention> retention = Retention::make(options);
-  const std::vector<std::size_t> row_order = oldest_first(snapshot.usage);
-  const std::vector<std::size_t> waiting_order = oldest_first(snapshot.waiting);
   if (retention && retention->rows) retention->rows->reserve(rows_.end() + misses);
   if (retention && retention->waiting) retention->waiting->reserve(snapshot.waiting.size());
 
@@ -107,41 +163,13 @@ void CpuStore::restore(const Snapshot& snapshot, const TableOptions& options,
   copy_items(
       snapshot.keys.size(), bytes, [&](std::size_t i) { return rows_.values_of(ids[i]); },
       [&](std::size_t i) { return &snapshot.rows[i * bytes]; });
-  inserts_ = snapshot.counters.inserts;
-  evictions_ = snapshot.counters.evictions;
-  misses_ = snapshot.counters.misses;
-  if (!retention) return;
-
-  const std::uint64_t now = retention->clock = std::uint64_t{1}
-                                               << 63;  // No age reaches back further.
-  for (std::size_t n = 0; retention->rows && n < snapshot.keys.size(); ++n) {
-    const std::size_t i = row_order.empty() ? n : row_order[n];
-    const KeyUsage usage = row_order.empty() ? KeyUsage{} : snapshot.usage[i];
-    retention->rows->add({snapshot.keys[i], ids[i]}, usage.count, now - usage.age);
-  }
-  if (retention->waiting) {
-    retention->waiting->make_way(snapshot.waiting.size());
-    for (const std::size_t i : waiting_order) {
-      const auto& [key, count, age] = snapshot.waiting[i];
-      if (key != padding_ && find(key) == kNoRow) retention->waiting->count(key, now - age, count);
-    }
-  }
   retention_ = std::move(retention);
-}
-
-Owned<StateSnapshot> CpuStore::state_snapshot() const {
-  Owned<StateSnapshot> result;
-  const RowsView view = rows_.view();
-  const std::size_t width = view.state_width;
-  if (width == 0) return result;
-  const std::vector<Member> members = members_by_key(index_);
-  const std::span<float> values = result.allocate<float>(members.size() * width);
-  copy_items(
-      members.size(), width * sizeof(float), [&](std::size_t i) { return &values[i * width]; },
-      [&](std::size_t i) { return view.state + members[i].id * width; });
-  result.view.keys = keys_of(members, result);
-  result.view.values = values;
-  return result;
+  for (std::size_t i = 0; retention_ && retention_->rows && i < snapshot.keys.size(); ++i) {
+    retention_->rows->add({snapshot.keys[i], ids[i]}, 0, retention_->clock);
+  }
+  if (retention_) put_usage(*retention_, ids, snapshot.usage);
+  if (makes_keys_wait()) put_waiting(*this, snapshot.waiting);
+  finish_loading(snapshot.counters);
 }
 
 void CpuStore::restore_state(const StateSnapshot& snapshot, const StateLayout& layout) {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "base/sort_keys.h"
 #include "cpu/insertion.h"
 
 namespace keyrow::cpu {
@@ -48,7 +49,8 @@ CpuStore::CpuStore(const TableOptions& options, const math::InitialRule& initial
 
 TableStats CpuStore::stats() const {
   return {.rows = index_.size(),
-          .bytes = index_.bytes() + rows_.bytes() + (retention_ ? retention_->bytes() : 0),
+          .bytes = index_.bytes() + rows_.bytes() + (changes_.started() ? rows_.end() : 0) +
+                   (retention_ ? retention_->bytes() : 0),
           .inserts = inserts_,
           .evictions = evictions_,
           .misses = misses_.load(std::memory_order_relaxed)};
@@ -56,10 +58,10 @@ TableStats CpuStore::stats() const {
 
 std::vector<Key> CpuStore::sorted_keys() const {
   std::vector<Key> keys;
-  expect_memory(index_.size() * sizeof(Key));
+  expect_memory(2 * index_.size() * sizeof(Key));
   keys.reserve(index_.size());
   index_.for_each([&](Key key, RowId /*row*/) { keys.push_back(key); });
-  std::sort(keys.begin(), keys.end());
+  sort_keys(keys);
   return keys;
 }
 
@@ -81,11 +83,11 @@ Buffer<RowId> CpuStore::find_all(IntView keys, std::size_t* misses) const {
   return ids;
 }
 
-Buffer<RowId> CpuStore::find_or_insert(IntView keys) {
+Buffer<RowId> CpuStore::find_or_insert(IntView keys, bool fills_rows) {
   std::size_t misses = 0;
   Buffer<RowId> ids = find_all(keys, &misses);
   if (misses > 0) {
-    std::array insertions = {Insertion(*this)};
+    std::array insertions = {Insertion(*this, fills_rows)};
     insertions[0].add(keys, ids.data(), misses);
     reserve_missing(insertions);
     insert_reserved(insertions);
@@ -95,6 +97,7 @@ Buffer<RowId> CpuStore::find_or_insert(IntView keys) {
 
 void CpuStore::reserve(std::size_t count) {
   rows_.reserve(count);
+  changes_.reserve(rows_.end() + count);
   if (retention_ && retention_->rows) retention_->rows->reserve(rows_.end() + count);
   index_.reserve(count);
 }
@@ -132,8 +135,9 @@ void CpuStore::set(IntView keys, MatrixView<const float> rows) {
   const RowsView view = rows_.view();
   parallel_for(threads, threads, [&](std::size_t part, int /*worker*/) {
     for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (ids[i] / 256 % threads == part)
-        kernels().write(view, ids[i], rows.data + i * rows.stride);
+      if (ids[i] / 256 % threads != part) continue;
+      kernels().write(view, ids[i], rows.data + i * rows.stride);
+      changes_.note_change(ids[i]);
     }
   });
 }
@@ -145,11 +149,16 @@ std::size_t CpuStore::erase(IntView keys) {
   return before - index_.size();
 }
 
+void CpuStore::release(Key key, RowId row) noexcept {
+  changes_.note_removal(rows_.releases(), key);
+  rows_.release(row);
+}
+
 void CpuStore::remove(IntView keys) noexcept {
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (i + kLookAhead < keys.size()) __builtin_prefetch(index_.view().home(keys[i + kLookAhead]));
     if (const RowId row = index_.erase(keys[i]); row != kNoRow) {
-      rows_.release(row);
+      release(keys[i], row);
       if (retention_ && retention_->rows) retention_->rows->remove(row);
     } else if (makes_keys_wait()) {
       retention_->waiting->forget(keys[i]);
@@ -158,8 +167,8 @@ void CpuStore::remove(IntView keys) noexcept {
 }
 
 void CpuStore::evict() noexcept {
-  cpu::evict(*retention_->rows, index_, retention_->clock, [&](RowId row) {
-    rows_.release(row);
+  cpu::evict(*retention_->rows, index_, retention_->clock, [&](Key key, RowId row) {
+    release(key, row);
     ++evictions_;
   });
 }

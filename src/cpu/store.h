@@ -7,6 +7,7 @@
 
 #include "backend/backend.h"
 #include "base/buffer.h"
+#include "cpu/change_log.h"
 #include "cpu/kernels.h"
 #include "cpu/key_index.h"
 #include "cpu/retention.h"
@@ -31,17 +32,26 @@ class CpuStore final : public Store {
     rows_.reserve_state(layout);
     return [this, layout] { rows_.reset_state(layout); };
   }
-  Owned<Snapshot> snapshot() const override;
   void restore(const Snapshot& snapshot, const TableOptions& options,
                const math::InitialRule& initial) override;
-  Owned<StateSnapshot> state_snapshot() const override;
   void restore_state(const StateSnapshot& snapshot, const StateLayout& layout) override;
+  Census census() const override;
+  std::size_t list_keys(Members members, std::uint8_t saved_bits, std::uint64_t& cursor,
+                        std::span<Key> room) const override;
+  void read(Members members, Field field, std::span<const Key> keys, void* to) const override;
+  void expect_rows(std::size_t count) override;
+  void put(const Slice& slice) override;
+  void finish_loading(const TableStats& counters) override;
+  std::uint64_t track(std::size_t log_size) override;
+  void mark_saved(std::uint8_t bit) override;
+  void read_removed(std::size_t place, std::span<Key> keys) const override;
 
   std::size_t dim() const { return dim_; }
   const std::optional<Key>& padding() const { return padding_; }
   const math::InitialRule& initial() const { return initial_; }
   const RowStorage& rows() const { return rows_; }
   const IndexView& index() const { return index_.view(); }
+  const ChangeLog& changes() const { return changes_; }
   Retention* retention() const { return retention_.get(); }
   bool makes_keys_wait() const { return retention_ && retention_->waiting; }
 
@@ -62,6 +72,7 @@ class CpuStore final : public Store {
     const RowId row = index_.insert(key, spare);
     if (row != spare) return {row, false};
     rows_.take(key);
+    changes_.note_change(row);
     ++inserts_;
     if (retention_ && retention_->rows) {
       __builtin_prefetch(&(*retention_->rows)[rows_.soon()], 1);
@@ -85,7 +96,8 @@ class CpuStore final : public Store {
  private:
   // Like find(), on all threads.
   Buffer<RowId> find_all(IntView keys, std::size_t* misses = nullptr) const;
-  Buffer<RowId> find_or_insert(IntView keys);
+  Buffer<RowId> find_or_insert(IntView keys, bool fills_rows = true);
+  void release(Key key, RowId row) noexcept;
   void remove(IntView keys) noexcept;
 
   std::size_t dim_;
@@ -93,6 +105,7 @@ class CpuStore final : public Store {
   math::InitialRule initial_;
   KeyIndex index_;
   RowStorage rows_;
+  ChangeLog changes_;
   std::unique_ptr<Retention> retention_;
   std::uint64_t inserts_ = 0;
   std::uint64_t evictions_ = 0;

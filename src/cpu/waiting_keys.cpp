@@ -18,7 +18,7 @@ void WaitingKeys::reserve(std::size_t count) {
   index_.reserve(count);
 }
 
-std::uint64_t WaitingKeys::count(Key key, std::uint64_t step, std::uint64_t times) noexcept {
+std::uint64_t WaitingKeys::count(Key key, std::uint64_t step) noexcept {
   const RowId spare = free_count_ > 0 ? free_.data<RowId>()[free_count_ - 1] : end_;
   const RowId id = index_.insert(key, spare);
   if (id != spare) {
@@ -31,8 +31,13 @@ std::uint64_t WaitingKeys::count(Key key, std::uint64_t step, std::uint64_t time
   } else {
     ++end_;
   }
-  ledger_.add({key, id}, times, step);
-  return times;
+  ledger_.add({key, id}, 1, step);
+  return 1;
+}
+
+void WaitingKeys::put(const KeyUsage& usage, std::uint64_t step) noexcept {
+  count(usage.key, step);
+  ledger_.overwrite(index_.find(usage.key), usage.count, step - usage.age);
 }
 
 void WaitingKeys::forget(Key key) noexcept {
@@ -43,7 +48,8 @@ void WaitingKeys::forget(Key key) noexcept {
 }
 
 void WaitingKeys::trim(std::uint64_t step) noexcept {
-  evict(ledger_, index_, step, [&](RowId id) { free_.data<RowId>()[free_count_++] = id; });
+  evict(ledger_, index_, step,
+        [&](Key /*key*/, RowId id) { free_.data<RowId>()[free_count_++] = id; });
 }
 
 }  // namespace keyrow::cpu

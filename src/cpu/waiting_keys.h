@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/snapshot.h"
 #include "cpu/key_index.h"
 #include "cpu/ledger.h"
 
@@ -15,6 +16,7 @@ class WaitingKeys {
 
   std::size_t size() const { return index_.size(); }
   std::size_t bytes() const { return index_.bytes() + ledger_.bytes() + end_ * sizeof(RowId); }
+  const KeyIndex& keys() const { return index_; }
   const IndexView& index() const { return index_.view(); }
   const Ledger& ledger() const { return ledger_; }
 
@@ -22,15 +24,13 @@ class WaitingKeys {
   void reserve(std::size_t count);
   void make_way(std::size_t count) noexcept { index_.make_way(count); }
 
-  // Adds `times` to a new key's count, or 1 to a known one's, and returns the result.
-  std::uint64_t count(Key key, std::uint64_t step, std::uint64_t times = 1) noexcept;
+  // Adds 1 to a key's count, and returns the result.
+  std::uint64_t count(Key key, std::uint64_t step) noexcept;
+  // For loading; reorder() must follow.
+  void put(const KeyUsage& usage, std::uint64_t step) noexcept;
+  void reorder() noexcept { ledger_.reorder(); }
   void forget(Key key) noexcept;
   void trim(std::uint64_t step) noexcept;
-
-  template <class Visit>
-  void for_each(const Visit& visit) const {
-    index_.for_each([&](Key /*key*/, RowId id) { visit(ledger_[id]); });
-  }
 
  private:
   KeyIndex index_;

@@ -5,15 +5,16 @@ namespace keyrow::gpu {
 void read_sorted_keys(const Call& call, const KeySet& set, std::span<Key> keys) {
   if (keys.empty()) return;
   const auto count = static_cast<std::uint32_t>(keys.size());
-  const Buffer<Key> halves = call.buffer<Key>(2 * keys.size());
+  Array memory(call.context());  // Too large to be left in the pool.
+  memory.reserve(call, 2 * keys.size_bytes());
+  Key* halves = memory.data<Key>();
   const Buffer<std::uint64_t> size = call.zeros<std::uint64_t>(1);
-  call.launch(set.capacity(), ListKeys{set.view(), {halves.data(), size.data()}});
+  call.launch(set.capacity(), ListKeys{set.view(), {halves, size.data()}});
   std::size_t bytes = 0;
-  platform::sort_keys(call.stream(), nullptr, bytes, halves.data(), count);
+  platform::sort_keys(call.stream(), nullptr, bytes, halves, count);
   const Buffer<char> scratch = call.buffer<char>(bytes + 1);
-  const std::size_t at =
-      platform::sort_keys(call.stream(), scratch.data(), bytes, halves.data(), count);
-  call.copy(keys.data(), halves.data() + at, keys.size_bytes());
+  const std::size_t at = platform::sort_keys(call.stream(), scratch.data(), bytes, halves, count);
+  call.copy(keys.data(), halves + at, keys.size_bytes());
 }
 
 void insert_misses(const Call& call, const TableView* tables, List<Miss> misses, std::size_t most,
@@ -42,7 +43,7 @@ void Writer::write(const TableView& table, Ints keys, std::size_t count,
   insert_misses(call_, table_.data(), misses, count, shift);
   call_.launch(count, MarkKeys{table.keys, keys, /*clear=*/false});
   for (const auto& [part, data, stride] : parts) {
-    if (part == RowPart::kUsage && table.keys.usage == nullptr) continue;
+    if (part == RowPart::kUsage ? table.keys.usage == nullptr : data == nullptr) continue;
     call_.launch(count << shift, WriteRows{{table, keys, part, stride, shift}, data});
   }
   call_.launch(count, MarkKeys{table.keys, keys, /*clear=*/true});

@@ -36,7 +36,7 @@ class Writer {
  public:
   struct Part {
     RowPart part;
-    const void* data;  // On the GPU.
+    const void* data;  // On the GPU. If null, the part stays, or a Usage starts afresh.
     std::size_t stride;
   };
 

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -27,6 +28,7 @@ struct Context {
   std::size_t granularity = 0;
   Pool pool;
   Post post = {};
+  std::atomic<std::size_t> sets = 0;  // The pool is emptied when the last one goes.
 
   std::mutex mutex;  // Held by a Call.
   platform::Event last_call = nullptr;

@@ -34,15 +34,21 @@ KeySet::KeySet(const Call& call, bool keeps_usage)
       slots_(context_),
       members_(context_),
       usage_(context_),
+      saved_(context_),
+      removed_(context_),
       tally_(call.zeros<Tally>(1)) {
   grow(call, 0, slot_count_ = least_slots(0), {});
   mirror_ = static_cast<Mirror*>(platform::allocate_shared(sizeof(Mirror)));
   if (mirror_ == nullptr) out_of_memory(sizeof(Mirror));
   *mirror_ = {};
+  ++context_.sets;
 }
 
 KeySet::~KeySet() {
-  context_.clean_up([this] { platform::release_shared(mirror_); });
+  context_.clean_up([this] {
+    platform::release_shared(mirror_);
+    if (--context_.sets == 0) context_.pool.clear();
+  });
 }
 
 SetView KeySet::view() const {
@@ -51,6 +57,9 @@ SetView KeySet::view() const {
           .salt = salt_,
           .members = members_.data<Member>(),
           .usage = usage_.data<Usage>(),
+          .saved = log_size_ > 0 ? saved_.data<std::uint32_t>() : nullptr,
+          .removed = removed_.data<Key>(),
+          .log_size = log_size_,
           .tally = tally_.data(),
           .mirror = mirror_,
           .promised = promised_,
@@ -59,7 +68,8 @@ SetView KeySet::view() const {
 }
 
 std::size_t KeySet::bytes() const {
-  return slots_.capacity() + members_.capacity() + usage_.capacity();
+  return slots_.capacity() + members_.capacity() + usage_.capacity() + saved_.capacity() +
+         removed_.capacity();
 }
 
 // A report may arrive between two loads. In this order, that only loosens the bound.
@@ -75,6 +85,12 @@ std::size_t KeySet::size_bound() const {
 
 bool KeySet::has_slots_for(std::size_t count) const {
   return least_slots(insert_bound() - swept_ + count) <= slot_count_;
+}
+
+void KeySet::track(const Call& call, std::size_t log_size) {
+  saved_.reserve(call, (capacity_ + 1) * sizeof(std::uint32_t));
+  removed_.reserve(call, log_size * sizeof(Key));
+  log_size_ = log_size;
 }
 
 Tally KeySet::settle(const Call& call) const {
@@ -131,9 +147,13 @@ void KeySet::grow(const Call& call, std::size_t capacity, std::size_t slots,
     return c < columns.size() ? Growth{columns[c].array, (capacity + 1) * columns[c].item_bytes}
                               : Growth{&usage_, 0};
   };
-  const std::array growths = {of(0), of(1), Growth{&members_, (capacity + 1) * sizeof(Member)},
-                              Growth{&usage_, keeps_usage_ ? (capacity + 1) * sizeof(Usage) : 0},
-                              Growth{&slots_, slots * sizeof(Slot)}};
+  const std::array growths = {
+      of(0),
+      of(1),
+      Growth{&members_, (capacity + 1) * sizeof(Member)},
+      Growth{&usage_, keeps_usage_ ? (capacity + 1) * sizeof(Usage) : 0},
+      Growth{&saved_, log_size_ > 0 ? (capacity + 1) * sizeof(std::uint32_t) : 0},
+      Growth{&slots_, slots * sizeof(Slot)}};
   try {
     for (const Growth& growth : growths) growth.array->reserve(call, growth.bytes);
   } catch (...) {

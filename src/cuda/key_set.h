@@ -40,6 +40,9 @@ class KeySet {
   void reserve(const Call& call, std::size_t count, Headroom headroom,
                std::span<const Column> columns = {});
 
+  // See Store::track.
+  void track(const Call& call, std::size_t log_size);
+
   // Waits for the GPU, and makes the bound exact.
   Tally settle(const Call& call) const;
 
@@ -58,6 +61,9 @@ class KeySet {
   Array slots_;
   Array members_;
   Array usage_;
+  Array saved_;
+  Array removed_;
+  std::size_t log_size_ = 0;
   Buffer<Tally> tally_;
   Mirror* mirror_ = nullptr;
   std::size_t capacity_ = 0;

@@ -9,8 +9,9 @@ namespace keyrow::gpu {
 namespace {
 
 OnMiss on_miss(const FeatureRequest& wanted, const GpuStore& store) {
-  if (wanted.mode == LookupMode::kFind || store.makes_keys_wait()) return OnMiss::kCount;
-  return wanted.mode == LookupMode::kInsert ? OnMiss::kInsert : OnMiss::kNothing;
+  if (wanted.mode == LookupMode::kPreview) return OnMiss::kNothing;
+  const bool inserts = wanted.mode == LookupMode::kInsert && !store.makes_keys_wait();
+  return inserts ? OnMiss::kInsert : OnMiss::kCount;
 }
 
 // The descriptions of a lookup's work.
@@ -44,7 +45,7 @@ struct Work {
                      .table = table,
                      .shift = static_cast<std::uint8_t>(shift),
                      .may_copy = may_copy,
-                     .previews = miss == OnMiss::kNothing,
+                     .previews = miss == OnMiss::kNothing && !feature.store->makes_keys_wait(),
                      .aligned = allows_quads(values, output.stride(), dim)});
     const bool copies = may_copy && feature.bags.offsets == nullptr;
     pool_threads += divide_up(feature.bags.count, copies ? kGatherRun : 1) << shift;

@@ -1,5 +1,7 @@
 #include "cuda/pool.h"
 
+#include <optional>
+
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/parallel.h"
@@ -37,22 +39,20 @@ void out_of_memory(std::size_t bytes) {
 
 Pool::Handle Pool::take(std::size_t bytes) {
   std::list<Block> stale;
+  std::optional<Handle> found;
   {
     const std::lock_guard lock(allocator_mutex());
     ++requests_;
-    auto best = idle_.end();
     for (auto block = idle_.begin(); block != idle_.end(); ++block) {
-      if (fits(*block, bytes) && (best == idle_.end() || block->bytes <= best->bytes)) best = block;
+      if (fits(*block, bytes) && (!found || block->bytes <= (*found)->bytes)) found = block;
     }
-    if (best != idle_.end()) {
-      used_.splice(used_.end(), idle_, best);
-      return best;
-    }
+    if (found) used_.splice(used_.end(), idle_, *found);
     while (!idle_.empty() && requests_ - idle_.front().since > kPatience) {
       stale.splice(stale.end(), idle_, idle_.begin());
     }
   }
   for (const Block& block : stale) platform::release(block.data);
+  if (found) return *found;
 
   std::list<Block> fresh = {{nullptr, padded(bytes), 0}};
   const auto block = fresh.begin();

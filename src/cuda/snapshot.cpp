@@ -1,48 +1,113 @@
-// GpuStore's calls that copy a whole table to the host and back.
+// GpuStore's calls that copy a table to the host and back.
 #include <algorithm>
 
 #include "cuda/by_key.h"
 #include "cuda/store.h"
 
 namespace keyrow::gpu {
-namespace {
 
-template <class View>
-std::span<const Key> keys_of(const Call& call, const KeySet& set, Owned<View>& owner) {
-  set.settle(call);
-  const std::span<Key> keys = owner.template allocate<Key>(set.size_bound());
-  read_sorted_keys(call, set, keys);
-  return keys;
-}
-
-template <class T, class View>
-std::span<const T> part_of(const Call& call, const TableView& table, std::span<const Key> keys,
-                           RowPart part, std::size_t width, Owned<View>& owner) {
-  const std::span<T> items = owner.template allocate<T>(keys.size() * width);
-  read_rows<T>(call, table, keys, part, {items.data(), keys.size(), width});
-  return items;
-}
-
-}  // namespace
-
-Owned<Snapshot> GpuStore::snapshot() const {
+Census GpuStore::census() const {
   const Call call(context_, "save");
-  Owned<Snapshot> result;
-  Snapshot& snapshot = result.view;
-  snapshot.counters = stats(call);
+  const Tally tally = keys_.settle(call);
+  if (waiting_) waiting_->settle(call);
   call.raise_fault();
-  snapshot.keys = keys_of(call, keys_, result);
-  const std::size_t row_bytes = options_.dim * element_bytes(options_.dtype);
-  snapshot.rows =
-      part_of<std::byte>(call, view(), snapshot.keys, RowPart::kStored, row_bytes, result);
-  if (evicts()) {
-    snapshot.usage = part_of<KeyUsage>(call, view(), snapshot.keys, RowPart::kUsage, 1, result);
+  return {stats(tally), waiting_ ? waiting_->size_bound() : 0, tally.removals, keys_.clock};
+}
+
+std::size_t GpuStore::list_keys(Members members, std::uint8_t saved_bits, std::uint64_t& cursor,
+                                std::span<Key> room) const {
+  if (members == Members::kWaiting && !waiting_) return 0;
+  const KeySet& set = members == Members::kRows ? keys_ : *waiting_;
+  const Call call(context_, "save");
+  const Buffer<Key> keys = call.buffer<Key>(std::min(room.size(), set.capacity()));
+  const Buffer<std::uint64_t> size = call.zeros<std::uint64_t>(1);
+  std::size_t count = 0;
+  while (cursor < set.capacity() && count + kLeastRoom <= room.size()) {
+    const std::size_t rows = std::min(room.size() - count, set.capacity() - cursor);
+    call.launch(rows, ListKeys{set.view(), {keys.data(), size.data()}, cursor, saved_bits});
+    cursor += rows;
+    count = call.read(size.data());
   }
-  if (waiting_) {
-    const std::span<const Key> keys = keys_of(call, *waiting_, result);
-    snapshot.waiting = part_of<KeyUsage>(call, waiting_view(), keys, RowPart::kUsage, 1, result);
+  call.copy(room.data(), keys.data(), count * sizeof(Key));
+  return count;
+}
+
+void GpuStore::read(Members members, Field field, std::span<const Key> keys, void* to) const {
+  const Call call(context_, "save");
+  const TableView table = members == Members::kRows ? view() : waiting_view();
+  const auto as = [&]<class T>(T* items, RowPart part, std::size_t width) {
+    read_rows<T>(call, table, keys, part, {items, keys.size(), width});
+  };
+  if (field == Field::kState) return as(static_cast<float*>(to), RowPart::kState, layout_.width);
+  if (field == Field::kUsage) return as(static_cast<KeyUsage*>(to), RowPart::kUsage, 1);
+  as(static_cast<std::byte*>(to), RowPart::kStored, options_.dim * element_bytes(options_.dtype));
+}
+
+void GpuStore::expect_rows(std::size_t count) {
+  const Call call(context_, "load");
+  reserve(call, count, Headroom::kNone);
+  keys_.settle(call);
+}
+
+void GpuStore::put(const Slice& slice) {
+  const bool waits = slice.members == Members::kWaiting;
+  if (waits && !waiting_) return;
+  const Call call(context_, "load");
+  const std::size_t count = slice.keys.size();
+  const StagedInts keys(call, slice.keys);
+  const StagedInput<std::byte> rows(call, {slice.rows.data(), 1, slice.rows.size()}, 1);
+  const StagedInput<float> state(call, {slice.state.data(), 1, slice.state.size()}, 1);
+  const StagedInput<KeyUsage> usage(call, {slice.usage.data(), 1, slice.usage.size()}, 1);
+  const Writer writer(call, count);
+  note_usage(slice.usage);
+  if (waits) {
+    waiting_->reserve(call, count, Headroom::kForNextCall);
+    const Ints here = keys.all();
+    writer.write(waiting_view(), here, count, {{RowPart::kUsage, usage.slice(0, 1), 1}});
+    call.launch(count, ForgetAdmitted{view(), waiting_->view(), here});
+    waiting_->settle(call);
+    return;
   }
-  return result;
+  reserve_missing(call, keys);
+  const Writer::Part stored = {RowPart::kStored, rows.slice(0, 1), view().rows.dim};
+  writer.write(view(), keys.all(), count,
+               {stored,
+                {RowPart::kState, state.slice(0, 1), layout_.width},
+                {RowPart::kUsage, usage.slice(0, 1), 1}});
+  keys_.settle(call);
+}
+
+void GpuStore::finish_loading(const TableStats& counters) {
+  set_counters(Call(context_, "load"), counters);
+}
+
+void GpuStore::note_usage(std::span<const KeyUsage> usage) {
+  for (const KeyUsage& item : usage) {
+    most_count = std::max<std::uint64_t>(most_count, item.count);
+    horizon = std::min(horizon, keys_.clock - std::min<std::uint64_t>(item.age, kOldestAge));
+  }
+}
+
+void GpuStore::set_counters(const Call& call, const TableStats& counters) {
+  const Tally tally = keys_.settle(call);
+  restored_ = {.inserts = counters.inserts - tally.inserts,
+               .evictions = counters.evictions - tally.evictions,
+               .misses = counters.misses - tally.misses};
+}
+
+std::uint64_t GpuStore::track(std::size_t log_size) {
+  const Call call(context_, "save");
+  const std::uint64_t removals = keys_.settle(call).removals;
+  keys_.track(call, log_size);
+  return removals;
+}
+
+void GpuStore::mark_saved(std::uint8_t bit) {
+  Call(context_, "save").launch(keys_.capacity(), MarkSaved{keys_.view(), bit});
+}
+
+void GpuStore::read_removed(std::size_t place, std::span<Key> keys) const {
+  Call(context_, "save").copy(keys.data(), keys_.view().removed + place, keys.size_bytes());
 }
 
 void GpuStore::restore(const Snapshot& snapshot, const TableOptions& /*options*/,
@@ -95,27 +160,9 @@ void GpuStore::restore(const Snapshot& snapshot, const TableOptions& /*options*/
 
   most_count = 0;
   horizon = keys_.clock;
-  for (const std::span<const KeyUsage> list : {snapshot.usage, snapshot.waiting}) {
-    for (const KeyUsage& item : list) {
-      most_count = std::max<std::uint64_t>(most_count, item.count);
-      horizon = std::min(horizon, keys_.clock - std::min<std::uint64_t>(item.age, kOldestAge));
-    }
-  }
-  const Tally tally = keys_.settle(call);
-  restored_ = {.inserts = snapshot.counters.inserts - tally.inserts,
-               .evictions = snapshot.counters.evictions - tally.evictions,
-               .misses = snapshot.counters.misses - tally.misses};
-}
-
-Owned<StateSnapshot> GpuStore::state_snapshot() const {
-  Owned<StateSnapshot> result;
-  if (layout_.width == 0) return result;
-  const Call call(context_, "save");
-  StateSnapshot& snapshot = result.view;
-  snapshot.keys = keys_of(call, keys_, result);
-  snapshot.values =
-      part_of<float>(call, view(), snapshot.keys, RowPart::kState, layout_.width, result);
-  return result;
+  note_usage(snapshot.usage);
+  note_usage(snapshot.waiting);
+  set_counters(call, snapshot.counters);
 }
 
 void GpuStore::restore_state(const StateSnapshot& snapshot, const StateLayout& layout) {

@@ -38,6 +38,7 @@ struct Cohort {
     targets.push_back({.first = label_end,
                        .rows = table.rows,
                        .members = table.keys.members,
+                       .saved = table.keys.saved,
                        .coefficients = job.coefficients,
                        .noise_seed = derive(table.initial.seed, job.step),
                        .aligned = aligned});

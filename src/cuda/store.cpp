@@ -85,10 +85,9 @@ void GpuStore::reserve_missing(const Call& call, const StagedInts& keys) {
   }
 }
 
-TableStats GpuStore::stats() const { return stats(Call(context_, "stats")); }
+TableStats GpuStore::stats() const { return stats(keys_.settle(Call(context_, "stats"))); }
 
-TableStats GpuStore::stats(const Call& call) const {
-  const Tally tally = keys_.settle(call);
+TableStats GpuStore::stats(const Tally& tally) const {
   return {.rows = tally.inserts - tally.removals,
           .bytes = keys_.bytes() + values_.capacity() + state_.capacity() +
                    (waiting_ ? waiting_->bytes() : 0),

@@ -21,14 +21,22 @@ class GpuStore final : public Store {
   void set(IntView keys, MatrixView<const float> rows) override;
   std::size_t erase(IntView keys) override;
   std::function<void()> prepare_state(const StateLayout& layout) override;
-  Owned<Snapshot> snapshot() const override;
   void restore(const Snapshot& snapshot, const TableOptions& options,
                const math::InitialRule& initial) override;
-  Owned<StateSnapshot> state_snapshot() const override;
   void restore_state(const StateSnapshot& snapshot, const StateLayout& layout) override;
+  Census census() const override;
+  std::size_t list_keys(Members members, std::uint8_t saved_bits, std::uint64_t& cursor,
+                        std::span<Key> room) const override;
+  void read(Members members, Field field, std::span<const Key> keys, void* to) const override;
+  void expect_rows(std::size_t count) override;
+  void put(const Slice& slice) override;
+  void finish_loading(const TableStats& counters) override;
+  std::uint64_t track(std::size_t log_size) override;
+  void mark_saved(std::uint8_t bit) override;
+  void read_removed(std::size_t place, std::span<Key> keys) const override;
 
   const TableOptions& options() const { return options_; }
-  bool evicts() const { return options_.max_rows || options_.ttl_steps; }
+  bool evicts() const { return keyrow::evicts(options_); }
   KeySet& keys() { return keys_; }
   const KeySet& keys() const { return keys_; }
   KeySet* waiting() { return waiting_ ? &*waiting_ : nullptr; }
@@ -46,7 +54,9 @@ class GpuStore final : public Store {
 
  private:
   std::uint32_t state_pitch(const StateLayout& layout) const;
-  TableStats stats(const Call& call) const;
+  TableStats stats(const Tally& tally) const;
+  void note_usage(std::span<const KeyUsage> usage);
+  void set_counters(const Call& call, const TableStats& counters);
 
   // Makes exact room for the keys that have no row. The padding key is an error.
   void reserve_missing(const Call& call, const StagedInts& keys);

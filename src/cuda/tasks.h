@@ -135,13 +135,20 @@ struct EraseKeys {
   Ints keys;
 };
 
+// Takes the table's padding key, and those that have a row, out of `waiting`.
+struct ForgetAdmitted {
+  TableView table;
+  SetView waiting;
+  Ints keys;
+};
+
 struct MarkKeys {
   SetView set;
   Ints keys;
   bool clear;  // Or else a member's mark becomes 1 + the last position of its key.
 };
 
-// These three run over a set's members.
+// These four run over a set's members.
 struct EraseUnmarked {
   SetView set;
 };
@@ -151,6 +158,12 @@ struct RefillSlots {
 struct ListKeys {
   SetView set;
   List<Key> keys;
+  std::size_t skipped = 0;
+  std::uint32_t saved_bits = 0;
+};
+struct MarkSaved {
+  SetView set;
+  std::uint32_t bit;
 };
 
 struct ReportTallies {
@@ -276,6 +289,7 @@ struct Target {
   std::size_t first;  // The label of row 0.
   RowsView rows;
   const Member* members;
+  std::uint32_t* saved;
   math::Coefficients coefficients;
   std::uint64_t noise_seed;
   bool aligned;  // All of its terms allow 16-byte accesses.

@@ -60,7 +60,10 @@ struct SetView {
   std::uint64_t slot_count;
   std::uint64_t salt;
   Member* members;
-  Usage* usage;  // Null in a set that never evicts or counts.
+  Usage* usage;          // Null in a set that never evicts or counts.
+  std::uint32_t* saved;  // These three are null or 0 until Store::track().
+  Key* removed;
+  std::uint64_t log_size;
   Tally* tally;
   Mirror* mirror;
   std::uint64_t promised;

@@ -144,6 +144,10 @@ StateLayout state_layout(const UpdateRule& rule, std::size_t dim) {
   return std::visit([=](const auto& typed) { return layout_of(typed, dim); }, rule);
 }
 
+math::RuleKind state_kind(const UpdateRule& rule) {
+  return std::holds_alternative<Ftrl>(rule) ? RuleKind::kFtrl : coefficients(rule, 1).kind;
+}
+
 bool maximizes(const UpdateRule& rule) {
   return std::visit(
       [](const auto& typed) {

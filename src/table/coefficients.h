@@ -14,6 +14,9 @@ math::Coefficients coefficients(const UpdateRule& rule, std::uint64_t step);
 
 StateLayout state_layout(const UpdateRule& rule, std::size_t dim);
 
+// Rules of the same kind keep the same state.
+math::RuleKind state_kind(const UpdateRule& rule);
+
 bool maximizes(const UpdateRule& rule);
 
 }  // namespace keyrow

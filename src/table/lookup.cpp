@@ -15,7 +15,7 @@ struct PlanState {
     std::size_t output;
     std::size_t column;
     bool trains;  // The table was not frozen.
-    std::uint64_t moves = 0;
+    std::uint64_t stores = 0;
   };
   struct Shape {
     std::size_t rows;
@@ -80,11 +80,11 @@ void check_batch(std::span<const Feature> features, const JaggedBatch& batch) {
 }
 
 // With the tables locked.
-void check_unmoved(const char* operation, std::span<const PlanState::Part> parts) {
+void check_same_stores(const char* operation, std::span<const PlanState::Part> parts) {
   for (const PlanState::Part& part : parts) {
-    if (state_of(part.table).moves == part.moves) continue;
+    if (state_of(part.table).stores == part.stores) continue;
     fail<std::logic_error>(operation, "table '", part.table.options().name,
-                           "' has moved to another device since the lookup");
+                           "' has been moved or loaded since the lookup");
   }
 }
 
@@ -113,7 +113,8 @@ Plan run_lookup(std::span<const Feature> features, const JaggedBatch& batch,
       fail("lookup", "table '", first.options.name, "' is on ", name_of(first.device), " and '",
            table.options.name, "' on ", name_of(table.device), "; one lookup takes one device");
     }
-    part.moves = table.moves;
+    table.check_whole("lookup");
+    part.stores = table.stores;
     part.trains = !table.frozen;
     table.read_since_backward.store(true, std::memory_order_relaxed);
     requests.push_back({.store = table.store.get(),
@@ -188,7 +189,7 @@ void backward(const Plan& plan, const Gradient& gradient, std::size_t output) {
 
   const std::span<const PlanState::Part> parts = state.parts_of(output);
   const TableLocks locks(tables_of(parts), Access::kWrite);
-  check_unmoved("backward", parts);
+  check_same_stores("backward", parts);
   std::vector<std::pair<TableState*, PendingGradient>> additions;
   std::vector<TableState*> opened;
   additions.reserve(parts.size());
@@ -233,7 +234,7 @@ void weight_gradient(const Plan& plan, MatrixView<const float> gradient, std::sp
   const auto [rows, columns] = state.outputs[0];
   check_shape("weight_gradient", "the gradient", gradient, rows, columns);
   const TableLocks locks(tables_of(state.parts), Access::kRead);
-  check_unmoved("backward", state.parts);
+  check_same_stores("backward", state.parts);
   state_of(state.parts[0].table).check_reach("backward", {gradient.data, result.data()});
   state.backend->weight_gradient(*state.device, gradient, result);
 }

@@ -83,7 +83,9 @@ void Optimizer::add_group(std::span<const Table> tables, const UpdateRule& rule)
   for (TableState* table : locks.tables()) {
     table->layout = state_layout(rule, table->options.dim);
     table->optimizer = state_.get();
+    table->rule = state_kind(rule);
     table->steps = 0;
+    table->journal.forget_baselines();
   }
   state_->groups = std::move(groups);
 }
@@ -112,6 +114,7 @@ void Optimizer::step() {
   for (const auto& [handle, group] : groups.members) {
     const TableState& table = state_of(handle);
     table.check_optimizer("step", state_.get());
+    table.check_whole("step");
     if (table.frozen) continue;
     const UpdateRule& rule = groups.rules[group];
     jobs.add(table.device, *table.backend,
@@ -131,7 +134,10 @@ void Optimizer::step() {
 void Optimizer::check() const {
   const State::Groups groups = state_->copy();
   const TableLocks locks(groups.tables(), Access::kRead);
-  for (const TableState* table : locks.tables()) table->check_optimizer("step", state_.get());
+  for (const TableState* table : locks.tables()) {
+    table->check_optimizer("step", state_.get());
+    table->check_whole("step");
+  }
 }
 
 void Optimizer::zero_grad() {

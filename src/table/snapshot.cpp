@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/buffer.h"
 #include "base/error.h"
+#include "base/sort_keys.h"
 #include "table/options.h"
 #include "table/state.h"
 
@@ -36,6 +38,7 @@ void check_usage(const Table& table, std::span<const KeyUsage> usage) {
 void check_state(const Optimizer& optimizer, const Table& table, const StateSnapshot& snapshot) {
   const TableState& state = state_of(table);
   state.check_optimizer("load", identity_of(optimizer));
+  state.check_whole("load");
   check_keys(table, snapshot.keys);
   if (snapshot.values.size() != snapshot.keys.size() * state.layout.width) {
     refuse(table, "there are ", snapshot.values.size(), " values of optimizer state for ",
@@ -43,20 +46,86 @@ void check_state(const Optimizer& optimizer, const Table& table, const StateSnap
   }
 }
 
+template <class View>
+std::span<const Key> sorted_keys(const Store& store, Members members, std::size_t count,
+                                 Owned<View>& owner) {
+  const std::span<Key> room = owner.template allocate<Key>(count + Store::kLeastRoom);
+  std::uint64_t cursor = 0;
+  const std::span<Key> keys = room.first(store.list_keys(members, 0, cursor, room));
+  sort_keys(keys);
+  return keys;
+}
+
+template <class T, class View>
+std::span<const T> field_of(const Store& store, Members members, Field field,
+                            std::span<const Key> keys, std::size_t width, Owned<View>& owner) {
+  const std::span<T> items = owner.template allocate<T>(keys.size() * width);
+  if (!items.empty()) store.read(members, field, keys, items.data());
+  return items;
+}
+
+std::size_t row_bytes_of(const TableOptions& options) {
+  return options.dim * element_bytes(options.dtype);
+}
+
 }  // namespace
 
 Owned<Snapshot> take_snapshot(const Table& table) {
   const TableLocks locks(table, Access::kRead);
-  Owned<Snapshot> snapshot = state_of(table).store->snapshot();
-  snapshot.view.seed = state_of(table).seed;
-  return snapshot;
+  const TableState& state = state_of(table);
+  state.check_whole("state_dict");
+  const Store& store = *state.store;
+  const Census census = store.census();
+  Owned<Snapshot> owner;
+  const std::span<const Key> keys = sorted_keys(store, Members::kRows, census.stats.rows, owner);
+  const std::span<const Key> waiting = sorted_keys(store, Members::kWaiting, census.waiting, owner);
+  owner.view = {
+      .keys = keys,
+      .rows = field_of<std::byte>(store, Members::kRows, Field::kRow, keys,
+                                  row_bytes_of(state.options), owner),
+      .usage = field_of<KeyUsage>(store, Members::kRows, Field::kUsage, keys,
+                                  evicts(state.options) ? 1 : 0, owner),
+      .waiting = field_of<KeyUsage>(store, Members::kWaiting, Field::kUsage, waiting, 1, owner),
+      .seed = state.seed,
+      .counters = census.stats};
+  return owner;
+}
+
+void copy_contents(const TableState& table, Store& target) {
+  const Store& source = *table.store;
+  const Census census = source.census();
+  target.expect_rows(census.stats.rows);
+  const std::size_t row_bytes = row_bytes_of(table.options);
+  const std::size_t width = table.layout.width;
+  const std::size_t most = std::clamp<std::size_t>(
+      std::min((32 << 20) / (row_bytes + 4 * width + 32), census.stats.rows + census.waiting + 8),
+      Store::kLeastRoom, 1 << 20);
+  const Buffer<Key> room(most);
+  const Buffer<std::byte> rows(most * row_bytes);
+  const Buffer<float> state(most * width);
+  const Buffer<KeyUsage> usage(most);
+  for (const Members members : {Members::kRows, Members::kWaiting}) {
+    std::uint64_t cursor = 0;
+    while (const std::size_t count = source.list_keys(members, 0, cursor, {room.data(), most})) {
+      const std::span<const Key> keys(room.data(), count);
+      const auto read = [&]<class T>(Field field, const Buffer<T>& to, std::size_t each) {
+        if (each > 0) source.read(members, field, keys, to.data());
+        return std::span<const T>(to.data(), count * each);
+      };
+      const bool has_rows = members == Members::kRows;
+      target.put({members, keys, read(Field::kRow, rows, has_rows ? row_bytes : 0),
+                  read(Field::kState, state, has_rows ? width : 0),
+                  read(Field::kUsage, usage, !has_rows || evicts(table.options) ? 1 : 0)});
+    }
+  }
+  target.finish_loading(census.stats);
 }
 
 void check_snapshot(const Table& table, const Snapshot& snapshot) {
   check_keys(table, snapshot.keys);
   check_usage(table, snapshot.usage);
   check_usage(table, snapshot.waiting);
-  const std::size_t row_bytes = table.dim() * element_bytes(table.options().dtype);
+  const std::size_t row_bytes = row_bytes_of(table.options());
   if (snapshot.rows.size() != snapshot.keys.size() * row_bytes) {
     refuse(table, "there are ", snapshot.rows.size(), " bytes for ", snapshot.keys.size(),
            " rows of ", row_bytes, " each");
@@ -71,9 +140,15 @@ void restore(const Table& table, const Snapshot& snapshot) {
   check_snapshot(table, snapshot);
   TableOptions options = table.options();
   options.seed = snapshot.seed;
-  const TableLocks locks(table, Access::kWrite);
+  TableLocks locks(table, Access::kWrite);
   TableState& state = state_of(table);
+  if (state.half_loaded) {
+    locks.replace_store(state, state.new_store(*state.backend, snapshot.seed, state.layout));
+    state.steps = 0;
+  }
   state.store->restore(snapshot, options, initial_rule(options));
+  state.half_loaded = false;
+  state.journal.forget_baselines();
   state.seed = snapshot.seed;
   ++state.gradient_version;
 }
@@ -82,9 +157,16 @@ Owned<StateSnapshot> take_snapshot(const Optimizer& optimizer, const Table& tabl
   const TableLocks locks(table, Access::kRead);
   const TableState& state = state_of(table);
   state.check_optimizer("state_dict", identity_of(optimizer));
-  Owned<StateSnapshot> snapshot = state.store->state_snapshot();
-  snapshot.view.steps = state.steps;
-  return snapshot;
+  state.check_whole("state_dict");
+  Owned<StateSnapshot> owner;
+  StateSnapshot& snapshot = owner.view;
+  snapshot.steps = state.steps;
+  if (state.layout.width == 0) return owner;
+  const Store& store = *state.store;
+  snapshot.keys = sorted_keys(store, Members::kRows, store.census().stats.rows, owner);
+  snapshot.values = field_of<float>(store, Members::kRows, Field::kState, snapshot.keys,
+                                    state.layout.width, owner);
+  return owner;
 }
 
 void check_snapshot(const Optimizer& optimizer, const Table& table, const StateSnapshot& snapshot) {
@@ -98,6 +180,7 @@ void restore(const Optimizer& optimizer, const Table& table, const StateSnapshot
   check_state(optimizer, table, snapshot);
   TableState& state = state_of(table);
   state.store->restore_state(snapshot, {state.layout.width, initial});
+  state.journal.forget_baselines();
   state.layout.initial = initial;
   state.steps = snapshot.steps;
 }

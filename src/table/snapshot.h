@@ -2,7 +2,7 @@
 // Each is one consistent cut. Pending gradients are not part of it.
 #pragma once
 
-#include "backend/snapshot.h"
+#include "backend/backend.h"
 #include "keyrow/optimizer.h"
 
 namespace keyrow {
@@ -15,6 +15,9 @@ void check_snapshot(const Table& table, const Snapshot& snapshot);
 // Leaves exactly the snapshot's keys. Those that the table already had keep their optimizer state.
 // The table's own options hold, except for the seed.
 void restore(const Table& table, const Snapshot& snapshot);
+
+// Fills a new store with all that a locked table holds, a few megabytes at a time.
+void copy_contents(const TableState& table, Store& target);
 
 // These throw std::logic_error if `optimizer` is not the table's present one.
 Owned<StateSnapshot> take_snapshot(const Optimizer& optimizer, const Table& table);

@@ -28,8 +28,24 @@ TableState::TableState(TableOptions table_options, Device home)
   store = backend->make_store(options, initial_rule(options));
 }
 
+std::unique_ptr<Store> TableState::new_store(const Backend& home, std::uint64_t store_seed,
+                                             const StateLayout& store_layout) const {
+  TableOptions seeded = options;
+  seeded.seed = store_seed;
+  std::unique_ptr<Store> result = home.make_store(seeded, initial_rule(seeded));
+  result->prepare_state(store_layout)();
+  return result;
+}
+
+void TableState::check_whole(const char* operation) const {
+  if (!half_loaded) return;
+  fail<std::logic_error>(operation, "table '", options.name,
+                         "' cannot be used until a load succeeds: the last one failed halfway");
+}
+
 void TableState::check_reach(const char* operation,
                              std::initializer_list<const void*> arrays) const {
+  check_whole(operation);
   if (device.type == DeviceType::kCpu && std::ranges::any_of(arrays, is_gpu_memory)) {
     fail(operation, "table '", options.name, "' is on the CPU, and an array is on a GPU");
   }
@@ -60,6 +76,13 @@ TableLocks::~TableLocks() {
     access_ == Access::kWrite ? table->mutex.unlock() : table->mutex.unlock_shared();
   }
   fork_gate().unlock_shared();
+}
+
+void TableLocks::replace_store(TableState& table, std::unique_ptr<Store> store) noexcept {
+  drop_pending(table);
+  table.store = std::move(store);
+  table.journal = {};
+  ++table.stores;
 }
 
 void TableLocks::drop_pending(TableState& table) noexcept {

@@ -10,6 +10,7 @@
 
 #include "backend/backend.h"
 #include "base/shared_mutex.h"
+#include "table/journal.h"
 
 namespace keyrow {
 
@@ -19,7 +20,15 @@ struct TableState {
   // Throws std::logic_error unless `candidate` is this table's optimizer.
   void check_optimizer(const char* operation, const void* candidate) const;
 
-  // Throws if the table is on the CPU and one of the caller's arrays on a GPU.
+  // Throws std::logic_error if a load has failed halfway.
+  void check_whole(const char* operation) const;
+
+  // An empty store for this table, with a seed and optimizer state of its own.
+  std::unique_ptr<Store> new_store(const Backend& home, std::uint64_t store_seed,
+                                   const StateLayout& store_layout) const;
+
+  // Does check_whole(), and throws if the table is on the CPU and one of the caller's arrays on a
+  // GPU.
   void check_reach(const char* operation, std::initializer_list<const void*> arrays) const;
 
   const TableOptions options;
@@ -29,14 +38,17 @@ struct TableState {
   Device device;
   const Backend* backend;
   std::unique_ptr<Store> store;
-  std::uint64_t moves = 0;  // Between devices. A plan is good for one store only.
-  std::uint64_t seed;       // That of `options`, until a snapshot is restored.
+  std::uint64_t stores = 0;  // That it had before this one. A plan is good for one store only.
+  bool half_loaded = false;
+  Journal journal;     // Also changed under the shared lock; see there.
+  std::uint64_t seed;  // That of `options`, until a snapshot is restored.
   bool frozen = false;
   std::vector<PendingGradient> pending;
   std::uint64_t gradient_version = 0;
   const void* optimizer = nullptr;  // Identifies the one that may step this table.
   std::uint64_t steps = 0;          // Of that optimizer, in which the table had a gradient.
-  StateLayout layout;               // Of that optimizer.
+  math::RuleKind rule = math::RuleKind::kSgd;
+  StateLayout layout;  // Of that optimizer.
   int passes_without_optimizer = 0;
   std::atomic<bool> read_since_backward = false;  // Also set under the shared lock.
 };
@@ -59,6 +71,9 @@ class TableLocks {
   // Empties a table's pending gradients. Letting go of their owners may run the caller's code, so
   // that waits until the locks are open.
   void drop_pending(TableState& table) noexcept;
+
+  // Also drops what is pending, and refuses earlier plans from now on.
+  void replace_store(TableState& table, std::unique_ptr<Store> store) noexcept;
 
  private:
   std::vector<TableState*> tables_;

@@ -2,7 +2,7 @@
 
 #include "base/shapes.h"
 #include "table/device.h"
-#include "table/options.h"
+#include "table/snapshot.h"
 #include "table/state.h"
 
 namespace keyrow {
@@ -20,18 +20,12 @@ void Table::move_to(Device device) {
   TableLocks locks(*this, Access::kWrite);
   TableState& state = *state_;
   if (state.device == device) return;
-  TableOptions options = state.options;
-  options.seed = state.seed;
-  std::unique_ptr<Store> store = backend.make_store(options, initial_rule(options));
-  store->prepare_state(state.layout)();
-  store->restore(state.store->snapshot().view, options, initial_rule(options));
-  store->restore_state(state.store->state_snapshot().view, state.layout);
-
-  locks.drop_pending(state);
-  state.store = std::move(store);
+  state.check_whole("move");
+  std::unique_ptr<Store> store = state.new_store(backend, state.seed, state.layout);
+  copy_contents(state, *store);
+  locks.replace_store(state, std::move(store));
   state.backend = &backend;
   state.device = device;
-  ++state.moves;
 }
 
 const TableOptions& Table::options() const { return state_->options; }
@@ -47,6 +41,7 @@ TableStats Table::stats() const {
 
 std::vector<Key> Table::keys() const {
   const TableLocks locks(*this, Access::kRead);
+  state_->check_whole("keys");
   return state_->store->sorted_keys();
 }
 

@@ -11,6 +11,7 @@
 #include "keyrow/lookup.h"
 #include "keyrow/optimizer.h"
 #include "keyrow/runtime.h"
+#include "table/snapshot.h"
 
 namespace keyrow::test {
 
@@ -36,6 +37,21 @@ inline Floats rows_of(const Table& table, const Keys& keys) {
 
 inline void set_rows(Table& table, const Keys& keys, const Floats& rows) {
   table.set(keys, {rows.data(), keys.size(), table.dim()});
+}
+
+// Everything in a table and its optimizer state.
+using Contents = std::tuple<Keys, Keys, Floats, Floats>;
+inline Contents contents_of(const Optimizer& optimizer, const Table& table) {
+  const Owned<Snapshot> rows = take_snapshot(table);
+  const Owned<StateSnapshot> state = take_snapshot(optimizer, table);
+  Keys counts = {static_cast<Key>(state.view.steps), static_cast<Key>(rows.view.seed)};
+  for (const auto list : {rows.view.usage, rows.view.waiting}) {
+    for (const auto& [key, count, age] : list) counts.insert(counts.end(), {key, count, age});
+  }
+  const TableStats stats = table.stats();
+  for (const auto number : {stats.inserts, stats.evictions, stats.misses}) counts.push_back(number);
+  return std::tuple(table.keys(), counts, rows_of(table, table.keys()),
+                    Floats(state.view.values.begin(), state.view.values.end()));
 }
 
 inline Floats random_floats(Random& random, std::size_t count) {

@@ -8,7 +8,8 @@ endforeach()
 
 keyrow_use_harness(keyrow_tests_harness)
 target_link_libraries(keyrow_tests_harness PRIVATE keyrow_test_objects keyrow_gpu_test_objects)
-add_test(NAME gpu_on_harness COMMAND keyrow_tests_harness --gtest_brief=1 --gtest_filter=-KeyIndex.*)
+add_test(NAME gpu_on_harness COMMAND keyrow_tests_harness --gtest_brief=1
+  --gtest_filter=-KeyIndex.*:CheckpointFaults.ASave*)
 set_tests_properties(gpu_on_harness PROPERTIES ENVIRONMENT KEYROW_TEST_DEVICE=cuda)
 
 if(KEYROW_CUDA)

@@ -112,7 +112,7 @@ TEST_F(Faults, DevicesDoNotMix) {
   const Rows read(there, {1});
   there.move_to({});
   EXPECT_EQ(message_of<std::logic_error>([&] { read.backward(1); }),
-            "[backward] table 'b' has moved to another device since the lookup");
+            "[backward] table 'b' has been moved or loaded since the lookup");
   EXPECT_THROW(there.move_to({DeviceType::kCuda, 63}), std::runtime_error);
   EXPECT_EQ(there.keys(), Keys{1});
 }

@@ -29,7 +29,7 @@ class MemoryLimit {
   ~MemoryLimit() { harness::limit_memory(std::size_t{8} << 30); }
 };
 
-TEST_F(Harness, ASteadyStepNeverWaitsAndMemoryStaysLevel) {
+TEST_F(Harness, ASteadyStepNeverLetsTheGpuRunDryAndMemoryStaysLevel) {
   for (const TableOptions& options : {TableOptions{.dim = 8},
                                       {.dim = 8, .max_rows = 300, .ttl_steps = 9},
                                       {.dim = 8, .min_count = 2, .max_rows = 300}}) {
@@ -64,6 +64,14 @@ TEST_F(Harness, TablesGrowWhileTheHostRunsAhead) {
   EXPECT_LT(harness::used_bytes() - before, 50'500 * 64 * 4 * 3 / 2);
   EXPECT_EQ(table.keys(), keys_from(0, 50'500));
   EXPECT_TRUE(rows_of(table, keys_from(500, 49'500)) == Floats(49'500 * 64, 2));
+}
+
+TEST_F(Harness, TheLastTableTakesTheScratchMemoryWithIt) {
+  Table table({.dim = 64}, device());
+  const Rows read(table, keys_from(0, 10'000), LookupMode::kFind);
+  EXPECT_GT(harness::used_bytes(), 10'000 * 64 * 4);
+  table.move_to({});
+  EXPECT_LT(harness::used_bytes(), 100'000);
 }
 
 int stream_number = 0;

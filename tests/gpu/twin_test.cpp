@@ -11,20 +11,6 @@ namespace {
 
 using Twins = Gpu;
 
-// Everything in a table and its optimizer state.
-auto contents(const Optimizer& optimizer, const Table& table) {
-  const Owned<Snapshot> rows = take_snapshot(table);
-  const Owned<StateSnapshot> state = take_snapshot(optimizer, table);
-  Keys counts = {static_cast<Key>(state.view.steps)};
-  for (const auto list : {rows.view.usage, rows.view.waiting}) {
-    for (const auto& [key, count, age] : list) counts.insert(counts.end(), {key, count, age});
-  }
-  const TableStats stats = table.stats();
-  for (const auto number : {stats.inserts, stats.evictions, stats.misses}) counts.push_back(number);
-  return std::tuple(table.keys(), counts, rows_of(table, table.keys()),
-                    Floats(state.view.values.begin(), state.view.values.end()));
-}
-
 struct Side {
   Side(Device device, std::int64_t dim, RowType dtype, const UpdateRule& rule)
       : tables({Table({.name = "a", .dim = dim, .dtype = dtype, .padding_idx = 3}, device),
@@ -122,7 +108,8 @@ TEST_F(Twins, TrainToTheSameBits) {
           for (Table& table : gpu.tables) table.move_to(device());
         }
         for (std::size_t t = 0; t < 3; ++t) {
-          ASSERT_EQ(contents(gpu.optimizer, gpu.tables[t]), contents(cpu.optimizer, cpu.tables[t]))
+          ASSERT_EQ(contents_of(gpu.optimizer, gpu.tables[t]),
+                    contents_of(cpu.optimizer, cpu.tables[t]))
               << "seed " << seed << ", step " << step << ", table " << t;
         }
       }

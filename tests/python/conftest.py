@@ -53,3 +53,24 @@ def real_data():
     if not os.environ.get("KEYROW_TEST_DATA"):
         pytest.skip("KEYROW_TEST_DATA does not name a folder of real click logs")
     return Path(os.environ["KEYROW_TEST_DATA"])
+
+
+@pytest.fixture
+def keyrow(monkeypatch, capsys):
+    """Runs the command in this process, and returns its status, output and errors."""
+
+    from keyrow._cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["keyrow", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def log(keyrow, tmp_path):
+    assert keyrow("generate", tmp_path / "log.tsv", "--rows", 1001)[0] == 0
+    return tmp_path / "log.tsv"

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -44,3 +45,9 @@ def run_python(code, *arguments, **environment):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def figures(result):
+    status, output, errors = result
+    assert status == 0, errors
+    return json.loads(output)

@@ -14,38 +14,11 @@ from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import OneHotEncoder
 
 import keyrow as kr
-from helpers import run_python
-from keyrow._cli import main
-from keyrow._train.dlrm import DLRM
+from helpers import figures, run_python
 from keyrow._train.settings import OptimizerName
 from keyrow.data._criteo import CriteoLog
 
 pytestmark = pytest.mark.cpu_engine
-
-
-@pytest.fixture
-def keyrow(monkeypatch, capsys):
-    """Runs the command in this process, and returns its status, output and errors."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["keyrow", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def log(keyrow, tmp_path):
-    assert keyrow("generate", tmp_path / "log.tsv", "--rows", 1001)[0] == 0
-    return tmp_path / "log.tsv"
-
-
-def figures(result):
-    status, output, errors = result
-    assert status == 0, errors
-    return json.loads(output)
 
 
 def test_the_defaults_learn_real_criteo_data_and_repeat(real_data):
@@ -100,7 +73,7 @@ def test_the_defaults_suit_rare_clicks(keyrow, tmp_path):
 
 def test_the_model_is_dlrm_and_starts_at_the_click_rate(log):
     [batch] = CriteoLog([log]).batches(range(50), 50)
-    model = DLRM([kr.TableConfig(f"C{i}", 4) for i in (1, 2)], 13, click_rate=0.01)
+    model = kr.models.DLRM([kr.TableConfig(f"C{i}", 4) for i in (1, 2)], 13, click_rate=0.01)
     assert model(batch).sigmoid().mean().item() == pytest.approx(0.01, rel=0.3)
     dense = model.bottom(batch.dense_features)
     a, b = model.sparse(batch.sparse_features).to_dict().values()

@@ -164,6 +164,8 @@ def test_a_loss_scaler_skips_an_infinite_step(device):
     optimizer, scaler = kr.optim.SGD(module, lr=1), torch.amp.GradScaler(device.type)
     for factor in (torch.inf, 3):
         scaler.scale(module(torch.tensor([7], device=device)).sum() * factor).backward()
+        if device.type == "cuda":
+            torch.cuda._sleep(100_000_000)
         scaler.step(optimizer)
         scaler.update()
     assert module.table.get(7).tolist() == [-3, -3]

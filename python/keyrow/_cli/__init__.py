@@ -7,11 +7,16 @@ import typer
 
 from keyrow import __version__
 from keyrow._cli.generate import generate
+from keyrow._cli.inspect import inspect
+from keyrow._cli.scoring import evaluate, predict
 from keyrow._cli.train import train
 from keyrow._errors import UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(train)
+app.command("eval")(evaluate)
+app.command()(predict)
+app.command()(inspect)
 app.command()(generate)
 
 

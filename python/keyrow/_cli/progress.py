@@ -1,5 +1,6 @@
 """Progress on standard error: a bar in a terminal, a line now and then elsewhere."""
 
+import sys
 import time
 from datetime import timedelta
 
@@ -11,8 +12,12 @@ _SECONDS_BETWEEN_BARS = 0.1
 _LOSS_WINDOW_ROWS = 20_000
 
 
+def notice(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
 class RowProgress:
-    def __init__(self, verb: str, total: int) -> None:
+    def __init__(self, verb: str, total: int, done: int = 0) -> None:
         console = Console(stderr=True)
         self._verb, self._total = verb, total
         self._in_terminal = console.is_terminal
@@ -26,7 +31,7 @@ class RowProgress:
             disable=not self._in_terminal,
         )
         self._task = self._bar.add_task("", total=total)
-        self._done = 0
+        self._done = self._first = done
         self._loss: float | None = None
         self._started = self._shown = time.monotonic()
 
@@ -39,16 +44,19 @@ class RowProgress:
         if self._in_terminal:
             self._bar.stop()
 
+    def notice(self, text: str) -> None:
+        self._bar.console.out(text, highlight=False)
+
     def advance(self, rows: int, loss: float | None = None) -> None:
         self._done += rows
         if loss is not None:
-            weight = min(rows / min(self._done, _LOSS_WINDOW_ROWS), 1)
+            weight = min(rows / min(self._done - self._first, _LOSS_WINDOW_ROWS), 1)
             self._loss = weight * loss + (1 - weight) * (self._loss or 0)
         now = time.monotonic()
         pause = _SECONDS_BETWEEN_BARS if self._in_terminal else _SECONDS_BETWEEN_LINES
         if now - self._shown >= pause or self._done == self._total:
             self._shown = now
-            self._show(self._done / max(now - self._started, 1e-9))
+            self._show((self._done - self._first) / max(now - self._started, 1e-9))
 
     def _show(self, speed: float) -> None:
         loss = "" if self._loss is None else f"  loss {self._loss:.4f}"

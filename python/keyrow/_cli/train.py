@@ -1,63 +1,143 @@
-"""`keyrow train`."""
+"""`keyrow train`: its flags."""
 
-import json
+import dataclasses
+import re
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from keyrow._cli.options import Json, Seed, check_engine
+from keyrow._cli.options import Data, Device, Json, Seed, TablesOnCpu
 from keyrow._errors import UserError
-from keyrow._train.settings import DEFAULT_LR, ModelName, OptimizerName, Settings
+from keyrow._train.settings import (
+    DEFAULT_DENSE_LR,
+    DEFAULT_LR,
+    DenseOptimizerName,
+    Eviction,
+    Job,
+    ModelName,
+    OptimizerName,
+    Place,
+    RowType,
+    Settings,
+    flag_of,
+)
 
-_LR_DEFAULTS = ", ".join(f"{name.value} {lr:g}" for name, lr in DEFAULT_LR.items())
+_MOST = 2**62
+
+
+def _panel(title: str) -> Any:
+    return lambda text, *names, **more: typer.Option(
+        *names, help=text, rich_help_panel=title, **more
+    )
+
+
+def _listed(defaults: dict[Any, float]) -> str:
+    return ", ".join(f"{name.value} {value:g}" for name, value in defaults.items())
+
+
+_model, _tables, _training, _run = map(_panel, ("Model", "Tables", "Training", "Run"))
 
 
 def train(
-    data: Annotated[list[Path], typer.Argument(help="Raw Criteo TSV files, plain or gzipped.")],
+    context: typer.Context,
+    data: Data,
     test: Annotated[
         list[Path] | None,
         typer.Option(help="A file to test on; may be repeated.", show_default="the last fifth"),
     ] = None,
-    model: Annotated[ModelName, typer.Option(help="The model.")] = ModelName.DLRM,
-    dim: Annotated[int, typer.Option(min=1, max=8192, help="The width of a row.")] = Settings.dim,
+    model: Annotated[ModelName, _model("The model.", case_sensitive=False)] = Settings.model,
+    dim: Annotated[int, _model("The width of a row.", min=1, max=8192)] = Settings.dim,
+    bottom: Annotated[str, _model("The bottom MLP's hidden layers.", metavar="SIZES")] = "64",
+    top: Annotated[str, _model("The top MLP's hidden layers.", metavar="SIZES")] = "256,64",
+    cross_layers: Annotated[int, _model("Of dcn.", min=1, max=100)] = Settings.cross_layers,
+    cross_rank: Annotated[
+        int, _model("Of dcn; 0 for full matrices.", min=0, max=2**20)
+    ] = Settings.cross_rank,
+    row_dtype: Annotated[RowType, _tables("How rows are stored.")] = Settings.row_dtype,
+    min_count: Annotated[
+        int, _tables("A key gets a row once seen this often.", min=1, max=_MOST)
+    ] = Settings.min_count,
+    max_rows: Annotated[
+        int | None, _tables("The most rows of each table.", min=1, max=_MOST)
+    ] = None,
+    eviction: Annotated[
+        Eviction, _tables("Who goes then.", case_sensitive=False)
+    ] = Settings.eviction,
+    ttl_steps: Annotated[
+        int | None, _tables("A row goes when unused for longer.", min=1, max=_MOST)
+    ] = None,
     optimizer: Annotated[
-        OptimizerName, typer.Option(case_sensitive=False, help="The tables' optimizer.")
+        OptimizerName, _training("The tables' optimizer.", case_sensitive=False)
     ] = Settings.optimizer,
     lr: Annotated[
-        float | None, typer.Option(help="The tables' learning rate.", show_default=_LR_DEFAULTS)
+        float | None, _training("Its learning rate.", show_default=_listed(DEFAULT_LR))
     ] = None,
+    dense_optimizer: Annotated[
+        DenseOptimizerName, _training("The dense layers' optimizer.", case_sensitive=False)
+    ] = Settings.dense_optimizer,
     dense_lr: Annotated[
-        float, typer.Option(help="The learning rate of Adam, on the dense layers.")
-    ] = Settings.dense_lr,
-    batch_size: Annotated[int, typer.Option(min=1, help="Rows per step.")] = Settings.batch_size,
-    epochs: Annotated[int, typer.Option(min=1, help="Passes over the rows.")] = Settings.epochs,
+        float | None, _training("Its learning rate.", show_default=_listed(DEFAULT_DENSE_LR))
+    ] = None,
+    warmup_steps: Annotated[
+        int, _training("Both rates rise linearly for this long.", min=0, max=_MOST)
+    ] = 0,
+    decay_start: Annotated[
+        int,
+        _training(
+            "They fall after this step.", min=0, max=_MOST, show_default="the warm-up's last"
+        ),
+    ] = 0,
+    decay_steps: Annotated[
+        int, _training("They take this long to reach 0.", min=0, max=_MOST, show_default="no decay")
+    ] = 0,
+    decay_power: Annotated[float, _training("The power of that fall.")] = Settings.decay_power,
+    amp: Annotated[bool, _training("Run the dense layers in bfloat16.", "--amp/--no-amp")] = False,
+    batch_size: Annotated[int, _training("Rows per step.", min=1, max=_MOST)] = Settings.batch_size,
+    epochs: Annotated[int, _training("Passes over the rows.", min=1, max=_MOST)] = Settings.epochs,
+    eval_every: Annotated[
+        int | None, _training("Also test every so many steps.", min=1, metavar="STEPS")
+    ] = None,
+    target_auc: Annotated[float | None, _training("Stop once a test reaches this.")] = None,
+    out: Annotated[Path | None, _run("The directory to save the run in.", metavar="DIR")] = None,
+    save_every: Annotated[
+        int | None, _run("Also save every so many steps.", min=1, metavar="STEPS")
+    ] = None,
+    resume: Annotated[bool, _run("Go on from the checkpoint in --out.", "--resume")] = False,
+    init_from: Annotated[Path | None, _run("Start from this run's model.", metavar="RUN")] = None,
     seed: Seed = Settings.seed,
-    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = Settings.device,
-    tables_on_cpu: Annotated[
-        bool, typer.Option("--tables-on-cpu", help="Put only the dense layers on the GPU.")
-    ] = False,
+    device: Device = Place.device,
+    tables_on_cpu: TablesOnCpu = False,
     as_json: Json = False,
 ) -> None:
     """Train a model on click logs, and report its AUC and log-loss on held-out rows."""
     _check_test_files(data)
-    if not 0 <= dense_lr <= 10:
-        raise UserError(f"--dense-lr: {dense_lr} must lie in [0, 10]")
-    settings = Settings(
-        data,
-        test or [],
-        dim,
-        optimizer,
-        lr,
-        dense_lr,
-        batch_size,
-        epochs,
-        seed,
-        device,
-        tables_on_cpu,
+    for name, given in (("--save-every", save_every), ("--resume", resume)):
+        if given and out is None:
+            raise UserError(f"{name}: name the run's directory with --out")
+    # Only the flags that were given: the others may come from a saved run.
+    flags = {
+        field.name: context.params[field.name]
+        for field in dataclasses.fields(Settings)
+        if getattr(context.get_parameter_source(field.name), "name", None) != "DEFAULT"
+    }
+    flags |= {name: _sizes(name, flags[name]) for name in ("bottom", "top") if name in flags}
+    job = Job(
+        data, test or [], flags, Place(device, tables_on_cpu), out, save_every, resume, init_from
     )
-    _run(settings, as_json)
+
+    from keyrow._cli.training import run_job
+
+    run_job(job, as_json)
+
+
+def _sizes(name: str, text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"|[1-9]\d{0,5}([,-][1-9]\d{0,5})*", text := text.replace(" ", "")):
+        raise UserError(
+            f"{flag_of(name)}: {text!r} must be layer sizes below a million, such as 256,64"
+        )
+    return tuple(map(int, re.findall(r"\d+", text)))
 
 
 def _check_test_files(data: list[Path]) -> None:
@@ -70,34 +150,3 @@ def _check_test_files(data: list[Path]) -> None:
                 f"{stray}: it is unclear whether this is for training or testing. "
                 "Put training files first, and --test before each test file."
             )
-
-
-def _run(settings: Settings, as_json: bool) -> None:
-    from keyrow._cli.progress import RowProgress
-    from keyrow._train.trainer import Trainer, device_of, split
-
-    check_engine()
-    device_of(settings)
-    train_part, test_part = split(settings)
-    train_rows, test_rows = len(train_part.rows), len(test_part.rows)
-    rate = train_part.log.click_rate(train_rows)
-    trainer = Trainer(settings, rate)
-    _notice(f"{train_rows:,} training rows, about {rate:.2%} clicks; {test_rows:,} test rows.")
-    with RowProgress("Training", train_rows * settings.epochs) as progress:
-        seconds = trainer.fit(train_part, progress.advance)
-    with RowProgress("Testing ", test_rows) as progress:
-        quality = trainer.evaluate(test_part, progress.advance)
-    _notice(f"Trained in {seconds:,.1f} s; the tables hold {trainer.key_count():,} keys.")
-    if quality.auc is None:
-        _notice("All test rows have the same label, so there is no AUC.")
-
-    if as_json:
-        sizes = {"train_rows": train_rows, "test_rows": test_rows, "keys": trainer.key_count()}
-        print(json.dumps({"auc": quality.auc, "log_loss": quality.log_loss, **sizes}))
-    else:
-        auc = "undefined" if quality.auc is None else f"{quality.auc:.4f}"
-        print(f"Test AUC {auc}, log-loss {quality.log_loss:.4f}")
-
-
-def _notice(text: str) -> None:
-    print(text, file=sys.stderr)

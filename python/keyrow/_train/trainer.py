@@ -1,31 +1,18 @@
-"""From click logs to a trained model and its test figures."""
+"""The training loop: steps, and between them metrics, evaluations and saves."""
 
-import math
-import re
-import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from keyrow import _devices, nn, optim
-from keyrow._config import TableConfig
-from keyrow._errors import UserError
 from keyrow._train import metrics
-from keyrow._train.dlrm import DLRM
-from keyrow._train.settings import DEFAULT_LR, OptimizerName, Settings
+from keyrow._train.run import Record, RunDirectory
+from keyrow._train.scorer import SCORING_BATCH, Scorer, Scores
+from keyrow._train.signals import StoppedError, StopRequest
+from keyrow._train.stepper import Stepper, finite
 from keyrow.data import Batch
-from keyrow.data._criteo import DENSE, SPARSE, CriteoLog
-
-_OPTIMIZERS: dict[OptimizerName, Callable[..., torch.optim.Optimizer]] = {
-    OptimizerName.ADAMW: optim.AdamW,
-    OptimizerName.ADAM: optim.Adam,
-    OptimizerName.ADAGRAD: optim.Adagrad,
-    OptimizerName.ROWWISE_ADAGRAD: optim.RowwiseAdagrad,
-    OptimizerName.SGD: optim.SGD,
-    OptimizerName.FTRL: optim.FTRL,
-}
+from keyrow.data._criteo import CriteoLog
 
 
 @dataclass(frozen=True)
@@ -35,99 +22,123 @@ class Part:
     log: CriteoLog
     rows: range
 
-    def batches(self, batch_size: int) -> Iterable[Batch]:
-        return self.log.batches(self.rows, batch_size)
-
-
-@dataclass(frozen=True)
-class Quality:
-    auc: float | None
-    log_loss: float
-
-
-def split(settings: Settings) -> tuple[Part, Part]:
-    """The training and test rows. Without a test file, the last fifth is held out."""
-    log = CriteoLog(settings.data)
-    if settings.test:
-        test = CriteoLog(settings.test)
-        return Part(log, range(log.rows)), Part(test, range(test.rows))
-    if log.rows < 2:
-        raise UserError(f"{settings.data[0]}: one row cannot be split; give more, or use --test")
-    cut = log.rows * 4 // 5
-    return Part(log, range(cut)), Part(log, range(cut, log.rows))
-
-
-def device_of(settings: Settings) -> torch.device:
-    """That of the dense layers."""
-    if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", settings.device):
-        raise UserError(f"--device: {settings.device!r} must be cpu, cuda or cuda:N")
-    device = torch.device(settings.device)
-    try:
-        if not settings.tables_on_cpu:
-            return _devices.resolve(device)
-    except (RuntimeError, ValueError) as error:
-        raise UserError(f"--device: {str(error).removeprefix('[device] ')}") from None
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise UserError(f"--device: torch sees no {device}")
-    return device
+    def batches(self, batch_size: int, skipped: int = 0) -> Iterable[Batch]:
+        return self.log.batches(self.rows[skipped:], batch_size)
 
 
 class Trainer:
-    def __init__(self, settings: Settings, click_rate: float) -> None:
-        self._settings = settings
-        torch.manual_seed(settings.seed)
-        tables = [TableConfig(name, settings.dim, seed=settings.seed) for name in SPARSE]
-        self.model = DLRM(tables, len(DENSE), click_rate=click_rate)
-        self._device = device_of(settings)
-        nn.keep_on_cpu(self.model, settings.tables_on_cpu).to(self._device)
-        lr = DEFAULT_LR[settings.optimizer] if settings.lr is None else settings.lr
-        try:
-            sparse = _OPTIMIZERS[settings.optimizer](self.model, lr=lr)
-        except ValueError as error:
-            raise UserError(f"--lr: {error}") from None
-        dense = torch.optim.Adam(self.model.parameters(), lr=settings.dense_lr, fused=True)
-        self._optimizer = optim.Combined(sparse, dense)
+    """Goes on from `record.progress`, and keeps that up to date."""
 
-    def fit(self, part: Part, advance: Callable[[int, float], None]) -> float:
-        """Trains, reporting each batch's size and loss. Returns the seconds that it took."""
-        start = time.perf_counter()
-        self.model.train()
-        for _ in range(self._settings.epochs):
-            for batch in part.batches(self._settings.batch_size):
-                batch = self._placed(batch)
-                logits = self.model(batch)
-                loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, batch.labels)
-                advance(len(logits), _finite(loss.item()))
-                loss.backward()
-                self._optimizer.step()
-                self._optimizer.zero_grad()
-        return time.perf_counter() - start
+    def __init__(
+        self,
+        record: Record,
+        scorer: Scorer,
+        parts: tuple[Part, Part],
+        run: RunDirectory | None,
+        save_every: int | None,
+    ) -> None:
+        self._record, self._settings, self._progress = record, record.settings, record.progress
+        self._scorer, self._run, self._save_every = scorer, run, save_every
+        self._train, self._test = parts
+        self.stepper = Stepper(self._settings, scorer)
+        self.saved_step = self._progress.step or None
+        self._stop = StopRequest(enabled=run is not None)
+        self._latest: list[Batch] = []
+        steps = -(-len(self._train.rows) // self._settings.batch_size)
+        self._log_every = min(max(steps // 50, 1), 1000)
+        self._eval_every = self._settings.eval_every
+        if self._eval_every is None and self._settings.target_auc is not None:
+            self._eval_every = max(steps // 10, 1)
 
-    def evaluate(self, part: Part, advance: Callable[[int], None]) -> Quality:
-        logits = np.empty(len(part.rows), np.float32)
-        labels = np.empty(len(part.rows), np.bool_)
-        done = 0
-        self.model.eval()
-        with torch.no_grad():
-            for batch in part.batches(2048):
-                size = len(batch.labels)
-                logits[done : done + size] = self.model(self._placed(batch)).cpu().numpy()
-                labels[done : done + size] = batch.labels.numpy()
-                done += size
-                advance(size)
-        _finite(float(np.abs(logits).max()))
-        return Quality(metrics.exact_auc(logits, labels), metrics.log_loss(logits, labels))
+    @property
+    def rows_done(self) -> int:
+        return self._progress.epoch * len(self._train.rows) + self._progress.row
 
-    def _placed(self, batch: Batch) -> Batch:
-        features = batch.sparse_features.to(self.model.sparse.device)
-        dense = None if batch.dense_features is None else batch.dense_features.to(self._device)
-        return Batch(features, batch.labels.to(self._device), dense)
+    @property
+    def steps_done(self) -> int:
+        return self._progress.step
 
-    def key_count(self) -> int:
-        return sum(map(len, self.model.sparse.tables.values()))
+    def reached_target(self) -> bool:
+        target, progress = self._settings.target_auc, self._progress
+        is_current = progress.evaluated_step == progress.step
+        return target is not None and is_current and (progress.auc or 0) >= target
 
+    def fit(self, advance: Callable[[int, float], None], notice: Callable[[str], None]) -> None:
+        """Reports each step's rows and loss. Raises `StoppedError` once a signal's save is done."""
+        with self._stop:
+            self._fit(advance, notice)
+            self._take_losses(advance, at_once=True)
+            self._save(self._latest, last=True)
+            self._heed_signal()
 
-def _finite(value: float) -> float:
-    if not math.isfinite(value):
-        raise UserError(f"training diverged: the model gave {value}. Lower --lr or --dense-lr.")
-    return value
+    def evaluate(self, advance: Callable[[int], None]) -> tuple[Scores, metrics.Quality]:
+        scores = self._scorer.scores(
+            self._test.batches(SCORING_BATCH), len(self._test.rows), advance
+        )
+        finite(float(np.abs(scores.logits).max()))
+        quality = metrics.quality_of(scores.logits, scores.labels)
+        if self._progress.evaluated_step != self._progress.step:
+            self._progress.evaluated_step, self._progress.auc = self._progress.step, quality.auc
+            self._log(auc=quality.auc, log_loss=quality.log_loss)
+        return scores, quality
+
+    def _fit(self, advance: Callable[[int, float], None], notice: Callable[[str], None]) -> None:
+        progress = self._progress
+        while progress.epoch < self._settings.epochs:
+            for batch in self._train.batches(self._settings.batch_size, progress.row):
+                self._between_steps(batch, advance, notice)
+                if self.reached_target():
+                    return
+                self.stepper.step(progress.step + 1, batch)
+                self._latest = [batch]
+                progress.step += 1
+                progress.epoch, progress.row = divmod(
+                    self.rows_done + len(batch.labels), len(self._train.rows)
+                )
+                self._take_losses(advance, at_once=self._is_due(self._log_every))
+                if self._is_due(self._log_every):
+                    lr = self._settings.table_lr * self._settings.lr_factor(progress.step)
+                    keys = self._scorer.key_counts()
+                    self._log(loss=progress.loss_sum / progress.loss_rows, lr=lr, keys=keys)
+                    progress.loss_sum = progress.loss_rows = 0
+
+    def _between_steps(
+        self, coming: Batch, advance: Callable[[int, float], None], notice: Callable[[str], None]
+    ) -> None:
+        progress = self._progress
+        if self._is_due(self._eval_every) and progress.evaluated_step != progress.step:
+            with suppress(StoppedError):
+                _, quality = self.evaluate(lambda _: self._heed_signal())
+                notice(f"Step {progress.step:,}: test {quality}")
+        # A signal that comes later than this is heeded after the next step.
+        stopping = self._stop.signal is not None
+        if stopping or (self._is_due(self._save_every) and self.saved_step != progress.step):
+            self._take_losses(advance, at_once=True)
+            self._save([*self._latest, coming], last=False)
+        if stopping:
+            self._heed_signal()
+
+    def _heed_signal(self) -> None:
+        if self._stop.signal is not None:
+            raise StoppedError(self._stop.signal)
+
+    def _is_due(self, interval: int | None) -> bool:
+        return (
+            interval is not None and self._progress.step > 0 and self._progress.step % interval == 0
+        )
+
+    def _take_losses(self, advance: Callable[[int, float], None], at_once: bool) -> None:
+        for rows, loss in self.stepper.losses(at_once):
+            self._progress.loss_sum += rows * loss
+            self._progress.loss_rows += rows
+            advance(rows, loss)
+
+    def _log(self, **values: object) -> None:
+        if self._run is not None:
+            self._run.log({"step": self._progress.step, "rows": self.rows_done, **values})
+
+    def _save(self, probes: list[Batch], last: bool) -> None:
+        if self._run is not None:
+            self.stepper.check_health(probes)
+            self._run.save(self._record, self._scorer.model, self.stepper.optimizer, last)
+            self.saved_step = self._progress.step

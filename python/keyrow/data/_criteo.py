@@ -1,6 +1,7 @@
 """Streams raw Criteo logs: no header; a label, 13 counts and 26 ids, separated by tabs."""
 
 import sys
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,20 +31,21 @@ class _Block:
     first_line: int
     first_row: int  # Over all files.
     counts: _core.LineCounts
+    columns: list[str]  # Without "label" if the file has none; "unread" stands for one not wanted.
 
     @property
     def rows(self) -> int:
         return self.counts.rows
 
     def before_row(self, row: int) -> _core.LineCounts:
-        return _scan(self.text, row)
+        return _scan(self.text, len(self.columns), row)
 
     def error(self, row: int, column: int, cell: bytes, rule: str) -> UserError:
         line = self.first_line + self.before_row(row).lines
         shown = cell[:40].decode(errors="backslashreplace") + ("..." if len(cell) > 40 else "")
         remedy = f"{_LAYOUT}." if line == 1 else "Correct or remove the line."
         return UserError(
-            f"{self.path}, line {line}, column {column + 1} ({_COLUMNS[column]}): "
+            f"{self.path}, line {line}, column {column + 1} ({self.columns[column]}): "
             f"{shown!r} is {rule}. {remedy}"
         )
 
@@ -66,12 +68,14 @@ class _Rows:
 class CriteoLog:
     """The rows of some files, one after another. Making it counts them and checks their shape."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], reads_labels: bool = True) -> None:
         self._paths = list(paths)
-        self.rows = 0
+        self._reads_labels = reads_labels
+        self.rows = self.checksum = 0
         self._totals = [(0, 0)]  # The rows and clicks up to the end of each block.
         for block in self._blocks():
-            if block.counts.odd_labels:
+            self.checksum = zlib.crc32(block.text, self.checksum)
+            if block.counts.odd_labels and reads_labels:
                 _parse(block)  # A bad label should not wait for hours of training to be found.
             self.rows += block.rows
             self._totals.append((self.rows, self._totals[-1][1] + block.counts.clicks))
@@ -116,13 +120,16 @@ class CriteoLog:
     def _blocks(self) -> Iterator[_Block]:
         row = 0
         for path in self._paths:
-            line = 1
+            line, columns = 1, None
             try:
                 for text in read_blocks(path):
-                    counts = _scan(text)
+                    columns = columns or self._columns_of(text)
+                    counts = _scan(text, len(columns))
                     if counts.broken:
-                        raise _broken_line(path, line + counts.lines, text[counts.bytes :])
-                    yield _Block(path, text, line, row, counts)
+                        raise _broken_line(
+                            path, line + counts.lines, text[counts.bytes :], len(columns)
+                        )
+                    yield _Block(path, text, line, row, counts, columns)
                     line += counts.lines
                     row += counts.rows
             except LineTooLongError:
@@ -131,12 +138,18 @@ class CriteoLog:
                     f"{_LAYOUT}."
                 ) from None
 
+    def _columns_of(self, text: bytes) -> list[str]:
+        if self._reads_labels:
+            return _COLUMNS
+        tabs = text.lstrip(b"\r\n").partition(b"\n")[0].count(b"\t")
+        return _COLUMNS[1:] if tabs == len(_COLUMNS) - 2 else ["unread", *_COLUMNS[1:]]
 
-def _scan(text: bytes, most_rows: int = sys.maxsize) -> _core.LineCounts:
-    return _core.scan_lines(np.frombuffer(text, np.uint8), len(_COLUMNS), most_rows)
+
+def _scan(text: bytes, columns: int, most_rows: int = sys.maxsize) -> _core.LineCounts:
+    return _core.scan_lines(np.frombuffer(text, np.uint8), columns, most_rows)
 
 
-def _broken_line(path: Path, number: int, text: bytes) -> UserError:
+def _broken_line(path: Path, number: int, text: bytes, columns: int) -> UserError:
     line = text.partition(b"\n")[0].rstrip(b"\r")
     if b"\r" in line:
         column = line.partition(b"\r")[0].count(b"\t") + 1
@@ -154,7 +167,7 @@ def _broken_line(path: Path, number: int, text: bytes) -> UserError:
                 break
         remedy = f"{_LAYOUT}{hint}."
     return UserError(
-        f"{path}, line {number}, column {min(count, len(_COLUMNS)) + 1}: expected {len(_COLUMNS)} "
+        f"{path}, line {number}, column {min(count, columns) + 1}: expected {columns} "
         f"tab-separated columns and found {count}. {remedy}"
     )
 
@@ -163,25 +176,27 @@ def _parse(block: _Block) -> _Rows:
     # Every cell stays text until the engine reads it, so that no id passes through a float.
     table = csv.read_csv(
         pa.BufferReader(block.text),
-        csv.ReadOptions(column_names=_COLUMNS, use_threads=False, block_size=len(block.text) + 1),
+        csv.ReadOptions(
+            column_names=block.columns, use_threads=False, block_size=len(block.text) + 1
+        ),
         csv.ParseOptions(delimiter="\t", quote_char=False),
-        csv.ConvertOptions(column_types=dict.fromkeys(_COLUMNS, pa.binary())),
+        csv.ConvertOptions(column_types=dict.fromkeys(block.columns, pa.binary())),
     )
     arrays = [column.chunk(0) for column in table.combine_chunks().columns]
     columns = [text_column(array) for array in arrays]
-    labels = np.empty(table.num_rows, np.float32)
+    labels = np.zeros(table.num_rows, np.float32)
     dense = np.empty((table.num_rows, len(DENSE)), np.float32)
     keys = np.empty((len(SPARSE), table.num_rows), np.int64)
 
-    faults = []
-    if (row := _core.read_labels(columns[0], labels)) is not None:
+    faults, first = [], block.columns.index(DENSE[0])
+    if "label" in block.columns and (row := _core.read_labels(columns[0], labels)) is not None:
         faults.append((row, 0, "not a label, which is 0 or 1"))
-    if (cell := _core.read_log_counts(columns[1 : 1 + len(DENSE)], dense)) is not None:
-        faults.append((cell.row, 1 + cell.column, "neither a finite number nor empty"))
+    if (cell := _core.read_log_counts(columns[first : first + len(DENSE)], dense)) is not None:
+        faults.append((cell.row, first + cell.column, "neither a finite number nor empty"))
     if faults:
         row, column, rule = min(faults)
         raise block.error(row, column, arrays[column][row].as_py(), rule)
-    _core.read_keys(columns[1 + len(DENSE) :], keys)
+    _core.read_keys(columns[first + len(DENSE) :], keys)
     return _Rows(torch.from_numpy(labels), torch.from_numpy(dense), torch.from_numpy(keys).T)
 
 

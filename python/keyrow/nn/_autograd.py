@@ -7,6 +7,7 @@ from torch.autograd.function import once_differentiable
 
 from keyrow import _core
 from keyrow._arrays import capsule
+from keyrow._devices import with_torchs_spare_memory
 from keyrow._eager import eager
 from keyrow.nn._held import hold, raw_matrix, with_dense_rows
 
@@ -44,6 +45,7 @@ class _ToTables(torch.autograd.Function):
 
     @staticmethod
     @eager
+    @with_torchs_spare_memory
     def backward(ctx: Any, gradient: torch.Tensor | None) -> tuple[None, ...]:
         if gradient is not None:
             plan, index = ctx.lookup

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from itertools import accumulate
 from types import MappingProxyType
 from typing import Any
 
@@ -123,10 +122,11 @@ class EmbeddingCollection(_Collection):
         native, layout = self._bind(features)
         if not isinstance(features, KeyedJaggedTensor):
             features = KeyedJaggedTensor(
-                features.keys(), features.values(), lengths=features.lengths()
+                features.keys(),
+                features.values(),
+                lengths=features.lengths(),
+                length_per_key=layout[4] or None,
             )
-            if layout[4]:
-                features._offset_per_key = list(accumulate(layout[4], initial=0))
         inputs = [features[name] for name, _ in self._uses]
         shapes = [(len(bags.values()), dim) for bags, dim in zip(inputs, self._dims, strict=True)]
         outputs = self._read_rows(native, shapes, features.values(), layout, insert)

@@ -50,6 +50,9 @@ def hold(gradient: torch.Tensor) -> Clone | None:
     """To be called straight from a `backward`, with its argument."""
     if not _SUPPORTED:
         return None
+    # Torch would make the copy on the default stream, without waiting for any other.
+    if gradient.is_cuda and torch.cuda.current_stream(gradient.device).cuda_stream != 0:
+        return None
     address = _storage_address(gradient)
     if (clone := _clones.get(address)) is not None:
         return clone

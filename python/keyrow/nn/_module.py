@@ -1,6 +1,8 @@
 """The base of the modules that own tables."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
@@ -25,6 +27,7 @@ Layout = tuple[torch.Tensor | None, _core.BagFormat, int, int, Sequence[int]]
 
 _INSERT, _PREVIEW, _FIND = _core.LookupMode.INSERT, _core.LookupMode.PREVIEW, _core.LookupMode.FIND
 _LENGTHS = _core.BagFormat.LENGTHS
+_tables_in_state = ContextVar("tables_in_state", default=True)
 
 
 class TableModule(torch.nn.Module):
@@ -90,7 +93,7 @@ class TableModule(torch.nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        for table in self._tables.values():
+        for table in self._tables.values() if _tables_in_state.get() else ():
             for name, tensor in table._state().items():
                 destination[prefix + self._state_prefix(table) + name] = tensor
 
@@ -110,7 +113,7 @@ class TableModule(torch.nn.Module):
         )
         checked = []
         own: set[str] = set()
-        for table in self._tables.values():
+        for table in self._tables.values() if _tables_in_state.get() else ():
             paths = {name: prefix + self._state_prefix(table) + name for name in ENTRIES}
             state = {name: state_dict[path] for name, path in paths.items() if path in state_dict}
             missing_keys += [path for name, path in paths.items() if name not in state]
@@ -181,6 +184,16 @@ def keep_on_cpu(model: _Model, keep: bool = True) -> _Model:
             module._move_tables(CPU if keep else place)
             module._destination = torch.empty(0, device=place) if keep else None
     return model
+
+
+@contextmanager
+def without_tables() -> Iterator[None]:
+    """Leaves the tables out of `state_dict` and `load_state_dict`, on this thread."""
+    token = _tables_in_state.set(False)
+    try:
+        yield
+    finally:
+        _tables_in_state.reset(token)
 
 
 def tables_in(module: torch.nn.Module) -> list[Table]:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from keyrow import _core
+from keyrow._devices import with_torchs_spare_memory
 from keyrow._table import Table
 
 
@@ -33,7 +34,7 @@ class Anchor(torch.Tensor):
     def grad(self) -> torch.Tensor | None:
         if self._read is None or not self._read.is_current():
             self._read = _Reading(self.table)
-            norm = _core.gradient_norm([self.table._native])
+            norm = with_torchs_spare_memory(_core.gradient_norm)([self.table._native])
             self._norm = (
                 None
                 if norm is None
@@ -142,6 +143,8 @@ def _scalings(name: str, args: Sequence[Any], kwargs: Any) -> Iterator[tuple[_No
         if name in ("zero_", "_foreach_zero_"):
             factor = 0.0
         elif name == "_amp_foreach_non_finite_check_and_unscale_":
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()  # The scaler's copies to the host have only been queued.
             factor = float(args[2])
         elif name in _MULTIPLICATIONS | _DIVISIONS and len(args) == 2 and not kwargs:
             operand = args[1][i] if isinstance(args[1], list | tuple) else args[1]

@@ -106,15 +106,19 @@ class SparseOptimizer(BaseOptimizer):
     def _apply_step(self) -> None:
         self._native.step()
 
-    def _state_dict(self) -> StateDict:
+    def _group_values(self) -> list[dict[str, Any]]:
         groups, first = [], 0
         for group in self.param_groups:
             numbers = list(range(first, first + len(group["params"])))
             settings = {name: _plain(group[name]) for name in self.defaults if name in group}
             groups.append({**group, **settings, "params": numbers})
             first += len(numbers)
+        return groups
+
+    @with_torchs_spare_memory
+    def _state_dict(self) -> StateDict:
         states = [self._read_state(*member) for member in self._members()]
-        return {"state": dict(enumerate(states)), "param_groups": groups}
+        return {"state": dict(enumerate(states)), "param_groups": self._group_values()}
 
     def _read_state(self, table: Table, group: Group) -> dict[str, Any]:
         keys, values, steps = _core.state_snapshot(self._native, table._native)
@@ -127,22 +131,21 @@ class SparseOptimizer(BaseOptimizer):
     def _check_state(self, state: StateDict) -> list[Callable[[], None]]:
         steps: list[Callable[[], None]] = []
         for group, saved in zip(self.param_groups, state["param_groups"], strict=True):
-            # What is read through a callable stays so: the state has only its value of the moment.
-            settings = {
-                name: value
-                for name, value in saved.items()
-                if name != "params" and not _has_callable(group.get(name))
-            }
-            initial = _plain((group | settings).get("initial_accumulator_value", 0))
+            update = self._check_settings(group, saved)
+            initial = _plain((group | _settings(group, saved)).get("initial_accumulator_value", 0))
             for anchor, number in zip(group["params"], saved["params"], strict=True):
                 restore = self._restorer(
                     anchor.table, group, state["state"].get(number, {}), initial
                 )
                 restore(True)
                 steps.append(partial(restore, False))
-            self._checked(group | settings)
-            steps.append(partial(group.update, settings))
+            steps.append(update)
         return steps
+
+    def _check_settings(self, group: dict[str, Any], saved: Group) -> Callable[[], None]:
+        """Returns the call that gives a group these saved values."""
+        self._checked(group | _settings(group, saved))
+        return partial(group.update, _settings(group, saved))
 
     def _restorer(
         self, table: Table, group: Group, state: Group, initial: float
@@ -172,6 +175,7 @@ class SparseOptimizer(BaseOptimizer):
         if (steps := integer("load", f"{where}: step", state["step"])) < 0:
             raise ValueError(f"[load] {where}: step = {steps} is negative")
 
+        @with_torchs_spare_memory
         def restore(only_check: bool) -> None:
             arrays = export("load", "keys", keys), export("load", "state", values), steps
             _core.restore_state(self._native, table._native, arrays, initial, only_check)
@@ -193,6 +197,11 @@ class SparseOptimizer(BaseOptimizer):
         twin = object.__new__(type(self))  # It shares the tables, so it must not take them over.
         vars(twin).update(vars(self))
         return twin
+
+
+def _settings(group: Group, saved: Group) -> dict[str, Any]:
+    # What is read through a callable stays so: the state has only its value of the moment.
+    return {k: v for k, v in saved.items() if k != "params" and not _has_callable(group.get(k))}
 
 
 def _has_callable(value: Any) -> bool:

@@ -35,7 +35,8 @@ KEYROW_INLINE std::size_t thread_count(const Task& task, std::size_t most) {
   X(ReadLengths) X(CheckOffsets) X(ExplainRefusal)                                               \
   X(FindRows) X(ClaimSlots) X(SettleMisses) X(CountMissing) X(ContainsKeys) X(EraseKeys)         \
   X(MarkKeys) X(EraseUnmarked) X(RefillSlots) X(ListKeys) X(ReportTallies)                       \
-  X(ReadRows) X(WriteRows) X(PoolRows<false>) X(PoolRows<true>) X(AddWeightGradients)            \
+  X(ForgetAdmitted) X(MarkSaved) X(ReadRows) X(WriteRows)                                        \
+  X(PoolRows<false>) X(PoolRows<true>) X(AddWeightGradients)                                     \
   X(ListGradients) X(ListIndexed) X(FindSegments) X(SumPieces<float>) X(SumPieces<double>)       \
   X(WriteSums<float>) X(WriteSums<double>)                                                       \
   X(UpdateRows<math::SgdRule>) X(UpdateRows<math::AdagradRule>) X(UpdateRows<math::FtrlRule>)    \

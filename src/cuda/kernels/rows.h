@@ -66,6 +66,7 @@ KEYROW_INLINE void run(const WriteRows& task, std::size_t thread) {
   const SetView& set = task.table.keys;
   const RowId row = find(set, task.keys[lane.item]);
   if (set.members[row].mark != lane.item + 1) return;
+  if (lane.column == 0) note_change(set.saved, row);
   if (task.part != RowPart::kUsage) {
     return move_part<true>(task, lane, row, const_cast<void*>(task.data));
   }

@@ -90,6 +90,11 @@ KEYROW_INLINE void run(const ContainsKeys& task, std::size_t i) {
 
 KEYROW_INLINE void run(const EraseKeys& task, std::size_t i) { erase(task.set, task.keys[i]); }
 
+KEYROW_INLINE void run(const ForgetAdmitted& task, std::size_t i) {
+  const Key key = task.keys[i];
+  if (task.table.pads(key) || find(task.table.keys, key) != kNoRow) erase(task.waiting, key);
+}
+
 KEYROW_INLINE void run(const MarkKeys& task, std::size_t i) {
   const RowId row = find(task.set, task.keys[i]);
   if (row == kNoRow) return;
@@ -115,9 +120,12 @@ KEYROW_INLINE void run(const RefillSlots& task, std::size_t i) {
 }
 
 KEYROW_INLINE void run(const ListKeys& task, std::size_t i) {
-  const Member& member = task.set.members[i + 1];
-  if (member.born != 0) append(task.keys, member.key);
+  const std::size_t row = task.skipped + i + 1;
+  if (task.saved_bits != 0 && (task.set.saved[row] & task.saved_bits) != 0) return;
+  if (task.set.members[row].born != 0) append(task.keys, task.set.members[row].key);
 }
+
+KEYROW_INLINE void run(const MarkSaved& task, std::size_t i) { task.set.saved[i + 1] |= task.bit; }
 
 KEYROW_INLINE void run(const ReportTallies& task, std::size_t t) {
   const SetView& set = task.tables[t].keys;

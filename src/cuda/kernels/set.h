@@ -28,6 +28,10 @@ KEYROW_INLINE RowId find(const SetView& set, Key key) {
   }
 }
 
+KEYROW_INLINE void note_change(std::uint32_t* saved, RowId row) {
+  if (saved != nullptr) atomic(saved[row]).store(0, kRelaxed);
+}
+
 // The numbers that are not in use form a stack, which lies in `spare` from the set's size upward.
 KEYROW_INLINE RowId join(const SetView& set, Key key, std::uint64_t count) {
   const std::uint64_t place = increment(set.tally->inserts) - set.tally->removals + 1;
@@ -36,6 +40,7 @@ KEYROW_INLINE RowId join(const SetView& set, Key key, std::uint64_t count) {
   set.members[row].key = key;
   set.members[row].born = set.epoch;
   if (set.usage != nullptr) set.usage[row] = {count, set.clock};
+  note_change(set.saved, row);
   return row;
 }
 
@@ -49,7 +54,10 @@ KEYROW_INLINE bool erase(const SetView& set, Key key) {
     if (!atomic(at->tag).compare_exchange_strong(tag, kTombstone, kRelaxed)) return false;
     set.members[row].born = 0;
     if (set.usage != nullptr) set.usage[row].last = 0;
-    set.members[set.tally->inserts - increment(set.tally->removals)].spare = row;
+    const std::uint64_t number = increment(set.tally->removals);
+    set.members[set.tally->inserts - number].spare = row;
+    // Two threads meet here only if the log overflows, and then it is not read.
+    if (set.log_size > 0) atomic(set.removed[number % set.log_size]).store(key, kRelaxed);
     return true;
   }
 }
@@ -60,6 +68,7 @@ KEYROW_INLINE void touch(const SetView& set, RowId row) {
   if (!peers.leads()) return;
   atomic(set.usage[row].count).fetch_add(peers.count(), kRelaxed);
   atomic(set.usage[row].last).store(set.clock, kRelaxed);
+  note_change(set.saved, row);
 }
 
 // Whether this is still the member that a lookup at `epoch` found.

@@ -10,6 +10,7 @@ namespace keyrow::gpu {
 KEYROW_INLINE void write_stochastic(const Summand& summand, std::uint32_t column,
                                     const Quad<float>& quad) {
   const RowsView& rows = summand.rows;
+  if (column == 0) note_change(summand.target.saved, summand.row);
   if (rows.dtype == RowType::kFloat32) {
     return store(values_of<float>(rows, summand.row) + column, quad);
   }

@@ -1,0 +1,142 @@
+// The steps of a save and of a load. Python adds the dense tensors between them.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "checkpoint/loader.h"
+#include "checkpoint/saver.h"
+
+namespace keyrow::bindings {
+namespace {
+
+using checkpoint::Directory;
+using checkpoint::Loader;
+using checkpoint::Saver;
+using checkpoint::TensorInfo;
+
+using Entries = std::vector<std::tuple<Table, std::string, const Optimizer*>>;
+using Tensors = std::vector<std::tuple<std::string, std::string, std::vector<std::uint64_t>>>;
+
+// Python closes it, and so unlocks the directory, without waiting for the garbage collector.
+template <class T>
+struct Closable {
+  Closable(const std::filesystem::path& path, Directory::Use use)
+      : open(Directory::open(path, use)) {}
+  T* operator->() { return &open.value(); }
+
+  std::optional<T> open;
+};
+
+std::vector<CheckpointTable> tables_from(const Entries& entries) {
+  std::vector<CheckpointTable> tables;
+  tables.reserve(entries.size());
+  for (const auto& [table, module, optimizer] : entries)
+    tables.push_back({table, module, optimizer});
+  return tables;
+}
+
+void bind_saver(nb::module_& module) {
+  using Self = Closable<Saver>;
+  nb::class_<Self>(module, "Saver")
+      .def(
+          "__init__",
+          [](Self* self, const std::filesystem::path& path) {
+            new (self) Self(path, Directory::Use::kSave);
+          },
+          ReleaseGil())
+      .def(
+          "begin_file",
+          [](Self& self, const std::string& role, const Tensors& given) {
+            std::vector<TensorInfo> tensors;
+            tensors.reserve(given.size());
+            for (const auto& [name, dtype, shape] : given) tensors.push_back({name, dtype, shape});
+            self->begin_file(role, tensors);
+          },
+          ReleaseGil())
+      .def(
+          "append",
+          [](Self& self, const Array& array) {
+            const auto bytes = span_of<const std::uint8_t>({"save", "bytes"}, array);
+            self->append({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+          },
+          ReleaseGil())
+      .def(
+          "end_file", [](Self& self) { self->end_file(); }, ReleaseGil())
+      .def(
+          "write_tables",
+          [](Self& self, const Entries& entries, bool incremental) {
+            self->write_tables(tables_from(entries), incremental);
+          },
+          ReleaseGil())
+      .def(
+          "commit", [](Self& self) { self->commit(); }, ReleaseGil())
+      .def(
+          "close", [](Self& self) { self.open.reset(); }, ReleaseGil());
+}
+
+void bind_loader(nb::module_& module) {
+  using Self = Closable<Loader>;
+  nb::class_<Self>(module, "Loader")
+      .def(
+          "__init__",
+          [](Self* self, const std::filesystem::path& path) {
+            new (self) Self(path, Directory::Use::kLoad);
+          },
+          ReleaseGil())
+      .def("manifest", [](Self& self) { return checkpoint::write_manifest(self->manifest()); })
+      .def("path_of",
+           [](Self& self, const std::string& role) {
+             return std::filesystem::path(self->path_of(role));
+           })
+      .def(
+          "tensors",
+          [](Self& self, const std::string& role) -> std::optional<Tensors> {
+            const checkpoint::TensorReader* file = self->file(role);
+            if (file == nullptr) return std::nullopt;
+            Tensors tensors;
+            for (const TensorInfo& info : file->tensors())
+              tensors.emplace_back(info.name, info.dtype, info.shape);
+            return tensors;
+          },
+          ReleaseGil())
+      .def(
+          "read",
+          [](Self& self, const std::string& role, std::size_t tensor, std::uint64_t offset,
+             const MutableArray& array) {
+            const checkpoint::TensorReader* file = self->file(role);
+            if (file == nullptr) throw std::invalid_argument("[load] there is no file for " + role);
+            file->read(file->tensors().at(tensor), offset,
+                       checkpoint::chars_of(span_of<std::uint8_t>({"load", "bytes"}, array)));
+          },
+          ReleaseGil())
+      .def(
+          "match",
+          [](Self& self, const Entries& entries, bool strict) {
+            const LoadResult result = self->match(tables_from(entries), strict);
+            return std::pair(result.missing, result.unexpected);
+          },
+          ReleaseGil())
+      .def(
+          "verify_tables", [](Self& self) { self->verify_tables(); }, ReleaseGil())
+      .def(
+          "verify_all", [](Self& self) { self->verify_all(); }, ReleaseGil())
+      .def(
+          "apply", [](Self& self) { return self->apply(); }, ReleaseGil())
+      .def(
+          "abandon", [](Self& self) { self->abandon(); }, ReleaseGil())
+      .def(
+          "close", [](Self& self) { self.open.reset(); }, ReleaseGil());
+}
+
+}  // namespace
+
+void bind_checkpoint(nb::module_& module) {
+  bind_saver(module);
+  bind_loader(module);
+}
+
+}  // namespace keyrow::bindings

@@ -1,0 +1,66 @@
+// Saving and loading tables. docs/checkpoint-format.md describes the files.
+//
+// Both stream, in a small, fixed amount of memory. A checkpoint loads on any device.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "keyrow/optimizer.h"
+#include "keyrow/table.h"
+
+namespace keyrow {
+
+// A checkpoint knows a table by `module` and its name. In Python, `module` is its module's path.
+struct CheckpointTable {
+  Table table;
+  std::string module = {};
+  const Optimizer* optimizer = nullptr;  // The table's own, to save or load its state as well.
+};
+
+struct SaveOptions {
+  std::optional<std::string> extra = std::nullopt;  // A JSON text to keep beside the tables.
+  // Write only what has changed since these tables were last saved to, or loaded from, the
+  // checkpoint that is now at this path. A table for which that is not known is written in full.
+  bool incremental = false;
+};
+
+// Replaces the checkpoint in this directory, or makes one. Whenever it fails or the machine does,
+// the old or the new one is there whole. The tables are one consistent cut, without pending
+// gradients: lookups that do not insert go on meanwhile, and other calls wait.
+void save(const std::filesystem::path& path, std::span<const CheckpointTable> tables,
+          const SaveOptions& options = {});
+
+struct LoadOptions {
+  bool strict = true;  // Whether anything missing or unexpected is an error.
+};
+
+struct LoadResult {
+  std::optional<std::string> extra;
+  std::vector<std::string> missing;     // Tables, or their optimizer state, that were not saved.
+  std::vector<std::string> unexpected;  // Saved tables that were not asked for.
+};
+
+// Leaves each table with exactly the saved keys and seed, and no pending gradient. Its other
+// options stay. Optimizer state that is not loaded starts afresh.
+//
+// All files that it needs are checked before any table changes. Should it fail after that, the
+// tables throw std::logic_error until a load succeeds.
+LoadResult load(const std::filesystem::path& path, std::span<const CheckpointTable> tables,
+                const LoadOptions& options = {});
+
+struct SavedTable {
+  std::string module;
+  TableOptions options;
+  std::uint64_t rows = 0;
+  std::uint64_t bytes = 0;  // Of its files.
+};
+
+// Reads only the manifest.
+std::vector<SavedTable> saved_tables(const std::filesystem::path& path);
+
+}  // namespace keyrow

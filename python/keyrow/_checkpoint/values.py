@@ -1,0 +1,85 @@
+"""Python values as JSON, without pickle. What JSON lacks is an object with one `$` name."""
+
+import base64
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+import torch
+
+_MOST_DEPTH = 50
+
+AddTensor = Callable[[str, torch.Tensor], str]  # Returns the name under which it is stored.
+GetTensor = Callable[[str, bool, bool], Any]  # The name; is it complex; is it needed at once.
+
+
+def encode(value: object, where: str, add: AddTensor, depth: int = 0) -> Any:
+    def inner(item: object, name: object) -> Any:
+        return encode(item, f"{where}.{name}", add, depth + 1)
+
+    if depth > _MOST_DEPTH:
+        raise ValueError(f"[save] {where[:60]}... contains itself, or is nested too deeply")
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(float(value))}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        native = value.astype(value.dtype.newbyteorder("="), order="C")
+        return {"$array": inner(torch.from_numpy(native), "array")}
+    if isinstance(value, torch.Tensor):
+        return {"$complex" if value.is_complex() else "$tensor": add(where, value)}
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [inner(item, i) for i, item in enumerate(value)]
+        return (
+            items
+            if isinstance(value, list)
+            else {"$tuple" if isinstance(value, tuple) else "$set": items}
+        )
+    if isinstance(value, Mapping):
+        plain = all(isinstance(key, str) and not key.startswith("$") for key in value)
+        if plain and not isinstance(value, Counter):
+            return {key: inner(item, key) for key, item in value.items()}
+        pairs = [[inner(key, "key"), inner(item, key)] for key, item in value.items()]
+        return {"$counter" if isinstance(value, Counter) else "$dict": pairs}
+    if isinstance(value, bytes):
+        return {"$bytes": base64.b64encode(value).decode()}
+    if isinstance(value, PurePath):
+        return {"$path": str(value)}
+    raise TypeError(
+        f"[save] {where} is a {type(value).__name__}, and a checkpoint holds no pickle. "
+        "Use numbers, "
+        "text, bytes, paths, tensors and arrays, in lists, tuples, sets and dicts"
+    )
+
+
+def decode(value: Any, get: GetTensor) -> Any:
+    def inner(item: Any) -> Any:
+        return decode(item, get)
+
+    def pairs(items: list[Any]) -> dict[Any, Any]:
+        return {inner(key): inner(item) for key, item in items}
+
+    if isinstance(value, list):
+        return list(map(inner, value))
+    if not isinstance(value, dict):
+        return value
+    makers: dict[str, Callable[[Any], Any]] = {
+        "$float": float,
+        "$tensor": lambda name: get(name, False, False),
+        "$complex": lambda name: get(name, True, False),
+        "$array": lambda item: decode(item, lambda name, c, _: get(name, c, True)).numpy(),
+        "$tuple": lambda items: tuple(map(inner, items)),
+        "$set": lambda items: set(map(inner, items)),
+        "$dict": pairs,
+        "$counter": lambda items: Counter(pairs(items)),
+        "$bytes": base64.b64decode,
+        "$path": Path,
+    }
+    if len(value) == 1 and (tag := next(iter(value))) in makers:
+        return makers[tag](value[tag])
+    return {key: inner(item) for key, item in value.items()}

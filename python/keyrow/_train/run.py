@@ -1,0 +1,148 @@
+"""A run's directory: a checkpoint, with the settings, the metrics and a picture beside it."""
+
+import dataclasses
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from keyrow._checkpoint import calls
+from keyrow._errors import UserError, as_user_error
+from keyrow._files import replacing
+from keyrow._train.scorer import Features
+from keyrow._train.settings import Settings
+
+_VERSION = 1
+MANIFEST, SETTINGS, METRICS, PICTURE = "keyrow.json", "settings.json", "metrics.jsonl", "report.png"
+_MOST_INCREMENTS = 16
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    epoch: int = 0
+    row: int = 0  # Within the epoch.
+    loss_sum: float = 0  # These two since the last line of metrics.
+    loss_rows: int = 0
+    evaluated_step: int = 0
+    auc: float | None = None  # At that step.
+    metrics_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a run keeps as its checkpoint's `extra`."""
+
+    settings: Settings
+    features: Features
+    data: dict[str, Any]  # Tells the training rows from any others.
+    progress: Progress
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "keyrow_run": _VERSION,
+            **dataclasses.asdict(self),
+            "settings": self.settings.to_json(),
+        }
+
+
+def read_record(path: Path) -> Record:
+    if not (path / MANIFEST).exists():
+        raise UserError(f"{path}: there is no run here; `keyrow train --out` makes one")
+    with as_user_error():
+        extra = calls.read_extra(path)
+    if not isinstance(extra, dict) or "keyrow_run" not in extra:
+        raise UserError(f"{path}: this checkpoint is not from `keyrow train`; load it with kr.load")
+    try:
+        if extra["keyrow_run"] > _VERSION:
+            raise ValueError(f"version {extra['keyrow_run']}")
+        settings = Settings().updated(extra["settings"])
+        return Record(
+            settings, Features(**extra["features"]), extra["data"], Progress(**extra["progress"])
+        )
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise UserError(f"{path}: is the run of a newer Keyrow ({error}); install that") from None
+
+
+class RunDirectory:
+    """Open for writing, by one process at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._increments = _MOST_INCREMENTS
+        self._full_bytes = 0
+
+    @staticmethod
+    @contextmanager
+    def claimed(path: Path) -> Iterator["RunDirectory"]:
+        with as_user_error():
+            if path.exists() and not path.is_dir():
+                raise UserError(f"--out: {path} is a file, and must be a directory")
+            path.mkdir(parents=True, exist_ok=True)
+            lock = (path / ".lock").open("a")
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(f"--out: another `keyrow train` is writing to {path}") from None
+            except OSError:
+                pass  # The file system has no locks.
+            yield RunDirectory(path)
+
+    def has_checkpoint(self) -> bool:
+        return (self.path / MANIFEST).exists()
+
+    def check_free(self) -> None:
+        """Files of these names are replaced only if an earlier run made them."""
+        with suppress(OSError, ValueError, TypeError):
+            if "keyrow_run" in json.loads((self.path / SETTINGS).read_text()):
+                return
+        for name in (SETTINGS, METRICS, PICTURE):
+            if (self.path / name).exists():
+                raise UserError(
+                    f"--out: {self.path / name} would be replaced; choose another directory"
+                )
+
+    def start(self, record: Record, files: dict[str, list[str]]) -> None:
+        """Drops the metrics of the steps that the checkpoint does not have."""
+        content = {k: v for k, v in record.to_json().items() if k != "progress"} | files
+        with as_user_error():
+            with replacing(self.path / SETTINGS) as file:
+                file.write(json.dumps(content, indent=1).encode() + b"\n")
+            with (self.path / METRICS).open("ab") as file:
+                file.truncate(min(file.tell(), record.progress.metrics_bytes))
+            (self.path / PICTURE).unlink(missing_ok=True)
+
+    def log(self, line: dict[str, Any]) -> None:
+        with as_user_error(), (self.path / METRICS).open("a") as file:
+            file.write(json.dumps(line) + "\n")
+
+    def metrics(self) -> list[dict[str, Any]]:
+        lines = []
+        for line in (self.path / METRICS).read_bytes().splitlines():
+            with suppress(ValueError):  # One that was cut by a crash.
+                lines.append(json.loads(line))
+        return lines
+
+    def save(
+        self, record: Record, model: torch.nn.Module, optimizer: torch.optim.Optimizer, last: bool
+    ) -> None:
+        """An increment, until the increments are many or take more room than a full save."""
+        with as_user_error():
+            with (self.path / METRICS).open("ab") as file:
+                os.fsync(file.fileno())
+                record.progress.metrics_bytes = file.tell()
+            small = self._increments < _MOST_INCREMENTS and self._bytes() < 2 * self._full_bytes
+            incremental = small and not last
+            calls.save(self.path, model, optimizer, extra=record.to_json(), incremental=incremental)
+            self._increments = self._increments + 1 if incremental else 0
+            self._full_bytes = self._full_bytes if incremental else self._bytes()
+
+    def _bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.path.glob("*.safetensors"))

@@ -1,0 +1,126 @@
+"""A model as settings describe it, on its device, and its scores for rows."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from keyrow import _devices, models, nn
+from keyrow._config import TableConfig
+from keyrow._errors import UserError
+from keyrow._train.settings import ModelName, Place, Settings
+from keyrow.data import Batch
+
+# Always the same, since a product of matrices rounds differently at another size.
+SCORING_BATCH = 2048
+
+
+@dataclass(frozen=True)
+class Features:
+    sparse: list[str]
+    dense: list[str]
+
+
+@dataclass(frozen=True)
+class Scores:
+    logits: npt.NDArray[np.float32]
+    labels: npt.NDArray[np.bool_]
+
+
+def device_of(place: Place) -> torch.device:
+    """That of the dense layers."""
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", place.device):
+        raise UserError(f"--device: {place.device!r} must be cpu, cuda or cuda:N")
+    device = torch.device(place.device)
+    try:
+        if not place.tables_on_cpu:
+            return _devices.resolve(device)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(f"--device: {str(error).removeprefix('[device] ')}") from None
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(f"--device: torch sees no {device}")
+    return device
+
+
+class Scorer:
+    def __init__(
+        self, settings: Settings, features: Features, place: Place, click_rate: float = 0.5
+    ) -> None:
+        self.device, self._amp = device_of(place), settings.amp
+        torch.manual_seed(settings.seed)
+        try:
+            self.model = _model_of(settings, features, click_rate)
+        except RuntimeError as error:
+            if "alloc" not in str(error):
+                raise
+            raise MemoryError("The dense layers are too large.") from None
+        nn.keep_on_cpu(self.model, place.tables_on_cpu).to(self.device)
+
+    def placed(self, batch: Batch) -> Batch:
+        dense = batch.dense_features
+        return Batch(
+            batch.sparse_features.to(self.model.sparse.device, non_blocking=True),
+            batch.labels.to(self.device, non_blocking=True),
+            None if dense is None else dense.to(self.device, non_blocking=True),
+        )
+
+    def logits(self, placed: Batch) -> torch.Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._amp):
+            logits: torch.Tensor = self.model(placed)
+        return logits
+
+    def stream(self, batches: Iterable[Batch]) -> Iterator[Scores]:
+        """In eval mode."""
+        self.model.eval()
+        try:
+            for batch in batches:
+                with torch.no_grad():
+                    logits = self.logits(self.placed(batch)).cpu().numpy()
+                yield Scores(logits, batch.labels.numpy() != 0)
+        finally:
+            self.model.train()
+
+    def scores(self, batches: Iterable[Batch], rows: int, advance: Callable[[int], None]) -> Scores:
+        scores, done = Scores(np.empty(rows, np.float32), np.empty(rows, np.bool_)), 0
+        for part in self.stream(batches):
+            scores.logits[done : done + len(part.logits)] = part.logits
+            scores.labels[done : done + len(part.logits)] = part.labels
+            done += len(part.logits)
+            advance(len(part.logits))
+        return scores
+
+    def key_counts(self) -> dict[str, int]:
+        return {name: len(table) for name, table in self.model.sparse.tables.items()}
+
+
+def _model_of(settings: Settings, features: Features, click_rate: float) -> Any:
+    tables = [
+        TableConfig(
+            name,
+            settings.dim,
+            seed=settings.seed,
+            dtype=getattr(torch, settings.row_dtype.value),
+            min_count=settings.min_count,
+            max_rows=settings.max_rows,
+            eviction=settings.eviction.value,
+            ttl_steps=settings.ttl_steps,
+        )
+        for name in features.sparse
+    ]
+    shape: dict[str, Any] = {
+        "bottom": settings.bottom,
+        "top": settings.top,
+        "click_rate": click_rate,
+    }
+    if settings.model is ModelName.DCN:
+        shape |= {"cross_layers": settings.cross_layers, "cross_rank": settings.cross_rank or None}
+    kinds = {
+        ModelName.DLRM: models.DLRM,
+        ModelName.DCN: models.DCN,
+        ModelName.DEEPFM: models.DeepFM,
+    }
+    return kinds[settings.model](tables, len(features.dense), **shape)

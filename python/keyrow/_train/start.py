@@ -1,0 +1,145 @@
+"""Sets a run up: afresh, from its own checkpoint, or from another run's model."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from keyrow._checkpoint.calls import load
+from keyrow._errors import UserError, as_user_error
+from keyrow._train.run import Progress, Record, RunDirectory, read_record
+from keyrow._train.scorer import Features, Scorer
+from keyrow._train.settings import SCHEDULE, SCOPE, Job, Place, Settings, flag_of
+from keyrow._train.trainer import Part, Trainer
+from keyrow.data._criteo import CriteoLog
+
+
+class Start:
+    """All that can be refused cheaply is checked before the data is read."""
+
+    def __init__(self, job: Job, run: RunDirectory | None, notice: Callable[[str], None]) -> None:
+        self._job, self._run, self._notice = job, run, notice
+        self._own = self._parent = None
+        if run is not None and run.has_checkpoint():
+            if not job.resume:
+                raise UserError(
+                    f"--out: {run.path} holds a run; add --resume, or choose another directory"
+                )
+            self._own = read_record(run.path)
+        elif run is not None:
+            run.check_free()
+        if self._own is None and job.init_from is not None:
+            self._parent = read_record(job.init_from)
+        self.settings = self._settings()
+        self.settings.check()
+
+    def trainer(self, features: Features, parts: tuple[Part, Part]) -> tuple[Trainer, Scorer]:
+        train = parts[0]
+        data = {"train_rows": len(train.rows), "crc32": train.log.checksum}
+        if self._own is not None and (self._own.data, self._own.features) != (data, features):
+            raise UserError(
+                f"--resume: the run in {self._job.out} was trained on other rows or columns. Name "
+                "the same ones, or go on with new data by --init-from and a new --out."
+            )
+        record = Record(
+            self.settings, features, data, self._own.progress if self._own else Progress()
+        )
+        rate = train.log.click_rate(len(train.rows))
+        self._notice(
+            f"{len(train.rows):,} training rows, about {rate:.2%} clicks; "
+            f"{len(parts[1].rows):,} test rows."
+        )
+        scorer = Scorer(self.settings, features, self._job.place, rate)
+        trainer = Trainer(record, scorer, parts, self._run, self._job.save_every)
+        with as_user_error():
+            if self._own is not None and self._run is not None:
+                load(self._run.path, scorer.model, trainer.stepper.optimizer)
+                self._notice(f"Resuming after step {record.progress.step:,}.")
+            elif self._parent is not None and self._job.init_from is not None:
+                warm_start(
+                    self._job.init_from, self._parent, features, scorer, trainer, self._notice
+                )
+        if self._job.resume and self._own is None:
+            self._notice(
+                f"There is no checkpoint in {self._job.out} yet, so this is the first step."
+            )
+        if self._run is not None:
+            paths = {"train_files": self._job.data, "test_files": self._job.test}
+            self._run.start(record, {name: list(map(str, own)) for name, own in paths.items()})
+        return trainer, scorer
+
+    def _settings(self) -> Settings:
+        flags = self._job.flags
+        if self._own is not None:
+            settings = self._own.settings.updated(flags)
+            saved, wanted = self._own.settings.to_json(), settings.to_json()
+            for name in flags:
+                if name not in SCOPE and saved[name] != wanted[name]:
+                    raise UserError(
+                        f"{flag_of(name)}: the run in {self._job.out} has "
+                        f"{saved[name]}, and cannot "
+                        f"be resumed with {wanted[name]}. For a change, use --init-from and "
+                        "a new --out."
+                    )
+            return settings
+        if self._parent is None:
+            return Settings().updated(flags)
+        fresh = {name: getattr(Settings, name) for name in (*SCOPE, *SCHEDULE)}
+        settings = self._parent.settings.updated(fresh | flags)
+        if settings.dim != self._parent.settings.dim:
+            raise UserError(
+                f"--dim: the rows in {self._job.init_from} have dim {self._parent.settings.dim}"
+            )
+        return settings
+
+
+def warm_start(
+    path: Path,
+    parent: Record,
+    features: Features,
+    scorer: Scorer,
+    trainer: Trainer,
+    notice: Callable[[str], None],
+) -> None:
+    """Takes the tables and layers that fit. A layer whose inputs now mean something else does
+    not."""
+    model, optimizer = scorer.model, trainer.stepper.optimizer
+    stale = []
+    if parent.features.dense != features.dense and model.bottom is not None:
+        stale.append(model.bottom[0])
+    if parent.features.sparse != features.sparse:
+        stale += [model.top[0] if len(model.top) else model.output, *getattr(model, "cross", ())]
+    first = {p: p.detach().clone() for layer in stale for p in layer.parameters()}
+    result = load(path, model, optimizer, strict=False)
+    for parameter, values in first.items():
+        parameter.detach().copy_(values)
+        optimizer.optimizers[1].state.pop(parameter, None)
+
+    notice(f"Starting from {path}.")
+    old, new = ([*own.sparse, *own.dense] for own in (parent.features, features))
+    layers = {name for name, p in model.named_parameters() if p in first or name in result.missing}
+    for what, names in (
+        ("New features", [name for name in new if name not in old]),
+        ("Features left out", [name for name in old if name not in new]),
+        ("Layers that start afresh", sorted({name.rpartition(".")[0] for name in layers})),
+    ):
+        if names:
+            notice(f"{what}: {', '.join(names)}.")
+
+
+def split(job: Job) -> tuple[Part, Part]:
+    """The training and test rows. Without a test file, the last fifth is held out."""
+    log = CriteoLog(job.data)
+    if job.test:
+        test = CriteoLog(job.test)
+        return Part(log, range(log.rows)), Part(test, range(test.rows))
+    if log.rows < 2:
+        raise UserError(f"{job.data[0]}: one row cannot be split; give more, or use --test")
+    cut = log.rows * 4 // 5
+    return Part(log, range(cut)), Part(log, range(cut, log.rows))
+
+
+def trained_scorer(path: Path, place: Place) -> Scorer:
+    record = read_record(path)
+    scorer = Scorer(record.settings, record.features, place)
+    with as_user_error():
+        load(path, scorer.model)
+    return scorer

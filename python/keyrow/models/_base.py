@@ -1,0 +1,73 @@
+"""What the models share: tables, a bottom MLP, a top MLP and the output."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+
+from keyrow._config import TableConfig
+from keyrow._numbers import integer
+from keyrow.data import Batch
+from keyrow.nn import EmbeddingBagCollection
+
+
+class ClickModel(torch.nn.Module):
+    """Makes one vector of each sparse feature, and one of all numerical ones if there are any."""
+
+    def __init__(
+        self, tables: Sequence[TableConfig], dense_features: int, bottom: Sequence[int]
+    ) -> None:
+        super().__init__()
+        self.sparse = EmbeddingBagCollection(tables)
+        configs = self.sparse.embedding_bag_configs()
+        if len(dims := sorted({config.dim for config in configs})) > 1:
+            raise ValueError(f"[{type(self).__name__}] the tables must have one dim, not {dims}")
+        self._dim = dims[0]
+        self._dense_features = self._size("dense_features", dense_features, least=0)
+        self._vectors = sum(len(config.feature_names) for config in configs) + (dense_features > 0)
+        self.bottom = self._mlp([dense_features, *bottom, self._dim]) if dense_features else None
+
+    def _add_top(self, inputs: int, top: Sequence[int], click_rate: float) -> None:
+        if not 0 < click_rate < 1:
+            raise ValueError(
+                f"[{type(self).__name__}] click_rate = {click_rate} must lie in (0, 1)"
+            )
+        self.top = self._mlp([inputs, *top])
+        self.output = torch.nn.Linear([inputs, *top][-1], 1)
+        # Where clicks are rare, a model that starts at 50% spends its first steps pushing every
+        # weight the same way, which kills its ReLUs.
+        torch.nn.init.constant_(self.output.bias, math.log(click_rate / (1 - click_rate)))
+
+    def _vectors_of(self, batch: Batch) -> torch.Tensor:
+        """`[samples, vectors, dim]`, the numerical features' first."""
+        values: torch.Tensor = self.sparse(batch.sparse_features).values()
+        if self.bottom is not None:
+            wanted = [len(values), self._dense_features]
+            given = None if batch.dense_features is None else list(batch.dense_features.shape)
+            if given != wanted:
+                raise ValueError(
+                    f"[{type(self).__name__}] the shape of dense_features is {given}, "
+                    f"and must be {wanted}"
+                )
+            dense = self.bottom(batch.dense_features)
+            values = torch.cat([dense, values.to(dense.dtype)], 1)
+        return values.view(len(values), self._vectors, self._dim)
+
+    def _logits_of(self, inputs: torch.Tensor) -> torch.Tensor:
+        hidden = self.top(inputs)
+        # In bfloat16, many scores would tie.
+        with torch.autocast(hidden.device.type, enabled=False):
+            logits: torch.Tensor = self.output(hidden.to(self.output.weight.dtype))
+        return logits.squeeze(1)
+
+    def _mlp(self, widths: Sequence[int]) -> torch.nn.Sequential:
+        layers: list[torch.nn.Module] = []
+        for inputs, outputs in pairwise(self._size("a layer's size", width) for width in widths):
+            layers += [torch.nn.Linear(inputs, outputs), torch.nn.ReLU(inplace=True)]
+        return torch.nn.Sequential(*layers)
+
+    def _size(self, name: str, value: int, least: int = 1) -> int:
+        if (size := integer(type(self).__name__, name, value)) < least:
+            raise ValueError(f"[{type(self).__name__}] {name}, {size}, must be at least {least}")
+        return size

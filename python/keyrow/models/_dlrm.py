@@ -1,0 +1,49 @@
+"""The DLRM of Naumov et al. (2019)."""
+
+from collections.abc import Sequence
+
+import torch
+
+from keyrow._config import TableConfig
+from keyrow.data import Batch
+from keyrow.models._base import ClickModel
+
+
+class DLRM(ClickModel):
+    """The numerical features' vector, and the dot products of all vectors with each other, go
+    through the top MLP. Without numerical features, the sum of the vectors stands in.
+
+    Args:
+        tables: They have one `dim`.
+        dense_features: The number of numerical features.
+        bottom: The hidden layers between those and their vector of `dim`.
+        top: The hidden layers before the logit.
+        click_rate: What the untrained model predicts.
+    """
+
+    _pairs: torch.Tensor
+
+    def __init__(
+        self,
+        tables: Sequence[TableConfig],
+        dense_features: int = 0,
+        *,
+        bottom: Sequence[int] = (64,),
+        top: Sequence[int] = (256, 64),
+        click_rate: float = 0.5,
+    ) -> None:
+        super().__init__(tables, dense_features, bottom)
+        rows, columns = torch.tril_indices(self._vectors, self._vectors, -1)
+        self.register_buffer("_pairs", rows * self._vectors + columns, persistent=False)
+        self._add_top(self._dim + len(rows), top, click_rate)
+        if self.bottom is not None:
+            # Rows start near zero, and so do their products with each other. A bottom vector near
+            # one lets each id have an effect of its own from the first step.
+            torch.nn.init.ones_(self.bottom[-2].get_parameter("bias"))
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        vectors = self._vectors_of(batch)
+        products = torch.bmm(vectors, vectors.mT).flatten(1)
+        pairs = products.gather(1, self._pairs.expand(len(vectors), -1))
+        first = vectors.sum(1) if self.bottom is None else vectors[:, 0]
+        return self._logits_of(torch.cat([first.to(pairs.dtype), pairs], 1))

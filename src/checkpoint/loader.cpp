@@ -1,0 +1,242 @@
+#include "checkpoint/loader.h"
+
+#include <algorithm>
+#include <set>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "checkpoint/json.h"
+#include "checkpoint/names.h"
+#include "checkpoint/part_reader.h"
+#include "checkpoint/saver.h"
+#include "table/state.h"
+
+namespace keyrow {
+namespace checkpoint {
+namespace {
+
+constexpr int kMostReaders = 16;
+
+std::string quoted(const std::vector<std::string>& names) {
+  std::string list;
+  for (std::size_t i = 0; i < std::min<std::size_t>(names.size(), 5); ++i)
+    list += (i > 0 ? ", '" : "'") + names[i] + "'";
+  return names.size() > 5 ? list + " and " + std::to_string(names.size() - 5) + " more" : list;
+}
+
+}  // namespace
+
+Loader::Loader(std::shared_ptr<const Directory> directory) : directory_(std::move(directory)) {
+  const std::optional<std::string> text = read_manifest_text(*directory_);
+  if (!text) {
+    throw std::system_error(ENOENT, std::generic_category(),
+                            path_of() + ": there is no checkpoint");
+  }
+  try {
+    manifest_ = parse_manifest(*text);
+  } catch (const Malformed& error) {
+    fail("load", path_of(), " ", error.what());
+  }
+}
+
+std::string Loader::path_of(const std::string& role) const {
+  const auto file = manifest_.files.find(role);
+  return directory_->path_of(file != manifest_.files.end() ? file->second.name : kManifestName);
+}
+
+const TensorReader* Loader::file(const std::string& role) {
+  if (!manifest_.files.contains(role)) return nullptr;
+  if (!files_.contains(role)) {
+    TensorReader reader(*directory_, manifest_.files.at(role));
+    reader.verify_checksum();
+    files_.emplace(role, std::move(reader));
+  }
+  return &files_.at(role);
+}
+
+LoadResult Loader::match(std::span<const CheckpointTable> tables, bool strict) {
+  check_distinct("load", tables);
+  LoadResult result;
+  matches_.clear();
+  seeds_.clear();
+  std::set<const TableRecord*> used;
+  for (const CheckpointTable& entry : tables) {
+    const TableLocks locks(entry.table, Access::kRead);
+    const TableState& table = state_of(entry.table);
+    const std::string label = label_of(entry.module, table.options.name);
+    const TableRecord* record = manifest_.find(entry.module, table.options.name);
+    seeds_.push_back(record != nullptr ? std::optional(record->options.seed) : std::nullopt);
+    if (record == nullptr) {
+      result.missing.push_back(label);
+      continue;
+    }
+    if (record->options.dim != table.options.dim) {
+      fail("load", path_of(), ": table '", label, "' was saved with dim ", record->options.dim,
+           ", and has dim ", table.options.dim, " here");
+    }
+    if (entry.optimizer != nullptr) table.check_optimizer("load", identity_of(*entry.optimizer));
+    const bool with_state =
+        entry.optimizer != nullptr && record->optimizer && record->optimizer->rule == table.rule;
+    if (entry.optimizer != nullptr && !with_state) {
+      if (strict && record->optimizer) {
+        fail("load", path_of(), ": table '", label, "' was saved with the state of ",
+             name_of(record->optimizer->rule), ", and its optimizer here needs that of ",
+             name_of(table.rule));
+      }
+      result.missing.push_back("optimizer:" + label);
+    }
+    matches_.push_back({entry, record, with_state});
+    used.insert(record);
+  }
+  for (const TableRecord& record : manifest_.tables) {
+    if (!used.contains(&record))
+      result.unexpected.push_back(label_of(record.module, record.options.name));
+  }
+  if (strict && !(result.missing.empty() && result.unexpected.empty())) {
+    fail("load", path_of(), " has other tables:",
+         result.missing.empty() ? "" : " it lacks " + quoted(result.missing) + ";",
+         result.unexpected.empty() ? "" : " it also has " + quoted(result.unexpected) + ";",
+         " without strict, what matches is loaded");
+  }
+  return result;
+}
+
+void Loader::add_checks(std::vector<Check>& checks, const TableRecord& record, bool with_state,
+                        std::optional<Key> padding) {
+  for (const Part& part : record.parts) {
+    if (with_state && part.state) checks.push_back({&record, &part, true, padding});
+    checks.push_back({&record, &part, false, padding});
+  }
+}
+
+void Loader::run(const std::vector<Check>& checks) const {
+  std::size_t bytes = 0;
+  for (const Check& check : checks) bytes += check.part->file.bytes;
+  parallel_for(checks.size(), std::min(threads_for(bytes, kChunkBytes), kMostReaders),
+               [&](std::size_t c, int /*worker*/) {
+                 const auto& [record, part, is_state, padding] = checks[c];
+                 const TensorReader file(*directory_, is_state ? *part->state : part->file);
+                 file.verify_checksum();
+                 if (is_state) return file.expect(record->state_tensors_of(*part));
+                 check_part(*directory_, *record, *part, padding);
+               });
+}
+
+void Loader::verify_tables() const {
+  std::vector<Check> checks;
+  std::uint64_t needed = 0;
+  std::uint64_t held = 0;
+  for (const auto& [entry, record, with_state] : matches_) {
+    add_checks(checks, *record, with_state, entry.table.options().padding_idx);
+  }
+  run(checks);
+  // Memory that is plainly too small should not cost the tables what they hold.
+  for (const auto& [entry, record, with_state] : matches_) {
+    const TableLocks locks(entry.table, Access::kRead);
+    const TableState& table = state_of(entry.table);
+    if (table.device.type != DeviceType::kCpu) continue;
+    const std::size_t row_bytes = table.options.dim * element_bytes(table.options.dtype);
+    needed += record->counters.rows * (row_bytes + table.layout.width * sizeof(float) + 24);
+    held += table.store->stats().bytes;
+  }
+  expect_memory(needed - std::min(needed, held));
+}
+
+void Loader::verify_all() {
+  for (const auto& entry : manifest_.files) file(entry.first);
+  std::vector<Check> checks;
+  for (const TableRecord& record : manifest_.tables)
+    add_checks(checks, record, true, record.options.padding_idx);
+  run(checks);
+}
+
+std::vector<Table> Loader::matched_tables() const {
+  std::vector<Table> tables;
+  tables.reserve(matches_.size());
+  for (const Match& match : matches_) tables.push_back(match.entry.table);
+  return tables;
+}
+
+void Loader::abandon() const {
+  const TableLocks locks(matched_tables(), Access::kWrite);
+  for (TableState* table : locks.tables()) table->half_loaded = true;
+}
+
+std::vector<std::optional<std::uint64_t>> Loader::apply() const {
+  std::vector<std::optional<std::uint64_t>> seeds = seeds_;
+  TableLocks locks(matched_tables(), Access::kWrite);
+  std::vector<std::pair<std::unique_ptr<Store>, StateLayout>> fresh;
+  for (const auto& [entry, record, with_state] : matches_) {
+    const TableState& table = state_of(entry.table);
+    StateLayout layout = table.layout;
+    if (with_state) {
+      table.check_optimizer("load", identity_of(*entry.optimizer));
+      layout.initial = record->optimizer->initial;
+    }
+    fresh.emplace_back(table.new_store(*table.backend, record->options.seed, layout), layout);
+  }
+  // All old rows go first, so that memory never holds more than the old or the new model.
+  for (std::size_t m = 0; m < matches_.size(); ++m) {
+    const auto& [entry, record, with_state] = matches_[m];
+    TableState& table = state_of(entry.table);
+    locks.replace_store(table, std::move(fresh[m].first));
+    table.layout = fresh[m].second;
+    table.seed = record->options.seed;
+    table.steps = with_state ? record->optimizer->steps : 0;
+    table.half_loaded = true;
+  }
+  for (const auto& [entry, record, with_state] : matches_) {
+    TableState& table = state_of(entry.table);
+    Store& store = *table.store;
+    store.expect_rows(record->counters.rows);
+    for (const Part& part : record->parts)
+      apply_part(*directory_, *record, part, with_state, table.options, store);
+    store.finish_loading(record->counters);
+    const Census census = store.census();
+    if (census.stats.rows != record->counters.rows) {
+      fail("load", path_of(), " promises ", record->counters.rows, " rows for table '",
+           table.options.name, "', and its files hold ", census.stats.rows);
+    }
+    if (table.options.dtype == record->options.dtype &&
+        evicts(table.options) == evicts(record->options)) {
+      table.journal.keep_up(store, /*may_restart_log=*/true);
+      table.journal.add(store, {manifest_.id, entry.module, with_state, census}, "");
+    }
+  }
+  for (TableState* table : locks.tables()) table->half_loaded = false;
+  return seeds;
+}
+
+LoadResult load_from(std::shared_ptr<const Directory> directory,
+                     std::span<const CheckpointTable> tables, const LoadOptions& options) {
+  Loader loader(std::move(directory));
+  LoadResult result = loader.match(tables, options.strict);
+  if (const TensorReader* file = loader.file("extra")) {
+    const TensorInfo& text = file->tensor(kDocument);
+    file->read(text, 0, result.extra.emplace(text.bytes(), '\0'));
+  }
+  loader.verify_tables();
+  loader.apply();
+  return result;
+}
+
+}  // namespace checkpoint
+
+using checkpoint::Directory;
+
+LoadResult load(const std::filesystem::path& path, std::span<const CheckpointTable> tables,
+                const LoadOptions& options) {
+  return checkpoint::load_from(Directory::open(path, Directory::Use::kLoad), tables, options);
+}
+
+std::vector<SavedTable> saved_tables(const std::filesystem::path& path) {
+  const checkpoint::Loader loader(Directory::open(path, Directory::Use::kLoad));
+  std::vector<SavedTable> tables;
+  for (const checkpoint::TableRecord& record : loader.manifest().tables) {
+    tables.push_back({record.module, record.options, record.counters.rows, record.bytes()});
+  }
+  return tables;
+}
+
+}  // namespace keyrow

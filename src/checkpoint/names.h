@@ -1,0 +1,27 @@
+// The names of a checkpoint's files.
+//
+// Each save has an id, which ends in a checksum of its own start. So a name alone tells whether
+// Keyrow made the file, even an empty one that a crash has left.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace keyrow::checkpoint {
+
+constexpr const char* kManifestName = "keyrow.json";
+constexpr const char* kDocument = "__json__";  // The tensor with the text of a file's value.
+
+std::string hex(std::uint64_t value);  // 16 digits.
+
+std::string new_save_id();
+
+// `suffix` has lower-case letters, digits and hyphens.
+std::string tensor_file_name(const std::string& id, const std::string& suffix);
+std::string draft_manifest_name(const std::string& id);
+
+// Whether it is one of those two.
+bool is_own_name(std::string_view name);
+
+}  // namespace keyrow::checkpoint

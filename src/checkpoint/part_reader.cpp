@@ -1,0 +1,161 @@
+#include "checkpoint/part_reader.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/buffer.h"
+#include "base/parallel.h"
+#include "math/half.h"
+
+namespace keyrow::checkpoint {
+namespace {
+
+constexpr std::size_t kSliceBytes = std::size_t{16} << 20;
+
+// A part's keys and usage, in slices. It checks them on the way, since a file may change between
+// its verification and its use.
+class KeyReader {
+ public:
+  KeyReader(const Directory& directory, const TableRecord& record, const Part& part,
+            std::optional<Key> padding, std::size_t most)
+      : file_(directory, part.file),
+        part_(part),
+        most_(std::min<std::uint64_t>(most, part.count)),
+        keys_(most_) {
+    const std::vector<TensorInfo> tensors = record.tensors_of(part);
+    file_.expect(tensors);
+    has_usage_ = std::ranges::count(tensors, "usage", &TensorInfo::name) > 0;
+    if (has_usage_) {
+      pairs_ = Buffer<std::int64_t>(2 * most_);
+      usage_ = Buffer<KeyUsage>(most_);
+    }
+    if (part.kind == PartKind::kRows) padding_ = padding;
+  }
+
+  const TensorReader& file() const { return file_; }
+  std::size_t most() const { return most_; }
+  std::uint64_t first() const { return first_; }
+  std::span<const Key> keys() const { return {keys_.data(), count_}; }
+  std::span<const KeyUsage> usage() const { return {usage_.data(), has_usage_ ? count_ : 0}; }
+
+  bool next() {
+    const Key last = count_ > 0 ? keys_[count_ - 1] : 0;
+    first_ += count_;
+    count_ = std::min<std::uint64_t>(most_, part_.count - first_);
+    if (count_ == 0) return false;
+    file_.read(file_.tensor("keys"), first_ * sizeof(Key),
+               chars_of(std::span(keys_.data(), count_)));
+    if ((first_ > 0 && keys_[0] <= last) ||
+        std::ranges::adjacent_find(keys(), std::greater_equal()) != keys().end()) {
+      file_.refuse("has keys that do not ascend");
+    }
+    if (padding_ && std::ranges::binary_search(keys(), *padding_)) {
+      file_.refuse("has a row for key " + std::to_string(*padding_) +
+                   ", which is the table's padding_idx");
+    }
+    if (has_usage_) read_usage();
+    return true;
+  }
+
+ private:
+  void read_usage() {
+    file_.read(file_.tensor("usage"), first_ * 16, chars_of(std::span(pairs_.data(), 2 * count_)));
+    for (std::size_t i = 0; i < count_; ++i) {
+      if ((pairs_[2 * i] | pairs_[2 * i + 1]) < 0) file_.refuse("has a negative count or age");
+      const std::uint64_t age = std::min(pairs_[2 * i + 1] + part_.older_by, kLargestCount);
+      usage_[i] = {keys_[i], pairs_[2 * i], static_cast<std::int64_t>(age)};
+    }
+  }
+
+  TensorReader file_;
+  const Part& part_;
+  std::size_t most_;
+  std::optional<Key> padding_;
+  bool has_usage_;
+  std::uint64_t first_ = 0;
+  std::size_t count_ = 0;
+  Buffer<Key> keys_;
+  Buffer<std::int64_t> pairs_;
+  Buffer<KeyUsage> usage_;
+};
+
+float element_at(const std::byte* elements, std::size_t i, RowType dtype) {
+  std::uint32_t bits = 0;
+  std::memcpy(&bits, elements + i * element_bytes(dtype), element_bytes(dtype));
+  if (dtype == RowType::kFloat32) return math::Scalar::from_bits(bits);
+  return dtype == RowType::kFloat16 ? math::Float16::widen<math::Scalar>(bits)
+                                    : math::BFloat16::widen<math::Scalar>(bits);
+}
+
+// Rounds to nearest.
+void convert(const std::byte* from, RowType from_type, std::byte* to, RowType to_type,
+             std::size_t count) {
+  parallel_ranges(count, 1 << 16, [=](std::size_t begin, std::size_t end) {
+    for (std::size_t i = begin; i < end; ++i) {
+      const float value = element_at(from, i, from_type);
+      const std::uint32_t bits = to_type == RowType::kFloat32 ? math::Scalar::bits(value)
+                                 : to_type == RowType::kFloat16
+                                     ? math::Float16::nearest<math::Scalar>(value)
+                                     : math::BFloat16::nearest<math::Scalar>(value);
+      std::memcpy(to + i * element_bytes(to_type), &bits, element_bytes(to_type));
+    }
+  });
+}
+
+void read_in_parallel(const TensorReader& file, const char* name, std::uint64_t offset,
+                      std::span<char> bytes) {
+  const TensorInfo& tensor = file.tensor(name);
+  parallel_ranges(bytes.size(), kChunkBytes, [&](std::size_t begin, std::size_t end) {
+    file.read(tensor, offset + begin, bytes.subspan(begin, end - begin));
+  });
+}
+
+}  // namespace
+
+void check_part(const Directory& directory, const TableRecord& record, const Part& part,
+                std::optional<Key> padding) {
+  for (KeyReader reader(directory, record, part, padding, 1 << 14); reader.next();) {
+  }
+}
+
+void apply_part(const Directory& directory, const TableRecord& record, const Part& part,
+                bool with_state, const TableOptions& options, Store& store) {
+  const bool has_rows = part.kind == PartKind::kRows;
+  const std::size_t dim = has_rows ? options.dim : 0;
+  const std::size_t width = with_state && part.state ? record.optimizer->width : 0;
+  KeyReader reader(directory, record, part, options.padding_idx,
+                   kSliceBytes / (64 + 4 * (dim + width)));
+  std::optional<TensorReader> state_file;
+  if (width > 0) state_file.emplace(directory, *part.state).expect(record.state_tensors_of(part));
+
+  const RowType saved_type = record.options.dtype;
+  const std::size_t saved_bytes = dim * element_bytes(saved_type);
+  const std::size_t row_bytes = dim * element_bytes(options.dtype);
+  const bool converts = saved_type != options.dtype;
+  const Buffer<std::byte> saved(reader.most() * saved_bytes);
+  const Buffer<std::byte> converted(converts ? reader.most() * row_bytes : 0);
+  const Buffer<float> state(reader.most() * width);
+  while (reader.next()) {
+    const std::size_t count = reader.keys().size();
+    if (part.kind == PartKind::kRemoved) {
+      store.erase(reader.keys());
+      continue;
+    }
+    if (has_rows) {
+      read_in_parallel(reader.file(), "rows", reader.first() * saved_bytes,
+                       chars_of(std::span(saved.data(), count * saved_bytes)));
+    }
+    if (converts) convert(saved.data(), saved_type, converted.data(), options.dtype, count * dim);
+    const std::span<float> floats(state.data(), count * width);
+    if (state_file)
+      read_in_parallel(*state_file, "state", reader.first() * width * sizeof(float),
+                       chars_of(floats));
+    store.put({has_rows ? Members::kRows : Members::kWaiting,
+               reader.keys(),
+               {(converts ? converted : saved).data(), count * row_bytes},
+               floats,
+               reader.usage()});
+  }
+}
+
+}  // namespace keyrow::checkpoint

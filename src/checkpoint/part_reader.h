@@ -1,0 +1,18 @@
+// Reads one part of a table, a few megabytes at a time.
+#pragma once
+
+#include "backend/backend.h"
+#include "checkpoint/tensor_file.h"
+
+namespace keyrow::checkpoint {
+
+// Throws unless its keys ascend and are fit for a table with this padding key, and its usage is
+// not negative.
+void check_part(const Directory& directory, const TableRecord& record, const Part& part,
+                std::optional<Key> padding);
+
+// Into a store that is being loaded, and has these options.
+void apply_part(const Directory& directory, const TableRecord& record, const Part& part,
+                bool with_state, const TableOptions& options, Store& store);
+
+}  // namespace keyrow::checkpoint

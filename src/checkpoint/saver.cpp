@@ -1,0 +1,157 @@
+#include "checkpoint/saver.h"
+
+#include <set>
+
+#include "base/error.h"
+#include "checkpoint/json.h"
+#include "checkpoint/names.h"
+#include "checkpoint/table_writer.h"
+
+namespace keyrow {
+namespace checkpoint {
+namespace {
+
+std::vector<TableState*> states_of(std::span<const CheckpointTable> tables) {
+  std::vector<TableState*> states;
+  states.reserve(tables.size());
+  for (const CheckpointTable& entry : tables) states.push_back(&state_of(entry.table));
+  return states;
+}
+
+void keep_up_journals(std::span<const CheckpointTable> tables, bool may_restart_log) {
+  const TableLocks locks(states_of(tables), Access::kWrite);
+  for (TableState* table : locks.tables()) {
+    if (!table->half_loaded) table->journal.keep_up(*table->store, may_restart_log);
+  }
+}
+
+}  // namespace
+
+void check_distinct(const char* operation, std::span<const CheckpointTable> tables) {
+  std::set<std::pair<std::string_view, std::string_view>> names;
+  std::set<const TableState*> states;
+  for (const auto& [table, module, optimizer] : tables) {
+    if (names.emplace(module, table.options().name).second &&
+        states.insert(&state_of(table)).second)
+      continue;
+    fail(operation, "table '", label_of(module, table.options().name), "' is given more than once");
+  }
+}
+
+Saver::Saver(std::shared_ptr<Directory> directory) : directory_(std::move(directory)) {
+  manifest_.id = new_save_id();
+  const std::optional<std::string> text = read_manifest_text(*directory_);
+  if (text && !looks_like_manifest(*text)) {
+    fail("save", directory_->path_of(kManifestName),
+         " is not a Keyrow manifest, and would be replaced; move it away, or save elsewhere");
+  }
+  try {
+    if (text) old_ = parse_manifest(*text);
+  } catch (const Malformed&) {
+    return;  // Which files belong to it is not known, so all stay until the new one is whole.
+  }
+  // What an earlier save left behind may be filling the disk.
+  directory_->sync();
+  remove_all_but(old_ ? &*old_ : nullptr);
+}
+
+Saver::~Saver() {
+  if (committing_) return;
+  file_.reset();
+  try {
+    for (const std::string& name : directory_->list()) {
+      if (name.starts_with(manifest_.id) && is_own_name(name)) directory_->remove(name);
+    }
+  } catch (const std::exception&) {  // The next save tries again.
+  }
+}
+
+void Saver::remove_all_but(const Manifest* kept) noexcept {
+  try {
+    std::set<std::string_view> names;
+    if (kept != nullptr) {
+      for (const FileRecord* file : kept->all_files()) names.insert(file->name);
+    }
+    for (const std::string& name : directory_->list()) {
+      if (is_own_name(name) && !names.contains(name)) directory_->remove(name);
+    }
+  } catch (const std::exception&) {  // The next save tries again.
+  }
+}
+
+void Saver::begin_file(const std::string& role, const std::vector<TensorInfo>& tensors) {
+  role_ = role;
+  file_.emplace(*directory_, tensor_file_name(manifest_.id, role), tensors);
+}
+
+void Saver::append(std::string_view bytes) {
+  std::string chunk;
+  for (std::size_t at = 0; at < bytes.size(); at += kChunkBytes) {
+    file_.value().append(chunk = bytes.substr(at, kChunkBytes));
+  }
+}
+
+void Saver::end_file() {
+  manifest_.files[role_] = file_.value().finish();
+  file_.reset();
+}
+
+void Saver::write_tables(std::span<const CheckpointTable> tables, bool incremental) {
+  check_distinct("save", tables);
+  keep_up_journals(tables, /*may_restart_log=*/false);
+  {
+    const TableLocks locks(states_of(tables), Access::kRead);
+    const std::lock_guard journals(Journal::mutex());
+    TableWriter writer(*directory_, manifest_.id, old_ ? &*old_ : nullptr);
+    for (const CheckpointTable& table : tables)
+      manifest_.tables.push_back(writer.write(table, incremental));
+    // Should the commit fail, no checkpoint has this id, and the next save is a full one.
+    writer.note_baselines();
+  }
+  keep_up_journals(tables, /*may_restart_log=*/true);
+}
+
+void Saver::commit() {
+  const std::string text = write_manifest(manifest_);
+  try {
+    parse_manifest(text);
+  } catch (const Malformed& error) {
+    fail("save", "what would be written ", error.what());
+  }
+  const std::string draft = draft_manifest_name(manifest_.id);
+  const std::unique_ptr<OutputFile> file = directory_->create(draft);
+  file->append(text);
+  file->sync();
+  directory_->sync();
+  committing_ = true;
+  directory_->rename(draft, kManifestName);
+  directory_->sync();
+  remove_all_but(&manifest_);
+}
+
+void save_to(std::shared_ptr<Directory> directory, std::span<const CheckpointTable> tables,
+             const SaveOptions& options) {
+  try {
+    if (options.extra) Json::parse(*options.extra);
+  } catch (const Malformed& error) {
+    fail("save", "extra must be JSON, but ", error.what());
+  }
+  Saver saver(std::move(directory));
+  if (options.extra) {
+    saver.begin_file("extra", {{kDocument, "U8", {options.extra->size()}}});
+    saver.append(*options.extra);
+    saver.end_file();
+  }
+  saver.write_tables(tables, options.incremental);
+  saver.commit();
+}
+
+}  // namespace checkpoint
+
+void save(const std::filesystem::path& path, std::span<const CheckpointTable> tables,
+          const SaveOptions& options) {
+  using checkpoint::Directory;
+  checkpoint::save_to(Directory::open(path, Directory::Use::kSave), tables, options);
+}
+
+}  // namespace keyrow

@@ -1,0 +1,165 @@
+#include "checkpoint/table_writer.h"
+
+#include <algorithm>
+
+#include "base/buffer.h"
+#include "base/parallel.h"
+#include "base/sort_keys.h"
+#include "checkpoint/names.h"
+
+namespace keyrow::checkpoint {
+namespace {
+
+// Files are what threads share out, in saving and in verifying.
+constexpr std::size_t kPartBytes = std::size_t{512} << 20;
+constexpr int kMostThreads = 16;
+
+// A longer chain is compacted, well before its manifest outgrows what can be read.
+constexpr std::size_t kMostFilesToExtend = 50'000;
+
+std::string_view text_of(const void* data, std::size_t bytes) {
+  return {static_cast<const char*>(data), bytes};
+}
+
+void write_tensor(TensorWriter& file, const TensorInfo& tensor, const Store& store, Members members,
+                  std::span<const Key> keys) {
+  if (tensor.name == "keys") return file.append(text_of(keys.data(), keys.size_bytes()));
+  const Field field = tensor.name == "rows"    ? Field::kRow
+                      : tensor.name == "state" ? Field::kState
+                                               : Field::kUsage;
+  const std::size_t bytes = tensor.bytes() / keys.size();
+  const std::size_t read_bytes = field == Field::kUsage ? sizeof(KeyUsage) : bytes;
+  const std::size_t most =
+      std::min(keys.size(), std::max<std::size_t>(kChunkBytes / (read_bytes + 8), 1));
+  const Buffer<std::int64_t> chunk(divide_up(most * read_bytes, 8));
+  for (std::size_t at = 0; at < keys.size(); at += most) {
+    const std::size_t count = std::min(most, keys.size() - at);
+    store.read(members, field, keys.subspan(at, count), chunk.data());
+    for (std::size_t i = 0; field == Field::kUsage && i < count; ++i) {
+      chunk[2 * i] = chunk[3 * i + 1];
+      chunk[2 * i + 1] = chunk[3 * i + 2];
+    }
+    file.append(text_of(chunk.data(), count * bytes));
+  }
+}
+
+bool is_present(const Directory& directory, const FileRecord& record) {
+  const std::unique_ptr<InputFile> file = directory.read(record.name);
+  return file && file->size() == record.bytes;
+}
+
+}  // namespace
+
+TableWriter::TableWriter(Directory& directory, std::string id, const Manifest* old)
+    : directory_(directory),
+      id_(std::move(id)),
+      old_(old),
+      old_files_(old != nullptr ? old->all_files().size() : 0) {}
+
+TableRecord TableWriter::write(const CheckpointTable& entry, bool incremental) {
+  TableState& table = state_of(entry.table);
+  table.check_whole("save");
+  const Store& store = *table.store;
+  const Census census = store.census();
+  TableRecord record = {entry.module, table.options, census.stats, std::nullopt, {}};
+  record.options.seed = table.seed;
+  if (entry.optimizer != nullptr) {
+    table.check_optimizer("save", identity_of(*entry.optimizer));
+    record.optimizer = {table.rule, table.steps, table.layout.width, table.layout.initial};
+  }
+
+  const Baseline* baseline = incremental ? continue_chain(table, census, record) : nullptr;
+  const std::size_t size =
+      std::min<std::size_t>(kWindow, std::max(census.stats.rows, census.waiting) + (1 << 16));
+  window_.reserve(size * sizeof(Key));
+  const std::span<Key> room(window_.data<Key>(), size);
+  for (std::uint64_t n = baseline != nullptr ? baseline->census.removals : census.removals;
+       n < census.removals;) {
+    const std::size_t count = table.journal.read_removed(store, n, census, room);
+    write_parts(store, record, PartKind::kRemoved, room.first(count));
+    n += count;
+  }
+  std::uint64_t cursor = 0;
+  const std::uint8_t bit = baseline != nullptr ? baseline->bit : 0;
+  while (const std::size_t count = store.list_keys(Members::kRows, bit, cursor, room)) {
+    write_parts(store, record, PartKind::kRows, room.first(count));
+  }
+  cursor = 0;
+  while (const std::size_t count = store.list_keys(Members::kWaiting, 0, cursor, room)) {
+    write_parts(store, record, PartKind::kWaiting, room.first(count));
+  }
+  written_.emplace_back(&table, Baseline{id_, entry.module, record.optimizer.has_value(), census});
+  return record;
+}
+
+const Baseline* TableWriter::continue_chain(const TableState& table, const Census& census,
+                                            TableRecord& record) const {
+  if (old_ == nullptr || old_files_ > kMostFilesToExtend) return nullptr;
+  const TableRecord* saved = old_->find(record.module, record.options.name);
+  const Baseline* baseline = table.journal.find(old_->id, record.module, census);
+  if (saved == nullptr || baseline == nullptr || (record.optimizer && !baseline->has_state))
+    return nullptr;
+  std::vector<Part> parts;
+  for (Part part : saved->parts) {
+    if (part.kind == PartKind::kWaiting) continue;
+    if (!record.optimizer) part.state.reset();
+    if (!is_present(directory_, part.file) || (part.state && !is_present(directory_, *part.state)))
+      return nullptr;
+    if (evicts(record.options)) {
+      part.older_by =
+          std::min(part.older_by + (census.clock - baseline->census.clock), kLargestCount);
+    }
+    parts.push_back(std::move(part));
+  }
+  record.parts = std::move(parts);
+  return baseline;
+}
+
+void TableWriter::write_parts(const Store& store, TableRecord& record, PartKind kind,
+                              std::span<Key> keys) {
+  sort_keys(keys);
+  if (kind == PartKind::kRemoved)
+    keys = keys.first(std::unique(keys.begin(), keys.end()) - keys.begin());
+  const bool has_state = kind == PartKind::kRows && record.optimizer && record.optimizer->width > 0;
+  const std::size_t key_bytes = 8 + (kind == PartKind::kRows ? record.options.dim * 4 : 0) +
+                                (has_state ? record.optimizer->width * 4 : 0);
+  const std::size_t parts = divide_up(keys.size() * key_bytes, kPartBytes);
+
+  struct Task {
+    FileRecord* record;
+    std::string name;
+    std::vector<TensorInfo> tensors;
+    std::span<const Key> keys;
+  };
+  std::vector<Task> tasks;
+  record.parts.reserve(record.parts.size() + parts);
+  for (std::size_t p = 0; p < parts; ++p) {
+    const std::size_t first = keys.size() * p / parts;
+    const std::span<const Key> own = keys.subspan(first, keys.size() * (p + 1) / parts - first);
+    Part& part = record.parts.emplace_back(Part{kind, own.size()});
+    const std::string number = std::to_string(files_++);
+    if (has_state) {
+      tasks.push_back({&part.state.emplace(), tensor_file_name(id_, number + "-state"),
+                       record.state_tensors_of(part), own});
+    }
+    tasks.push_back({&part.file, tensor_file_name(id_, number), record.tensors_of(part), own});
+  }
+  const Members members = kind == PartKind::kWaiting ? Members::kWaiting : Members::kRows;
+  parallel_for(tasks.size(),
+               std::min(threads_for(keys.size() * key_bytes, kChunkBytes), kMostThreads),
+               [&](std::size_t t, int /*worker*/) {
+                 const Task& task = tasks[t];
+                 TensorWriter file(directory_, task.name, task.tensors);
+                 for (const TensorInfo& tensor : task.tensors)
+                   write_tensor(file, tensor, store, members, task.keys);
+                 *task.record = file.finish();
+               });
+}
+
+void TableWriter::note_baselines() const {
+  for (const auto& [table, baseline] : written_) {
+    table->journal.add(*table->store, baseline, old_ != nullptr ? old_->id : "");
+  }
+}
+
+}  // namespace keyrow::checkpoint

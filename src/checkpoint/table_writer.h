@@ -1,0 +1,40 @@
+// Writes locked tables, or what has changed in them, as parts.
+#pragma once
+
+#include <vector>
+
+#include "checkpoint/tensor_file.h"
+#include "keyrow/checkpoint.h"
+#include "table/state.h"
+
+namespace keyrow::checkpoint {
+
+class TableWriter {
+ public:
+  // Keys are sorted this many at a time.
+  static constexpr std::size_t kWindow = std::size_t{1} << 22;
+
+  // `old` is the checkpoint that is being replaced, or null.
+  TableWriter(Directory& directory, std::string id, const Manifest* old);
+
+  TableRecord write(const CheckpointTable& entry, bool incremental);
+
+  // Tells the tables that were written that this checkpoint holds them.
+  void note_baselines() const;
+
+ private:
+  // Takes over the old parts that still hold, if an increment to them is possible.
+  const Baseline* continue_chain(const TableState& table, const Census& census,
+                                 TableRecord& record) const;
+  void write_parts(const Store& store, TableRecord& record, PartKind kind, std::span<Key> keys);
+
+  Directory& directory_;
+  std::string id_;
+  const Manifest* old_;
+  std::size_t old_files_;
+  std::size_t files_ = 0;
+  Region window_ = Region(0, 2 * Region::kHugePage);
+  std::vector<std::pair<TableState*, Baseline>> written_;
+};
+
+}  // namespace keyrow::checkpoint

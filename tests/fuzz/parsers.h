@@ -1,0 +1,62 @@
+// Gives any bytes to each of the checkpoint's parsers. What they accept must be sound, and must
+// survive being written and read again.
+#pragma once
+
+#include <cstdlib>
+#include <string>
+
+#include "checkpoint/json.h"
+#include "checkpoint/manifest.h"
+
+namespace keyrow::fuzz {
+
+inline void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+template <class Parse, class Check>
+void if_accepted(const Parse& parse, const Check& check) {
+  std::optional<decltype(parse())> value;
+  try {
+    value = parse();
+  } catch (const checkpoint::Malformed&) {
+    return;
+  }
+  check(*value);
+}
+
+inline void parse_all_ways(const std::string& bytes) {
+  using namespace checkpoint;
+  if_accepted([&] { return Json::parse(bytes); },
+              [](const Json& json) { require(Json::parse(json.dump(2)).dump() == json.dump()); });
+
+  for (const std::string& text : {bytes, seal(bytes)}) {
+    if_accepted([&] { return parse_manifest(text); },
+                [](const Manifest& manifest) {
+                  const std::string again = write_manifest(manifest);
+                  require(write_manifest(parse_manifest(again)) == again);
+                  for (const FileRecord* file : manifest.all_files()) {
+                    require(file->name.find('/') == std::string::npos);
+                  }
+                });
+  }
+
+  // The last number in the text is a good guess at the size of the data.
+  const std::size_t end = bytes.find_last_of("0123456789");
+  const std::size_t data =
+      std::strtoull(bytes.c_str() + (bytes.find_last_not_of("0123456789", end) + 1), nullptr, 10);
+  const std::uint64_t length = bytes.size();
+  const std::string framed = std::string(reinterpret_cast<const char*>(&length), 8) + bytes;
+  for (const std::string& header : {bytes, framed}) {
+    const std::uint64_t size = header.size() + data;
+    if_accepted([&] { return parse_header(header, size); },
+                [&](const std::vector<TensorInfo>& tensors) {
+                  for (const TensorInfo& tensor : tensors) {
+                    require(tensor.offset >= header.size() && tensor.offset <= size &&
+                            tensor.bytes() <= size - tensor.offset);
+                  }
+                });
+  }
+}
+
+}  // namespace keyrow::fuzz
