@@ -44,7 +44,7 @@ def _compare(row: str, name: str, optimizer: str | None, targets: tuple[float, f
     check = partial(check_agreement, optimizer)
     with contenders(Keyrow, peers, (workload, optimizer), check) as remotes:
         figures = race(remotes)
-        alone = {who: remote("seconds", 1) for who, remote in remotes.items()}
+        alone = {who: remote("seconds", 1, range(12)) for who, remote in remotes.items()}
     one_thread = ", ".join(f"{seconds * 1e3:.3g}" for seconds in alone.values())
     note = f"on one thread {one_thread}; floor {floor * 1e3:.2g}"
     return speed_up(row, figures, targets, note, one_thread_seconds=alone, floor_seconds=floor)

@@ -11,7 +11,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import capacity, checkpoints, gather, lookups, raw_ids
+from bench import capacity, checkpoints, data, gather, lookups, raw_ids
 from bench.results import Result, publish
 from keyrow import _core
 
@@ -28,6 +28,9 @@ ROWS: dict[str, Callable[[], Iterator[Result]]] = {
     "churn": capacity.churn,
     **{f"gather/{shape}": partial(gather.gather, shape) for shape in gather.SHAPES},
     "save/load/increment": checkpoints.save_and_load,
+    "data/log": data.click_log,
+    "data/binary": data.binary,
+    "data/pairs": data.pairs,
 }
 OUTPUT = Path("build/bench.json")
 

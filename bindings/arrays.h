@@ -65,6 +65,20 @@ nb::capsule capsule_of(std::unique_ptr<T> object) {
   return owner;
 }
 
+// Calls `make`, without the GIL, and hands the vector that it returns to NumPy.
+template <class Make>
+auto numpy_of(const Make& make) {
+  auto values = std::make_unique<decltype(make())>();
+  {
+    const nb::gil_scoped_release release;
+    *values = make();
+  }
+  const std::span view = *values;
+  using T = typename decltype(view)::value_type;
+  return nb::ndarray<nb::numpy, T>(view.data(), {view.size()}, capsule_of(std::move(values)));
+}
+
+void bind_batches(nb::module_& module);
 void bind_device(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_table(nb::module_& module);

@@ -1,25 +1,26 @@
+// Text: records, cells, and the generated log.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
 #include "data/cells.h"
 #include "data/generator.h"
-#include "data/lines.h"
+#include "data/records.h"
 
 namespace keyrow::bindings {
 namespace {
 
+using data::Decimal;
+
 // An Arrow column's offsets and bytes.
 using Column = std::pair<Array, Array>;
 
-std::string_view text_of(const Array& bytes) {
-  const auto span = span_of<const std::uint8_t>({"read", "text"}, bytes);
-  return {reinterpret_cast<const char*>(span.data()), span.size()};
-}
-
 data::TextColumn view_of(const Column& column) {
-  return {ints({"read", "offsets"}, column.first), text_of(column.second)};
+  const auto bytes = span_of<const std::uint8_t>({"read", "text"}, column.second);
+  return {ints({"read", "offsets"}, column.first),
+          {reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
 }
 
 std::vector<data::TextColumn> views_of(const std::vector<Column>& columns) {
@@ -30,47 +31,82 @@ std::vector<data::TextColumn> views_of(const std::vector<Column>& columns) {
 }
 
 void bind_cells(nb::module_& module) {
-  nb::class_<data::Cell>(module, "Cell")
-      .def_ro("row", &data::Cell::row)
-      .def_ro("column", &data::Cell::column);
+  nb::enum_<Decimal>(module, "Decimal")
+      .value("POINT", Decimal::kPoint)
+      .value("COMMA", Decimal::kComma)
+      .value("LIKELY_POINT", Decimal::kLikelyPoint)
+      .value("UNKNOWN", Decimal::kUnknown);
   module.def(
       "read_keys",
-      [](const std::vector<Column>& columns, const MutableArray& keys) {
-        data::read_keys(views_of(columns), matrix_of<Key>({"read", "keys"}, keys));
+      [](const Column& column, const MutableArray& keys) {
+        data::read_keys(view_of(column), span_of<Key>({"read", "keys"}, keys));
       },
       ReleaseGil());
   module.def(
-      "read_log_counts",
-      [](const std::vector<Column>& columns, const MutableArray& values) {
-        return data::read_log_counts(views_of(columns),
-                                     matrix_of<float>({"read", "values"}, values));
+      "read_ids",
+      [](const std::vector<Column>& columns, Decimal decimal, const MutableArray& keys) {
+        return data::read_ids(views_of(columns), decimal, matrix_of<Key>({"read", "keys"}, keys));
+      },
+      ReleaseGil());
+  module.def("read_bags", [](const Column& column, Decimal decimal, bool may_be_empty,
+                             const MutableArray& ends) {
+    return numpy_of([&] {
+      return data::read_bags(view_of(column), decimal, may_be_empty,
+                             span_of<std::int64_t>({"read", "ends"}, ends));
+    });
+  });
+  module.def(
+      "read_numbers",
+      [](const std::vector<Column>& columns, Decimal decimal, bool logarithm,
+         const MutableArray& values) {
+        if (values.dtype() == nb::dtype<double>()) {
+          return data::read_numbers(views_of(columns), decimal, logarithm,
+                                    matrix_of<double>({"read", "values"}, values));
+        }
+        data::read_numbers(views_of(columns), decimal, logarithm,
+                           matrix_of<float>({"read", "values"}, values));
       },
       ReleaseGil());
   module.def(
       "read_labels",
-      [](const Column& column, const MutableArray& labels) {
-        return data::read_labels(view_of(column), span_of<float>({"read", "labels"}, labels));
+      [](const Column& column, Decimal decimal, const MutableArray& labels) {
+        data::read_labels(view_of(column), decimal, span_of<float>({"read", "labels"}, labels));
       },
       ReleaseGil());
+}
+
+void bind_records(nb::module_& module) {
+  using Broken = data::BrokenRecord;
+  nb::enum_<Broken::Fault>(module, "Fault")
+      .value("FIELDS", Broken::Fault::kFields)
+      .value("QUOTE", Broken::Fault::kQuote)
+      .value("LENGTH", Broken::Fault::kLength);
+  nb::class_<Broken>(module, "BrokenRecord")
+      .def_ro("fault", &Broken::fault)
+      .def_ro("line", &Broken::line)
+      .def_ro("fields", &Broken::fields);
+  // Returns the bytes and lines dealt with, each row's line, the broken records and the rows' text.
+  module.def("scan_records", [](const nb::bytes& text, bool is_last, char separator, bool quoted,
+                                std::size_t fields, const nb::bytes& header,
+                                std::size_t most_bytes) {
+    const data::RecordShape shape = {
+        separator, quoted, fields, {header.c_str(), header.size()}, most_bytes};
+    const std::string_view view(text.c_str(), text.size());
+    data::Records records;
+    const auto row_lines = numpy_of(
+        [&] { return std::move((records = data::scan_records(view, shape, is_last)).row_lines); });
+    const nb::object rows = records.rows
+                                ? nb::object(nb::bytes(records.rows->data(), records.rows->size()))
+                                : nb::none();
+    return nb::make_tuple(records.bytes, records.lines, row_lines, records.broken, rows);
+  });
 }
 
 }  // namespace
 
 void bind_data(nb::module_& module) {
   bind_cells(module);
-  nb::class_<data::LineCounts>(module, "LineCounts")
-      .def_ro("lines", &data::LineCounts::lines)
-      .def_ro("rows", &data::LineCounts::rows)
-      .def_ro("clicks", &data::LineCounts::clicks)
-      .def_ro("bytes", &data::LineCounts::bytes)
-      .def_ro("broken", &data::LineCounts::broken)
-      .def_ro("odd_labels", &data::LineCounts::odd_labels);
-  module.def(
-      "scan_lines",
-      [](const Array& text, std::size_t fields, std::size_t most_rows) {
-        return data::scan_lines(text_of(text), fields, most_rows);
-      },
-      ReleaseGil());
+  bind_records(module);
   module.def("generate_criteo", [](std::uint64_t seed, std::uint64_t first,
                                    const MutableArray& logits, const MutableArray& labels) {
     std::string text;

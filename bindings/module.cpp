@@ -36,4 +36,5 @@ NB_MODULE(_core, module) {
   bind_checkpoint(module);
   bind_gather(module);
   bind_data(module);
+  bind_batches(module);
 }

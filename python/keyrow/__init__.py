@@ -25,7 +25,7 @@ _HOMES = {
     "save": "_checkpoint.calls",
     "synchronize": "_devices",
 }
-_SUBPACKAGES = ("data", "models", "nn", "optim")
+_SUBPACKAGES = ("data", "distributed", "models", "nn", "optim")
 
 __all__ = [
     "Batch",
@@ -41,6 +41,7 @@ __all__ = [
     "Uniform",
     "clip_grad_norm_",
     "data",
+    "distributed",
     "gather",
     "hash_keys",
     "load",
@@ -52,7 +53,7 @@ __all__ = [
 ]
 
 if _TYPE_CHECKING:
-    from keyrow import data, models, nn, optim
+    from keyrow import data, distributed, models, nn, optim
     from keyrow._checkpoint.calls import LoadResult, load, save
     from keyrow._clipping import clip_grad_norm_
     from keyrow._config import TableConfig

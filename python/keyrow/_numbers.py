@@ -21,3 +21,15 @@ def real(operation: str, name: str, value: Any) -> float:
     if isinstance(number, bool) or not isinstance(number, numbers.Real):
         raise TypeError(f"[{operation}] {name} must be a number, not {value!r}")
     return float(number)
+
+
+def count(operation: str, name: str, value: object, least: int = 0) -> int:
+    if (number := integer(operation, name, value)) < least:
+        raise ValueError(f"[{operation}] {name} = {number} must be at least {least}")
+    return number
+
+
+def index_among(operation: str, value: object, batches: int) -> int:
+    if not -batches <= (number := integer(operation, "the index", value)) < batches:
+        raise IndexError(f"[{operation}] there is no batch {number} among {batches}")
+    return number % batches

@@ -29,5 +29,5 @@ def hash_keys(strings: Iterable[str | bytes | None]) -> torch.Tensor:
     except (TypeError, pa.ArrowNotImplementedError) as error:
         raise TypeError(f"[hash_keys] every item must be text or None: {error}") from None
     keys = torch.empty(len(column), dtype=torch.int64, device="cpu")
-    _core.read_keys([text_column(column)], export("hash_keys", "the result", keys[None]))
+    _core.read_keys(text_column(column), export("hash_keys", "the result", keys))
     return keys

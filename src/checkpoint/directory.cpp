@@ -125,7 +125,8 @@ class PosixDirectory final : public Directory {
       : path_(std::move(path)), self_(AT_FDCWD, path_.c_str(), O_RDONLY | O_DIRECTORY) {
     if (*self_ < 0) refused(path_, "open it as a checkpoint's directory");
     // A file system without locks can still be used, by one process at a time.
-    uninterrupted([&] { return flock(*self_, use == Use::kSave ? LOCK_EX : LOCK_SH); });
+    if (flock(*self_, use == Use::kSave ? LOCK_EX : LOCK_SH) != 0 && errno == EINTR)
+      refused(path_, "lock it");
   }
   // A forked child shares the lock, so closing would not release it.
   ~PosixDirectory() override {

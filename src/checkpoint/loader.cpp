@@ -159,11 +159,12 @@ std::vector<Table> Loader::matched_tables() const {
 }
 
 void Loader::abandon() const {
+  if (!applied_) return;
   const TableLocks locks(matched_tables(), Access::kWrite);
   for (TableState* table : locks.tables()) table->half_loaded = true;
 }
 
-std::vector<std::optional<std::uint64_t>> Loader::apply() const {
+std::vector<std::optional<std::uint64_t>> Loader::apply() {
   std::vector<std::optional<std::uint64_t>> seeds = seeds_;
   TableLocks locks(matched_tables(), Access::kWrite);
   std::vector<std::pair<std::unique_ptr<Store>, StateLayout>> fresh;
@@ -176,6 +177,7 @@ std::vector<std::optional<std::uint64_t>> Loader::apply() const {
     }
     fresh.emplace_back(table.new_store(*table.backend, record->options.seed, layout), layout);
   }
+  applied_ = true;
   // All old rows go first, so that memory never holds more than the old or the new model.
   for (std::size_t m = 0; m < matches_.size(); ++m) {
     const auto& [entry, record, with_state] = matches_[m];

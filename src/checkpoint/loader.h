@@ -29,8 +29,8 @@ class Loader {
 
   // These act on the matched tables.
   void verify_tables() const;
-  std::vector<std::optional<std::uint64_t>> apply() const;  // Returns the given tables' new seeds.
-  void abandon() const;  // Makes them refuse use, as a failed apply() does.
+  std::vector<std::optional<std::uint64_t>> apply();  // Returns the given tables' new seeds.
+  void abandon() const;  // Once apply() has changed them, makes them refuse use.
 
   void verify_all();
 
@@ -55,6 +55,7 @@ class Loader {
   std::shared_ptr<const Directory> directory_;
   Manifest manifest_;
   std::map<std::string, TensorReader> files_;
+  bool applied_ = false;
   std::vector<Match> matches_;
   std::vector<std::optional<std::uint64_t>> seeds_;
 };

@@ -1,63 +1,47 @@
 #include "data/cells.h"
 
-#include <charconv>
+#include <array>
 #include <cmath>
+#include <limits>
 
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/shapes.h"
-#include "base/xxh64.h"
+#include "data/text.h"
 #include "keyrow/text.h"
 
-namespace keyrow {
+namespace keyrow::data {
 namespace {
 
-constexpr std::size_t kCellGrain = 8192;
-
-std::string_view trim(std::string_view text) {
-  const auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
-  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
-  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
-  return text;
-}
-
-std::optional<Key> plain_integer(std::string_view text) {
-  Key value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc()) return std::nullopt;
-  const std::size_t length = end - text.data();
-  const std::size_t first_digit = text[0] == '-' ? 1 : 0;
-  if (text[first_digit] == '0' && length > first_digit + 1) return std::nullopt;
-  const std::string_view rest = text.substr(length);
-  const bool zero_fraction =
-      rest.starts_with(".0") && rest.find_first_not_of('0', 2) == std::string_view::npos;
-  return rest.empty() || zero_fraction ? std::optional(value) : std::nullopt;
-}
-
-std::optional<double> finite_number(std::string_view text) {
-  if (const auto integer = plain_integer(text)) return static_cast<double>(*integer);
-  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  const bool whole = error == std::errc() && end == text.data() + text.size();
-  return whole && std::isfinite(value) ? std::optional(value) : std::nullopt;
-}
-
-void check_sizes(std::span<const data::TextColumn> columns, std::size_t rows) {
-  for (const data::TextColumn& column : columns) {
+void check_sizes(std::span<const TextColumn> columns, std::size_t rows) {
+  for (const TextColumn& column : columns) {
     if (column.size() != rows) fail("read", "a column has ", column.size(), " cells, not ", rows);
   }
 }
 
-}  // namespace
-
-Key hash_key(std::string_view text) {
+Key id_of(std::string_view text, Decimal decimal) {
   text = trim(text);
-  const std::optional<Key> integer = plain_integer(text);
-  return integer ? *integer : static_cast<Key>(xxh64(text));
+  if (is_missing(text)) return hash_key("");
+  if (decimal == Decimal::kComma && text.ends_with('0')) {  // 5,0 is how such a file writes 5.0.
+    const std::size_t comma = text.find_last_not_of('0');
+    if (comma != std::string_view::npos && text[comma] == ',') {
+      if (const std::optional<Key> integer = plain_integer(text.substr(0, comma))) return *integer;
+    }
+  }
+  return hash_key(text);
 }
 
-namespace data {
+double signed_log(double x) {
+  static const auto kSmall = [] {
+    std::array<double, 1024> logs = {};
+    for (std::size_t n = 0; n < logs.size(); ++n) logs[n] = std::log1p(n);
+    return logs;
+  }();
+  if (x >= 0 && x < kSmall.size() && x == static_cast<int>(x)) return kSmall[static_cast<int>(x)];
+  return std::copysign(std::log1p(std::abs(x)), x);
+}
+
+}  // namespace
 
 TextColumn::TextColumn(IntView offsets, std::string_view bytes) : offsets_(offsets), bytes_(bytes) {
   bool valid = offsets.size() > 0 && offsets[0] >= 0 &&
@@ -66,51 +50,71 @@ TextColumn::TextColumn(IntView offsets, std::string_view bytes) : offsets_(offse
   if (!valid) fail("read", "a text column's offsets must ascend within its bytes");
 }
 
-void read_keys(std::span<const TextColumn> columns, MatrixView<Key> keys) {
-  check_shape("read", "the keys", keys, columns.size(), keys.columns);
-  check_sizes(columns, keys.columns);
-  if (columns.empty()) return;
-  parallel_ranges(keys.columns, kCellGrain / keys.rows, [&](std::size_t begin, std::size_t end) {
-    for (std::size_t c = 0; c < columns.size(); ++c) {
-      for (std::size_t i = begin; i < end; ++i) {
-        keys.data[c * keys.stride + i] = hash_key(columns[c][i]);
-      }
-    }
+void read_keys(const TextColumn& column, std::span<Key> keys) {
+  check_sizes({&column, 1}, keys.size());
+  parallel_ranges(keys.size(), 8192, [&](std::size_t begin, std::size_t end) {
+    for (std::size_t i = begin; i < end; ++i) keys[i] = hash_key(column[i]);
   });
 }
 
-std::optional<Cell> read_log_counts(std::span<const TextColumn> columns, MatrixView<float> values) {
+std::vector<std::size_t> read_ids(std::span<const TextColumn> columns, Decimal decimal,
+                                  MatrixView<Key> keys) {
+  check_shape("read", "the keys", keys, columns.size(), keys.columns);
+  check_sizes(columns, keys.columns);
+  std::vector<std::size_t> with_bags;
+  for (std::size_t c = 0; c < columns.size(); ++c) {
+    if (columns[c].all().find('|') != std::string_view::npos) with_bags.push_back(c);
+    for (std::size_t i = 0; i < keys.columns; ++i)
+      keys.data[c * keys.stride + i] = id_of(columns[c][i], decimal);
+  }
+  return with_bags;
+}
+
+std::vector<Key> read_bags(const TextColumn& column, Decimal decimal, bool may_be_empty,
+                           std::span<std::int64_t> ends) {
+  check_sizes({&column, 1}, ends.size());
+  std::vector<Key> keys;
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    const std::size_t before = keys.size();
+    for (std::string_view rest = column[i]; !rest.empty();) {
+      const std::string_view item = rest.substr(0, rest.find('|'));
+      if (!is_missing(trim(item))) keys.push_back(id_of(item, decimal));
+      rest.remove_prefix(std::min(item.size() + 1, rest.size()));
+    }
+    if (keys.size() == before && !may_be_empty) keys.push_back(hash_key(""));
+    ends[i] = static_cast<std::int64_t>(keys.size());
+  }
+  return keys;
+}
+
+template <class Real>
+void read_numbers(std::span<const TextColumn> columns, Decimal decimal, bool logarithm,
+                  MatrixView<Real> values) {
   check_shape("read", "the values", values, values.rows, columns.size());
   check_sizes(columns, values.rows);
-  if (columns.empty()) return std::nullopt;
-  parallel_ranges(values.rows, kCellGrain / columns.size(),
-                  [&](std::size_t begin, std::size_t end) {
-                    for (std::size_t i = begin; i < end; ++i) {
-                      for (std::size_t c = 0; c < columns.size(); ++c) {
-                        const std::string_view text = trim(columns[c][i]);
-                        const double x = text.empty() ? 0 : finite_number(text).value_or(NAN);
-                        values.data[i * values.stride + c] =
-                            static_cast<float>(std::copysign(std::log(1 + std::abs(x)), x));
-                      }
-                    }
-                  });
-  for (std::size_t i = 0; i < values.rows; ++i) {
-    for (std::size_t c = 0; c < columns.size(); ++c) {
-      if (std::isnan(values.data[i * values.stride + c])) return Cell{i, c};
+  for (std::size_t c = 0; c < columns.size(); ++c) {
+    for (std::size_t i = 0; i < values.rows; ++i) {
+      const std::string_view text = trim(columns[c][i]);
+      double x = is_missing(text) ? 0 : read_number(text, decimal);
+      if (logarithm) x = signed_log(x);
+      const bool overflows = std::isfinite(x) && std::abs(x) > std::numeric_limits<Real>::max();
+      values.data[i * values.stride + c] = static_cast<Real>(overflows ? NAN : x);
     }
   }
-  return std::nullopt;
 }
 
-std::optional<std::size_t> read_labels(const TextColumn& column, std::span<float> labels) {
+template void read_numbers(std::span<const TextColumn>, Decimal, bool, MatrixView<float>);
+template void read_numbers(std::span<const TextColumn>, Decimal, bool, MatrixView<double>);
+
+void read_labels(const TextColumn& column, Decimal decimal, std::span<float> labels) {
   check_sizes({&column, 1}, labels.size());
   for (std::size_t i = 0; i < labels.size(); ++i) {
-    const Key label = plain_integer(trim(column[i])).value_or(-1);
-    if (label != 0 && label != 1) return i;
-    labels[i] = static_cast<float>(label);
+    const std::string_view text = trim(column[i]);
+    double label = read_number(text, decimal);
+    if (std::isnan(label) && equals_any(text, {"true", "yes", "t", "y"})) label = 1;
+    if (std::isnan(label) && equals_any(text, {"false", "no", "f", "n"})) label = 0;
+    labels[i] = label == 0 ? 0 : std::abs(label) == 1 ? static_cast<float>(label) : NAN;
   }
-  return std::nullopt;
 }
 
-}  // namespace data
-}  // namespace keyrow
+}  // namespace keyrow::data

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
-#include "base/random.h"
+#include "data/planted.h"
 
 namespace keyrow::data {
 namespace {
@@ -22,38 +22,30 @@ constexpr std::array<std::uint32_t, 26> kCardinalities = {
 
 constexpr double kSkew = 1.05;
 constexpr double kBias = -1.5;
-constexpr double kIdStrength = 0.5;
-constexpr double kPairStrength = 0.3;
 constexpr double kCountStrength = 0.3;
 constexpr double kMissingCounts = 0.15;
 constexpr double kMissingIds = 0.05;  // In every fourth column.
 
-double signed_unit(std::uint64_t bits) { return 2 * unit_interval(bits) - 1; }
-
 class Generator {
  public:
   explicit Generator(std::uint64_t seed) : model_(derive(seed, 0)), rows_(derive(seed, 1)) {
-    for (std::size_t c = 0; c < tails_.size(); ++c) {
-      tails_[c] = 1 - std::pow(kCardinalities[c] + 1.0, 1 - kSkew);
-    }
+    for (const std::uint32_t count : kCardinalities) laws_.emplace_back(count, kSkew);
   }
 
   void append_row(std::uint64_t row, std::string& text, float& logit, std::uint8_t& label) const {
-    const std::uint64_t stream = derive(rows_, row);
-    std::uint64_t draws = 0;
-    const auto draw = [&] { return unit_interval(derive(stream, draws++)); };
+    Draws draw(derive(rows_, row));
     const std::size_t label_at = text.size();
     text += '0';
     double odds = kBias + append_counts(draw, text);
     odds += append_ids(draw, text);
     text += '\n';
     logit = static_cast<float>(odds);
-    label = draw() < 1 / (1 + std::exp(-odds)) ? 1 : 0;
+    label = draw_label(odds, draw()) ? 1 : 0;
     text[label_at] = static_cast<char>('0' + label);
   }
 
  private:
-  double append_counts(const auto& draw, std::string& text) const {
+  double append_counts(Draws& draw, std::string& text) const {
     double odds = 0;
     for (std::size_t c = 0; c < kCounts; ++c) {
       text += '\t';
@@ -67,7 +59,7 @@ class Generator {
     return odds;
   }
 
-  double append_ids(const auto& draw, std::string& text) const {
+  double append_ids(Draws& draw, std::string& text) const {
     double odds = 0;
     double previous_factor = 0;
     for (std::size_t c = 0; c < kCardinalities.size(); ++c) {
@@ -75,23 +67,20 @@ class Generator {
       const std::uint64_t column = derive(model_, c);
       std::uint32_t rank = 0;  // An empty cell is an id like any other.
       if (c % 4 != 3 || draw() >= kMissingIds) {
-        rank = static_cast<std::uint32_t>(std::pow(1 - draw() * tails_[c], 1 / (1 - kSkew)));
+        rank = static_cast<std::uint32_t>(laws_[c].rank(draw()));
         const std::uint32_t id = column_bits(column, rank);  // One-to-one, so no ids collide.
         for (int shift = 28; shift >= 0; shift -= 4) text += "0123456789abcdef"[(id >> shift) & 15];
       }
-      const std::uint64_t traits = derive(column, rank);
-      // Rare ids say little, so that a log of modest size can teach most of the signal.
-      const double say = 1 / std::sqrt(1 + rank / 50.0);
-      const double factor = say * signed_unit(mix64(traits));
-      odds += kIdStrength * say * signed_unit(traits) + kPairStrength * factor * previous_factor;
-      previous_factor = factor;
+      const Traits traits(column, rank, say_of_rank(rank));
+      odds += traits.odds(previous_factor);
+      previous_factor = traits.factor;
     }
     return odds;
   }
 
   std::uint64_t model_;
   std::uint64_t rows_;
-  std::array<double, kCardinalities.size()> tails_ = {};
+  std::vector<PowerLaw> laws_;
 };
 
 }  // namespace

@@ -1,7 +1,5 @@
-// Makes click logs with skewed ids and a planted signal. Row i depends only on the seed and i.
-//
-// A row's true log-odds are a bias, a weight for each id, a linear function of its log-counts, and
-// the products of hidden factors of neighbouring id columns. Its label is drawn from those odds.
+// Makes click logs with skewed ids and the signal of planted.h. Row i depends only on the seed and
+// i.
 #pragma once
 
 #include <cstddef>

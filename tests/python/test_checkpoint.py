@@ -390,3 +390,41 @@ def test_the_version_1_fixture_loads():
     assert json.loads(json.dumps(everything(model, optimizer), default=str))[0] == expected[0]
     actual = json.loads(json.dumps(everything(model, optimizer)[1]["state"], default=str))
     assert actual == expected[1]
+
+
+def test_an_interrupt_at_any_moment_of_a_load_leaves_no_mixed_model(tmp_path, monkeypatch):
+    class Interrupted(kr._core.Loader):
+        def apply(self):
+            super().apply()
+            raise KeyboardInterrupt
+
+    kr.save(tmp_path, *train(*make(), [0]))
+    model = Model(seed=1)
+    monkeypatch.setattr(kr._core, "Loader", Interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        kr.load(tmp_path, model)
+    with pytest.raises(RuntimeError, match="until a load succeeds"):
+        model(0)
+
+
+def test_a_save_within_a_save_is_refused_and_does_not_hang(tmp_path, monkeypatch):
+    class Signalled(kr._core.Saver):
+        def commit(self):
+            with pytest.raises(RuntimeError, match="in the middle of a save"):
+                kr.save(tmp_path, model)
+            super().commit()
+
+    monkeypatch.setattr(kr._core, "Saver", Signalled)
+    kr.save(tmp_path, model := Model(), extra={frozenset({1}): 2})
+    assert kr.load(tmp_path, model).extra == {frozenset({1}): 2}
+
+
+def test_weights_on_meta_and_parameters_outside_the_model(tmp_path):
+    def outside(size):
+        return torch.optim.Adam([torch.nn.Parameter(torch.ones(size))])
+
+    kr.save(tmp_path, Model(), outside(2))
+    with pytest.raises(ValueError, match="call to_empty"):
+        kr.load(tmp_path, Model().to("meta"))
+    with pytest.raises(ValueError, match=r"lacks 'optimizer:#0 of shape \[5\]'"):
+        kr.load(tmp_path, Model(), outside(5))

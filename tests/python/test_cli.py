@@ -16,7 +16,6 @@ from sklearn.preprocessing import OneHotEncoder
 import keyrow as kr
 from helpers import figures, run_python
 from keyrow._train.settings import OptimizerName
-from keyrow.data._criteo import CriteoLog
 
 pytestmark = pytest.mark.cpu_engine
 
@@ -72,7 +71,7 @@ def test_the_defaults_suit_rare_clicks(keyrow, tmp_path):
 
 
 def test_the_model_is_dlrm_and_starts_at_the_click_rate(log):
-    [batch] = CriteoLog([log]).batches(range(50), 50)
+    batch = next(iter(kr.data.ClickLog(log, 50)))
     model = kr.models.DLRM([kr.TableConfig(f"C{i}", 4) for i in (1, 2)], 13, click_rate=0.01)
     assert model(batch).sigmoid().mean().item() == pytest.approx(0.01, rel=0.3)
     dense = model.bottom(batch.dense_features)
@@ -102,11 +101,14 @@ def test_one_kind_of_label_gives_no_auc(keyrow, log):
     ("arguments", "message"),
     [
         (["train", "missing.tsv"], "missing.tsv: there is no such file"),
-        (["train", "."], "is a directory"),
+        (["train", "/dev/null"], "is a pipe or a device"),
         (["train", "broken.tsv"], "broken.tsv, line 1002, column 3"),
         (["train", "log.tsv", "--test", "a", "b"], "b: it is unclear"),
         (["generate", ".", "--rows", "5"], "not a regular file"),
-        (["train", "log.tsv", "--lr", "11"], "--lr: [AdamW] lr = 11 must lie in [0, 10]"),
+        (
+            ["train", "log.tsv", "--optimizer", "adamw", "--lr", "11"],
+            "--lr: [AdamW] lr = 11 must lie in [0, 10]",
+        ),
         (["train", "log.tsv", "--optimizer", "sgd", "--lr", "1e30"], "diverged"),
         (["train", "log.tsv", "--dense-lr", "nan"], "--dense-lr"),
         (["train", "log.tsv", "--batch-size", "0"], "Invalid value"),

@@ -16,10 +16,9 @@ from sklearn.metrics import log_loss, roc_auc_score
 import keyrow as kr
 from helpers import figures
 from keyrow._train.run import read_record
-from keyrow._train.scorer import Features, Scorer
+from keyrow._train.scorer import Scorer
 from keyrow._train.settings import Place, Settings
 from keyrow._train.stepper import Stepper
-from keyrow.data._criteo import CriteoLog
 
 pytestmark = pytest.mark.cpu_engine
 
@@ -41,7 +40,7 @@ def metrics_of(run):
 
 def test_a_run_that_is_killed_and_resumed_ends_with_the_same_bits(keyrow, log, tmp_path):
     flags = "--batch-size 7 --epochs 2 --min-count 2 --max-rows 40 --row-dtype bfloat16 --top 8"
-    flags += " --warmup-steps 20 --decay-steps 300 --eval-every 50 --json"
+    flags += " --warmup-steps 20 --decay-steps 300 --eval-every 50 --shuffle-buffer 150 --json"
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     expected = figures(keyrow("train", log, *flags.split(), "--out", whole))
 
@@ -167,19 +166,14 @@ def test_a_warm_start_keeps_the_rows_and_takes_the_models_settings(keyrow, log, 
 
 
 @pytest.mark.parametrize("model", ["dlrm", "dcn", "deepfm"])
-def test_a_warm_start_with_a_feature_added_and_one_removed(
-    keyrow, log, tmp_path, monkeypatch, model
-):
-    from keyrow.data import _criteo
-
+def test_a_warm_start_with_a_feature_added_and_one_removed(keyrow, log, tmp_path, model):
     first, second = tmp_path / "first", tmp_path / "second"
     keyrow("train", log, "--out", first, "--model", model)
-    renamed = [*_criteo.SPARSE[:-1], "new"]
-    monkeypatch.setattr(_criteo, "SPARSE", renamed)
-    monkeypatch.setattr("keyrow._cli.training.SPARSE", renamed)
-    status, _, errors = keyrow("train", log, "--init-from", first, "--out", second)
+    names = ["label", *(f"i{i}" for i in range(1, 14)), *(f"c{i}" for i in range(1, 26)), "new"]
+    (later := tmp_path / "later").write_text("\t".join(names) + "\n" + log.read_text())
+    status, _, errors = keyrow("train", later, "--init-from", first, "--out", second)
     assert status == 0, errors
-    assert all(words in errors for words in ("New features: new.", "left out: C26.", "top.0"))
+    assert all(words in errors for words in ("New features: new.", "left out: c26.", "top.0"))
     steps = {t["name"]: t["steps"] for t in figures(keyrow("inspect", second, "--json"))["tables"]}
     assert (steps["C1"], steps["new"]) == (8, 4)
 
@@ -260,7 +254,7 @@ def test_every_setting_has_an_effect(keyrow, log):
 
 
 def test_dcn_and_deepfm_follow_their_formulas(log):
-    [batch] = CriteoLog([log]).batches(range(50), 50)
+    batch = next(iter(kr.data.ClickLog(log, 50)))
     tables = [kr.TableConfig(f"C{i}", 4, init=kr.Normal(0, 1)) for i in (1, 2)]
     dcn = kr.models.DCN(tables, cross_rank=None, top=())
     x = first = dcn.sparse(batch.sparse_features).values()
@@ -275,7 +269,7 @@ def test_dcn_and_deepfm_follow_their_formulas(log):
     deep = fm.output(fm.top(torch.cat([a, b, c], 1)))[:, 0]
     torch.testing.assert_close(fm(batch), deep + (a * b + a * c + b * c).sum(1) + keys % 7)
     with pytest.raises(ValueError, match=r"dense_features is \[50, 13\], and must be \[50, 2\]"):
-        Scorer(Settings(), Features(["C1"], ["x", "y"]), Place()).logits(batch)
+        Scorer(Settings(), kr.data.Columns("label", ["x", "y"], ["C1"]), Place()).logits(batch)
 
 
 @pytest.mark.parametrize(
@@ -295,7 +289,7 @@ def test_dcn_and_deepfm_follow_their_formulas(log):
         ("inspect nothing", "nothing: cannot open"),
         ("predict run log.tsv -o log.tsv", "is one of the inputs"),
         ("predict run log.tsv -o no/such", "no/such: No such file"),
-        ("predict run mine/settings.json -o other.tsv", "line 1"),
+        ("predict run mine/settings.json -o other.tsv", "has no column 'I1'"),
     ],
 )
 def test_mistakes_lose_nothing(keyrow, saved_runs, monkeypatch, words, message):

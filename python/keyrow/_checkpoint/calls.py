@@ -1,9 +1,11 @@
 """The two public calls."""
 
 import os
-from contextlib import closing
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -15,6 +17,8 @@ from keyrow._devices import with_torchs_spare_memory
 from keyrow._eager import eager
 
 Path = str | os.PathLike[str]
+_Access = TypeVar("_Access", _core.Saver, _core.Loader)
+_claims: set[tuple[int, str]] = set()  # Threads, and the directories that they have open.
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ def save(
     if extra is not None:
         files.append(Outgoing("extra", extra))
     _core.synchronize()
-    with closing(_core.Saver(_checked("save", path))) as saver:
+    with _opened("save", path, _core.Saver) as saver:
         for file in files:
             file.write(saver)
         saver.write_tables(optimizers.entries(), bool(incremental))
@@ -76,14 +80,13 @@ def load(
     """
     view = ModelView("load", model)
     optimizers = OptimizerView("load", optimizer, view)
-    with closing(_core.Loader(_checked("load", path))) as loader:
+    with _opened("load", path, _core.Loader) as loader:
         tables = Match(*loader.match(optimizers.entries(), bool(strict)))
         dense = _match_dense(loader, view, optimizers if optimizer is not None else None, strict)
         extra = read_file(loader, "extra")
         loader.verify_tables()
-        seeds = loader.apply()
         try:
-            for table, seed in zip(view.paths, seeds, strict=True):
+            for table, seed in zip(view.paths, loader.apply(), strict=True):
                 table._note_seed(seed)
             for step in dense.steps:
                 step()
@@ -94,7 +97,7 @@ def load(
 
 
 def read_extra(path: Path) -> Any:
-    with closing(_core.Loader(_checked("load", path))) as loader:
+    with _opened("load", path, _core.Loader) as loader:
         return read_file(loader, "extra")
 
 
@@ -125,6 +128,28 @@ def _match_dense(
 
 def _some(names: list[str]) -> str:
     return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")
+
+
+@contextmanager
+def _opened(operation: str, path: Path, kind: type[_Access]) -> Iterator[_Access]:
+    """Holds the directory's lock."""
+    claim = threading.get_ident(), os.path.realpath(text := _checked(operation, path))
+    if claim in _claims:
+        raise RuntimeError(
+            f"[{operation}] {text} is in the middle of a save or load on this thread. "
+            "From a signal "
+            "handler, set a flag, and save between two steps"
+        )
+    try:
+        _claims.add(claim)
+        while True:
+            with suppress(InterruptedError):  # Handlers get their turn while it waits for the lock.
+                access = kind(text)
+                break
+        with closing(access):
+            yield access
+    finally:
+        _claims.discard(claim)
 
 
 def _checked(operation: str, path: Path) -> str:

@@ -48,8 +48,13 @@ class ModelView:
             other = saved.get(name)
             if name not in saved:
                 match.missing.append(name)
+            elif _has_shape(own) and own.is_meta:
+                raise ValueError(
+                    f"{name} is on the meta device; call to_empty() on the model first"
+                )
             elif (
                 _has_shape(own)
+                and own.numel() > 0  # An empty buffer may take its size from what it loads.
                 and not name.endswith("_extra_state")
                 and _shape_of(other) != list(own.shape)
             ):

@@ -41,7 +41,7 @@ class OptimizerView:
                 elif member in model.parameter_names:
                     self._names[member] = model.parameter_names[member]
                 else:
-                    self._names[member] = f"#{outside}"
+                    self._names[member] = f"#{outside} of shape {list(member.shape)}"
                     outside += 1
 
     def entries(self) -> list[tuple[_core.Table, str, _core.Optimizer | None]]:

@@ -33,13 +33,11 @@ def encode(value: object, where: str, add: AddTensor, depth: int = 0) -> Any:
         return {"$array": inner(torch.from_numpy(native), "array")}
     if isinstance(value, torch.Tensor):
         return {"$complex" if value.is_complex() else "$tensor": add(where, value)}
-    if isinstance(value, list | tuple | set | frozenset):
-        items = [inner(item, i) for i, item in enumerate(value)]
-        return (
-            items
-            if isinstance(value, list)
-            else {"$tuple" if isinstance(value, tuple) else "$set": items}
-        )
+    if isinstance(value, list):
+        return [inner(item, i) for i, item in enumerate(value)]
+    for kind in (tuple, set, frozenset):
+        if isinstance(value, kind):
+            return {f"${kind.__name__}": inner(list(value), kind.__name__)}
     if isinstance(value, Mapping):
         plain = all(isinstance(key, str) and not key.startswith("$") for key in value)
         if plain and not isinstance(value, Counter):
@@ -75,6 +73,7 @@ def decode(value: Any, get: GetTensor) -> Any:
         "$array": lambda item: decode(item, lambda name, c, _: get(name, c, True)).numpy(),
         "$tuple": lambda items: tuple(map(inner, items)),
         "$set": lambda items: set(map(inner, items)),
+        "$frozenset": lambda items: frozenset(map(inner, items)),
         "$dict": pairs,
         "$counter": lambda items: Counter(pairs(items)),
         "$bytes": base64.b64decode,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from keyrow import __version__
+from keyrow._cli.convert import convert
 from keyrow._cli.generate import generate
 from keyrow._cli.inspect import inspect
 from keyrow._cli.scoring import evaluate, predict
@@ -17,6 +18,7 @@ app.command()(train)
 app.command("eval")(evaluate)
 app.command()(predict)
 app.command()(inspect)
+app.command()(convert)
 app.command()(generate)
 
 

@@ -2,12 +2,12 @@
 
 import dataclasses
 import re
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from keyrow._cli import options
 from keyrow._cli.options import Data, Device, Json, Seed, TablesOnCpu
 from keyrow._errors import UserError
 from keyrow._train.settings import (
@@ -27,26 +27,24 @@ from keyrow._train.settings import (
 _MOST = 2**62
 
 
-def _panel(title: str) -> Any:
-    return lambda text, *names, **more: typer.Option(
-        *names, help=text, rich_help_panel=title, **more
-    )
-
-
 def _listed(defaults: dict[Any, float]) -> str:
     return ", ".join(f"{name.value} {value:g}" for name, value in defaults.items())
 
 
-_model, _tables, _training, _run = map(_panel, ("Model", "Tables", "Training", "Run"))
+_model, _tables, _training, _run = map(options.panel, ("Model", "Tables", "Training", "Run"))
 
 
 def train(
     context: typer.Context,
     data: Data,
-    test: Annotated[
-        list[Path] | None,
-        typer.Option(help="A file to test on; may be repeated.", show_default="the last fifth"),
-    ] = None,
+    test: options.Test = None,
+    label: options.Label = None,
+    dense: options.Dense = None,
+    sparse: options.Sparse = None,
+    ignore: options.Ignore = None,
+    skip_bad_lines: options.SkipBadLines = False,
+    separator: options.Separator = None,
+    decimal: options.DecimalMark = None,
     model: Annotated[ModelName, _model("The model.", case_sensitive=False)] = Settings.model,
     dim: Annotated[int, _model("The width of a row.", min=1, max=8192)] = Settings.dim,
     bottom: Annotated[str, _model("The bottom MLP's hidden layers.", metavar="SIZES")] = "64",
@@ -96,6 +94,15 @@ def train(
     amp: Annotated[bool, _training("Run the dense layers in bfloat16.", "--amp/--no-amp")] = False,
     batch_size: Annotated[int, _training("Rows per step.", min=1, max=_MOST)] = Settings.batch_size,
     epochs: Annotated[int, _training("Passes over the rows.", min=1, max=_MOST)] = Settings.epochs,
+    shuffle_buffer: Annotated[
+        int,
+        _training(
+            "Shuffle each run of so many rows; of a data set, the batches.",
+            min=0,
+            max=_MOST,
+            metavar="ROWS",
+        ),
+    ] = 0,
     eval_every: Annotated[
         int | None, _training("Also test every so many steps.", min=1, metavar="STEPS")
     ] = None,
@@ -112,7 +119,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a model on click logs, and report its AUC and log-loss on held-out rows."""
-    _check_test_files(data)
+    options.check_test_files(data)
     for name, given in (("--save-every", save_every), ("--resume", resume)):
         if given and out is None:
             raise UserError(f"{name}: name the run's directory with --out")
@@ -124,7 +131,15 @@ def train(
     }
     flags |= {name: _sizes(name, flags[name]) for name in ("bottom", "top") if name in flags}
     job = Job(
-        data, test or [], flags, Place(device, tables_on_cpu), out, save_every, resume, init_from
+        data,
+        test or [],
+        options.reading_of(context),
+        flags,
+        Place(device, tables_on_cpu),
+        out,
+        save_every,
+        resume,
+        init_from,
     )
 
     from keyrow._cli.training import run_job
@@ -138,15 +153,3 @@ def _sizes(name: str, text: str) -> tuple[int, ...]:
             f"{flag_of(name)}: {text!r} must be layer sizes below a million, such as 256,64"
         )
     return tuple(map(int, re.findall(r"\d+", text)))
-
-
-def _check_test_files(data: list[Path]) -> None:
-    """`a --test b c`, as a shell makes of a pattern, would train on `c` without a word."""
-    words = sys.argv[1:]
-    for i, word in enumerate(words[:-2]):
-        stray = Path(words[i + 2])
-        if word == "--test" and stray in data and data[0] in map(Path, words[:i]):
-            raise UserError(
-                f"{stray}: it is unclear whether this is for training or testing. "
-                "Put training files first, and --test before each test file."
-            )

@@ -12,12 +12,11 @@ from keyrow._cli.progress import RowProgress, notice
 from keyrow._errors import UserError, as_user_error
 from keyrow._train.metrics import Quality
 from keyrow._train.run import PICTURE, RunDirectory
-from keyrow._train.scorer import Features, Scores, device_of
+from keyrow._train.scorer import Scores, device_of
 from keyrow._train.settings import Job
 from keyrow._train.signals import StoppedError
-from keyrow._train.start import Start, split
+from keyrow._train.start import Start
 from keyrow._train.stepper import DivergedError
-from keyrow.data._criteo import DENSE, SPARSE
 
 
 def run_job(job: Job, as_json: bool) -> None:
@@ -29,9 +28,9 @@ def run_job(job: Job, as_json: bool) -> None:
 
 def _run(job: Job, run: RunDirectory | None, as_json: bool) -> None:
     start = Start(job, run, notice)
-    parts = split(job)
-    train_rows, test_rows = (len(part.rows) for part in parts)
-    trainer, scorer = start.trainer(Features(SPARSE, DENSE), parts)
+    data = start.data()
+    train_rows, test_rows = len(data.train), len(data.test)
+    trainer, scorer = start.trainer(data)
     try:
         began = time.perf_counter()
         with RowProgress("Training", train_rows * start.settings.epochs, trainer.rows_done) as bar:

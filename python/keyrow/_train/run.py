@@ -15,8 +15,8 @@ import torch
 from keyrow._checkpoint import calls
 from keyrow._errors import UserError, as_user_error
 from keyrow._files import replacing
-from keyrow._train.scorer import Features
 from keyrow._train.settings import Settings
+from keyrow.data import Columns
 
 _VERSION = 1
 MANIFEST, SETTINGS, METRICS, PICTURE = "keyrow.json", "settings.json", "metrics.jsonl", "report.png"
@@ -40,7 +40,7 @@ class Record:
     """What a run keeps as its checkpoint's `extra`."""
 
     settings: Settings
-    features: Features
+    columns: Columns
     data: dict[str, Any]  # Tells the training rows from any others.
     progress: Progress
 
@@ -64,7 +64,7 @@ def read_record(path: Path) -> Record:
             raise ValueError(f"version {extra['keyrow_run']}")
         settings = Settings().updated(extra["settings"])
         return Record(
-            settings, Features(**extra["features"]), extra["data"], Progress(**extra["progress"])
+            settings, Columns(**extra["columns"]), extra["data"], Progress(**extra["progress"])
         )
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise UserError(f"{path}: is the run of a newer Keyrow ({error}); install that") from None

@@ -13,16 +13,11 @@ from keyrow import _devices, models, nn
 from keyrow._config import TableConfig
 from keyrow._errors import UserError
 from keyrow._train.settings import ModelName, Place, Settings
-from keyrow.data import Batch
+from keyrow.data import Batch, Columns
+from keyrow.data._logs.names import plain
 
 # Always the same, since a product of matrices rounds differently at another size.
 SCORING_BATCH = 2048
-
-
-@dataclass(frozen=True)
-class Features:
-    sparse: list[str]
-    dense: list[str]
 
 
 @dataclass(frozen=True)
@@ -48,12 +43,12 @@ def device_of(place: Place) -> torch.device:
 
 class Scorer:
     def __init__(
-        self, settings: Settings, features: Features, place: Place, click_rate: float = 0.5
+        self, settings: Settings, columns: Columns, place: Place, click_rate: float = 0.5
     ) -> None:
         self.device, self._amp = device_of(place), settings.amp
         torch.manual_seed(settings.seed)
         try:
-            self.model = _model_of(settings, features, click_rate)
+            self.model = _model_of(settings, columns, click_rate)
         except RuntimeError as error:
             if "alloc" not in str(error):
                 raise
@@ -97,11 +92,19 @@ class Scorer:
         return {name: len(table) for name, table in self.model.sparse.tables.items()}
 
 
-def _model_of(settings: Settings, features: Features, click_rate: float) -> Any:
+def _table_name(column: str) -> str:
+    """It seeds the rows, so it must not depend on how a file spells the column."""
+    name = plain(column)[:128]
+    return name.upper() if re.fullmatch(r"c\d+", name) else name
+
+
+def _model_of(settings: Settings, columns: Columns, click_rate: float) -> Any:
     tables = [
         TableConfig(
-            name,
+            _table_name(name),
             settings.dim,
+            features=[name],
+            pooling="mean" if name in columns.bags else "sum",
             seed=settings.seed,
             dtype=getattr(torch, settings.row_dtype.value),
             min_count=settings.min_count,
@@ -109,7 +112,7 @@ def _model_of(settings: Settings, features: Features, click_rate: float) -> Any:
             eviction=settings.eviction.value,
             ttl_steps=settings.ttl_steps,
         )
-        for name in features.sparse
+        for name in columns.sparse
     ]
     shape: dict[str, Any] = {
         "bottom": settings.bottom,
@@ -123,4 +126,4 @@ def _model_of(settings: Settings, features: Features, click_rate: float) -> Any:
         ModelName.DCN: models.DCN,
         ModelName.DEEPFM: models.DeepFM,
     }
-    return kinds[settings.model](tables, len(features.dense), **shape)
+    return kinds[settings.model](tables, len(columns.dense), **shape)

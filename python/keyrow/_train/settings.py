@@ -41,13 +41,15 @@ class Eviction(str, Enum):
 
 
 DEFAULT_LR = {
-    OptimizerName.ADAMW: 0.003,
-    OptimizerName.ADAM: 0.003,
-    OptimizerName.ADAGRAD: 0.02,
-    OptimizerName.ROWWISE_ADAGRAD: 0.02,
+    OptimizerName.ADAMW: 0.01,
+    OptimizerName.ADAM: 0.01,
+    OptimizerName.ADAGRAD: 0.05,
+    OptimizerName.ROWWISE_ADAGRAD: 0.05,
     OptimizerName.SGD: 10.0,
     OptimizerName.FTRL: 10.0,
 }
+# Its rows reach the logit through no layer that could damp them.
+DEEPFM_LR_DIVISOR = 4
 DEFAULT_DENSE_LR = {DenseOptimizerName.ADAM: 0.002, DenseOptimizerName.SGD: 0.1}
 
 # A resumed run may change these, and a run that starts from another does not take them over.
@@ -70,7 +72,7 @@ class Settings:
     max_rows: int | None = None
     eviction: Eviction = Eviction.LRU
     ttl_steps: int | None = None
-    optimizer: OptimizerName = OptimizerName.ADAMW
+    optimizer: OptimizerName = OptimizerName.ROWWISE_ADAGRAD
     lr: float | None = None
     dense_optimizer: DenseOptimizerName = DenseOptimizerName.ADAM
     dense_lr: float | None = None
@@ -81,13 +83,17 @@ class Settings:
     amp: bool = False
     batch_size: int = 256
     epochs: int = 1
+    shuffle_buffer: int = 0
     seed: int = 0
     eval_every: int | None = None
     target_auc: float | None = None
 
     @property
     def table_lr(self) -> float:
-        return DEFAULT_LR[self.optimizer] if self.lr is None else self.lr
+        if self.lr is not None:
+            return self.lr
+        divisor = DEEPFM_LR_DIVISOR if self.model is ModelName.DEEPFM else 1
+        return DEFAULT_LR[self.optimizer] / divisor
 
     @property
     def layer_lr(self) -> float:
@@ -121,13 +127,13 @@ class Settings:
         return {name: v.value if isinstance(v, Enum) else v for name, v in values.items()}
 
     def updated(self, values: dict[str, Any]) -> "Settings":
-        """With these values, from flags or JSON. Another optimizer brings its own default rate."""
+        """With these values, from flags or JSON. Another optimizer or model brings its own rate."""
         changes: dict[str, Any] = {}
         for name, value in values.items():
             kind = type(getattr(Settings, name))
             changes[name] = kind(value) if issubclass(kind, Enum | tuple) else value
-        for optimizer, rate in (("optimizer", "lr"), ("dense_optimizer", "dense_lr")):
-            if changes.get(optimizer, getattr(self, optimizer)) != getattr(self, optimizer):
+        for cause, rate in (("optimizer", "lr"), ("model", "lr"), ("dense_optimizer", "dense_lr")):
+            if changes.get(cause, getattr(self, cause)) != getattr(self, cause):
                 changes.setdefault(rate, None)
         return dataclasses.replace(self, **changes)
 
@@ -141,11 +147,25 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """What the flags say about the files."""
+
+    label: str | None = None
+    dense: tuple[str, ...] = ()
+    sparse: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    skip_bad_lines: bool = False
+    separator: str | None = None
+    decimal: str | None = None
+
+
+@dataclass(frozen=True)
 class Job:
     """One `keyrow train` command. `flags` holds the settings that it names."""
 
     data: list[Path]
     test: list[Path]
+    reading: Reading
     flags: dict[str, Any]
     place: Place
     out: Path | None

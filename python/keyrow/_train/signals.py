@@ -25,7 +25,7 @@ class StopRequest:
 
     def _note(self, number: int, _frame: FrameType | None) -> None:
         self.signal = number
-        signal.signal(number, self._before[signal.Signals(number)])
+        self.__exit__()
 
 
 class StoppedError(Exception):

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from keyrow._checkpoint.calls import load
 from keyrow._errors import UserError, as_user_error
+from keyrow._train.data import TrainingData, open_training
 from keyrow._train.run import Progress, Record, RunDirectory, read_record
-from keyrow._train.scorer import Features, Scorer
+from keyrow._train.scorer import Scorer
 from keyrow._train.settings import SCHEDULE, SCOPE, Job, Place, Settings, flag_of
-from keyrow._train.trainer import Part, Trainer
-from keyrow.data._criteo import CriteoLog
+from keyrow._train.trainer import Trainer
+from keyrow.data import Columns
+from keyrow.data._logs.names import plain
 
 
 class Start:
@@ -31,32 +33,43 @@ class Start:
         self.settings = self._settings()
         self.settings.check()
 
-    def trainer(self, features: Features, parts: tuple[Part, Part]) -> tuple[Trainer, Scorer]:
-        train = parts[0]
-        data = {"train_rows": len(train.rows), "crc32": train.log.checksum}
-        if self._own is not None and (self._own.data, self._own.features) != (data, features):
+    def data(self) -> TrainingData:
+        job, source = self._job, self._own or self._parent
+        shuffle = self.settings.shuffle_buffer, self.settings.seed
+        return open_training(
+            job.data,
+            job.test,
+            job.reading,
+            source.columns if source else None,
+            shuffle,
+            self._notice,
+        )
+
+    def trainer(self, data: TrainingData) -> tuple[Trainer, Scorer]:
+        identity = {"train_rows": len(data.train), "checksum": data.checksum}
+        if self._own is not None and (self._own.data, _roles(self._own.columns)) != (
+            identity,
+            _roles(data.columns),
+        ):
             raise UserError(
                 f"--resume: the run in {self._job.out} was trained on other rows or columns. Name "
                 "the same ones, or go on with new data by --init-from and a new --out."
             )
         record = Record(
-            self.settings, features, data, self._own.progress if self._own else Progress()
+            self.settings, data.columns, identity, self._own.progress if self._own else Progress()
         )
-        rate = train.log.click_rate(len(train.rows))
         self._notice(
-            f"{len(train.rows):,} training rows, about {rate:.2%} clicks; "
-            f"{len(parts[1].rows):,} test rows."
+            f"{len(data.train):,} training rows, about {data.click_rate:.2%} clicks; "
+            f"{len(data.test):,} test rows."
         )
-        scorer = Scorer(self.settings, features, self._job.place, rate)
-        trainer = Trainer(record, scorer, parts, self._run, self._job.save_every)
+        scorer = Scorer(self.settings, data.columns, self._job.place, data.click_rate)
+        trainer = Trainer(record, scorer, (data.train, data.test), self._run, self._job.save_every)
         with as_user_error():
             if self._own is not None and self._run is not None:
                 load(self._run.path, scorer.model, trainer.stepper.optimizer)
                 self._notice(f"Resuming after step {record.progress.step:,}.")
             elif self._parent is not None and self._job.init_from is not None:
-                warm_start(
-                    self._job.init_from, self._parent, features, scorer, trainer, self._notice
-                )
+                warm_start(self._job.init_from, self._parent, record, scorer, trainer, self._notice)
         if self._job.resume and self._own is None:
             self._notice(
                 f"There is no checkpoint in {self._job.out} yet, so this is the first step."
@@ -79,6 +92,10 @@ class Start:
                         f"be resumed with {wanted[name]}. For a change, use --init-from and "
                         "a new --out."
                     )
+            if (self._own.progress.epoch, self._own.progress.row) > (settings.epochs, 0):
+                raise UserError(
+                    f"--epochs: the run in {self._job.out} has had more than {settings.epochs}"
+                )
             return settings
         if self._parent is None:
             return Settings().updated(flags)
@@ -94,7 +111,7 @@ class Start:
 def warm_start(
     path: Path,
     parent: Record,
-    features: Features,
+    own: Record,
     scorer: Scorer,
     trainer: Trainer,
     notice: Callable[[str], None],
@@ -103,9 +120,12 @@ def warm_start(
     not."""
     model, optimizer = scorer.model, trainer.stepper.optimizer
     stale = []
-    if parent.features.dense != features.dense and model.bottom is not None:
+    (_, old_dense, old_sparse), (_, dense, sparse) = _roles(parent.columns), _roles(own.columns)
+    if old_dense != dense and model.bottom is not None:
         stale.append(model.bottom[0])
-    if parent.features.sparse != features.sparse:
+    if parent.settings.model != own.settings.model:
+        stale += [model.top, model.output]
+    if old_sparse != sparse:
         stale += [model.top[0] if len(model.top) else model.output, *getattr(model, "cross", ())]
     first = {p: p.detach().clone() for layer in stale for p in layer.parameters()}
     result = load(path, model, optimizer, strict=False)
@@ -114,7 +134,7 @@ def warm_start(
         optimizer.optimizers[1].state.pop(parameter, None)
 
     notice(f"Starting from {path}.")
-    old, new = ([*own.sparse, *own.dense] for own in (parent.features, features))
+    old, new = [*old_sparse, *old_dense], [*sparse, *dense]
     layers = {name for name, p in model.named_parameters() if p in first or name in result.missing}
     for what, names in (
         ("New features", [name for name in new if name not in old]),
@@ -125,21 +145,17 @@ def warm_start(
             notice(f"{what}: {', '.join(names)}.")
 
 
-def split(job: Job) -> tuple[Part, Part]:
-    """The training and test rows. Without a test file, the last fifth is held out."""
-    log = CriteoLog(job.data)
-    if job.test:
-        test = CriteoLog(job.test)
-        return Part(log, range(log.rows)), Part(test, range(test.rows))
-    if log.rows < 2:
-        raise UserError(f"{job.data[0]}: one row cannot be split; give more, or use --test")
-    cut = log.rows * 4 // 5
-    return Part(log, range(cut)), Part(log, range(cut, log.rows))
+def _roles(columns: Columns) -> tuple[str, list[str], list[str]]:
+    return (
+        plain(columns.label or ""),
+        list(map(plain, columns.dense)),
+        list(map(plain, columns.sparse)),
+    )
 
 
-def trained_scorer(path: Path, place: Place) -> Scorer:
+def trained_scorer(path: Path, place: Place) -> tuple[Scorer, Columns]:
     record = read_record(path)
-    scorer = Scorer(record.settings, record.features, place)
+    scorer = Scorer(record.settings, record.columns, place)
     with as_user_error():
         load(path, scorer.model)
-    return scorer
+    return scorer, record.columns

@@ -1,8 +1,7 @@
 """The training loop: steps, and between them metrics, evaluations and saves."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,18 +11,7 @@ from keyrow._train.scorer import SCORING_BATCH, Scorer, Scores
 from keyrow._train.signals import StoppedError, StopRequest
 from keyrow._train.stepper import Stepper, finite
 from keyrow.data import Batch
-from keyrow.data._criteo import CriteoLog
-
-
-@dataclass(frozen=True)
-class Part:
-    """The rows of a log that are for training, or for testing."""
-
-    log: CriteoLog
-    rows: range
-
-    def batches(self, batch_size: int, skipped: int = 0) -> Iterable[Batch]:
-        return self.log.batches(self.rows[skipped:], batch_size)
+from keyrow.data._parts import Part
 
 
 class Trainer:
@@ -40,11 +28,12 @@ class Trainer:
         self._record, self._settings, self._progress = record, record.settings, record.progress
         self._scorer, self._run, self._save_every = scorer, run, save_every
         self._train, self._test = parts
+        self._epoch_rows = len(self._train)
         self.stepper = Stepper(self._settings, scorer)
         self.saved_step = self._progress.step or None
         self._stop = StopRequest(enabled=run is not None)
         self._latest: list[Batch] = []
-        steps = -(-len(self._train.rows) // self._settings.batch_size)
+        steps = -(-self._epoch_rows // self._settings.batch_size)
         self._log_every = min(max(steps // 50, 1), 1000)
         self._eval_every = self._settings.eval_every
         if self._eval_every is None and self._settings.target_auc is not None:
@@ -52,7 +41,7 @@ class Trainer:
 
     @property
     def rows_done(self) -> int:
-        return self._progress.epoch * len(self._train.rows) + self._progress.row
+        return self._progress.epoch * self._epoch_rows + self._progress.row
 
     @property
     def steps_done(self) -> int:
@@ -72,9 +61,7 @@ class Trainer:
             self._heed_signal()
 
     def evaluate(self, advance: Callable[[int], None]) -> tuple[Scores, metrics.Quality]:
-        scores = self._scorer.scores(
-            self._test.batches(SCORING_BATCH), len(self._test.rows), advance
-        )
+        scores = self._scorer.scores(self._test.batches(SCORING_BATCH), len(self._test), advance)
         finite(float(np.abs(scores.logits).max()))
         quality = metrics.quality_of(scores.logits, scores.labels)
         if self._progress.evaluated_step != self._progress.step:
@@ -85,7 +72,9 @@ class Trainer:
     def _fit(self, advance: Callable[[int, float], None], notice: Callable[[str], None]) -> None:
         progress = self._progress
         while progress.epoch < self._settings.epochs:
-            for batch in self._train.batches(self._settings.batch_size, progress.row):
+            for batch in self._train.batches(
+                self._settings.batch_size, progress.epoch, progress.row
+            ):
                 self._between_steps(batch, advance, notice)
                 if self.reached_target():
                     return
@@ -93,7 +82,7 @@ class Trainer:
                 self._latest = [batch]
                 progress.step += 1
                 progress.epoch, progress.row = divmod(
-                    self.rows_done + len(batch.labels), len(self._train.rows)
+                    self.rows_done + len(batch.labels), self._epoch_rows
                 )
                 self._take_losses(advance, at_once=self._is_due(self._log_every))
                 if self._is_due(self._log_every):

@@ -1,0 +1,84 @@
+// Split-binary files, generated batches and padding.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "data/padding.h"
+#include "data/random_batches.h"
+#include "data/split_binary.h"
+
+namespace keyrow::bindings {
+namespace {
+
+using data::BinaryColumn;
+using Bounds = std::vector<std::tuple<std::uint64_t, std::uint32_t, std::uint32_t>>;
+
+// The items of some lists, end to end.
+std::vector<std::int64_t> join_lists(const std::vector<nb::list>& lists, std::size_t count) {
+  std::vector<std::int64_t> values;
+  values.reserve(count);
+  for (const nb::list& list : lists) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list.ptr()); ++i) {
+      PyObject* item = PyList_GET_ITEM(list.ptr(), i);
+      // Anything but an int may run Python code, which could take it out of the list.
+      const nb::object held = PyLong_CheckExact(item) ? nb::object() : nb::borrow(item);
+      values.push_back(PyLong_AsLongLong(item));
+      if (values.back() == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+    }
+  }
+  return values;
+}
+
+}  // namespace
+
+void bind_batches(nb::module_& module) {
+  nb::class_<BinaryColumn>(module, "BinaryColumn")
+      .def(nb::init<std::filesystem::path, std::string>())
+      .def(
+          "read_numbers",
+          [](const BinaryColumn& column, std::uint64_t first, const MutableArray& values) {
+            column.read(first, span_of<float>({"read", "values"}, values));
+          },
+          ReleaseGil())
+      .def(
+          "read_labels",
+          [](const BinaryColumn& column, std::uint64_t first, const MutableArray& labels) {
+            data::read_binary_labels(column, first, span_of<float>({"read", "labels"}, labels));
+          },
+          ReleaseGil());
+  module.def(
+      "read_categorical",
+      [](const std::vector<const BinaryColumn*>& columns, std::uint64_t first,
+         const MutableArray& keys) {
+        data::read_categorical(columns, first, matrix_of<Key>({"read", "keys"}, keys));
+      },
+      ReleaseGil());
+
+  module.def(
+      "random_batch", [](const Bounds& bounds, double skew, std::uint64_t seed, std::uint64_t rank,
+                         std::uint64_t number, const MutableArray& lengths,
+                         const MutableArray& dense, const MutableArray& labels) {
+        data::RandomShape shape = {{}, skew, seed};
+        for (const auto& [bound, shortest, longest] : bounds)
+          shape.features.push_back({bound, shortest, longest});
+        return numpy_of([&] {
+          return data::random_batch(shape, rank, number,
+                                    matrix_of<std::int32_t>({"generate", "lengths"}, lengths),
+                                    matrix_of<float>({"generate", "numbers"}, dense),
+                                    span_of<float>({"generate", "labels"}, labels));
+        });
+      });
+
+  module.def("pad", [](const std::vector<nb::list>& lists, const std::vector<std::int64_t>& ends,
+                       std::int64_t filler, bool on_the_left, const MutableArray& output) {
+    const std::vector<std::int64_t> values = join_lists(lists, ends.empty() ? 0 : ends.back());
+    const nb::gil_scoped_release release;
+    data::pad(values, ends, filler, on_the_left,
+              matrix_of<std::int64_t>({"pad", "the output"}, output));
+  });
+}
+
+}  // namespace keyrow::bindings

@@ -1,0 +1,46 @@
+"""`keyrow convert`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from keyrow._cli import options
+from keyrow._cli.options import Json, check_engine
+
+
+def convert(
+    context: typer.Context,
+    data: Annotated[
+        list[Path], typer.Argument(help="Click logs, or a feature spec with csv chunks.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The directory to write.")],
+    test: options.Test = None,
+    label: options.Label = None,
+    dense: options.Dense = None,
+    sparse: options.Sparse = None,
+    ignore: options.Ignore = None,
+    skip_bad_lines: options.SkipBadLines = False,
+    separator: options.Separator = None,
+    decimal: options.DecimalMark = None,
+    as_json: Json = False,
+) -> None:
+    """Write a split-binary data set, as NVIDIA's DLRM reads them."""
+    options.check_test_files(data)
+    reading = options.reading_of(context)
+
+    from keyrow._cli.conversion import run_conversion
+    from keyrow._cli.progress import notice
+
+    check_engine()
+    spec, rows = run_conversion(data, test or [], reading, out)
+    if raw := spec.metadata["raw_keys"]:
+        notice(
+            f"{len(raw)} of the features hold raw 64-bit keys, which NVIDIA's own reader cannot "
+            "use as indices."
+        )
+    if as_json:
+        print(json.dumps({"rows": rows, "raw_keys": raw}))
+    else:
+        print(f"Wrote {' and '.join(f'{count:,} {name} rows' for name, count in rows.items())}.")

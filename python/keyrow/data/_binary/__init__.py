@@ -1,0 +1,1 @@
+"""NVIDIA DLRM's split-binary data sets."""

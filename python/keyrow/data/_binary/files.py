@@ -1,0 +1,112 @@
+"""The split-binary files of one mapping, for some of its features."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from keyrow import _core
+from keyrow._errors import UserError, as_user_error
+from keyrow._keyed_jagged import KeyedJaggedTensor
+from keyrow.data._batch import Batch
+from keyrow.data._binary.spec import FeatureSpec
+from keyrow.data._parts import Turn, batch_order
+from keyrow.data._threads import in_order
+
+
+class BinaryFiles:
+    """It touches no file of another feature."""
+
+    def __init__(
+        self, spec: FeatureSpec, mapping: str, numerical: bool, categorical: Sequence[str]
+    ) -> None:
+        self.names = list(categorical)
+        known = set(spec.get_categorical_feature_names())
+        if unknown := [name for name in self.names if name not in known]:
+            raise UserError(
+                f"{spec.base_directory}: there is no categorical feature {unknown[0]!r}"
+            )
+        numbers = spec.get_numerical_feature_names() if numerical else []
+        self._width = len(numbers)
+        chunks = {name: chunk for chunk in spec._chunks(mapping) for name in chunk["features"]}
+        self._files: list[tuple[Path, str]] = []
+        counts: dict[Path, int] = {}
+        for name in (spec.channel_spec["label"][0], *numbers[:1], *self.names):
+            if chunks[name]["type"] != "split_binary":
+                raise UserError(
+                    f"{spec.base_directory}: {mapping!r} has csv chunks; run `keyrow convert` on "
+                    "the spec first"
+                )
+            path, dtype = spec.base_directory / chunks[name]["files"][0], spec._dtype(name)
+            row_bytes = dtype.itemsize * len(chunks[name]["features"])
+            with as_user_error():
+                counts[path], rest = divmod(path.stat().st_size, row_bytes)
+            if rest:
+                raise UserError(
+                    f"{path}: is cut short, or is not of {dtype}: it is no whole number of rows "
+                    f"of {row_bytes} bytes"
+                )
+            self._files.append((path, f"{dtype.kind}{dtype.itemsize}"))
+        (first, self.rows), *_ = counts.items()
+        for path, rows in counts.items():
+            if rows != self.rows:
+                raise UserError(f"{path}: has {rows:,} rows, and {first} has {self.rows:,}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_columns"}
+
+    @cached_property
+    def _columns(self) -> list[_core.BinaryColumn]:
+        with as_user_error():
+            return [_core.BinaryColumn(*file) for file in self._files]
+
+    def read(self, rows: range) -> Batch:
+        size, columns = len(rows), self._columns
+        labels, dense = np.empty(size, np.float32), np.empty((size, self._width), np.float32)
+        keys = np.empty((len(self.names), size), np.int64)
+        with as_user_error():
+            columns[0].read_labels(rows.start, labels)
+            if self._width:
+                columns[1].read_numbers(rows.start * self._width, dense.reshape(-1))
+            _core.read_categorical(columns[len(columns) - len(keys) :], rows.start, keys)
+        lengths = torch.from_numpy(np.ones(keys.size, np.int32))
+        features = KeyedJaggedTensor(
+            self.names, torch.from_numpy(keys.reshape(-1)), lengths=lengths, stride=size
+        )
+        return Batch(
+            features, torch.from_numpy(labels), torch.from_numpy(dense) if self._width else None
+        )
+
+
+@dataclass(frozen=True)
+class BinaryPart:
+    files: BinaryFiles
+    rows: range
+    shuffle: bool = False
+    seed: int = 0
+    prefetch_depth: int = 10
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batches(
+        self, batch_size: int, epoch: int = 0, skipped: int = 0, turn: Turn = (0, 1)
+    ) -> Iterator[Batch]:
+        def ranges() -> Iterator[range]:
+            passed = taken = 0
+            for number in batch_order(
+                -(-len(self.rows) // batch_size), self.shuffle, self.seed, epoch
+            ):
+                rows = self.rows[number * batch_size :][:batch_size]
+                if passed >= skipped and (taken := taken + 1) % turn[1] == (turn[0] + 1) % turn[1]:
+                    yield rows
+                passed += len(rows)
+
+        if self.prefetch_depth == 0:
+            return map(self.files.read, ranges())
+        tasks = (partial(self.files.read, rows) for rows in ranges())
+        return in_order(tasks, min(torch.get_num_threads(), 4), self.prefetch_depth)

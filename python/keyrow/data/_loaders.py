@@ -1,0 +1,167 @@
+"""One door to the train and test batches of any source."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import get_worker_info
+
+from keyrow._devices import Device
+from keyrow._numbers import count
+from keyrow.data._batch import Batch
+from keyrow.data._binary.files import BinaryFiles, BinaryPart
+from keyrow.data._binary.spec import FeatureSpec, is_spec
+from keyrow.data._logs.click_log import ClickLog
+from keyrow.data._logs.files import Paths
+from keyrow.data._parts import EpochDataset, LogPart, Part, Turn, batch_order, held_out
+from keyrow.data._prefetch import prefetch
+from keyrow.data._random import RandomPart, RandomRecDataset
+from keyrow.data._ranks import Share
+
+Source = Paths | ClickLog | FeatureSpec | RandomRecDataset
+SHUFFLE_BUFFER = 100_000
+
+
+def make_loaders(
+    source: Source,
+    batch_size: int | None = None,
+    *,
+    test: Paths | None = None,
+    test_batch_size: int | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
+    device: Device = None,
+    keep_on_device: bool = False,
+    device_mapping: Mapping[str, Any] | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    **options: Any,
+) -> tuple["Loader", "Loader"]:
+    """The training and the test loader, with this rank's share of each batch.
+
+    Args:
+        source: Click logs, or a `ClickLog`; a `FeatureSpec`, or its path; or a `RandomRecDataset`.
+        batch_size: Over all ranks. By default that of `source`, if it has one.
+        test: Logs to test on. Without them, or a spec's `test`, the last fifth is held out.
+            Generated data gets a quarter as many further rows.
+        shuffle: The training rows of a log, through a buffer; or else the order of the batches.
+        keep_on_device: Make generated batches once, and keep them on `device`.
+        device_mapping: With one, a rank gets all samples of its own features, and only the
+            `bottom_mlp` rank the numerical ones. Without, it gets its own samples of all features.
+        rank, world_size: By default, those of torch.distributed or torchrun.
+        options: Those of `ClickLog`, for a source of paths.
+    """
+    if batch_size is None and not hasattr(source, "batch_size"):
+        raise TypeError("[make_loaders] batch_size is needed for this source")
+    size = count(
+        "make_loaders",
+        "batch_size",
+        getattr(source, "batch_size", 0) if batch_size is None else batch_size,
+        least=1,
+    )
+    test_size = (
+        size
+        if test_batch_size is None
+        else count("make_loaders", "test_batch_size", test_batch_size, least=1)
+    )
+    share, seed = (
+        Share.of("make_loaders", rank, world_size, device_mapping),
+        count("make_loaders", "seed", seed),
+    )
+    if isinstance(source, str | os.PathLike) and is_spec(Path(source)):
+        source = FeatureSpec.from_yaml(source)
+    if not isinstance(source, ClickLog | FeatureSpec | RandomRecDataset):
+        source, options = ClickLog(source, size, seed=seed, **options), {}
+    if options or (test is not None and not isinstance(source, ClickLog)):
+        raise TypeError(
+            f"[make_loaders] {next(iter(options), 'test')} is only for the paths of click logs"
+        )
+    if keep_on_device and not isinstance(source, RandomRecDataset):
+        raise ValueError("[make_loaders] keep_on_device is only for generated data")
+
+    parts: tuple[Part, Part]
+    if isinstance(source, ClickLog):
+        names = share.features(list(source.columns.sparse))
+        buffer = source._buffer or (SHUFFLE_BUFFER if shuffle else 0)
+        parts = log_parts(source, test, buffer, source._seed or seed)
+    elif isinstance(source, FeatureSpec):
+        names = share.features(source.get_categorical_feature_names())
+        parts = binary_parts(source, share.has_dense, names, shuffle, seed)
+    else:
+        names, rows = share.features(source._names), len(source) * source.batch_size
+        parts = (
+            RandomPart(source, rows, False, shuffle and not keep_on_device, seed),
+            RandomPart(source, -(-rows // 4), True),
+        )
+    place = None if device is None else torch.device(device)
+    train = Loader(parts[0], size, share, names, place)
+    held = Loader(parts[1], test_size, share, names, place)
+    if keep_on_device:
+        train._keep(shuffle, seed)
+        held._keep(False, seed)
+    return train, held
+
+
+class Loader(EpochDataset):
+    """All ranks get the same number of batches, so a rank's last one may be empty."""
+
+    def __init__(
+        self,
+        part: Part,
+        batch_size: int,
+        share: Share,
+        names: list[str],
+        device: torch.device | None,
+    ) -> None:
+        self.batch_size, self._part = batch_size, part
+        self._share, self._names, self._device = share, names, device
+        self._kept: tuple[list[Batch], bool, int] | None = None
+
+    def __len__(self) -> int:
+        return -(-len(self._part) // self.batch_size)
+
+    def _keep(self, shuffle: bool, seed: int) -> None:
+        self._kept = list(self._batches(0, (0, 1))), shuffle, seed
+
+    def _batches(self, epoch: int, turn: Turn) -> Iterator[Batch]:
+        if self._kept is not None:
+            batches, shuffle, seed = self._kept
+            return map(
+                batches.__getitem__,
+                batch_order(len(batches), shuffle, seed, epoch)[turn[0] :: turn[1]],
+            )
+        own = (
+            self._share.cut(batch, self._names)
+            for batch in self._part.batches(self.batch_size, epoch, 0, turn)
+        )
+        if self._device is None or self._device.type == "cpu":
+            return own
+        if get_worker_info() is not None:
+            raise RuntimeError(
+                "[make_loaders] a loader's worker cannot use a GPU; leave device out, and "
+                "use prefetch"
+            )
+        return iter(prefetch(own, self._device))
+
+
+def log_parts(log: ClickLog, test: Paths | None, buffer: int, seed: int) -> tuple[LogPart, LogPart]:
+    if test is not None:
+        other = ClickLog(test, 1, columns=log.columns, **log._options)
+        return LogPart(log._reader, None, buffer, seed), LogPart(other._reader, None)
+    train, rest = held_out(log.count_rows(), log._reader.files.paths[0])
+    return LogPart(log._reader, train, buffer, seed), LogPart(log._reader, rest)
+
+
+def binary_parts(
+    spec: FeatureSpec, numerical: bool, names: list[str], shuffle: bool, seed: int
+) -> tuple[BinaryPart, BinaryPart]:
+    files = BinaryFiles(spec, "train", numerical, names)
+    if "test" in spec.source_spec:
+        other = BinaryFiles(spec, "test", numerical, names)
+        return BinaryPart(files, range(files.rows), shuffle, seed), BinaryPart(
+            other, range(other.rows)
+        )
+    train, rest = held_out(files.rows, spec.base_directory)
+    return BinaryPart(files, train, shuffle, seed), BinaryPart(files, rest)

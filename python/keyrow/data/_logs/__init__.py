@@ -1,0 +1,1 @@
+"""Click logs in CSV, TSV and Parquet."""

@@ -1,0 +1,75 @@
+"""Work that runs ahead of its consumer, on other threads."""
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+_Item = TypeVar("_Item")
+
+_PATIENCE_SECONDS = 5  # For a source that is stuck in its own code when it is abandoned.
+
+
+def in_order(tasks: Iterable[Callable[[], _Item]], threads: int, ahead: int) -> Iterator[_Item]:
+    """The tasks' results. An error, also one from `tasks` itself, comes in its turn."""
+    pool = ThreadPoolExecutor(threads, "keyrow-reader")
+    running: deque[Future[_Item]] = deque()
+    try:
+        source = iter(tasks)
+        while True:
+            try:
+                running.append(pool.submit(next(source)))
+            except StopIteration:
+                break
+            except Exception as error:
+                running.append(Future())
+                running[-1].set_exception(error)
+                break
+            if len(running) > ahead:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        # The garbage collector may close this on one of the pool's own threads.
+        pool.shutdown(
+            not threading.current_thread().name.startswith("keyrow-reader"), cancel_futures=True
+        )
+
+
+def in_background(source: Iterator[_Item], depth: int) -> Iterator[_Item]:
+    """The source's items, and its error if it has one. Closing this stops and closes the source."""
+    ready: queue.Queue[tuple[bool, Any]] = queue.Queue(depth)
+    stopped = threading.Event()
+
+    def work() -> None:
+        try:
+            for item in source:
+                if stopped.is_set():
+                    return
+                ready.put((True, item))
+                if stopped.is_set():
+                    return
+            ending = None
+        except BaseException as error:
+            ending = error
+        finally:
+            getattr(source, "close", lambda: None)()
+        if not stopped.is_set():
+            ready.put((False, ending))
+
+    thread = threading.Thread(target=work, name="keyrow-prefetch", daemon=True)
+    thread.start()
+    try:
+        while (entry := ready.get())[0]:
+            yield entry[1]
+        if entry[1] is not None:
+            raise entry[1]
+    finally:
+        stopped.set()
+        with suppress(queue.Empty):
+            ready.get_nowait()
+        if thread is not threading.current_thread():
+            thread.join(_PATIENCE_SECONDS)

@@ -1,0 +1,125 @@
+#include "data/records.h"
+
+#include <algorithm>
+
+namespace keyrow::data {
+namespace {
+
+using Fault = BrokenRecord::Fault;
+
+// The next place of a character, which is searched for again only once it has been passed.
+class Finder {
+ public:
+  Finder(std::string_view text, char wanted) : text_(text), wanted_(wanted), place_(search(0)) {}
+
+  // `from` never falls. The text's size stands for "nowhere".
+  std::size_t next(std::size_t from) { return place_ < from ? place_ = search(from) : place_; }
+
+ private:
+  std::size_t search(std::size_t from) const {
+    return std::min(text_.find(wanted_, from), text_.size());
+  }
+
+  std::string_view text_;
+  char wanted_;
+  std::size_t place_;
+};
+
+struct Extent {
+  std::size_t end;  // Before the line's ending.
+  std::size_t fields = 1;
+  std::size_t inner_lines = 0;
+  bool bad_quote = false;
+};
+
+bool ends_line(char c) { return c == '\n' || c == '\r'; }
+
+Extent quoted_extent(std::string_view text, std::size_t at, char separator) {
+  Extent extent = {};
+  for (;; ++at, ++extent.fields) {
+    if (at < text.size() && text[at] == '"') {
+      do {
+        const std::size_t close = std::min(text.find('"', ++at), text.size());
+        for (; at < close; ++at) {
+          extent.inner_lines +=
+              text[at] == '\n' || (text[at] == '\r' && !text.substr(at).starts_with("\r\n")) ? 1
+                                                                                             : 0;
+        }
+        if (close == text.size()) return {close, extent.fields, 0, true};
+      } while (++at < text.size() && text[at] == '"');
+      while (at < text.size() && text[at] == ' ' && separator != ' ') ++at;
+      if (at < text.size() && text[at] != separator && !ends_line(text[at]))
+        return {at, extent.fields, 0, true};
+    }
+    while (at < text.size() && text[at] != separator && !ends_line(text[at])) ++at;
+    if (at == text.size() || text[at] != separator) break;
+  }
+  extent.end = at;
+  return extent;
+}
+
+std::size_t count_of(std::string_view text, char wanted) {
+  std::size_t total = 0;
+  for (; !text.empty(); text.remove_prefix(std::min<std::size_t>(text.size(), 240))) {
+    std::uint8_t count = 0;  // In bytes, a vector holds the most.
+    for (const char c : text.substr(0, 240)) count += c == wanted ? 1 : 0;
+    total += count;
+  }
+  return total;
+}
+
+bool is_filler(std::string_view line, const RecordShape& shape) {
+  const auto is_blank = [&](char c) {
+    return c == shape.separator || c == ' ' || c == '\t' || c == '\x1a';
+  };
+  if (std::ranges::all_of(line, is_blank)) return true;
+  return (line.starts_with("\xef\xbb\xbf") ? line.substr(3) : line) == shape.header;
+}
+
+}  // namespace
+
+Records scan_records(std::string_view text, const RecordShape& shape, bool is_last) {
+  Records records;
+  Finder feeds(text, '\n');
+  Finder returns(text, '\r');
+  Finder quotes(text, '"');
+  // A carriage return at the very end may yet get its line feed.
+  const auto is_open = [&](std::size_t end) { return !is_last && end + 1 >= text.size(); };
+  for (std::size_t& at = records.bytes; at < text.size(); ++records.lines) {
+    const std::size_t line_end = std::min(feeds.next(at), returns.next(at));
+    const std::string_view line = text.substr(at, line_end - at);
+    if (line.size() > shape.most_bytes) {
+      records.broken.push_back({Fault::kLength, records.lines, 1});
+      break;
+    }
+    Extent extent = shape.quoted && quotes.next(at) < line_end
+                        ? quoted_extent(text, at, shape.separator)
+                        : Extent{line_end, count_of(line, shape.separator) + 1};
+    if (extent.end - at > shape.most_bytes) {
+      extent.bad_quote = true;
+    } else if (is_open(extent.end)) {
+      break;
+    }
+    const bool is_sound = !extent.bad_quote && extent.fields == shape.fields;
+    const bool is_skipped = is_filler(line, shape);
+    if (!is_sound && !is_skipped) {
+      records.broken.push_back(
+          {extent.bad_quote ? Fault::kQuote : Fault::kFields, records.lines, extent.fields});
+    }
+    const bool is_row = is_sound && !is_skipped;
+    const std::size_t end = is_row ? extent.end : line_end;
+    const std::size_t next =
+        std::min(end + (text.substr(end).starts_with("\r\n") ? 2 : 1), text.size());
+    if (is_row) {
+      records.row_lines.push_back(static_cast<std::uint32_t>(records.lines));
+      records.lines += extent.inner_lines;
+      if (records.rows) *records.rows += text.substr(at, next - at);
+    } else if (!records.rows) {
+      records.rows = text.substr(0, at);
+    }
+    at = next;
+  }
+  return records;
+}
+
+}  // namespace keyrow::data

@@ -1,0 +1,42 @@
+// Finds where the records of delimited text end, so that a parser gets whole and sound ones only,
+// and each row's line is known. It reads no cell.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace keyrow::data {
+
+struct RecordShape {
+  char separator;
+  bool quoted;  // A cell may be in double quotes, and then hold anything.
+  std::size_t fields;
+  std::string header;  // A line like this one is no row. May be empty.
+  std::size_t most_bytes;
+};
+
+struct BrokenRecord {
+  enum class Fault : std::uint8_t { kFields, kQuote, kLength };
+
+  Fault fault;
+  std::size_t line;
+  std::size_t fields;  // Up to the fault.
+};
+
+// Lines count from 0, and end in LF, CRLF or CR.
+struct Records {
+  std::size_t bytes = 0;  // What has been dealt with. The rest needs more text.
+  std::size_t lines = 0;
+  std::vector<std::uint32_t> row_lines;
+  std::vector<BrokenRecord> broken;  // Each takes one line. One that is too long ends the scan.
+  std::optional<std::string> rows;   // The text of the rows alone, if there was any other.
+};
+
+// Lines with nothing but separators and white space are no rows.
+Records scan_records(std::string_view text, const RecordShape& shape, bool is_last);
+
+}  // namespace keyrow::data
