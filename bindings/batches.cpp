@@ -36,24 +36,17 @@ std::vector<std::int64_t> join_lists(const std::vector<nb::list>& lists, std::si
 
 void bind_batches(nb::module_& module) {
   nb::class_<BinaryColumn>(module, "BinaryColumn")
-      .def(nb::init<std::filesystem::path, std::string>())
-      .def(
-          "read_numbers",
-          [](const BinaryColumn& column, std::uint64_t first, const MutableArray& values) {
-            column.read(first, span_of<float>({"read", "values"}, values));
-          },
-          ReleaseGil())
-      .def(
-          "read_labels",
-          [](const BinaryColumn& column, std::uint64_t first, const MutableArray& labels) {
-            data::read_binary_labels(column, first, span_of<float>({"read", "labels"}, labels));
-          },
-          ReleaseGil());
+      .def(nb::init<std::filesystem::path, std::string>());
   module.def(
-      "read_categorical",
+      "read_batch",
       [](const std::vector<const BinaryColumn*>& columns, std::uint64_t first,
-         const MutableArray& keys) {
-        data::read_categorical(columns, first, matrix_of<Key>({"read", "keys"}, keys));
+         const MutableArray& labels, const MutableArray& dense, const MutableArray& keys,
+         const MutableArray& lengths, bool must_be_finite) {
+        data::read_batch(
+            columns, first,
+            {span_of<float>({"read", "labels"}, labels), span_of<float>({"read", "numbers"}, dense),
+             span_of<Key>({"read", "keys"}, keys),
+             span_of<std::int32_t>({"read", "lengths"}, lengths), must_be_finite});
       },
       ReleaseGil());
 

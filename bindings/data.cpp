@@ -1,7 +1,7 @@
 // Text: records, cells, and the generated log.
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
@@ -14,13 +14,15 @@ namespace {
 
 using data::Decimal;
 
-// An Arrow column's offsets and bytes.
-using Column = std::pair<Array, Array>;
+// An Arrow column's offsets and bytes, and its decimal mark.
+using Column = std::tuple<Array, Array, Decimal>;
 
 data::TextColumn view_of(const Column& column) {
-  const auto bytes = span_of<const std::uint8_t>({"read", "text"}, column.second);
-  return {ints({"read", "offsets"}, column.first),
-          {reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
+  const auto& [offsets, text, decimal] = column;
+  const auto bytes = span_of<const std::uint8_t>({"read", "text"}, text);
+  return {ints({"read", "offsets"}, offsets),
+          {reinterpret_cast<const char*>(bytes.data()), bytes.size()},
+          decimal};
 }
 
 std::vector<data::TextColumn> views_of(const std::vector<Column>& columns) {
@@ -44,33 +46,31 @@ void bind_cells(nb::module_& module) {
       ReleaseGil());
   module.def(
       "read_ids",
-      [](const std::vector<Column>& columns, Decimal decimal, const MutableArray& keys) {
-        return data::read_ids(views_of(columns), decimal, matrix_of<Key>({"read", "keys"}, keys));
+      [](const std::vector<Column>& columns, const MutableArray& keys) {
+        return data::read_ids(views_of(columns), matrix_of<Key>({"read", "keys"}, keys));
       },
       ReleaseGil());
-  module.def("read_bags", [](const Column& column, Decimal decimal, bool may_be_empty,
-                             const MutableArray& ends) {
+  module.def("read_bags", [](const Column& column, bool may_be_empty, const MutableArray& ends) {
     return numpy_of([&] {
-      return data::read_bags(view_of(column), decimal, may_be_empty,
+      return data::read_bags(view_of(column), may_be_empty,
                              span_of<std::int64_t>({"read", "ends"}, ends));
     });
   });
   module.def(
       "read_numbers",
-      [](const std::vector<Column>& columns, Decimal decimal, bool logarithm,
-         const MutableArray& values) {
+      [](const std::vector<Column>& columns, bool logarithm, const MutableArray& values) {
         if (values.dtype() == nb::dtype<double>()) {
-          return data::read_numbers(views_of(columns), decimal, logarithm,
+          return data::read_numbers(views_of(columns), logarithm,
                                     matrix_of<double>({"read", "values"}, values));
         }
-        data::read_numbers(views_of(columns), decimal, logarithm,
+        data::read_numbers(views_of(columns), logarithm,
                            matrix_of<float>({"read", "values"}, values));
       },
       ReleaseGil());
   module.def(
       "read_labels",
-      [](const Column& column, Decimal decimal, const MutableArray& labels) {
-        data::read_labels(view_of(column), decimal, span_of<float>({"read", "labels"}, labels));
+      [](const Column& column, const MutableArray& labels) {
+        data::read_labels(view_of(column), span_of<float>({"read", "labels"}, labels));
       },
       ReleaseGil());
 }
@@ -81,16 +81,20 @@ void bind_records(nb::module_& module) {
       .value("FIELDS", Broken::Fault::kFields)
       .value("QUOTE", Broken::Fault::kQuote)
       .value("LENGTH", Broken::Fault::kLength);
+  nb::enum_<data::Quoting>(module, "Quoting")
+      .value("NONE", data::Quoting::kNone)
+      .value("STRICT", data::Quoting::kStrict)
+      .value("UNSURE", data::Quoting::kUnsure);
   nb::class_<Broken>(module, "BrokenRecord")
       .def_ro("fault", &Broken::fault)
       .def_ro("line", &Broken::line)
       .def_ro("fields", &Broken::fields);
   // Returns the bytes and lines dealt with, each row's line, the broken records and the rows' text.
-  module.def("scan_records", [](const nb::bytes& text, bool is_last, char separator, bool quoted,
-                                std::size_t fields, const nb::bytes& header,
-                                std::size_t most_bytes) {
+  module.def("scan_records", [](const nb::bytes& text, bool is_last, char separator,
+                                data::Quoting quoting, bool keeps_empty_rows, std::size_t fields,
+                                const nb::bytes& header, std::size_t most_bytes) {
     const data::RecordShape shape = {
-        separator, quoted, fields, {header.c_str(), header.size()}, most_bytes};
+        separator, quoting, keeps_empty_rows, fields, {header.c_str(), header.size()}, most_bytes};
     const std::string_view view(text.c_str(), text.size());
     data::Records records;
     const auto row_lines = numpy_of(

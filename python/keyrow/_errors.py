@@ -1,5 +1,6 @@
 """The command line's errors."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,7 +15,7 @@ def as_user_error() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise UserError(str(error).removeprefix("[load] ").removeprefix("[save] ")) from None
+        raise UserError(re.sub(r"^\[(load|save|read)\] ", "", str(error))) from None
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -43,7 +43,8 @@ double signed_log(double x) {
 
 }  // namespace
 
-TextColumn::TextColumn(IntView offsets, std::string_view bytes) : offsets_(offsets), bytes_(bytes) {
+TextColumn::TextColumn(IntView offsets, std::string_view bytes, Decimal decimal)
+    : offsets_(offsets), bytes_(bytes), decimal_(decimal) {
   bool valid = offsets.size() > 0 && offsets[0] >= 0 &&
                offsets[offsets.size() - 1] <= static_cast<std::int64_t>(bytes.size());
   for (std::size_t i = 1; i < offsets.size(); ++i) valid &= offsets[i - 1] <= offsets[i];
@@ -57,20 +58,19 @@ void read_keys(const TextColumn& column, std::span<Key> keys) {
   });
 }
 
-std::vector<std::size_t> read_ids(std::span<const TextColumn> columns, Decimal decimal,
-                                  MatrixView<Key> keys) {
+std::vector<std::size_t> read_ids(std::span<const TextColumn> columns, MatrixView<Key> keys) {
   check_shape("read", "the keys", keys, columns.size(), keys.columns);
   check_sizes(columns, keys.columns);
   std::vector<std::size_t> with_bags;
   for (std::size_t c = 0; c < columns.size(); ++c) {
     if (columns[c].all().find('|') != std::string_view::npos) with_bags.push_back(c);
     for (std::size_t i = 0; i < keys.columns; ++i)
-      keys.data[c * keys.stride + i] = id_of(columns[c][i], decimal);
+      keys.data[c * keys.stride + i] = id_of(columns[c][i], columns[c].decimal());
   }
   return with_bags;
 }
 
-std::vector<Key> read_bags(const TextColumn& column, Decimal decimal, bool may_be_empty,
+std::vector<Key> read_bags(const TextColumn& column, bool may_be_empty,
                            std::span<std::int64_t> ends) {
   check_sizes({&column, 1}, ends.size());
   std::vector<Key> keys;
@@ -78,7 +78,7 @@ std::vector<Key> read_bags(const TextColumn& column, Decimal decimal, bool may_b
     const std::size_t before = keys.size();
     for (std::string_view rest = column[i]; !rest.empty();) {
       const std::string_view item = rest.substr(0, rest.find('|'));
-      if (!is_missing(trim(item))) keys.push_back(id_of(item, decimal));
+      if (!is_missing(trim(item))) keys.push_back(id_of(item, column.decimal()));
       rest.remove_prefix(std::min(item.size() + 1, rest.size()));
     }
     if (keys.size() == before && !may_be_empty) keys.push_back(hash_key(""));
@@ -88,14 +88,13 @@ std::vector<Key> read_bags(const TextColumn& column, Decimal decimal, bool may_b
 }
 
 template <class Real>
-void read_numbers(std::span<const TextColumn> columns, Decimal decimal, bool logarithm,
-                  MatrixView<Real> values) {
+void read_numbers(std::span<const TextColumn> columns, bool logarithm, MatrixView<Real> values) {
   check_shape("read", "the values", values, values.rows, columns.size());
   check_sizes(columns, values.rows);
   for (std::size_t c = 0; c < columns.size(); ++c) {
     for (std::size_t i = 0; i < values.rows; ++i) {
       const std::string_view text = trim(columns[c][i]);
-      double x = is_missing(text) ? 0 : read_number(text, decimal);
+      double x = is_missing(text) ? 0 : read_number(text, columns[c].decimal());
       if (logarithm) x = signed_log(x);
       const bool overflows = std::isfinite(x) && std::abs(x) > std::numeric_limits<Real>::max();
       values.data[i * values.stride + c] = static_cast<Real>(overflows ? NAN : x);
@@ -103,14 +102,14 @@ void read_numbers(std::span<const TextColumn> columns, Decimal decimal, bool log
   }
 }
 
-template void read_numbers(std::span<const TextColumn>, Decimal, bool, MatrixView<float>);
-template void read_numbers(std::span<const TextColumn>, Decimal, bool, MatrixView<double>);
+template void read_numbers(std::span<const TextColumn>, bool, MatrixView<float>);
+template void read_numbers(std::span<const TextColumn>, bool, MatrixView<double>);
 
-void read_labels(const TextColumn& column, Decimal decimal, std::span<float> labels) {
+void read_labels(const TextColumn& column, std::span<float> labels) {
   check_sizes({&column, 1}, labels.size());
   for (std::size_t i = 0; i < labels.size(); ++i) {
     const std::string_view text = trim(column[i]);
-    double label = read_number(text, decimal);
+    double label = read_number(text, column.decimal());
     if (std::isnan(label) && equals_any(text, {"true", "yes", "t", "y"})) label = 1;
     if (std::isnan(label) && equals_any(text, {"false", "no", "f", "n"})) label = 0;
     labels[i] = label == 0 ? 0 : std::abs(label) == 1 ? static_cast<float>(label) : NAN;

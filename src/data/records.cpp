@@ -30,13 +30,34 @@ struct Extent {
   std::size_t fields = 1;
   std::size_t inner_lines = 0;
   bool bad_quote = false;
+  std::vector<std::string_view> gaps = {};  // Spaces before a quote, which the parser must not see.
 };
 
 bool ends_line(char c) { return c == '\n' || c == '\r'; }
 
+// The spaces at `at`, if a cell in quotes follows them and ends on this line.
+std::string_view gap_before_quote(std::string_view text, std::size_t at, char separator) {
+  const std::size_t open = text.find_first_not_of(' ', at);
+  if (separator == ' ' || separator == '\t' || open == at || open >= text.size() ||
+      text[open] != '"')
+    return {};
+  std::size_t close = open;
+  do {
+    close = text.find_first_of("\"\r\n", close + 1);
+    if (close >= text.size() || text[close] != '"') return {};
+  } while (++close < text.size() && text[close] == '"');
+  const std::size_t next = text.find_first_not_of(' ', close);
+  const bool ends_cell = next >= text.size() || text[next] == separator || ends_line(text[next]);
+  return ends_cell ? text.substr(at, open - at) : std::string_view();
+}
+
 Extent quoted_extent(std::string_view text, std::size_t at, char separator) {
   Extent extent = {};
   for (;; ++at, ++extent.fields) {
+    if (const std::string_view gap = gap_before_quote(text, at, separator); !gap.empty()) {
+      extent.gaps.push_back(gap);
+      at += gap.size();
+    }
     if (at < text.size() && text[at] == '"') {
       do {
         const std::size_t close = std::min(text.find('"', ++at), text.size());
@@ -68,11 +89,46 @@ std::size_t count_of(std::string_view text, char wanted) {
   return total;
 }
 
-bool is_filler(std::string_view line, const RecordShape& shape) {
+// Whether a line that is whole without its quotes was meant so: they are broken, or swallow a line
+// that is whole too.
+bool has_quotes_as_text(std::string_view rest, std::string_view line, const Extent& extent,
+                        const RecordShape& shape) {
+  const auto is_whole = [&](std::string_view own) {
+    return count_of(own, shape.separator) + 1 == shape.fields;
+  };
+  if (shape.quoting != Quoting::kUnsure || !is_whole(line)) return false;
+  if (extent.bad_quote || extent.fields != shape.fields) return true;
+  if (extent.inner_lines == 0) return false;
+  rest.remove_prefix(std::min(rest.find_first_not_of("\r\n", line.size()), rest.size()));
+  return is_whole(rest.substr(0, rest.find_first_of("\r\n")));
+}
+
+void append_in_quotes(std::string& rows, std::string_view line, char separator) {
+  rows += '"';
+  for (const char c : line) {
+    if (c == '"' || c == separator) rows += '"';
+    rows += c;
+    if (c == separator) rows += '"';
+  }
+  rows += "\"\n";
+}
+
+void append_without(std::string& rows, std::string_view record,
+                    const std::vector<std::string_view>& gaps) {
+  const char* from = record.data();
+  for (const std::string_view gap : gaps) {
+    rows.append(from, gap.data());
+    from = gap.data() + gap.size();
+  }
+  rows.append(from, record.data() + record.size());
+}
+
+bool is_filler(std::string_view line, const RecordShape& shape, bool is_sound) {
   const auto is_blank = [&](char c) {
     return c == shape.separator || c == ' ' || c == '\t' || c == '\x1a';
   };
-  if (std::ranges::all_of(line, is_blank)) return true;
+  if (std::ranges::all_of(line, is_blank))
+    return !(shape.keeps_empty_rows && is_sound && shape.fields > 1);
   return (line.starts_with("\xef\xbb\xbf") ? line.substr(3) : line) == shape.header;
 }
 
@@ -92,7 +148,7 @@ Records scan_records(std::string_view text, const RecordShape& shape, bool is_la
       records.broken.push_back({Fault::kLength, records.lines, 1});
       break;
     }
-    Extent extent = shape.quoted && quotes.next(at) < line_end
+    Extent extent = shape.quoting != Quoting::kNone && quotes.next(at) < line_end
                         ? quoted_extent(text, at, shape.separator)
                         : Extent{line_end, count_of(line, shape.separator) + 1};
     if (extent.end - at > shape.most_bytes) {
@@ -100,8 +156,11 @@ Records scan_records(std::string_view text, const RecordShape& shape, bool is_la
     } else if (is_open(extent.end)) {
       break;
     }
+    const bool is_literal =
+        quotes.next(at) < line_end && has_quotes_as_text(text.substr(at), line, extent, shape);
+    if (is_literal) extent = {line_end, shape.fields};
     const bool is_sound = !extent.bad_quote && extent.fields == shape.fields;
-    const bool is_skipped = is_filler(line, shape);
+    const bool is_skipped = is_filler(line, shape, is_sound);
     if (!is_sound && !is_skipped) {
       records.broken.push_back(
           {extent.bad_quote ? Fault::kQuote : Fault::kFields, records.lines, extent.fields});
@@ -110,12 +169,16 @@ Records scan_records(std::string_view text, const RecordShape& shape, bool is_la
     const std::size_t end = is_row ? extent.end : line_end;
     const std::size_t next =
         std::min(end + (text.substr(end).starts_with("\r\n") ? 2 : 1), text.size());
+    if (!records.rows && (!is_row || is_literal || !extent.gaps.empty()))
+      records.rows = text.substr(0, at);
     if (is_row) {
       records.row_lines.push_back(static_cast<std::uint32_t>(records.lines));
       records.lines += extent.inner_lines;
-      if (records.rows) *records.rows += text.substr(at, next - at);
-    } else if (!records.rows) {
-      records.rows = text.substr(0, at);
+      if (is_literal) {
+        append_in_quotes(*records.rows, line, shape.separator);
+      } else if (records.rows) {
+        append_without(*records.rows, text.substr(at, next - at), extent.gaps);
+      }
     }
     at = next;
   }

@@ -11,9 +11,16 @@
 
 namespace keyrow::data {
 
+enum class Quoting : std::uint8_t {
+  kNone,
+  kStrict,  // A cell may be in double quotes, and then hold anything.
+  kUnsure,  // The same, unless a line makes more sense with its quotes as text.
+};
+
 struct RecordShape {
   char separator;
-  bool quoted;  // A cell may be in double quotes, and then hold anything.
+  Quoting quoting;
+  bool keeps_empty_rows;  // Those that have all their separators.
   std::size_t fields;
   std::string header;  // A line like this one is no row. May be empty.
   std::size_t most_bytes;
@@ -33,10 +40,10 @@ struct Records {
   std::size_t lines = 0;
   std::vector<std::uint32_t> row_lines;
   std::vector<BrokenRecord> broken;  // Each takes one line. One that is too long ends the scan.
-  std::optional<std::string> rows;   // The text of the rows alone, if there was any other.
+  std::optional<std::string> rows;   // The text of the rows alone, unless the input is just that.
 };
 
-// Lines with nothing but separators and white space are no rows.
+// Lines with nothing but separators and white space are no rows, unless the shape keeps them.
 Records scan_records(std::string_view text, const RecordShape& shape, bool is_last);
 
 }  // namespace keyrow::data

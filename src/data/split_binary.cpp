@@ -10,7 +10,6 @@
 #include <system_error>
 
 #include "base/error.h"
-#include "base/shapes.h"
 #include "math/half.h"
 
 namespace keyrow::data {
@@ -50,6 +49,17 @@ template <class Stored, class T>
 void widen(const Stored* stored, std::span<T> values) {
   std::transform(stored, stored + values.size(), values.begin(),
                  [](Stored x) { return static_cast<T>(x); });
+}
+
+void check_finite(const BinaryColumn& column, std::uint64_t first, std::span<const float> values,
+                  std::size_t width) {
+  const auto is_bad = [](float x) { return (math::Scalar::bits(x) & 0x7f800000) == 0x7f800000; };
+  std::uint32_t any = 0;
+  for (const float x : values) any |= is_bad(x) ? 1 : 0;
+  if (any == 0) return;
+  const std::size_t at = std::ranges::find_if(values, is_bad) - values.begin();
+  fail("read", column.path().string(), ", row ", first + at / width + 1, ", column ",
+       at % width + 1, ": ", values[at], " is not a finite number");
 }
 
 [[noreturn]] void unreadable(const std::filesystem::path& path) {
@@ -104,17 +114,24 @@ void BinaryColumn::read(std::uint64_t first, std::span<T> values) const {
 template void BinaryColumn::read(std::uint64_t, std::span<float>) const;
 template void BinaryColumn::read(std::uint64_t, std::span<Key>) const;
 
-void read_categorical(std::span<const BinaryColumn* const> columns, std::uint64_t first,
-                      MatrixView<Key> keys) {
-  check_shape("read", "the keys", keys, columns.size(), keys.columns);
-  for (std::size_t c = 0; c < columns.size(); ++c) {
-    columns[c]->read(first, std::span(keys.data + c * keys.stride, keys.columns));
+void read_batch(std::span<const BinaryColumn* const> columns, std::uint64_t first,
+                const BinaryBatch& batch) {
+  const std::size_t rows = batch.labels.size();
+  if (rows == 0) return;
+  const std::size_t width = batch.dense.size() / rows;
+  const std::size_t features = batch.keys.size() / rows;
+  if (columns.size() != (width > 0 ? 2 : 1) + features)
+    fail("read", "the batch does not fit its ", columns.size(), " files");
+  columns[0]->read(first, batch.labels);
+  for (float& label : batch.labels) label = label != 0 ? 1 : 0;
+  if (width > 0) {
+    columns[1]->read(first * width, batch.dense);
+    if (batch.must_be_finite) check_finite(*columns[1], first, batch.dense, width);
   }
-}
-
-void read_binary_labels(const BinaryColumn& column, std::uint64_t first, std::span<float> labels) {
-  column.read(first, labels);
-  for (float& label : labels) label = label != 0 ? 1 : 0;
+  for (std::size_t f = 0; f < features; ++f) {
+    columns.last(features)[f]->read(first, batch.keys.subspan(f * rows, rows));
+  }
+  std::ranges::fill(batch.lengths, 1);
 }
 
 }  // namespace keyrow::data

@@ -20,6 +20,8 @@ class BinaryColumn {
   BinaryColumn& operator=(const BinaryColumn&) = delete;
   ~BinaryColumn();
 
+  const std::filesystem::path& path() const { return path_; }
+
   // The elements from `first` on, as Key or float.
   template <class T>
   void read(std::uint64_t first, std::span<T> values) const;
@@ -33,11 +35,16 @@ class BinaryColumn {
   int descriptor_;
 };
 
-// Row c of `keys` comes from column c.
-void read_categorical(std::span<const BinaryColumn* const> columns, std::uint64_t first,
-                      MatrixView<Key> keys);
+struct BinaryBatch {
+  std::span<float> labels;          // Any value but zero gives 1.
+  std::span<float> dense;           // Row by row.
+  std::span<Key> keys;              // Feature by feature.
+  std::span<std::int32_t> lengths;  // A 1 for each key.
+  bool must_be_finite;
+};
 
-// Any value but zero is 1.
-void read_binary_labels(const BinaryColumn& column, std::uint64_t first, std::span<float> labels);
+// Reads the rows from `first` on. `columns` are the labels, the numbers if any, and the features.
+void read_batch(std::span<const BinaryColumn* const> columns, std::uint64_t first,
+                const BinaryBatch& batch);
 
 }  // namespace keyrow::data

@@ -329,3 +329,28 @@ def test_csv_chunks_stand_side_by_side(keyrow, tmp_path, ids, message):
         spec = FeatureSpec.from_yaml(tmp_path / "out")
         assert spec.get_categorical_sizes() == [21]
         assert ParametricDataset(spec, "train", 3)[0].dense_features.tolist() == [[0.5], [0], [300]]
+
+
+def test_a_run_on_unscaled_numbers_reads_a_log_unscaled(keyrow, tmp_path):
+    spec = FeatureSpec.default(["n"], {"c": 9}, mappings=["train"], base_directory=tmp_path / "set")
+    (tmp_path / "set/train").mkdir(parents=True)
+    spec.to_yaml()
+    rows = np.arange(50)
+    columns = {"n": (rows * 3).astype("f2"), "label": rows > 25, "c": (rows % 9).astype("i1")}
+    files = {c["features"][0]: tmp_path / "set" / c["files"][0] for c in spec.source_spec["train"]}
+    for name, values in columns.items():
+        values.tofile(files[name])
+    (tmp_path / "log").write_text(
+        "n,label,c\n" + "".join(f"{i * 3},{i > 25},{i % 9}\n" for i in rows)
+    )
+    figures(keyrow("train", tmp_path / "set", "--out", run := tmp_path / "run", "--json"))
+    stored, logged = (
+        figures(keyrow("eval", run, tmp_path / name, "--json")) for name in ("set", "log")
+    )
+    assert stored == logged
+
+    np.where(rows == 7, np.nan, 1).astype("f2").tofile(files["n"])
+    assert (
+        "numerical.bin, row 8, column 1: nan is not a finite"
+        in keyrow("train", tmp_path / "set")[2]
+    )

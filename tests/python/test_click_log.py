@@ -5,6 +5,7 @@ import json
 import math
 import pickle
 import random
+import uuid
 from itertools import islice
 
 import pyarrow as pa
@@ -131,6 +132,15 @@ WAYS = {
     ),
     "titles": lambda rows: ("sep=,\nClicks, März\nExported,,,\n\n" + text_of(rows)).encode(
         "cp1252"
+    ),
+    "wide title": lambda rows: (
+        "Clicks, January, 2024\n2024\nReport:,All,,\n" + text_of(rows)
+    ).encode(),
+    "spaces before quotes": lambda rows: (
+        text_of(rows, quoting=csv.QUOTE_ALL)
+        .replace('","', '", "')
+        .replace(', "x\ny"', ',"x\ny"')
+        .encode()
     ),
     "joined files": lambda rows: (text_of(rows[:50]) + text_of(rows[50:])).encode(),
     "letter case": lambda rows: text_of(rows, [f" {name.upper()}" for name in NAMES]).encode(),
@@ -296,6 +306,66 @@ def test_numbers_by_the_mark_that_is_named(tmp_path):
     [batch] = ClickLog(tmp_path / "log", 9, decimal=",", log_dense=False)
     assert batch.dense_features.flatten().tolist() == [1234, -1234.5]
     assert batch.sparse_features.values().tolist() == [5, 5]
+
+
+@pytest.mark.parametrize(
+    ("separator", "price", "other"),
+    [
+        (",", "1.125", "192.168.100.200"),
+        (",", "1.125", "1.234.567"),
+        (";", "1,125", "1,5"),
+        ("\t", "1,125", "10,2"),
+    ],
+)
+def test_no_other_column_makes_thousands_of_a_fraction(tmp_path, separator, price, other):
+    (path := tmp_path / "log").write_text(
+        text_of([[1, price, other]] * 5, ["click", "price", "other"], delimiter=separator)
+    )
+    log = ClickLog(path, 9, ignore="other", log_dense=False)
+    if separator == "\t" or other == "1.234.567":
+        with pytest.raises(ValueError, match="is ambiguous"):
+            list(log)
+    else:
+        assert next(iter(log)).dense_features.unique().tolist() == [1.125]
+
+
+def test_roles_come_from_all_the_first_files(tmp_path):
+    (tmp_path / "a").write_text("click,bid,userid\n")
+    (tmp_path / "b").write_text(
+        "click,bid,userid\n" + "".join(f"1,{i}.5,{1000 // i}\n" for i in range(1, 999))
+    )
+    assert ClickLog(tmp_path, 1).columns == Columns("click", ["bid"], ["userid"])
+
+
+def test_a_late_quote_in_a_tsv_file_swallows_no_rows(tmp_path):
+    names = ["a"] * 70_000 + ['"Weird', "b", "c", 'vinyl 12"', '"Al" live', "two\nlines", '"last']
+    cells = [f'"{name}"' if "\n" in name else name for name in names]
+    (tmp_path / "log").write_text("click\tname\n" + "".join(f"1\t{cell}\n" for cell in cells))
+    [batch] = ClickLog(tmp_path / "log", 10**6)
+    assert torch.equal(batch.sparse_features.values(), kr.hash_keys(names))
+
+
+def test_a_row_of_empty_cells_is_kept_where_there_are_no_labels(tmp_path):
+    (tmp_path / "log").write_text("user,price\n1,1\n,\n\n4,2\n")
+    [batch] = ClickLog(tmp_path / "log", 9, labelled=False, log_dense=False)
+    assert batch.dense_features.flatten().tolist() == [1, 0, 2]
+
+
+def test_parquets_types_give_the_keys_of_their_text(tmp_path):
+    some = uuid.UUID(bytes=b"|" * 16)
+    columns = {
+        "a": ([True, False, None], ["True", "False", ""]),
+        "b": ([12345678901.0, 1.5, math.nan], ["12345678901", "1.5", ""]),
+        "c": (pa.array([0, 5, None], pa.decimal128(20, 10)), ["0", "5", ""]),
+        "d": (pa.array([some.bytes, None, some.bytes], pa.uuid()), [str(some), "", str(some)]),
+        "e": (pa.array([b"|a", b"\xff\0", None], pa.binary(2)), ["7c61", "ff00", ""]),
+    }
+    parquet.write_table(
+        pa.table({name: own for name, (own, _) in columns.items()}), tmp_path / "log"
+    )
+    [batch] = ClickLog(tmp_path / "log", 9, labelled=False, sparse=list(columns))
+    texts = [text for _, own in columns.values() for text in own]
+    assert torch.equal(batch.sparse_features.values(), kr.hash_keys(texts))
 
 
 def test_each_kind_of_column_is_recognised(tmp_path):

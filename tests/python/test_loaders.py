@@ -175,3 +175,30 @@ def test_prefetch_passes_errors_on_in_turn_and_closes_its_source():
     assert list(islice(prefetch(endless(), depth=2), 3)) == [0, 1, 2]
     assert made[-1] == "closed"
     assert len(made) <= 8
+
+
+@pytest.mark.parametrize("kind", ["log", "binary", "generated"])
+def test_a_loader_resumes_where_its_prefetcher_was(keyrow, log, tmp_path, kind):
+    keyrow("convert", log, "--out", tmp_path / "binary")
+    generated = kr.data.RandomRecDataset(90, 9, ["a"], [1000])
+    source = {"log": log, "binary": tmp_path / "binary", "generated": generated}[kind]
+
+    def make():
+        (loader := kr.data.make_loaders(source, 90, shuffle=True)[0]).set_epoch(2)
+        return loader
+
+    def ids(batches):
+        return [batch.sparse_features.values().tolist() for batch in batches]
+
+    for taken in range(10):
+        first = kr.data.prefetch(make())
+        before = ids(islice(first, taken))
+        (second := kr.data.make_loaders(source, 90, shuffle=True)[0]).load_state_dict(
+            first.state_dict()
+        )
+        assert before + ids(second) == ids(make())
+
+
+def test_make_loaders_can_drop_the_short_training_batch(log):
+    train, test = kr.data.make_loaders(log, 300, drop_last_batch=True)
+    assert ([len(b.labels) for b in (*train, *test)], len(train)) == ([300, 300, 201], 2)

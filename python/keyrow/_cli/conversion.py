@@ -38,7 +38,7 @@ def run_conversion(
         parts = zip(("train", "test"), held_out(total, paths[0]), strict=True)
         mappings = {name: reader.rows(rows.start, rows.stop) for name, rows in parts}
     with RowProgress("Writing", total) as bar:
-        return write_dataset(out, reader.columns, mappings, bar.advance)
+        return write_dataset(out, reader.columns, mappings, bar.advance, {"log_dense": True})
 
 
 def _from_spec(spec: FeatureSpec, out: Path) -> tuple[FeatureSpec, dict[str, int]]:
@@ -50,4 +50,5 @@ def _from_spec(spec: FeatureSpec, out: Path) -> tuple[FeatureSpec, dict[str, int
     declared = {name: spec.feature_spec[name]["cardinality"] for name in names}
     sizes = {name: int(size) for name, size in declared.items() if size != "auto"}
     mappings = {mapping: read_csv_mapping(spec, mapping) for mapping in spec.source_spec}
-    return write_dataset(out, columns, mappings, lambda _: None, sizes)
+    metadata = spec.metadata if isinstance(spec.metadata, dict) else {"original": spec.metadata}
+    return write_dataset(out, columns, mappings, lambda _: None, metadata, sizes)

@@ -38,10 +38,10 @@ def evaluate(
     from keyrow._train.start import trained_scorer
 
     check_engine()
-    scorer, columns = trained_scorer(run, Place(device, tables_on_cpu))
+    scorer, record = trained_scorer(run, Place(device, tables_on_cpu))
     with as_user_error():
-        columns = columns if label is None else dataclasses.replace(columns, label=label)
-    part = open_scoring(data, columns, options.reading_of(context), True, notice)
+        columns = dataclasses.replace(record.columns, label=label or record.columns.label)
+    part = open_scoring(data, columns, record.log_dense, options.reading_of(context), True, notice)
     with RowProgress("Testing", len(part)) as bar:
         scores = scorer.scores(part.batches(SCORING_BATCH), len(part), bar.advance)
     quality = quality_of(scores.logits, scores.labels)
@@ -78,8 +78,10 @@ def predict(
     from keyrow._train.start import trained_scorer
 
     check_engine()
-    scorer, columns = trained_scorer(run, Place(device, tables_on_cpu))
-    part = open_scoring(data, columns, options.reading_of(context), False, notice)
+    scorer, record = trained_scorer(run, Place(device, tables_on_cpu))
+    part = open_scoring(
+        data, record.columns, record.log_dense, options.reading_of(context), False, notice
+    )
     with as_user_error(), _opened(output, run, data) as file:
         file.write(b"probability\n")
         with RowProgress("Scoring", len(part)) as bar:

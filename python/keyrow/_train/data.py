@@ -31,6 +31,7 @@ class TrainingData:
     test: Part
     click_rate: float
     checksum: int
+    log_dense: bool  # Whether the numbers are scaled as those of a log are.
 
 
 def spec_among(paths: list[Path]) -> FeatureSpec | None:
@@ -56,6 +57,7 @@ def open_training(
         columns = _columns_of(spec, reading)
         notice(str(columns))
         stored, rest = binary_parts(spec, True, list(columns.sparse), shuffle[0] > 0, shuffle[1])
+        stored.files.must_be_finite = rest.files.must_be_finite = True
         stored = replace(stored, rows=range(stored.files.rows)) if test else stored
         if len(stored) == 0 or not (test or len(rest)):
             raise UserError(
@@ -75,22 +77,35 @@ def open_training(
         raise UserError(
             f"{paths[0]}: the name {name[:40]!r}... has more than 128 characters; shorten it"
         )
+    log_dense = spec is None or _is_scaled(spec)
     return TrainingData(
         columns,
         train,
-        open_scoring(test, columns, reading, True, notice) if test else rest,
+        open_scoring(test, columns, log_dense, reading, True, notice) if test else rest,
         rate,
         checksum,
+        log_dense,
     )
 
 
 def open_scoring(
-    paths: list[Path], columns: Columns, reading: Reading, labelled: bool, notice: Notice
+    paths: list[Path],
+    columns: Columns,
+    log_dense: bool,
+    reading: Reading,
+    labelled: bool,
+    notice: Notice,
 ) -> Part:
     """All rows, in order, with a model's columns. Of a data set, its test rows if it has some."""
     if (spec := spec_among(paths)) is None:
-        log = ClickLog(paths, 1, columns=columns, labelled=labelled, **_options(reading))
+        log = ClickLog(
+            paths, 1, columns=columns, labelled=labelled, log_dense=log_dense, **_options(reading)
+        )
+        if columns.dense and not log_dense:
+            notice("Numbers are read as they are, like those that the model was trained on.")
         return LogPart(counted(log._reader, notice), None)
+    if columns.dense and _is_scaled(spec) != log_dense:
+        notice(scaling_notice(paths[0]))
     names = {plain(name): name for name in spec.get_categorical_feature_names()}
     numbers = list(map(plain, spec.get_numerical_feature_names()))
     if lacking := [n for n in columns.sparse if plain(n) not in names] + [
@@ -103,7 +118,7 @@ def open_scoring(
     )
     if files.rows == 0:
         raise UserError(f"{paths[0]}: {mapping!r} has no rows")
-    files.names = list(columns.sparse)
+    files.names, files.must_be_finite = list(columns.sparse), True
     return _Reordered(
         BinaryPart(files, range(files.rows)), [numbers.index(plain(name)) for name in columns.dense]
     )
@@ -153,6 +168,17 @@ def counted(reader: Reader, notice: Notice) -> Reader:
             f"{reader.judge.first_skipped}."
         )
     return reader
+
+
+def scaling_notice(path: Path) -> str:
+    return (
+        f"{path}: its numbers may be scaled otherwise than the model's. Those from a click log are "
+        "sign(x) * ln(1 + |x|), and those of any other data set are as stored."
+    )
+
+
+def _is_scaled(spec: FeatureSpec) -> bool:
+    return isinstance(spec.metadata, dict) and spec.metadata.get("log_dense") is True
 
 
 def _click_rate(labels: npt.NDArray[np.float32]) -> float:

@@ -43,6 +43,7 @@ class Record:
     columns: Columns
     data: dict[str, Any]  # Tells the training rows from any others.
     progress: Progress
+    log_dense: bool
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -64,7 +65,11 @@ def read_record(path: Path) -> Record:
             raise ValueError(f"version {extra['keyrow_run']}")
         settings = Settings().updated(extra["settings"])
         return Record(
-            settings, Columns(**extra["columns"]), extra["data"], Progress(**extra["progress"])
+            settings,
+            Columns(**extra["columns"]),
+            extra["data"],
+            Progress(**extra["progress"]),
+            extra["log_dense"],
         )
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise UserError(f"{path}: is the run of a newer Keyrow ({error}); install that") from None

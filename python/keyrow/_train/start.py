@@ -5,7 +5,7 @@ from pathlib import Path
 
 from keyrow._checkpoint.calls import load
 from keyrow._errors import UserError, as_user_error
-from keyrow._train.data import TrainingData, open_training
+from keyrow._train.data import TrainingData, open_training, scaling_notice
 from keyrow._train.run import Progress, Record, RunDirectory, read_record
 from keyrow._train.scorer import Scorer
 from keyrow._train.settings import SCHEDULE, SCOPE, Job, Place, Settings, flag_of
@@ -56,8 +56,14 @@ class Start:
                 "the same ones, or go on with new data by --init-from and a new --out."
             )
         record = Record(
-            self.settings, data.columns, identity, self._own.progress if self._own else Progress()
+            self.settings,
+            data.columns,
+            identity,
+            self._own.progress if self._own else Progress(),
+            data.log_dense,
         )
+        if self._parent and data.columns.dense and self._parent.log_dense != data.log_dense:
+            self._notice(scaling_notice(self._job.data[0]))
         self._notice(
             f"{len(data.train):,} training rows, about {data.click_rate:.2%} clicks; "
             f"{len(data.test):,} test rows."
@@ -153,9 +159,9 @@ def _roles(columns: Columns) -> tuple[str, list[str], list[str]]:
     )
 
 
-def trained_scorer(path: Path, place: Place) -> tuple[Scorer, Columns]:
+def trained_scorer(path: Path, place: Place) -> tuple[Scorer, Record]:
     record = read_record(path)
     scorer = Scorer(record.settings, record.columns, place)
     with as_user_error():
         load(path, scorer.model)
-    return scorer, record.columns
+    return scorer, record

@@ -1,5 +1,6 @@
 """One door to the train and test batches of any source."""
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -83,6 +84,8 @@ def make_loaders(
 
     parts: tuple[Part, Part]
     if isinstance(source, ClickLog):
+        if source._resumed_rows:
+            raise ValueError("[make_loaders] this log has been resumed; resume its loader instead")
         names = share.features(list(source.columns.sparse))
         buffer = source._buffer or (SHUFFLE_BUFFER if shuffle else 0)
         parts = log_parts(source, test, buffer, source._seed or seed)
@@ -96,7 +99,8 @@ def make_loaders(
             RandomPart(source, -(-rows // 4), True),
         )
     place = None if device is None else torch.device(device)
-    train = Loader(parts[0], size, share, names, place)
+    drops_last = isinstance(source, ClickLog) and source._drops_last
+    train = Loader(parts[0], size, share, names, place, drops_last)
     held = Loader(parts[1], test_size, share, names, place)
     if keep_on_device:
         train._keep(shuffle, seed)
@@ -114,27 +118,62 @@ class Loader(EpochDataset):
         share: Share,
         names: list[str],
         device: torch.device | None,
+        drops_last: bool = False,
     ) -> None:
-        self.batch_size, self._part = batch_size, part
+        self.batch_size, self._part, self._drops_last = batch_size, part, drops_last
         self._share, self._names, self._device = share, names, device
         self._kept: tuple[list[Batch], bool, int] | None = None
+        self._position = (0, 0)  # The epoch, and the batches handed out in it.
+        self._resumed = (0, 0)
 
     def __len__(self) -> int:
-        return -(-len(self._part) // self.batch_size)
+        return (
+            len(self._part) + (0 if self._drops_last else self.batch_size - 1)
+        ) // self.batch_size
+
+    def state_dict(self) -> dict[str, int]:
+        """The position after the last batch that was handed out. It is the same on all ranks."""
+        epoch, batches = self._position
+        return {"epoch": epoch, "batches": batches, "batch_size": self.batch_size}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """The next iteration goes on from there."""
+        if state.get("batch_size") != self.batch_size:
+            raise ValueError(
+                f"[Loader] the state has batch_size = {state.get('batch_size')}, and this loader "
+                f"{self.batch_size}"
+            )
+        self.set_epoch(state["epoch"])
+        self._position = self._resumed = (
+            state["epoch"],
+            count("Loader", "batches", state["batches"]),
+        )
 
     def _keep(self, shuffle: bool, seed: int) -> None:
-        self._kept = list(self._batches(0, (0, 1))), shuffle, seed
+        self._kept = list(self._made(0, 0, (0, 1))), shuffle, seed
 
     def _batches(self, epoch: int, turn: Turn) -> Iterator[Batch]:
+        skipped = self._resumed[1] if self._resumed[0] == epoch else 0
+        self._position, self._resumed = (epoch, skipped), (0, 0)
+        return self._tracked(self._made(epoch, skipped, turn), epoch, skipped + turn[0], turn[1])
+
+    def _tracked(
+        self, batches: Iterator[Batch], epoch: int, first: int, step: int
+    ) -> Iterator[Batch]:
+        for number, batch in zip(itertools.count(first, step), batches):
+            if not self._drops_last or number < len(self):
+                self._position = (epoch, number + 1)
+                yield batch
+        self._position = (epoch + 1, 0)
+
+    def _made(self, epoch: int, skipped: int, turn: Turn) -> Iterator[Batch]:
         if self._kept is not None:
             batches, shuffle, seed = self._kept
-            return map(
-                batches.__getitem__,
-                batch_order(len(batches), shuffle, seed, epoch)[turn[0] :: turn[1]],
-            )
+            order = batch_order(len(batches), shuffle, seed, epoch)[skipped:]
+            return map(batches.__getitem__, order[turn[0] :: turn[1]])
         own = (
             self._share.cut(batch, self._names)
-            for batch in self._part.batches(self.batch_size, epoch, 0, turn)
+            for batch in self._part.batches(self.batch_size, epoch, skipped * self.batch_size, turn)
         )
         if self._device is None or self._device.type == "cpu":
             return own

@@ -1,5 +1,6 @@
 """Reading, pinning and copying ahead of the training step."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import methodcaller
 from typing import Any, Generic, TypeVar
@@ -31,12 +32,38 @@ def prefetch(
 class Prefetcher(Generic[_Item]):
     def __init__(self, loader: Iterable[_Item], device: torch.device | None, depth: int) -> None:
         self._loader, self._device, self._depth = loader, device, depth
+        self._state: Any = None  # The loader's, as of the last batch that was handed out.
+
+    def state_dict(self) -> Any:
+        """The loader's position after the last batch that came out here, for its own
+        `load_state_dict`. The loader itself has read further."""
+        return self._loader.state_dict() if self._state is None else self._state  # type: ignore[attr-defined]
 
     def __len__(self) -> int:
         return len(self._loader)  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[_Item]:
-        source, device = iter(self._loader), self._device
+        source, position = iter(self._loader), getattr(self._loader, "state_dict", None)
+        if position is None:
+            return self._ahead(source)
+        self._state = position()
+        return self._tracked(source, position)
+
+    def _tracked(self, source: Iterator[_Item], position: Callable[[], Any]) -> Iterator[_Item]:
+        states: deque[Any] = deque()
+
+        def noted() -> Iterator[_Item]:
+            for item in source:
+                states.append(position())
+                yield item
+
+        for item in self._ahead(noted()):
+            self._state = states.popleft()
+            yield item
+        self._state = None
+
+    def _ahead(self, source: Iterator[_Item]) -> Iterator[_Item]:
+        device = self._device
         if device is None:
             return in_background(source, self._depth)
         if device.type != "cuda":

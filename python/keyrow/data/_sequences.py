@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -155,15 +156,18 @@ def _field(samples: list[Sample], name: str) -> list[Any]:
 
 
 def _as_tensor(value: Any) -> Any:
-    """What does not consist of numbers stays as it is."""
+    """What is not an array of numbers stays as it is."""
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.copy()) if value.dtype.kind in "biuf" else value
     leaf = value
     while isinstance(leaf, list | tuple) and leaf:
         leaf = leaf[0]
-    if isinstance(leaf, list | tuple):
-        return torch.tensor(value, dtype=torch.int64, device="cpu")
-    return torch.tensor(value, device="cpu") if isinstance(leaf, numbers.Real) else value
+    with suppress(ValueError, TypeError, RuntimeError):  # It is ragged, or has other things too.
+        if isinstance(leaf, list | tuple):
+            return torch.tensor(value, dtype=torch.int64, device="cpu")
+        if isinstance(leaf, numbers.Real):
+            return torch.tensor(value, device="cpu")
+    return value
 
 
 def _prompt_batch(keys: list[str], samples: list[Sample]) -> dict[str, list[Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keyrow._core import Decimal
+from keyrow._core import Decimal, Quoting
 from keyrow._errors import UserError
 from keyrow.data._binary.spec import FeatureSpec
 from keyrow.data._logs.columns import Columns
@@ -64,9 +64,11 @@ def read_csv_mapping(spec: FeatureSpec, mapping: str) -> Iterator[Rows]:
 
 
 def _chunk_rows(spec: FeatureSpec, chunk: dict[str, Any], columns: Columns) -> Iterator[Rows]:
-    dialect = Dialect(",", True, Decimal.POINT, tuple(chunk["features"]))
+    dialect = Dialect(
+        ",", Quoting.STRICT, (Decimal.POINT,) * len(chunk["features"]), tuple(chunk["features"])
+    )
     positions = [dialect.names.index(name) for name in columns.used()]
-    judge = Judge(columns.label is not None, skips=False)
+    judge = Judge(columns.label is not None, skips=None)
     for file in (TextFile(spec.base_directory / name, dialect) for name in chunk["files"]):
         for block in file.blocks(positions):
             parsed = parse(file, block, positions, columns, logarithm=False)

@@ -6,10 +6,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from keyrow import _core
+from keyrow._arrays import capsule, empty
 from keyrow._errors import UserError, as_user_error
 from keyrow._keyed_jagged import KeyedJaggedTensor
 from keyrow.data._batch import Batch
@@ -20,6 +20,8 @@ from keyrow.data._threads import in_order
 
 class BinaryFiles:
     """It touches no file of another feature."""
+
+    must_be_finite = False  # Its numbers.
 
     def __init__(
         self, spec: FeatureSpec, mapping: str, numerical: bool, categorical: Sequence[str]
@@ -65,21 +67,14 @@ class BinaryFiles:
             return [_core.BinaryColumn(*file) for file in self._files]
 
     def read(self, rows: range) -> Batch:
-        size, columns = len(rows), self._columns
-        labels, dense = np.empty(size, np.float32), np.empty((size, self._width), np.float32)
-        keys = np.empty((len(self.names), size), np.int64)
+        size, ids = len(rows), len(rows) * len(self.names)
+        labels, dense = empty([size]), empty([size * self._width])
+        keys, lengths = empty([ids], torch.int64), empty([ids], torch.int32)
         with as_user_error():
-            columns[0].read_labels(rows.start, labels)
-            if self._width:
-                columns[1].read_numbers(rows.start * self._width, dense.reshape(-1))
-            _core.read_categorical(columns[len(columns) - len(keys) :], rows.start, keys)
-        lengths = torch.from_numpy(np.ones(keys.size, np.int32))
-        features = KeyedJaggedTensor(
-            self.names, torch.from_numpy(keys.reshape(-1)), lengths=lengths, stride=size
-        )
-        return Batch(
-            features, torch.from_numpy(labels), torch.from_numpy(dense) if self._width else None
-        )
+            arrays = capsule(labels), capsule(dense), capsule(keys), capsule(lengths)
+            _core.read_batch(self._columns, rows.start, *arrays, self.must_be_finite)
+        features = KeyedJaggedTensor(self.names, keys, lengths=lengths, stride=size)
+        return Batch(features, labels, dense.view(size, self._width) if self._width else None)
 
 
 @dataclass(frozen=True)
@@ -96,17 +91,11 @@ class BinaryPart:
     def batches(
         self, batch_size: int, epoch: int = 0, skipped: int = 0, turn: Turn = (0, 1)
     ) -> Iterator[Batch]:
-        def ranges() -> Iterator[range]:
-            passed = taken = 0
-            for number in batch_order(
-                -(-len(self.rows) // batch_size), self.shuffle, self.seed, epoch
-            ):
-                rows = self.rows[number * batch_size :][:batch_size]
-                if passed >= skipped and (taken := taken + 1) % turn[1] == (turn[0] + 1) % turn[1]:
-                    yield rows
-                passed += len(rows)
-
+        order = batch_order(-(-len(self.rows) // batch_size), self.shuffle, self.seed, epoch)
+        # The short batch may be among those that are skipped.
+        own = order[-(-skipped // batch_size) :][turn[0] :: turn[1]]
+        ranges = (self.rows[number * batch_size :][:batch_size] for number in own)
         if self.prefetch_depth == 0:
-            return map(self.files.read, ranges())
-        tasks = (partial(self.files.read, rows) for rows in ranges())
+            return map(self.files.read, ranges)
+        tasks = (partial(self.files.read, rows) for rows in ranges)
         return in_order(tasks, min(torch.get_num_threads(), 4), self.prefetch_depth)

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,7 @@ def write_dataset(
     columns: Columns,
     mappings: Mapping[str, Iterable[Rows]],
     advance: Callable[[int], None],
+    metadata: Mapping[str, Any],
     sizes: Mapping[str, int] | None = None,
 ) -> tuple[FeatureSpec, dict[str, int]]:
     """Returns the spec and each mapping's rows. `sizes` has the cardinalities that are known."""
@@ -62,7 +64,7 @@ def write_dataset(
         draft = out.with_name(f".keyrow-{secrets.token_hex(6)}.part")
         draft.mkdir()
         try:
-            rows = _fill(draft, columns, mappings, advance, sizes or {})
+            rows = _fill(draft, columns, mappings, advance, metadata, sizes or {})
             check_replaceable(out)
             _swap(draft, out)
         finally:
@@ -98,6 +100,7 @@ def _fill(
     columns: Columns,
     mappings: Mapping[str, Iterable[Rows]],
     advance: Callable[[int], None],
+    metadata: Mapping[str, Any],
     sizes: Mapping[str, int],
 ) -> dict[str, int]:
     def layout(cardinalities: dict[str, int]) -> FeatureSpec:
@@ -124,7 +127,7 @@ def _fill(
             _narrow(path, spec.feature_spec[name]["dtype"])
         for path in (*own, own[0].parent):
             _sync(path)
-    spec.metadata = _SIGNATURE | {"raw_keys": raw}
+    spec.metadata = {**metadata, **_SIGNATURE, "raw_keys": raw}
     spec.to_yaml()
     _sync(folder)
     return counts

@@ -25,7 +25,7 @@ class Block:
 class LogFile(Protocol):
     path: Path
     names: tuple[str, ...]  # None if it is empty.
-    decimal: Decimal
+    decimals: tuple[Decimal, ...]  # One for each name.
     unit: str  # What `Block.lines` counts.
 
     def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:

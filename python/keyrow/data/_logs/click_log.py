@@ -1,6 +1,7 @@
 """Batches from click logs."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -65,7 +66,9 @@ class ClickLog(EpochDataset):
         if columns is not None and wishes.names():
             raise ValueError("[ClickLog] give either columns, or label, dense, sparse and ignore")
         names = wishes.names() if columns is None else columns.used()
-        files = Files(expand(paths), Hints(separator, decimal, frozenset(map(plain, names))))
+        files = Files(
+            expand(paths), Hints(separator, decimal, frozenset(map(plain, names)), not labelled)
+        )
         opened = (file for _, file in files.starting_at())
         if (first := next(opened, None)) is None:
             raise files.refusal("there are no rows")
@@ -111,12 +114,12 @@ class ClickLog(EpochDataset):
             "rows": rows,
             "mark": list(mark),
             "negative_label": self._reader.judge.negative,
-            **self._identity(),
+            **self._identity,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next iteration goes on from there."""
-        for name, value in self._identity().items():
+        for name, value in self._identity.items():
             if state.get(name) != value:
                 raise ValueError(
                     f"[ClickLog] the state has {name} = {state.get(name)}, and this log {value}"
@@ -126,6 +129,7 @@ class ClickLog(EpochDataset):
         self._reader.note(Mark(*state["mark"]))
         self._reader.judge.negative = state["negative_label"]
 
+    @cached_property
     def _identity(self) -> dict[str, Any]:
         sizes = [path.stat().st_size for path in self._reader.files.paths]
         return {"file_bytes": sizes, "shuffle_buffer": self._buffer, "seed": self._seed}

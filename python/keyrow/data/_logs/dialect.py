@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
-from keyrow._core import Decimal
+from keyrow._core import Decimal, Quoting
 from keyrow._errors import UserError
+from keyrow.data._logs.decimals import decimals_of
 from keyrow.data._logs.names import CRITEO_DENSE, CRITEO_SPARSE, LABELS, plain
 
 MOST_COLUMNS = 10_000
@@ -24,13 +24,14 @@ class Hints:
     separator: str | None = None
     decimal: str | None = None
     names: frozenset[str] = frozenset()  # Plain ones, that a header may have.
+    keeps_empty_rows: bool = False
 
 
 @dataclass(frozen=True)
 class Dialect:
     separator: str
-    quoted: bool
-    decimal: Decimal
+    quoting: Quoting
+    decimals: tuple[Decimal, ...]
     names: tuple[str, ...]
     header: bytes = b""
     skipped_lines: int = 0  # Titles and the header.
@@ -51,22 +52,23 @@ def sniff(path: Path, start: bytes, hints: Hints) -> Dialect | None:
     if not hints.separator and _agreement(tries[separator][1]) == 0:
         tries[" "] = _lines(text, " ")
         separator = " " if _agreement(tries[" "][1]) > 0.9 else ","
-    quoted, lines = tries[separator]
+    quoting, lines = tries[separator]
     if not lines:
         return None
     fields = _usual_width(lines)
     if fields > MOST_COLUMNS:
         raise UserError(f"{path}: has more than {MOST_COLUMNS:,} columns, which is the limit")
-    decimal = _decimal_of(lines, separator, hints)
 
-    # A title has hardly any cells. The header is the first line that has more.
-    first = next((i for i, line in enumerate(lines) if not _is_title(line, fields, hints)), 0)
+    def dialect(names: tuple[str, ...], rows: list[_Line], header: str, skipped: int) -> Dialect:
+        cells = [row.cells for row in rows if len(row.cells) == len(names)]
+        decimals = decimals_of(cells, len(names), separator, hints.decimal)
+        return Dialect(separator, quoting, decimals, names, header.encode(), skipped)
+
+    first = _after_titles(lines, fields, hints)
     line = lines[first]
     if not _is_header(line.cells, hints):
         names = _positional_names(lines[first:], fields)
-        return Dialect(
-            separator, quoted, decimal, names, b"", lines[first - 1].last if first else 0
-        )
+        return dialect(names, lines[first:], "", lines[first - 1].last if first else 0)
     names = tuple(cell.strip() for cell in line.cells)
     if names == tuple(map(str, range(len(names)))):  # As pandas writes columns that have no names.
         names = _positional_names(lines[first + 1 :], len(names))
@@ -75,18 +77,27 @@ def sniff(path: Path, start: bytes, hints: Hints) -> Dialect | None:
         names += ("",)
     elif rows and not names[-1] and all(len(row.cells) == len(names) - 1 for row in rows):
         names = names[:-1]
-    return Dialect(separator, quoted, decimal, names, line.text.encode(), line.last)
+    return dialect(names, rows, line.text, line.last)
 
 
-def _lines(text: str, separator: str) -> tuple[bool, list[_Line]]:
-    """Whether quotes are quotes, and the first lines that are not blank."""
+def _quoting(sample: str, separator: str) -> Quoting:
+    """Many programs write TSV without quoting, so there a quote may be just text."""
+    if separator != "\t":
+        return Quoting.STRICT
+    rest, cells = re.subn(rf"(?<![^\t\r\n]){_QUOTED}(?![^\t\r\n])", "q", sample)
+    if (stray := re.search(r'(?<![^\t\r\n])"', rest)) is None:
+        return Quoting.STRICT if cells else Quoting.UNSURE
+    is_cut = cells > 0 and '"' not in rest[stray.end() :].replace('""', "")
+    return Quoting.STRICT if is_cut else Quoting.NONE
+
+
+def _lines(text: str, separator: str) -> tuple[Quoting, list[_Line]]:
+    """What quotes mean, and the first lines that are not blank."""
     mark = re.escape(separator)
-    bare = rf"[^{mark}\r\n]*"
-    sample = text[: max(1 << 18, len(text) // _SAMPLE_LINES)]
-    # Many programs write TSV without quoting, so there a quote that is never closed is just text.
-    opened = re.sub(rf"(?<![^\t\r\n]){_QUOTED}(?![^\t\r\n])", "q", sample) if '"' in sample else ""
-    quoted = separator != "\t" or not re.search(r'(?<![^\t\r\n])"', opened)
-    cell = re.compile(rf"(?:({_QUOTED}) *(?![^{mark}\r\n])|{bare})" if quoted else f"(?!)()|{bare}")
+    bare, gap = rf"[^{mark}\r\n]*", "" if separator in " \t" else " *"
+    quoting = _quoting(text[: max(1 << 18, len(text) // _SAMPLE_LINES)], separator)
+    quoted = quoting is not Quoting.NONE
+    cell = re.compile(rf"(?:{gap}({_QUOTED}) *(?![^{mark}\r\n])|{bare})")
     lines: list[_Line] = []
     at = number = budget = 0
     while at < len(text) and len(lines) < _SAMPLE_LINES and budget < 20 * MOST_COLUMNS:
@@ -101,7 +112,7 @@ def _lines(text: str, separator: str) -> tuple[bool, list[_Line]]:
         budget += len(cells)
         if text[begin:end].strip(f"{separator} \t\x1a"):
             lines.append(_Line(text[begin:end], number, cells))
-    return quoted, lines
+    return quoting, lines
 
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -130,6 +141,19 @@ def _agreement(lines: list[_Line]) -> float:
     if not lines or (width := _usual_width(lines)) == 1:
         return 0
     return sum(len(line.cells) == width for line in lines) / len(lines)
+
+
+def _after_titles(lines: list[_Line], fields: int, hints: Hints) -> int:
+    """The first full line, if it names a known column. Otherwise, a title has hardly any cells."""
+    for i, line in enumerate(lines):
+        filled = [cell.strip() for cell in line.cells if cell.strip()]
+        if len(line.cells) >= fields and len(filled) > fields / 2:
+            if any(plain(cell) in LABELS | hints.names for cell in filled) and _is_header(
+                line.cells, hints
+            ):
+                return i
+            break
+    return next((i for i, line in enumerate(lines) if not _is_title(line, fields, hints)), 0)
 
 
 def _is_title(line: _Line, fields: int, hints: Hints) -> bool:
@@ -167,24 +191,3 @@ def _positional_names(lines: list[_Line], fields: int) -> tuple[str, ...]:
     if fields in (len(criteo), len(criteo) - 1):
         return criteo[-fields:]
     return tuple(f"column{i}" for i in range(1, fields + 1))
-
-
-def _decimal_of(lines: list[_Line], separator: str, hints: Hints) -> Decimal:
-    if hints.decimal is not None:
-        return Decimal.POINT if hints.decimal == "." else Decimal.COMMA
-    cells = {
-        cell.strip().lstrip("+-") for line in islice(lines, _SAMPLE_LINES) for cell in line.cells
-    }
-    marked = [cell for cell in cells if "." in cell or "," in cell]
-
-    def shows(point: str, group: str) -> bool:
-        """Some cell is a number with this decimal mark, and cannot be one with the other."""
-        grouped = rf"[1-9]\d{{0,2}}(\{group}\d{{3}})+"
-        number = re.compile(rf"(\d+|{grouped})\{point}\d+|{grouped}\{group}\d{{3}}")
-        either = re.compile(rf"[1-9]\d{{0,2}}\{point}\d{{3}}")
-        return any(number.fullmatch(cell) and not either.fullmatch(cell) for cell in marked)
-
-    point, comma = shows(".", ","), shows(",", ".")
-    if point != comma:
-        return Decimal.POINT if point else Decimal.COMMA
-    return Decimal.UNKNOWN if separator == ";" and not point else Decimal.LIKELY_POINT

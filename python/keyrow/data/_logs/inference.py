@@ -1,6 +1,7 @@
 """Chooses each column's role, from its name and the first rows."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,6 +38,10 @@ _ID_WORDS = _set(
     "id ids uid key code zip zipcode type category cat class group user item movie product sku "
     "campaign ad app site device ip os channel country city region brand gender"
 )
+_ID_OWNERS = _ID_WORDS | _set(
+    "account article author book customer doc game page post query seller session shop song store "
+    "tag track video visitor"
+)
 _NUMBER_WORDS = _set(
     "count counts cnt num n number total sum avg mean age price amount cost score rate ratio "
     "duration seconds minutes days length size weight height width depth views clicks dense int"
@@ -64,7 +69,7 @@ class _Sample:
     def __init__(self, cells: pa.Array, decimal: _core.Decimal) -> None:
         keys = np.empty((1, len(cells) + 1), np.int64)
         with_empty = pa.concat_arrays([cells, pa.array([b""], cells.type)])
-        self.has_bags = bool(_core.read_ids([text_column(with_empty)], decimal, keys))
+        self.has_bags = bool(_core.read_ids([text_column(with_empty, decimal)], keys))
         present = keys[0, :-1] != keys[0, -1]
         self._cells, self._decimal = cells.filter(present), decimal
         self.size, self.distinct = int(present.sum()), len(np.unique(keys[0, :-1][present]))
@@ -72,7 +77,7 @@ class _Sample:
     @cached_property
     def values(self) -> npt.NDArray[Any]:
         values = np.empty((self.size, 1))
-        _core.read_numbers([text_column(self._cells)], self._decimal, False, values)
+        _core.read_numbers([text_column(self._cells, self._decimal)], False, values)
         return values[:, 0]
 
     def share(self, pattern: str) -> float:
@@ -135,6 +140,7 @@ def infer_columns(files: Iterable[LogFile], wishes: Wishes) -> Columns:
 
 def _samples(files: Iterable[LogFile]) -> tuple[LogFile, dict[int, _Sample]]:
     first, parts, rows = None, [], 0
+    sizes: Counter[tuple[_core.Decimal, ...]] = Counter()
     for file in files:
         if first is None:
             first, most = file, min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(file.names))
@@ -144,11 +150,8 @@ def _samples(files: Iterable[LogFile]) -> tuple[LogFile, dict[int, _Sample]]:
                 if isinstance(file, ParquetFile)
                 else range(len(file.names))
             )
-        for block in (
-            file.blocks(wanted)
-            if (file.names, file.decimal) == (first.names, first.decimal)
-            else ()
-        ):
+        for block in file.blocks(wanted) if file.names == first.names else ():
+            sizes[file.decimals] += len(block.lines)
             parts.append([cells.cast(pa.large_binary()).fill_null(b"") for cells in block.cells()])
             if (rows := rows + len(block.lines)) >= most or (
                 block.broken and block.offset > 1 << 25
@@ -162,8 +165,9 @@ def _samples(files: Iterable[LogFile]) -> tuple[LogFile, dict[int, _Sample]]:
     columns = (
         pa.concat_arrays([nothing, *(part[i] for part in parts)])[:most] for i in range(len(wanted))
     )
+    decimals = max(sizes, key=sizes.__getitem__, default=first.decimals)
     return first, {
-        position: _Sample(cells, first.decimal)
+        position: _Sample(cells, decimals[position])
         for position, cells in zip(wanted, columns, strict=True)
     }
 
@@ -210,7 +214,9 @@ def _role_of(name: str, sample: _Sample) -> str:
     if np.isnan(sample.values).mean() > 0.02:
         return _SPARSE
     is_id = bool(words) and (
-        words[-1] in _ID_WORDS or bool(re.fullmatch(r"(c|cat_?|sparse_?)\d+(\.bin)?", plain(name)))
+        words[-1] in _ID_WORDS
+        or re.sub("ids?$", "", words[-1]) in _ID_OWNERS
+        or bool(re.fullmatch(r"(c|cat_?|sparse_?)\d+(\.bin)?", plain(name)))
     )
     if is_id and _NUMBER_WORDS.isdisjoint(words[:1]):
         return _SPARSE
@@ -224,7 +230,7 @@ def _role_of(name: str, sample: _Sample) -> str:
         is_epoch and len(steps) > 20 and (steps >= 0).all()
     ):
         return "timestamp"
-    if len(steps) > 20 and (steps == 1).all():
+    if len(steps) > 20 and (steps == 1).all() and values[0].is_integer():
         return "numbers the rows"
     if sample.share(r"^\s*0\d") > 0 or np.abs(values).max() > 2**53:
         return _SPARSE

@@ -20,13 +20,13 @@ _BLOCK_CELLS = 400_000
 
 class ParquetFile:
     unit = "row"
-    decimal = Decimal.LIKELY_POINT
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with reading(path), path.open("rb") as file:
             self._schema = parquet.read_schema(file)
         self.names = tuple(self._schema.names)
+        self.decimals = (Decimal.LIKELY_POINT,) * len(self.names)
         if len(self.names) > MOST_COLUMNS:
             raise UserError(f"{path}: has more than {MOST_COLUMNS:,} columns, which is the limit")
 
@@ -88,12 +88,38 @@ def _as_text(column: pa.Array) -> pa.Array:
         return compute.binary_join_element_wise(compute.binary_join(bags, bar), nothing, bar)
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
+    is_uuid = getattr(column.type, "extension_name", "") == "arrow.uuid"
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
-    if pa.types.is_floating(column.type):
-        column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
-        with suppress(pa.ArrowInvalid):  # Large whole numbers would be written with an exponent.
-            column = compute.if_else(compute.is_nan(column), None, column).cast(pa.int64())
+    if pa.types.is_fixed_size_binary(column.type):
+        column = _hexadecimal(column, is_uuid)
+    elif pa.types.is_boolean(column.type):
+        column = compute.if_else(column, "True", "False")  # As pandas writes them to a CSV file.
+    elif pa.types.is_decimal(column.type):
+        column = compute.replace_substring_regex(column.cast(pa.string()), r"^0E.*", "0")
+    elif pa.types.is_floating(column.type):
+        column = _floats_as_text(column)
     with suppress(pa.ArrowNotImplementedError):
         return column.cast(pa.large_binary())
     return column.cast(pa.large_string()).cast(pa.large_binary())
+
+
+def _floats_as_text(column: pa.Array) -> pa.Array:
+    """Arrow would write a large whole number with an exponent."""
+    column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
+    is_whole = compute.and_(
+        compute.equal(compute.floor(column), column), compute.less(compute.abs(column), 2.0**63)
+    )
+    whole = compute.if_else(is_whole, column, None).cast(pa.int64(), safe=False).cast(pa.string())
+    return whole if is_whole.false_count == 0 else compute.coalesce(whole, column.cast(pa.string()))
+
+
+def _hexadecimal(column: pa.Array, is_uuid: bool) -> pa.Array:
+    width, count = column.type.byte_width, column.offset + len(column)
+    digits = pa.py_buffer(column.buffers()[1][: count * width].hex().lower())
+    text = pa.Array.from_buffers(
+        pa.binary(2 * width), len(column), [column.buffers()[0], digits], offset=column.offset
+    ).cast(pa.large_binary())
+    if is_uuid:
+        text = compute.replace_substring_regex(text, "^(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-")
+    return text

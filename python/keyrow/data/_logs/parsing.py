@@ -38,19 +38,21 @@ def parse(
 ) -> Parsed:
     """May run on any thread."""
     cells, count = block.cells(), len(block.lines)
-    texts = [text_column(column) for column in cells]
+    texts = [
+        text_column(column, file.decimals[at]) for column, at in zip(cells, positions, strict=True)
+    ]
     labels = np.full(count, np.nan, np.float32)
     if columns.label is not None:
-        _core.read_labels(texts.pop(0), file.decimal, labels)
+        _core.read_labels(texts.pop(0), labels)
     dense = np.empty((count, len(columns.dense)), np.float32)
-    _core.read_numbers(texts[: len(columns.dense)], file.decimal, logarithm, dense)
+    _core.read_numbers(texts[: len(columns.dense)], logarithm, dense)
     ids, keys = texts[len(columns.dense) :], np.empty((len(columns.sparse), count), np.int64)
-    jagged = set(_core.read_ids(ids, file.decimal, keys))
+    jagged = set(_core.read_ids(ids, keys))
     bags = {}
     for feature, name in enumerate(columns.sparse):
         if name in columns.bags or feature in jagged:
             ends = np.zeros(count + 1, np.int64)
-            values = _core.read_bags(ids[feature], file.decimal, name in columns.bags, ends[1:])
+            values = _core.read_bags(ids[feature], name in columns.bags, ends[1:])
             bags[feature] = pa.LargeListArray.from_arrays(ends, values)
     return Parsed(file, block, positions, cells, Rows(labels, dense, keys, bags))
 
@@ -58,7 +60,8 @@ def parse(
 class Judge:
     """Sees the blocks in order, and refuses or drops their bad lines."""
 
-    def __init__(self, labelled: bool, skips: bool) -> None:
+    def __init__(self, labelled: bool, skips: bool | None) -> None:
+        """`skips` is `None` where there is no such choice."""
         self._labelled, self._skips = labelled, skips
         self.negative: int | None = None  # The label beside 1, once it is known: 0 or -1.
         self.skipped = 0
@@ -91,7 +94,8 @@ class Judge:
             self.negative = 0 if (labels == 0).any() else -1 if (labels == -1).any() else None
         for row in np.flatnonzero(labels == 0)[:1] if self.negative == -1 else ():
             fault = (
-                "is a third label after -1 and 1. If -1 marks rows without a label, remove those."
+                "is a third label after -1 and 1. If -1 marks rows without a label, remove those; "
+                "otherwise correct this line."
             )
             raise UserError(parsed.error(row, 0, fault))
         return np.asarray((labels != 1) & (labels != (self.negative or 0)))
@@ -115,9 +119,8 @@ class Judge:
                 )
             faults.append((int(block.lines[row]), message))
         if not self._skips:
-            raise UserError(
-                f"{min(faults)[1]}. Correct it, or skip such lines with --skip-bad-lines."
-            )
+            remedy = "" if self._skips is None else ", or skip such lines with --skip-bad-lines"
+            raise UserError(f"{min(faults)[1]}. Correct it{remedy}.")
         self.first_skipped = self.first_skipped or min(faults)[1]
         places = [
             (number, line)

@@ -26,8 +26,9 @@ class TextFile:
         self.path = path
         start = self._start()
         found = how if isinstance(how, Dialect) else sniff(path, as_utf8(start), how)
-        self._dialect = found or Dialect(",", True, _core.Decimal.POINT, ())
-        self.names, self.decimal = self._dialect.names, self._dialect.decimal
+        self._dialect = found or Dialect(",", _core.Quoting.STRICT, (), ())
+        self.names, self.decimals = self._dialect.names, self._dialect.decimals
+        self._keeps_empty_rows = isinstance(how, Hints) and how.keeps_empty_rows
         skipped = start.splitlines(True)[: self._dialect.skipped_lines] if found else []
         self._first_offset = sum(map(len, skipped))
         self._header = skipped[-1].rstrip(b"\r\n") if self._dialect.header else b""
@@ -35,7 +36,13 @@ class TextFile:
     def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:
         if offset == 0:
             offset, line = self._first_offset, self._dialect.skipped_lines
-        shape = self._dialect.separator, self._dialect.quoted, len(self.names), self._header
+        shape = (
+            self._dialect.separator,
+            self._dialect.quoting,
+            self._keeps_empty_rows,
+            len(self.names),
+            self._header,
+        )
         text = b""
         for chunk in chain(read_chunks(self.path, offset), [b""]) if self.names else ():
             text += chunk
@@ -95,7 +102,7 @@ class TextFile:
             ),
             csv.ParseOptions(
                 delimiter=self._dialect.separator,
-                quote_char='"' if self._dialect.quoted else False,
+                quote_char=self._dialect.quoting is not _core.Quoting.NONE and '"',
                 newlines_in_values=True,
             ),
             csv.ConvertOptions(
