@@ -78,7 +78,7 @@ sanitize: .venv/base.stamp
 	scripts/test-isas.sh build/asan
 	KEYROW_TEST_DEVICE=cuda build/asan/$(HARNESS) --gtest_filter='-KeyIndex.*:CheckpointFaults.*'
 	$(call sanitized,tsan,thread)
-	setarch -R build/tsan/tests/cpp/keyrow_tests --gtest_brief=1 --gtest_filter='Threads.*:Gather.*'
+	setarch -R build/tsan/tests/cpp/keyrow_tests --gtest_brief=1 --gtest_filter='Threads.*:Gather.*:Shard.*'
 	KEYROW_TEST_DEVICE=cuda setarch -R build/tsan/$(HARNESS) \
 	  --gtest_filter='Threads.*:Gather.*:Twins.*:Faults.*:Harness.*'
 

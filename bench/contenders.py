@@ -57,6 +57,7 @@ class Keyrow(Engine):
         configs = [kr.TableConfig(f"t{t}", workload.dim) for t in range(len(workload.sizes))]
         self.module = kr.nn.EmbeddingBagCollection(configs, device=workload.device)
         self.module.train(optimizer is not None)
+        self.prepare()
         block = workload.weight_block()
         for table, size in zip(self.module.tables.values(), workload.sizes, strict=True):
             for rows in (
@@ -71,6 +72,9 @@ class Keyrow(Engine):
             }
             self.optimizer = kinds[optimizer](self.module, lr=LR)
         self.batches = [keyed_batch(batch) for batch in workload.batches()]
+
+    def prepare(self) -> None:
+        """Runs while the tables are empty, and have no optimizer."""
 
     def forward(self, batch: int) -> torch.Tensor:
         output: kr.KeyedTensor = self.module(self.batches[batch])

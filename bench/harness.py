@@ -95,7 +95,13 @@ class Remote:
         self._pipe.send((make, arguments))
 
     def __call__(self, method: str, *values: object) -> Any:
+        self.ask(method, *values)
+        return self.answer()
+
+    def ask(self, method: str, *values: object) -> None:
         self._pipe.send((method, values))
+
+    def answer(self) -> Any:
         return self._pipe.recv()
 
     def __enter__(self) -> "Remote":
@@ -154,7 +160,7 @@ def contenders(
         yield chosen
 
 
-def race(remotes: Mapping[str, Remote], threads: int = THREADS) -> dict[str, Figure]:
+def race(remotes: Mapping[str, Callable[..., Any]], threads: int = THREADS) -> dict[str, Figure]:
     """Times the contenders in turns, after a round of warm-up."""
     figures = {name: Figure([]) for name in remotes}
     for round_number in range(ROUNDS + 1):

@@ -11,7 +11,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import capacity, checkpoints, data, gather, lookups, raw_ids
+from bench import capacity, checkpoints, data, gather, lookups, raw_ids, sharded
 from bench.results import Result, publish
 from keyrow import _core
 
@@ -31,6 +31,7 @@ ROWS: dict[str, Callable[[], Iterator[Result]]] = {
     "data/log": data.click_log,
     "data/binary": data.binary,
     "data/pairs": data.pairs,
+    **{f"sharded/{n}": partial(sharded.sharded, n) for n in ("onehot16", "onehot64", "multihot")},
 }
 OUTPUT = Path("build/bench.json")
 

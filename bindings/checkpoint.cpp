@@ -24,8 +24,9 @@ using Tensors = std::vector<std::tuple<std::string, std::string, std::vector<std
 // Python closes it, and so unlocks the directory, without waiting for the garbage collector.
 template <class T>
 struct Closable {
-  Closable(const std::filesystem::path& path, Directory::Use use)
-      : open(Directory::open(path, use)) {}
+  template <class... More>
+  Closable(const std::filesystem::path& path, Directory::Use use, const More&... more)
+      : open(std::in_place, Directory::open(path, use), more...) {}
   T* operator->() { return &open.value(); }
 
   std::optional<T> open;
@@ -44,10 +45,24 @@ void bind_saver(nb::module_& module) {
   nb::class_<Self>(module, "Saver")
       .def(
           "__init__",
-          [](Self* self, const std::filesystem::path& path) {
-            new (self) Self(path, Directory::Use::kSave);
+          [](Self* self, const std::filesystem::path& path, int ranks) {
+            new (self) Self(path, Directory::Use::kSave, ranks);
           },
           ReleaseGil())
+      .def(
+          "__init__",
+          [](Self* self, const std::filesystem::path& path, const std::string& id, int rank,
+             int ranks) { new (self) Self(path, Directory::Use::kJoin, id, rank, ranks); },
+          ReleaseGil())
+      .def("id", [](Self& self) { return self->id(); })
+      .def(
+          "can_extend",
+          [](Self& self, const Entries& entries) { return self->can_extend(tables_from(entries)); },
+          ReleaseGil())
+      .def(
+          "hand_over", [](Self& self) { return self->hand_over(); }, ReleaseGil())
+      .def(
+          "merge", [](Self& self, const std::string& text) { self->merge(text); }, ReleaseGil())
       .def(
           "begin_file",
           [](Self& self, const std::string& role, const Tensors& given) {
@@ -68,7 +83,7 @@ void bind_saver(nb::module_& module) {
           "end_file", [](Self& self) { self->end_file(); }, ReleaseGil())
       .def(
           "write_tables",
-          [](Self& self, const Entries& entries, bool incremental) {
+          [](Self& self, const Entries& entries, const std::vector<bool>& incremental) {
             self->write_tables(tables_from(entries), incremental);
           },
           ReleaseGil())
@@ -87,6 +102,7 @@ void bind_loader(nb::module_& module) {
             new (self) Self(path, Directory::Use::kLoad);
           },
           ReleaseGil())
+      .def("id", [](Self& self) { return self->manifest().id; })
       .def("manifest", [](Self& self) { return checkpoint::write_manifest(self->manifest()); })
       .def("path_of",
            [](Self& self, const std::string& role) {

@@ -1,22 +1,8 @@
-#include "keyrow/lookup.h"
+#include "lookup.h"
 
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
-
-#include "arrays.h"
+#include <algorithm>
 
 namespace keyrow::bindings {
-namespace {
-
-// Made once per module and order of inputs, so that a call converts one object, not one per table.
-struct Features {
-  std::vector<Feature> list;
-};
-
-// Keys, bags, their format, the numbers of inputs and of samples, weights, and ids per input.
-using Batch = std::tuple<Array, std::optional<Array>, BagFormat, std::size_t, std::size_t,
-                         std::optional<Array>, std::vector<std::size_t>>;
 
 JaggedBatch view_of(const Batch& arrays) {
   const auto& [keys, bags, format, inputs, samples, weights, counts] = arrays;
@@ -32,10 +18,6 @@ JaggedBatch view_of(const Batch& arrays) {
   return batch;
 }
 
-// A gradient comes as an address, rows, columns and stride: DLPack would ask torch for write
-// access, which copies a copy-on-write tensor.
-using RawMatrix = std::tuple<std::uintptr_t, std::size_t, std::size_t, std::size_t>;
-
 MatrixView<const float> view_of(const RawMatrix& matrix) {
   const auto& [address, rows, columns, stride] = matrix;
   return {reinterpret_cast<const float*>(address), rows, columns, stride};  // NOLINT(*-int-to-ptr)
@@ -50,7 +32,13 @@ std::shared_ptr<const void> keep_alive(nb::handle object) {
           }};
 }
 
-}  // namespace
+std::vector<MatrixView<float>> outputs_of(const std::vector<MutableArray>& arrays) {
+  std::vector<MatrixView<float>> views;
+  views.reserve(arrays.size());
+  for (const MutableArray& array : arrays)
+    views.push_back(matrix_of<float>({"lookup", "an output"}, array));
+  return views;
+}
 
 void bind_lookup(nb::module_& module) {
   nb::enum_<Pooling>(module, "Pooling").value("SUM", Pooling::kSum).value("MEAN", Pooling::kMean);
@@ -68,12 +56,13 @@ void bind_lookup(nb::module_& module) {
       .def("trains", &Plan::trains)
       .def(
           "backward",
-          [](const Plan& plan, const RawMatrix& values, nb::handle owner, std::size_t output) {
-            const Gradient gradient = {view_of(values), keep_alive(owner)};
+          [](const Plan& plan, const RawMatrix& values, nb::handle owner, std::size_t output,
+             float scale) {
+            const Gradient gradient = {view_of(values), keep_alive(owner), scale};
             const nb::gil_scoped_release release;
             backward(plan, gradient, output);
           },
-          nb::arg("values"), nb::arg("owner").none(), nb::arg("output"))
+          nb::arg("values"), nb::arg("owner").none(), nb::arg("output"), nb::arg("scale") = 1.0F)
       .def(
           "weight_gradient",
           [](const Plan& plan, const RawMatrix& values, const MutableArray& result) {
@@ -87,6 +76,12 @@ void bind_lookup(nb::module_& module) {
            [](Features& features, const Table& table, std::size_t input, Pooling pooling) {
              features.list.push_back({table, input, pooling});
            })
+      .def("inputs",
+           [](const Features& features) {
+             std::vector<std::size_t> inputs(features.list.size());
+             std::ranges::transform(features.list, inputs.begin(), &Feature::input);
+             return inputs;
+           })
       .def(
           "lookup",
           [](const Features& features, const Batch& batch, const MutableArray& output,
@@ -99,12 +94,7 @@ void bind_lookup(nb::module_& module) {
           "lookup_sequences",
           [](const Features& features, const Batch& batch, const std::vector<MutableArray>& outputs,
              LookupMode mode) {
-            std::vector<MatrixView<float>> views;
-            views.reserve(outputs.size());
-            for (const MutableArray& output : outputs) {
-              views.push_back(matrix_of<float>({"lookup", "an output"}, output));
-            }
-            return lookup_sequences(features.list, view_of(batch), views, mode);
+            return lookup_sequences(features.list, view_of(batch), outputs_of(outputs), mode);
           },
           ReleaseGil());
 }

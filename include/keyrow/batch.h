@@ -32,6 +32,9 @@ struct JaggedBatch {
   // The number of ids of each input, in host memory; or empty. Without it, a lookup of several
   // inputs whose bags lie on a GPU has to wait for them.
   std::span<const std::size_t> ids_per_input = {};
+  // For a batch whose duplicates have been removed: how many more times each key counts towards
+  // admission and eviction. In host memory; or empty.
+  std::span<const std::uint32_t> repeats = {};
 };
 
 }  // namespace keyrow

@@ -59,6 +59,7 @@ struct Gradient {
   // Without an owner the values are copied. With one they are read in place by the next step, and
   // must stay unchanged for as long as Keyrow holds the owner.
   std::shared_ptr<const void> owner = nullptr;
+  float scale = 1;  // The values count times this.
 };
 
 // Adds the gradient of an output to what is pending for its tables. No row changes.

@@ -14,7 +14,8 @@ from keyrow.nn._module import tables_in
 @eager
 def clip_grad_norm_(model: torch.nn.Module, max_norm: float) -> torch.Tensor:
     """Scales all of a model's gradients so that their joint 2-norm is at most `max_norm`, and
-    returns the norm that they had. A key's gradients are summed before they are measured."""
+    returns the norm that they had. A key's gradients are summed before they are measured,
+    also over the ranks."""
     if not isinstance(model, torch.nn.Module):
         raise TypeError(
             "[clip_grad_norm_] pass the module itself: tables are not among its parameters()"
@@ -22,9 +23,13 @@ def clip_grad_norm_(model: torch.nn.Module, max_norm: float) -> torch.Tensor:
     if not (max_norm := real("clip_grad_norm_", "max_norm", max_norm)) >= 0:
         raise ValueError(f"[clip_grad_norm_] max_norm = {max_norm} must not be negative")
     tables = [table._native for table in tables_in(model)]
+    whole = [table._native for table in tables_in(model) if table._share is None]
+    sharded = [table._gradient_norm() or 0 for table in tables_in(model) if table._share]
     parameters = [p for p in model.parameters() if p.grad is not None]
     dense = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
-    norm = math.hypot(float(dense), with_torchs_spare_memory(_core.gradient_norm)(tables) or 0)
+    norm = math.hypot(
+        float(dense), with_torchs_spare_memory(_core.gradient_norm)(whole) or 0, *sharded
+    )
     total = torch.tensor(
         norm, dtype=torch.promote_types(dense.dtype, torch.float32), device=dense.device
     )

@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
@@ -15,7 +15,11 @@ from keyrow._config import TableConfig
 from keyrow._devices import CPU, Device, with_torchs_spare_memory
 from keyrow._eager import eager
 from keyrow._numbers import integer
+from keyrow._share import TableShare, check_mark, mark_of
 from keyrow._table_state import Restoration, from_arrays, read_state, to_arrays
+
+if TYPE_CHECKING:
+    from keyrow.distributed._ranks import Ranks
 
 Keys = torch.Tensor | npt.NDArray[Any] | Sequence[int] | int
 
@@ -28,6 +32,8 @@ class Table:
     or on a GPU; results are on the table's device.
     """
 
+    _share: TableShare | None = None
+
     @with_torchs_spare_memory
     def __init__(self, config: TableConfig, device: Device = None) -> None:
         if not isinstance(config, TableConfig):
@@ -38,6 +44,16 @@ class Table:
         self._config = config
         self._device = _devices.resolve(device)
         self._native = _core.Table(config._native(), _devices.native(self._device))
+
+    @staticmethod
+    def _sharded(config: TableConfig, device: Device, ranks: "Ranks", owner: int | None) -> "Table":
+        """This rank's part, empty."""
+        most = config.max_rows
+        if most is not None and owner is None:
+            most = (most + ranks.size - 1 - ranks.rank) // ranks.size
+        table = Table(dataclasses.replace(config, max_rows=most), device)
+        table._config, table._share = config, TableShare(ranks, owner, table._native)
+        return table
 
     @property
     def config(self) -> TableConfig:
@@ -99,11 +115,15 @@ class Table:
             "requires_grad": self.requires_grad,
             "contents": to_arrays(self._state()),
             "place": place,
+            "share": self._share and (self._share.ranks, self._share.owner),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        place = state["place"]
-        Table.__init__(self, state["config"], None if place is None else place.device)
+        device = None if state["place"] is None else state["place"].device
+        if state["share"] is None:
+            Table.__init__(self, state["config"], device)
+        else:
+            vars(self).update(vars(Table._sharded(state["config"], device, *state["share"])))
         self._restore(self._check_state(from_arrays(state["contents"])))
         self.requires_grad_(state["requires_grad"])
 
@@ -148,7 +168,12 @@ class Table:
                 f"[set] the shape of values is {list(values.shape)}, "
                 f"and must be {[*shape, self.dim]}"
             )
-        self._native.set(flat, export("set", "values", values.reshape(-1, self.dim), self._device))
+        values = values.reshape(-1, self.dim)
+        if self._share is not None:
+            given = as_keys("set", keys).reshape(-1)
+            own = self._owners(given) == self._share.ranks.rank
+            flat, values = _flatten("set", given[own], self._device)[0], values[own]
+        self._native.set(flat, export("set", "values", values, self._device))
 
     @eager
     @with_torchs_spare_memory
@@ -166,9 +191,26 @@ class Table:
 
     @with_torchs_spare_memory
     def _state(self) -> dict[str, torch.Tensor]:
-        return read_state(self._native, self._config)
+        mark = mark_of(self._share)
+        return read_state(self._native, self._config) | ({} if mark is None else {"shard": mark})
+
+    def _owners(self, keys: torch.Tensor) -> torch.Tensor:
+        owners = torch.empty(len(keys), dtype=torch.int32, device="cpu")
+        _core.find_owners(self._native, export("shard", "keys", keys), capsule(owners))
+        return owners
+
+    def _gradient_version(self) -> object:
+        share = self._share
+        return _core.gradient_version(self._native) if share is None else share.gradient_version()
+
+    def _gradient_norm(self) -> float | None:
+        """For a sharded table, over all ranks, and so collective."""
+        if self._share is not None:
+            return self._share.gradient_norm()
+        return with_torchs_spare_memory(_core.gradient_norm)([self._native])
 
     def _check_state(self, state: Mapping[str, Any]) -> Restoration:
+        check_mark(self.name, self._share, state.get("shard"))
         return Restoration(self._native, self._config, state)
 
     @with_torchs_spare_memory

@@ -10,8 +10,8 @@ from keyrow import _core
 from keyrow._arrays import adopt, check_tensor, export
 from keyrow._config import TableConfig
 
-_COUNTERS = ("inserts", "evictions", "misses")
-ENTRIES = ("keys", "rows", "seed", "usage", "waiting", *_COUNTERS)
+COUNTERS = ("inserts", "evictions", "misses")
+ENTRIES = ("keys", "rows", "seed", "usage", "waiting", *COUNTERS)
 
 
 def read_state(native: _core.Table, config: TableConfig) -> dict[str, torch.Tensor]:
@@ -22,9 +22,7 @@ def read_state(native: _core.Table, config: TableConfig) -> dict[str, torch.Tens
         "seed": torch.tensor(seed - (seed >> 63 << 64), device="cpu"),
         "usage": adopt(usage).view(-1, 3),
         "waiting": adopt(waiting).view(-1, 3),
-        **{
-            name: torch.tensor(n, device="cpu") for name, n in zip(_COUNTERS, counters, strict=True)
-        },
+        **{name: torch.tensor(n, device="cpu") for name, n in zip(COUNTERS, counters, strict=True)},
     }
 
 
@@ -58,7 +56,7 @@ class Restoration:
             entry("waiting", -1, 3) if "waiting" in state else nothing,
         )
         self.seed = (int(entry("seed")) if "seed" in state else config.seed or 0) % 2**64
-        counters = [int(entry(name)) if name in state else 0 for name in _COUNTERS]
+        counters = [int(entry(name)) if name in state else 0 for name in COUNTERS]
         if min(counters) < 0:
             raise ValueError(f"[load] table {config.name!r}: a counter in {counters} is negative")
         self._counters = counters

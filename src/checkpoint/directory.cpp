@@ -125,7 +125,8 @@ class PosixDirectory final : public Directory {
       : path_(std::move(path)), self_(AT_FDCWD, path_.c_str(), O_RDONLY | O_DIRECTORY) {
     if (*self_ < 0) refused(path_, "open it as a checkpoint's directory");
     // A file system without locks can still be used, by one process at a time.
-    if (flock(*self_, use == Use::kSave ? LOCK_EX : LOCK_SH) != 0 && errno == EINTR)
+    if (use != Use::kJoin && flock(*self_, use == Use::kSave ? LOCK_EX : LOCK_SH) != 0 &&
+        errno == EINTR)
       refused(path_, "lock it");
   }
   // A forked child shares the lock, so closing would not release it.
@@ -176,7 +177,7 @@ class PosixDirectory final : public Directory {
 }  // namespace
 
 std::unique_ptr<Directory> Directory::open(const fs::path& path, Use use) {
-  if (path.empty()) fail(use == Use::kSave ? "save" : "load", "the path is empty");
+  if (path.empty()) fail(use == Use::kLoad ? "load" : "save", "the path is empty");
   if (use == Use::kSave) make_directories(path);
   return std::make_unique<PosixDirectory>(path, use);
 }

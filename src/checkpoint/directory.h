@@ -34,7 +34,8 @@ class OutputFile {
 // While one is open for saving, no other is open for the same path.
 class Directory {
  public:
-  enum class Use : std::uint8_t { kLoad, kSave };
+  // kJoin is for taking part in the save of another process, which holds the lock.
+  enum class Use : std::uint8_t { kLoad, kSave, kJoin };
 
   // For saving, it is made if need be.
   static std::unique_ptr<Directory> open(const std::filesystem::path& path, Use use);

@@ -18,6 +18,11 @@ namespace {
 
 constexpr int kMostReaders = 16;
 
+// About so many.
+std::uint64_t rows_for(const TableRecord& record, const Share& share) {
+  return share.holds_any() ? record.counters.rows / share.holders() : 0;
+}
+
 std::string quoted(const std::vector<std::string>& names) {
   std::string list;
   for (std::size_t i = 0; i < std::min<std::size_t>(names.size(), 5); ++i)
@@ -128,7 +133,14 @@ void Loader::verify_tables() const {
   std::uint64_t needed = 0;
   std::uint64_t held = 0;
   for (const auto& [entry, record, with_state] : matches_) {
-    add_checks(checks, *record, with_state, entry.table.options().padding_idx);
+    // The ranks that hold a table share its files out.
+    const Share& share = state_of(entry.table).share;
+    std::vector<Check> all;
+    if (share.holds_any()) add_checks(all, *record, with_state, entry.table.options().padding_idx);
+    for (const Check& check : all) {
+      if ((check.part - record->parts.data()) % share.holders() == share.place())
+        checks.push_back(check);
+    }
   }
   run(checks);
   // Memory that is plainly too small should not cost the tables what they hold.
@@ -137,7 +149,8 @@ void Loader::verify_tables() const {
     const TableState& table = state_of(entry.table);
     if (table.device.type != DeviceType::kCpu) continue;
     const std::size_t row_bytes = table.options.dim * element_bytes(table.options.dtype);
-    needed += record->counters.rows * (row_bytes + table.layout.width * sizeof(float) + 24);
+    needed +=
+        rows_for(*record, table.share) * (row_bytes + table.layout.width * sizeof(float) + 24);
     held += table.store->stats().bytes;
   }
   expect_memory(needed - std::min(needed, held));
@@ -185,18 +198,20 @@ std::vector<std::optional<std::uint64_t>> Loader::apply() {
     locks.replace_store(table, std::move(fresh[m].first));
     table.layout = fresh[m].second;
     table.seed = record->options.seed;
-    table.steps = with_state ? record->optimizer->steps : 0;
+    table.steps = with_state && table.share.holds_any() ? record->optimizer->steps : 0;
     table.half_loaded = true;
   }
   for (const auto& [entry, record, with_state] : matches_) {
     TableState& table = state_of(entry.table);
     Store& store = *table.store;
-    store.expect_rows(record->counters.rows);
+    const Share& share = table.share;
+    if (!share.holds_any()) continue;
+    store.expect_rows(rows_for(*record, share));
     for (const Part& part : record->parts)
-      apply_part(*directory_, *record, part, with_state, table.options, store);
-    store.finish_loading(record->counters);
+      apply_part(*directory_, *record, part, with_state, table.options, share, store);
+    store.finish_loading(share.place() == 0 ? record->counters : TableStats());
     const Census census = store.census();
-    if (census.stats.rows != record->counters.rows) {
+    if (share.holders() == 1 && census.stats.rows != record->counters.rows) {
       fail("load", path_of(), " promises ", record->counters.rows, " rows for table '",
            table.options.name, "', and its files hold ", census.stats.rows);
     }

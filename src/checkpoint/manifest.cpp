@@ -50,6 +50,27 @@ std::vector<const FileRecord*> Manifest::all_files() const {
   return records;
 }
 
+void Manifest::merge(const Manifest& other) {
+  for (const TableRecord& added : other.tables) {
+    const TableRecord* found = find(added.module, added.options.name);
+    if (found == nullptr) {
+      tables.push_back(added);
+      continue;
+    }
+    TableRecord& table = tables[found - tables.data()];
+    for (const auto counter : {&TableStats::inserts, &TableStats::evictions, &TableStats::misses}) {
+      table.counters.*counter += added.counters.*counter;
+    }
+    table.counters.rows += added.counters.rows;
+    if (table.options.max_rows) *table.options.max_rows += added.options.max_rows.value_or(0);
+    // Ranks have no key in common, and both lists start with the same parts of earlier saves.
+    std::ranges::copy_if(added.parts, std::back_inserter(table.parts),
+                         [&](const Part& part) { return part.file.name.starts_with(id); });
+    std::ranges::stable_partition(table.parts,
+                                  [](const Part& part) { return part.kind != PartKind::kWaiting; });
+  }
+}
+
 std::string label_of(const std::string& module, const std::string& name) {
   return module.empty() ? name : module + "." + name;
 }

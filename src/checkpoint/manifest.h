@@ -62,6 +62,9 @@ struct Manifest {
 
   const TableRecord* find(const std::string& module, const std::string& name) const;
   std::vector<const FileRecord*> all_files() const;
+
+  // Takes in what another rank has written for the same save.
+  void merge(const Manifest& other);
 };
 
 // "module.name", or the name alone, for messages.

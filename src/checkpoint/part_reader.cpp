@@ -110,6 +110,38 @@ void read_in_parallel(const TensorReader& file, const char* name, std::uint64_t 
   });
 }
 
+// The items of a slice whose keys this rank holds.
+class Selection {
+ public:
+  Selection(std::span<const Key> keys, const Share& share)
+      : total_(keys.size()), is_all_(share.holders() == 1) {
+    for (std::size_t i = 0; !is_all_ && i < keys.size(); ++i) {
+      if (share.holds(keys[i])) kept_.push_back(i);
+    }
+    is_all_ = is_all_ || kept_.size() == total_;
+  }
+
+  bool empty() const { return !is_all_ && kept_.empty(); }
+
+  // `values` has equally many for each item. The result is valid for as long as both are.
+  template <class T>
+  std::span<const T> of(std::span<const T> values) {
+    if (is_all_) return values;
+    const std::size_t width = values.size() / total_;
+    auto* copy = static_cast<T*>(copies_.emplace_back(kept_.size() * width, sizeof(T)).data());
+    for (std::size_t k = 0; k < kept_.size(); ++k) {
+      std::ranges::copy(values.subspan(kept_[k] * width, width), copy + k * width);
+    }
+    return {copy, kept_.size() * width};
+  }
+
+ private:
+  std::size_t total_;
+  bool is_all_;
+  std::vector<std::size_t> kept_;
+  std::vector<Block> copies_;
+};
+
 }  // namespace
 
 void check_part(const Directory& directory, const TableRecord& record, const Part& part,
@@ -119,7 +151,7 @@ void check_part(const Directory& directory, const TableRecord& record, const Par
 }
 
 void apply_part(const Directory& directory, const TableRecord& record, const Part& part,
-                bool with_state, const TableOptions& options, Store& store) {
+                bool with_state, const TableOptions& options, const Share& share, Store& store) {
   const bool has_rows = part.kind == PartKind::kRows;
   const std::size_t dim = has_rows ? options.dim : 0;
   const std::size_t width = with_state && part.state ? record.optimizer->width : 0;
@@ -137,8 +169,10 @@ void apply_part(const Directory& directory, const TableRecord& record, const Par
   const Buffer<float> state(reader.most() * width);
   while (reader.next()) {
     const std::size_t count = reader.keys().size();
+    Selection own(reader.keys(), share);
+    if (own.empty()) continue;
     if (part.kind == PartKind::kRemoved) {
-      store.erase(reader.keys());
+      store.erase(own.of(reader.keys()));
       continue;
     }
     if (has_rows) {
@@ -150,11 +184,9 @@ void apply_part(const Directory& directory, const TableRecord& record, const Par
     if (state_file)
       read_in_parallel(*state_file, "state", reader.first() * width * sizeof(float),
                        chars_of(floats));
-    store.put({has_rows ? Members::kRows : Members::kWaiting,
-               reader.keys(),
-               {(converts ? converted : saved).data(), count * row_bytes},
-               floats,
-               reader.usage()});
+    store.put({has_rows ? Members::kRows : Members::kWaiting, own.of(reader.keys()),
+               own.of<std::byte>({(converts ? converted : saved).data(), count * row_bytes}),
+               own.of<float>(floats), own.of(reader.usage())});
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "backend/backend.h"
 #include "checkpoint/tensor_file.h"
+#include "table/share.h"
 
 namespace keyrow::checkpoint {
 
@@ -11,8 +12,8 @@ namespace keyrow::checkpoint {
 void check_part(const Directory& directory, const TableRecord& record, const Part& part,
                 std::optional<Key> padding);
 
-// Into a store that is being loaded, and has these options.
+// Into a store that is being loaded, and has these options. It gets the keys of its share.
 void apply_part(const Directory& directory, const TableRecord& record, const Part& part,
-                bool with_state, const TableOptions& options, Store& store);
+                bool with_state, const TableOptions& options, const Share& share, Store& store);
 
 }  // namespace keyrow::checkpoint

@@ -1,5 +1,6 @@
 #include "checkpoint/saver.h"
 
+#include <algorithm>
 #include <set>
 
 #include "base/error.h"
@@ -38,7 +39,19 @@ void check_distinct(const char* operation, std::span<const CheckpointTable> tabl
   }
 }
 
-Saver::Saver(std::shared_ptr<Directory> directory) : directory_(std::move(directory)) {
+Saver::Saver(std::shared_ptr<Directory> directory, const std::string& id, int rank, int ranks)
+    : directory_(std::move(directory)), rank_(rank), ranks_(ranks) {
+  if (!is_own_name(draft_manifest_name(id))) fail("save", "there is no save '", id, "' to join");
+  manifest_.id = id;
+  try {
+    if (const std::optional<std::string> text = read_manifest_text(*directory_))
+      old_ = parse_manifest(*text);
+  } catch (const Malformed&) {  // Then there is no increment.
+  }
+}
+
+Saver::Saver(std::shared_ptr<Directory> directory, int ranks)
+    : directory_(std::move(directory)), ranks_(ranks) {
   manifest_.id = new_save_id();
   const std::optional<std::string> text = read_manifest_text(*directory_);
   if (text && !looks_like_manifest(*text)) {
@@ -96,22 +109,61 @@ void Saver::end_file() {
   file_.reset();
 }
 
-void Saver::write_tables(std::span<const CheckpointTable> tables, bool incremental) {
+bool Saver::writes(const CheckpointTable& entry) const {
+  const Share& share = state_of(entry.table).share;
+  return share.ranks > 1 ? share.holds_any() : rank_ == 0;
+}
+
+std::vector<bool> Saver::can_extend(std::span<const CheckpointTable> tables) const {
+  const TableLocks locks(states_of(tables), Access::kRead);
+  const std::lock_guard journals(Journal::mutex());
+  const TableWriter writer(*directory_, manifest_.id, old_ ? &*old_ : nullptr, rank_, ranks_);
+  std::vector<bool> answers;
+  for (const CheckpointTable& table : tables)
+    answers.push_back(!writes(table) || writer.can_extend(table));
+  return answers;
+}
+
+void Saver::write_tables(std::span<const CheckpointTable> tables,
+                         const std::vector<bool>& incremental) {
   check_distinct("save", tables);
+  for (const CheckpointTable& table : tables)
+    order_.emplace(std::pair(table.module, table.table.options().name), order_.size());
   keep_up_journals(tables, /*may_restart_log=*/false);
   {
     const TableLocks locks(states_of(tables), Access::kRead);
     const std::lock_guard journals(Journal::mutex());
-    TableWriter writer(*directory_, manifest_.id, old_ ? &*old_ : nullptr);
-    for (const CheckpointTable& table : tables)
-      manifest_.tables.push_back(writer.write(table, incremental));
+    TableWriter writer(*directory_, manifest_.id, old_ ? &*old_ : nullptr, rank_, ranks_);
+    for (std::size_t t = 0; t < tables.size(); ++t) {
+      if (writes(tables[t])) manifest_.tables.push_back(writer.write(tables[t], incremental.at(t)));
+    }
     // Should the commit fail, no checkpoint has this id, and the next save is a full one.
     writer.note_baselines();
   }
   keep_up_journals(tables, /*may_restart_log=*/true);
 }
 
+std::string Saver::hand_over() {
+  directory_->sync();
+  committing_ = true;
+  return write_manifest(manifest_);
+}
+
+void Saver::merge(std::string_view handed_over) {
+  const Manifest other = parse_manifest(handed_over);
+  for (const FileRecord* file : other.all_files()) {
+    if (is_present(*directory_, *file)) continue;
+    fail("save", directory_->path_of(file->name),
+         " was written by another rank, and is not here; all ranks must save to one shared "
+         "directory");
+  }
+  manifest_.merge(other);
+}
+
 void Saver::commit() {
+  std::ranges::sort(manifest_.tables, {}, [&](const TableRecord& table) {
+    return order_.at({table.module, table.options.name});
+  });
   const std::string text = write_manifest(manifest_);
   try {
     parse_manifest(text);
@@ -142,7 +194,7 @@ void save_to(std::shared_ptr<Directory> directory, std::span<const CheckpointTab
     saver.append(*options.extra);
     saver.end_file();
   }
-  saver.write_tables(tables, options.incremental);
+  saver.write_tables(tables, std::vector(tables.size(), options.incremental));
   saver.commit();
 }
 

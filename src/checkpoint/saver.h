@@ -9,10 +9,15 @@
 
 namespace keyrow::checkpoint {
 
-// Unless commit() is reached, it takes its files away again.
+// Unless commit() or hand_over() is reached, it takes the save's files away again.
+//
+// Of several ranks, the first starts the save and the others join it. Each writes the keys that it
+// holds, and the first also all that is not sharded. It merges what the others hand over, and
+// commits.
 class Saver {
  public:
-  explicit Saver(std::shared_ptr<Directory> directory);
+  explicit Saver(std::shared_ptr<Directory> directory, int ranks = 1);
+  Saver(std::shared_ptr<Directory> directory, const std::string& id, int rank, int ranks);
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
   ~Saver();
@@ -23,15 +28,25 @@ class Saver {
   void append(std::string_view bytes);
   void end_file();
 
-  void write_tables(std::span<const CheckpointTable> tables, bool incremental);
+  const std::string& id() const { return manifest_.id; }
+
+  // For each table, whether this rank could write an increment. All that share a table must agree.
+  std::vector<bool> can_extend(std::span<const CheckpointTable> tables) const;
+  void write_tables(std::span<const CheckpointTable> tables, const std::vector<bool>& incremental);
+  std::string hand_over();
+  void merge(std::string_view handed_over);
   void commit();
 
  private:
+  bool writes(const CheckpointTable& entry) const;
   void remove_all_but(const Manifest* kept) noexcept;
 
   std::shared_ptr<Directory> directory_;
+  int rank_ = 0;
+  int ranks_;
   std::optional<Manifest> old_;
   Manifest manifest_;
+  std::map<std::pair<std::string, std::string>, std::size_t> order_;  // By module and name.
   std::string role_;
   std::optional<TensorWriter> file_;
   bool committing_ = false;

@@ -1,8 +1,10 @@
 #include "checkpoint/table_writer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/buffer.h"
+#include "base/error.h"
 #include "base/parallel.h"
 #include "base/sort_keys.h"
 #include "checkpoint/names.h"
@@ -43,32 +45,52 @@ void write_tensor(TensorWriter& file, const TensorInfo& tensor, const Store& sto
   }
 }
 
-bool is_present(const Directory& directory, const FileRecord& record) {
-  const std::unique_ptr<InputFile> file = directory.read(record.name);
-  return file && file->size() == record.bytes;
-}
-
-}  // namespace
-
-TableWriter::TableWriter(Directory& directory, std::string id, const Manifest* old)
-    : directory_(directory),
-      id_(std::move(id)),
-      old_(old),
-      old_files_(old != nullptr ? old->all_files().size() : 0) {}
-
-TableRecord TableWriter::write(const CheckpointTable& entry, bool incremental) {
-  TableState& table = state_of(entry.table);
-  table.check_whole("save");
-  const Store& store = *table.store;
-  const Census census = store.census();
+TableRecord record_of(const CheckpointTable& entry, const Census& census) {
+  const TableState& table = state_of(entry.table);
   TableRecord record = {entry.module, table.options, census.stats, std::nullopt, {}};
   record.options.seed = table.seed;
   if (entry.optimizer != nullptr) {
     table.check_optimizer("save", identity_of(*entry.optimizer));
     record.optimizer = {table.rule, table.steps, table.layout.width, table.layout.initial};
   }
+  return record;
+}
 
+}  // namespace
+
+bool is_present(const Directory& directory, const FileRecord& record) {
+  const std::unique_ptr<InputFile> file = directory.read(record.name);
+  return file && file->size() == record.bytes;
+}
+
+TableWriter::TableWriter(Directory& directory, std::string id, const Manifest* old, int writer,
+                         int writers)
+    : directory_(directory),
+      id_(std::move(id)),
+      old_(old),
+      old_files_(old != nullptr ? old->all_files().size() : 0),
+      next_number_(writer),
+      writers_(writers) {}
+
+bool TableWriter::can_extend(const CheckpointTable& entry) const {
+  const TableState& table = state_of(entry.table);
+  table.check_whole("save");
+  const Census census = table.store->census();
+  TableRecord record = record_of(entry, census);
+  return continue_chain(table, census, record) != nullptr;
+}
+
+TableRecord TableWriter::write(const CheckpointTable& entry, bool incremental) {
+  TableState& table = state_of(entry.table);
+  table.check_whole("save");
+  const Store& store = *table.store;
+  const Census census = store.census();
+  TableRecord record = record_of(entry, census);
   const Baseline* baseline = incremental ? continue_chain(table, census, record) : nullptr;
+  if (incremental && baseline == nullptr && table.share.holders() > 1) {
+    fail("save", "table '", table.options.name,
+         "' or its checkpoint changed while the ranks were saving it; save again");
+  }
   const std::size_t size =
       std::min<std::size_t>(kWindow, std::max(census.stats.rows, census.waiting) + (1 << 16));
   window_.reserve(size * sizeof(Key));
@@ -137,7 +159,7 @@ void TableWriter::write_parts(const Store& store, TableRecord& record, PartKind 
     const std::size_t first = keys.size() * p / parts;
     const std::span<const Key> own = keys.subspan(first, keys.size() * (p + 1) / parts - first);
     Part& part = record.parts.emplace_back(Part{kind, own.size()});
-    const std::string number = std::to_string(files_++);
+    const std::string number = std::to_string(std::exchange(next_number_, next_number_ + writers_));
     if (has_state) {
       tasks.push_back({&part.state.emplace(), tensor_file_name(id_, number + "-state"),
                        record.state_tensors_of(part), own});

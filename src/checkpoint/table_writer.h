@@ -9,13 +9,19 @@
 
 namespace keyrow::checkpoint {
 
+// Whether the file is there, with its size.
+bool is_present(const Directory& directory, const FileRecord& record);
+
 class TableWriter {
  public:
   // Keys are sorted this many at a time.
   static constexpr std::size_t kWindow = std::size_t{1} << 22;
 
-  // `old` is the checkpoint that is being replaced, or null.
-  TableWriter(Directory& directory, std::string id, const Manifest* old);
+  // `old` is the checkpoint that is being replaced, or null. Files are numbered so that no two
+  // of `writers` take the same name.
+  TableWriter(Directory& directory, std::string id, const Manifest* old, int writer, int writers);
+
+  bool can_extend(const CheckpointTable& entry) const;
 
   TableRecord write(const CheckpointTable& entry, bool incremental);
 
@@ -32,7 +38,8 @@ class TableWriter {
   std::string id_;
   const Manifest* old_;
   std::size_t old_files_;
-  std::size_t files_ = 0;
+  std::size_t next_number_;
+  std::size_t writers_;
   Region window_ = Region(0, 2 * Region::kHugePage);
   std::vector<std::pair<TableState*, Baseline>> written_;
 };

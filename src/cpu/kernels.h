@@ -32,6 +32,19 @@ struct PoolTask {
   bool streaming;  // Write past the cache, where the output's alignment allows it.
 };
 
+// The transpose of pooling: adds each bag's gradient, times its factors, to the sums of its ids.
+struct ScatterTask {
+  float* sums;  // `dim` for each row. Those of row 0 are left alone.
+  std::size_t dim;
+  const RowId* ids;
+  const std::uint32_t* offsets;  // These three as in PoolTask.
+  const float* weights;
+  const float* scales;
+  std::size_t bags;
+  const float* gradient;
+  std::size_t stride;
+};
+
 // One addend of a row's gradient.
 struct Term {
   const float* gradient;
@@ -88,6 +101,7 @@ struct Kernels {
   // Writes each key's row, or kNoRow, and returns the number of the latter.
   std::size_t (*find)(const IndexView& index, const Key* keys, std::size_t count, RowId* ids);
   void (*pool)(const PoolTask& task);
+  void (*scatter)(const ScatterTask& task);
   void (*sum)(const SumTask& task);
   void (*update)(const UpdateTask& task);
   // Gives rows their first values and state.

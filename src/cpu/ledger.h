@@ -48,9 +48,9 @@ class Ledger {
 
   // Over all calls of add() and touch(), `step` must never fall.
   void add(Member member, std::uint64_t count, std::uint64_t step) noexcept;
-  void touch(RowId id, std::uint64_t step) noexcept {
+  void touch(RowId id, std::uint64_t step, std::uint64_t times) noexcept {
     Usage& usage = at(id);
-    ++usage.count;
+    usage.count += times;
     if (usage.last == step) return;
     usage.last = step;
     enqueue(id);

@@ -74,14 +74,26 @@ class Preview {
   RowsView rows_;
 };
 
+void add_insertion(std::vector<Insertion>& insertions, const FeaturePlan& feature, IntView keys,
+                   std::size_t misses) {
+  auto found = std::ranges::find(insertions, feature.store,
+                                 [](const Insertion& insertion) { return &insertion.store(); });
+  Insertion& insertion =
+      found != insertions.end() ? *found : insertions.emplace_back(*feature.store);
+  insertion.add(keys.subview(feature.first, feature.count), feature.ids, misses);
+}
+
+}  // namespace
+
 // Each task takes the same share of every feature's bags, so threads write to different output
 // rows, and does it tile by tile, so that it writes to few pages at a time.
-void pool(const CpuPlan& plan, std::span<const PoolTask> wholes) {
+void pool(std::span<const PoolTask> wholes) {
   std::size_t work = 0;
   std::size_t most_bags = 0;
-  for (const FeaturePlan& feature : plan.features) {
-    work += (feature.count + feature.bags) * (feature.store->dim() + 16) / 64;
-    most_bags = std::max(most_bags, feature.bags);
+  for (const PoolTask& whole : wholes) {
+    const std::size_t ids = whole.offsets != nullptr ? whole.offsets[whole.end] : whole.end;
+    work += (ids + whole.end) * (whole.rows.dim + 16) / 64;
+    most_bags = std::max(most_bags, whole.end);
   }
   const int threads = threads_for(work, kIdGrain);
   constexpr std::size_t kTile = 256;
@@ -95,17 +107,6 @@ void pool(const CpuPlan& plan, std::span<const PoolTask> wholes) {
     }
   });
 }
-
-void add_insertion(std::vector<Insertion>& insertions, const FeaturePlan& feature, IntView keys,
-                   std::size_t misses) {
-  auto found = std::ranges::find(insertions, feature.store,
-                                 [](const Insertion& insertion) { return &insertion.store(); });
-  Insertion& insertion =
-      found != insertions.end() ? *found : insertions.emplace_back(*feature.store);
-  insertion.add(keys.subview(feature.first, feature.count), feature.ids, misses);
-}
-
-}  // namespace
 
 std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
   auto plan = std::make_shared<CpuPlan>(request);
@@ -150,7 +151,7 @@ std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
     if (misses[f] > 0) feature.store->count_misses(misses[f]);
   }
   for (const auto& [f, preview] : previews) preview.replace_source(tasks[f]);
-  pool(*plan, tasks);
+  pool(tasks);
   return plan;
 }
 

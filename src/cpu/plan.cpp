@@ -37,6 +37,10 @@ CpuPlan::CpuPlan(const LookupRequest& request) : bags(request.batch) {
     weights_ = Buffer<float>(batch.keys.size());
     std::ranges::copy(*batch.weights, weights_.data());
   }
+  if (!batch.repeats.empty()) {
+    repeats_ = Buffer<std::uint32_t>(batch.repeats.size());
+    std::ranges::copy(batch.repeats, repeats_.data());
+  }
 
   RowId* next_ids = ids_.data();
   float* next_scales = scales_.data();
@@ -48,17 +52,19 @@ CpuPlan::CpuPlan(const LookupRequest& request) : bags(request.batch) {
            " rows, but its feature has ", input.count, " ids");
     }
     auto* store = static_cast<CpuStore*>(wanted.store);
-    features.push_back({.store = store,
-                        .releases = store->rows().releases(),
-                        .column = wanted.column,
-                        .first = input.first,
-                        .count = input.count,
-                        .ids = next_ids,
-                        .bags = request.pooled ? batch.samples : input.count,
-                        .offsets = request.pooled ? input.offsets : nullptr,
-                        .weights = weighted ? weights_.data() + input.first : nullptr,
-                        .scales = needs_scales(wanted) ? next_scales : nullptr,
-                        .counts = wanted.mode == LookupMode::kInsert});
+    features.push_back(
+        {.store = store,
+         .releases = store->rows().releases(),
+         .column = wanted.column,
+         .first = input.first,
+         .count = input.count,
+         .ids = next_ids,
+         .bags = request.pooled ? batch.samples : input.count,
+         .offsets = request.pooled ? input.offsets : nullptr,
+         .weights = weighted ? weights_.data() + input.first : nullptr,
+         .scales = needs_scales(wanted) ? next_scales : nullptr,
+         .counts = wanted.mode == LookupMode::kInsert,
+         .repeats = batch.repeats.empty() ? nullptr : repeats_.data() + input.first});
     next_ids = std::fill_n(next_ids + input.count, kLookAhead, kNoRow);
     if (needs_scales(wanted)) {
       fill_mean_scales(features.back(), batch.keys);
@@ -70,12 +76,16 @@ CpuPlan::CpuPlan(const LookupRequest& request) : bags(request.batch) {
 void CpuPlan::keep_waiting_keys(FeaturePlan& feature, IntView keys) {
   Key* waiting = waiting_.emplace_back(feature.count).data();
   const std::optional<Key> padding = feature.store->padding();
+  std::uint32_t* repeats =
+      feature.repeats != nullptr ? waiting_repeats_.emplace_back(feature.count).data() : nullptr;
   std::size_t count = 0;
   for (std::size_t i = 0; i < feature.count; ++i) {
+    if (repeats != nullptr) repeats[count] = feature.repeats[i];
     const Key key = waiting[count] = keys[feature.first + i];
     count += (feature.ids[i] == kNoRow ? 1 : 0) & (key != padding ? 1 : 0);
   }
   feature.waiting = waiting;
+  feature.waiting_repeats = repeats;
   feature.waiting_count = count;
 }
 

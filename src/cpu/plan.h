@@ -30,6 +30,8 @@ struct FeaturePlan {
   bool counts;                   // Towards admission, and as a use of a row.
   const Key* waiting = nullptr;  // The ids that count and had no row.
   std::size_t waiting_count = 0;
+  const std::uint32_t* repeats = nullptr;  // Of the ids, and of the waiting ones; or null.
+  const std::uint32_t* waiting_repeats = nullptr;
 
   std::size_t bag_start(std::size_t bag) const { return offsets != nullptr ? offsets[bag] : bag; }
 
@@ -52,7 +54,9 @@ struct CpuPlan final : DevicePlan {
   Buffer<RowId> ids_;
   Buffer<float> weights_;
   Buffer<float> scales_;
+  Buffer<std::uint32_t> repeats_;
   std::vector<Buffer<Key>> waiting_;
+  std::vector<Buffer<std::uint32_t>> waiting_repeats_;
 };
 
 inline const FeaturePlan& feature_of(const PendingGradient& gradient) {

@@ -17,15 +17,21 @@ std::size_t ids_without_row(const StepJob& job) {
   return count;
 }
 
+std::uint64_t times_of(const std::uint32_t* repeats, std::size_t i) {
+  return 1 + std::uint64_t{repeats != nullptr ? repeats[i] : 0};
+}
+
 void touch_rows(const FeaturePlan& feature, Ledger& ledger, std::uint64_t step) {
   for (std::size_t i = 0; i < feature.count; ++i) {
     __builtin_prefetch(&ledger[feature.ids[i + kLookAhead / 2]], 1);
-    if (const RowId row = feature.live_row(i); row != kNoRow) ledger.touch(row, step);
+    if (const RowId row = feature.live_row(i); row != kNoRow)
+      ledger.touch(row, step, times_of(feature.repeats, i));
   }
 }
 
 // At most kBlock keys. They had no row at their lookup, but may have got one since.
-void count_and_admit(CpuStore& store, std::span<const Key> keys) {
+void count_and_admit(CpuStore& store, const FeaturePlan& feature, std::size_t first) {
+  const std::span keys(feature.waiting + first, std::min(kBlock, feature.waiting_count - first));
   Retention& retention = *store.retention();
   WaitingKeys& waiting = *retention.waiting;
   std::array<RowId, kBlock> rows;
@@ -39,10 +45,11 @@ void count_and_admit(CpuStore& store, std::span<const Key> keys) {
   std::size_t admitted = 0;
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const RowId row = admitted > 0 && rows[i] == kNoRow ? store.find(keys[i]) : rows[i];
+    const std::uint64_t times = times_of(feature.waiting_repeats, first + i);
     if (row != kNoRow) {
-      if (retention.rows) retention.rows->touch(row, retention.clock);
+      if (retention.rows) retention.rows->touch(row, retention.clock, times);
       store.changes().note_change(row);
-    } else if (const std::uint64_t count = waiting.count(keys[i], retention.clock);
+    } else if (const std::uint64_t count = waiting.count(keys[i], retention.clock, times);
                count >= retention.min_count) {
       new_keys[admitted] = keys[i];
       new_rows[admitted++] = store.insert(keys[i], count).row;
@@ -64,7 +71,7 @@ void retain_one(const StepJob& job) {
     const FeaturePlan& feature = feature_of(gradient);
     if (feature.counts && retention.rows) touch_rows(feature, *retention.rows, retention.clock);
     for (std::size_t at = 0; at < feature.waiting_count; at += kBlock) {
-      count_and_admit(store, {feature.waiting + at, std::min(kBlock, feature.waiting_count - at)});
+      count_and_admit(store, feature, at);
     }
   }
   if (retention.waiting) retention.waiting->trim(retention.clock);

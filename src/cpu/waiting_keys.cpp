@@ -18,11 +18,11 @@ void WaitingKeys::reserve(std::size_t count) {
   index_.reserve(count);
 }
 
-std::uint64_t WaitingKeys::count(Key key, std::uint64_t step) noexcept {
+std::uint64_t WaitingKeys::count(Key key, std::uint64_t step, std::uint64_t times) noexcept {
   const RowId spare = free_count_ > 0 ? free_.data<RowId>()[free_count_ - 1] : end_;
   const RowId id = index_.insert(key, spare);
   if (id != spare) {
-    ledger_.touch(id, step);
+    ledger_.touch(id, step, times);
     return ledger_[id].count;
   }
   if (free_count_ > 16) __builtin_prefetch(&ledger_[free_.data<RowId>()[free_count_ - 16]], 1);
@@ -31,12 +31,12 @@ std::uint64_t WaitingKeys::count(Key key, std::uint64_t step) noexcept {
   } else {
     ++end_;
   }
-  ledger_.add({key, id}, 1, step);
-  return 1;
+  ledger_.add({key, id}, times, step);
+  return times;
 }
 
 void WaitingKeys::put(const KeyUsage& usage, std::uint64_t step) noexcept {
-  count(usage.key, step);
+  count(usage.key, step, 1);
   ledger_.overwrite(index_.find(usage.key), usage.count, step - usage.age);
 }
 

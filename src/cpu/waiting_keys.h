@@ -24,8 +24,8 @@ class WaitingKeys {
   void reserve(std::size_t count);
   void make_way(std::size_t count) noexcept { index_.make_way(count); }
 
-  // Adds 1 to a key's count, and returns the result.
-  std::uint64_t count(Key key, std::uint64_t step) noexcept;
+  // Adds to a key's count, and returns the result.
+  std::uint64_t count(Key key, std::uint64_t step, std::uint64_t times) noexcept;
   // For loading; reorder() must follow.
   void put(const KeyUsage& usage, std::uint64_t step) noexcept;
   void reorder() noexcept { ledger_.reorder(); }

@@ -71,6 +71,10 @@ GpuPlan::GpuPlan(const Call& call, const LookupRequest& request) {
                    batch.weights->size_bytes());
     if (!here) platform::wait(call.stream());
   }
+  if (!batch.repeats.empty()) {
+    repeats_ = call.buffer<std::uint32_t>(batch.repeats.size());
+    call.copy(repeats_.data(), batch.repeats.data(), batch.repeats.size_bytes());
+  }
   if (batch.format != BagFormat::kUniform && batch.samples > 0) check_bags(call, batch, starts);
 
   RowId* next_ids = ids_.data();
@@ -88,6 +92,8 @@ GpuPlan::GpuPlan(const Call& call, const LookupRequest& request) {
       bags.ragged = ragged() + wanted.input;
     }
     auto* store = static_cast<GpuStore*>(wanted.store);
+    const auto repeats =
+        batch.repeats.empty() ? batch.repeats : batch.repeats.subspan(bags.first, count);
     features.push_back(
         {.store = store,
          .epoch = store->keys().epoch,
@@ -98,7 +104,9 @@ GpuPlan::GpuPlan(const Call& call, const LookupRequest& request) {
          .scales =
              needs_scales(wanted) ? std::exchange(next_scales, next_scales + samples) : nullptr,
          .keys = needs_keys(wanted) ? std::exchange(next_keys, next_keys + count) : nullptr,
-         .counts = wanted.mode == LookupMode::kInsert});
+         .counts = wanted.mode == LookupMode::kInsert,
+         .repeats = repeats.empty() ? nullptr : repeats_.data() + bags.first,
+         .repeat_count = std::accumulate(repeats.begin(), repeats.end(), std::uint64_t{0})});
   }
 }
 

@@ -16,9 +16,11 @@ struct FeaturePlan {
   std::size_t count;  // Of its ids.
   Bags bags;
   RowId* ids;
-  float* scales;  // Per bag, for a mean; or null.
-  Key* keys;      // If they may wait for admission; or null.
-  bool counts;    // Towards admission, and as a use of a row.
+  float* scales;                 // Per bag, for a mean; or null.
+  Key* keys;                     // If they may wait for admission; or null.
+  bool counts;                   // Towards admission, and as a use of a row.
+  const std::uint32_t* repeats;  // Per id; or null.
+  std::uint64_t repeat_count;
 };
 
 class GpuPlan final : public DevicePlan {
@@ -48,6 +50,7 @@ class GpuPlan final : public DevicePlan {
   Buffer<float> weights_;
   Buffer<float> scales_;
   Buffer<Key> keys_;
+  Buffer<std::uint32_t> repeats_;
 };
 
 inline const GpuPlan& plan_of(const PendingGradient& gradient) {

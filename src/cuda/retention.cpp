@@ -15,20 +15,21 @@ Retention::Retention(const Call& call, std::span<const StepJob> jobs) : call_(ca
   for (const StepJob& job : jobs) {
     GpuStore& store = store_of(job);
     if (!store.evicts() && !store.makes_keys_wait()) continue;
-    const std::size_t ids_before = ids_;
+    std::uint64_t most_count = store.most_count;
     Demand& demand = demands.emplace_back(Demand{&store, {}});
     for (const PendingGradient& gradient : job.gradients) {
       const FeaturePlan& feature = feature_of(gradient);
       if (!feature.counts || feature.count == 0) continue;
-      uses.push_back({ids_, feature.ids, feature.keys, plan_of(gradient).refused(), feature.epoch,
-                      static_cast<std::uint32_t>(2 * tables_.size())});
+      uses.push_back({ids_, feature.ids, feature.keys, feature.repeats, plan_of(gradient).refused(),
+                      feature.epoch, static_cast<std::uint32_t>(2 * tables_.size())});
       ids_ += feature.count;
+      most_count += feature.count + feature.repeat_count;
       if (feature.keys == nullptr) continue;
       demand.runs.push_back({{feature.keys, /*wide=*/true}, feature.count});
       waiting_ids_ += feature.count;
       shift_ = std::max(shift_, lane_shift(store.options().dim));
     }
-    tables_.push_back({&store, store.most_count + (ids_ - ids_before)});
+    tables_.push_back({&store, most_count});
   }
   if (tables_.empty()) return;
   if (waiting_ids_ >= platform::kSaturated) {

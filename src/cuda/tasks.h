@@ -337,7 +337,8 @@ struct AddSquares : Sums {
 struct Uses {
   std::size_t first;
   const RowId* ids;
-  const Key* keys;  // Null unless the table makes keys wait.
+  const Key* keys;               // Null unless the table makes keys wait.
+  const std::uint32_t* repeats;  // May be null.
   const std::uint64_t* refused;
   std::uint64_t epoch;
   std::uint32_t table;

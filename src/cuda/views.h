@@ -145,7 +145,7 @@ struct Miss {
   Key key;
   Slot* slot;  // If this one has claimed it.
   std::uint32_t table;
-  std::uint32_t position;  // Where its row is wanted.
+  std::uint32_t position;  // Where its row is wanted; or, when it is counted, its repeats.
   std::uint32_t leader;    // The Miss of the same key that knows the row.
   RowId row;
 };

@@ -1,9 +1,9 @@
 #include "keyrow/lookup.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "base/shapes.h"
+#include "table/batch.h"
 #include "table/device.h"
 #include "table/state.h"
 
@@ -36,8 +36,6 @@ struct PlanState {
 
 namespace {
 
-constexpr std::size_t kMostIds = std::numeric_limits<std::int32_t>::max();
-
 // After this many forward and backward passes, gradients that nobody can apply are a mistake.
 constexpr int kMostPassesWithoutOptimizer = 8;
 
@@ -46,37 +44,6 @@ std::vector<TableState*> tables_of(std::span<const PlanState::Part> parts) {
   tables.reserve(parts.size());
   for (const PlanState::Part& part : parts) tables.push_back(&state_of(part.table));
   return tables;
-}
-
-void check_batch(std::span<const Feature> features, const JaggedBatch& batch) {
-  if (features.empty()) fail("lookup", "there must be at least one feature");
-  for (const Feature& feature : features) {
-    if (feature.input >= batch.inputs) {
-      fail("lookup", "a feature reads input ", feature.input, " of a batch with ", batch.inputs);
-    }
-  }
-  if (std::max({batch.keys.size(), batch.inputs, batch.samples}) > kMostIds) {
-    fail("lookup", "the batch has ", batch.keys.size(), " ids, ", batch.inputs, " inputs and ",
-         batch.samples, " samples, and the limit for each is ", kMostIds);
-  }
-  const std::size_t expected =
-      batch.inputs * batch.samples + (batch.format == BagFormat::kOffsets ? 1 : 0);
-  if (batch.format != BagFormat::kUniform && batch.bags.size() != expected) {
-    fail("lookup", "there are ", batch.bags.size(),
-         batch.format == BagFormat::kLengths ? " lengths" : " offsets", ", but ", batch.inputs,
-         " inputs of ", batch.samples, " samples need ", expected);
-  }
-  if (batch.weights && batch.weights->size() != batch.keys.size()) {
-    fail("lookup", "there are ", batch.weights->size(), " weights for ", batch.keys.size(), " ids");
-  }
-  if (const auto counts = batch.ids_per_input; !counts.empty()) {
-    std::size_t total = 0;
-    for (const std::size_t count : counts) total += std::min(count, kMostIds + 1);
-    if (counts.size() != batch.inputs || total != batch.keys.size()) {
-      fail("lookup", "the stated numbers of ids are for ", counts.size(), " inputs and ", total,
-           " ids, but the batch has ", batch.inputs, " and ", batch.keys.size());
-    }
-  }
 }
 
 // With the tables locked.
@@ -200,7 +167,7 @@ void backward(const Plan& plan, const Gradient& gradient, std::size_t output) {
                                .feature = static_cast<std::size_t>(&part - state.parts.data()),
                                .values = rows > 0 ? kept.values.data + part.column : nullptr,
                                .stride = kept.values.stride,
-                               .scale = 1,
+                               .scale = gradient.scale,
                                .owner = kept.owner};
     if (table.optimizer == nullptr && opens_pass(table, pending)) {
       check_passes(table);

@@ -11,6 +11,7 @@
 #include "backend/backend.h"
 #include "base/shared_mutex.h"
 #include "table/journal.h"
+#include "table/share.h"
 
 namespace keyrow {
 
@@ -32,6 +33,7 @@ struct TableState {
   void check_reach(const char* operation, std::initializer_list<const void*> arrays) const;
 
   const TableOptions options;
+  Share share;
 
   // `mutex` guards all of the following.
   SharedMutex mutex;

@@ -50,8 +50,8 @@ inline Contents contents_of(const Optimizer& optimizer, const Table& table) {
   }
   const TableStats stats = table.stats();
   for (const auto number : {stats.inserts, stats.evictions, stats.misses}) counts.push_back(number);
-  return std::tuple(table.keys(), counts, rows_of(table, table.keys()),
-                    Floats(state.view.values.begin(), state.view.values.end()));
+  return {table.keys(), counts, rows_of(table, table.keys()),
+          Floats(state.view.values.begin(), state.view.values.end())};
 }
 
 inline Floats random_floats(Random& random, std::size_t count) {

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -42,7 +42,8 @@ def save(
     incremental: bool = False,
 ) -> None:
     """Writes a checkpoint into the directory `path`, in place of any that is there. Whenever this
-    fails, or the machine does, the old or the new one is there whole.
+    fails, or the machine does, the old or the new one is there whole. With sharded tables, all
+    ranks call it, and rank 0's dense state and `extra` are saved.
 
     Args:
         extra: Numbers, text, tensors and arrays, in lists, tuples and dicts.
@@ -50,18 +51,34 @@ def save(
             loaded from, the checkpoint at `path`. Without such a one, all are written.
     """
     view = ModelView("save", model)
-    optimizers = OptimizerView("save", optimizer, view)
-    files = [Outgoing("model", view.dense())]
-    if optimizer is not None:
-        files.append(Outgoing("optimizer", optimizers.contents()))
-    if extra is not None:
-        files.append(Outgoing("extra", extra))
-    _core.synchronize()
-    with _opened("save", path, _core.Saver) as saver:
-        for file in files:
+    ranks = view.ranks
+    with ranks.call(), ExitStack() as stack:
+        optimizers = OptimizerView("save", optimizer, view)
+        files = [Outgoing("model", view.dense())]
+        if optimizer is not None:
+            files.append(Outgoing("optimizer", optimizers.contents()))
+        if extra is not None:
+            files.append(Outgoing("extra", extra))
+        _core.synchronize()
+        what = "a save " + ("without" if optimizer is None else "with") + " an optimizer"
+        if ranks.rank == 0:
+            saver = stack.enter_context(_opened("save", path, _core.Saver, ranks.size))
+            ranks.share(what, saver.id())
+        else:
+            place = ranks.share(what, None)[0], ranks.rank, ranks.size
+            saver = stack.enter_context(_opened("save", path, _core.Saver, *place))
+        entries = optimizers.entries()
+        extensible = saver.can_extend(entries) if incremental else [False] * len(entries)
+        agreed = list(map(all, zip(*ranks.share(what, extensible), strict=True)))
+        for file in files if ranks.rank == 0 else ():
             file.write(saver)
-        saver.write_tables(optimizers.entries(), bool(incremental))
-        saver.commit()
+        saver.write_tables(entries, agreed)
+        parts = ranks.share(what, saver.hand_over() if ranks.rank > 0 else None)
+        if ranks.rank == 0:
+            for part in parts[1:]:
+                saver.merge(part)
+            saver.commit()
+        ranks.share(what, None, last=True)
 
 
 @eager
@@ -79,17 +96,22 @@ def load(
     model as it was. With `strict=False`, what matches is loaded and the rest reported.
     """
     view = ModelView("load", model)
-    optimizers = OptimizerView("load", optimizer, view)
-    with _opened("load", path, _core.Loader) as loader:
+    ranks = view.ranks
+    with ranks.call(), _opened("load", path, _core.Loader) as loader:
+        optimizers = OptimizerView("load", optimizer, view)
         tables = Match(*loader.match(optimizers.entries(), bool(strict)))
         dense = _match_dense(loader, view, optimizers if optimizer is not None else None, strict)
         extra = read_file(loader, "extra")
         loader.verify_tables()
+        what = "a load " + ("without" if optimizer is None else "with") + " an optimizer"
+        if len(set(ranks.share(what, loader.id()))) > 1:
+            raise ValueError(f"[load] the ranks see different checkpoints at {os.fsdecode(path)}")
         try:
             for table, seed in zip(view.paths, loader.apply(), strict=True):
                 table._note_seed(seed)
             for step in dense.steps:
                 step()
+            ranks.share(what, None, last=True)
         except BaseException:
             loader.abandon()
             raise
@@ -131,7 +153,7 @@ def _some(names: list[str]) -> str:
 
 
 @contextmanager
-def _opened(operation: str, path: Path, kind: type[_Access]) -> Iterator[_Access]:
+def _opened(operation: str, path: Path, kind: type[_Access], *more: Any) -> Iterator[_Access]:
     """Holds the directory's lock."""
     claim = threading.get_ident(), os.path.realpath(text := _checked(operation, path))
     if claim in _claims:
@@ -144,7 +166,7 @@ def _opened(operation: str, path: Path, kind: type[_Access]) -> Iterator[_Access
         _claims.add(claim)
         while True:
             with suppress(InterruptedError):  # Handlers get their turn while it waits for the lock.
-                access = kind(text)
+                access = kind(text, *more)
                 break
         with closing(access):
             yield access

@@ -10,6 +10,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from keyrow._checkpoint.tensor_files import Stored, read_all
 from keyrow._table import Table
+from keyrow.distributed._ranks import Alone, Ranks
 from keyrow.nn._module import TableModule, without_tables
 
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
@@ -33,6 +34,10 @@ class ModelView:
         for path, module in model.named_modules():
             for table in module._tables.values() if isinstance(module, TableModule) else ():
                 self.paths.setdefault(table, self._plain(path))
+        shared = [table._share.ranks for table in self.paths if table._share is not None]
+        if len({(ranks.rank, ranks.size) for ranks in shared}) > 1:
+            raise ValueError(f"[{operation}] the model's tables are sharded over different groups")
+        self.ranks: Ranks | Alone = shared[0] if shared else Alone()
         self.parameter_names = {p: self._plain(name) for name, p in model.named_parameters()}
         with without_tables():
             self._state = model.state_dict()

@@ -1,5 +1,6 @@
 """Progress on standard error: a bar in a terminal, a line now and then elsewhere."""
 
+import os
 import sys
 import time
 from datetime import timedelta
@@ -12,13 +13,19 @@ _SECONDS_BETWEEN_BARS = 0.1
 _LOSS_WINDOW_ROWS = 20_000
 
 
+def is_quiet() -> bool:
+    """Of torchrun's ranks, only the first speaks."""
+    return os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "0") != "0"
+
+
 def notice(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    if not is_quiet():
+        print(text, file=sys.stderr, flush=True)
 
 
 class RowProgress:
     def __init__(self, verb: str, total: int, done: int = 0) -> None:
-        console = Console(stderr=True)
+        console = Console(stderr=True, quiet=is_quiet())
         self._verb, self._total = verb, total
         self._in_terminal = console.is_terminal
         self._bar = Progress(

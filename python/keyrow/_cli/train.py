@@ -19,6 +19,7 @@ from keyrow._train.settings import (
     ModelName,
     OptimizerName,
     Place,
+    Placement,
     RowType,
     Settings,
     flag_of,
@@ -113,6 +114,12 @@ def train(
     ] = None,
     resume: Annotated[bool, _run("Go on from the checkpoint in --out.", "--resume")] = False,
     init_from: Annotated[Path | None, _run("Start from this run's model.", metavar="RUN")] = None,
+    placement: Annotated[
+        Placement, _run("How torchrun's ranks share the tables.", case_sensitive=False)
+    ] = Placement.ROWS,
+    rank_timeout: Annotated[
+        int, _run("How long a rank waits for another.", min=1, max=10**6, metavar="SECONDS")
+    ] = 1800,
     seed: Seed = Settings.seed,
     device: Device = Place.device,
     tables_on_cpu: TablesOnCpu = False,
@@ -140,6 +147,8 @@ def train(
         save_every,
         resume,
         init_from,
+        placement,
+        rank_timeout,
     )
 
     from keyrow._cli.training import run_job

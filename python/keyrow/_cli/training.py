@@ -2,35 +2,79 @@
 
 import importlib.util
 import json
+import sys
 import time
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import typer
 
 from keyrow._cli.options import check_engine
 from keyrow._cli.progress import RowProgress, notice
 from keyrow._errors import UserError, as_user_error
+from keyrow._train.data import TrainingData
 from keyrow._train.metrics import Quality
-from keyrow._train.run import PICTURE, RunDirectory
+from keyrow._train.run import PICTURE, FollowedDirectory, RunDirectory
 from keyrow._train.scorer import Scores, device_of
 from keyrow._train.settings import Job
 from keyrow._train.signals import StoppedError
 from keyrow._train.start import Start
 from keyrow._train.stepper import DivergedError
+from keyrow._train.team import Team, is_restart, joined_team, own_place
+from keyrow._train.trainer import Trainer
+from keyrow.distributed._ranks import RankError
 
 
 def run_job(job: Job, as_json: bool) -> None:
     check_engine()
-    device_of(job.place)
-    with nullcontext() if job.out is None else RunDirectory.claimed(job.out) as run:
-        _run(job, run, as_json)
+    job = replace(
+        job, place=own_place(job.place), resume=job.resume or (job.out is not None and is_restart())
+    )
+    try:
+        with joined_team(device_of(job.place), job.rank_timeout) as team, ExitStack() as stack:
+            with _reported_once(team):
+                with team.together("the start"):
+                    run = _directory(job, team, stack)
+                    start = Start(job, run, notice)
+                    data = start.data()
+                trainer = start.trainer(data, team)
+            _run(start, data, trainer, team, None if team.rank else run, as_json)
+    except RankError as error:
+        print(f"error: {str(error).removeprefix('[shard] ')}", file=sys.stderr)
+        raise typer.Exit(1) from None
 
 
-def _run(job: Job, run: RunDirectory | None, as_json: bool) -> None:
-    start = Start(job, run, notice)
-    data = start.data()
+def _directory(job: Job, team: Team, stack: ExitStack) -> RunDirectory | None:
+    if job.out is None:
+        return None
+    return (
+        FollowedDirectory(job.out)
+        if team.rank
+        else stack.enter_context(RunDirectory.claimed(job.out))
+    )
+
+
+@contextmanager
+def _reported_once(team: Team) -> Iterator[None]:
+    """For mistakes that rank 0 knows of."""
+    try:
+        yield
+    except UserError:
+        if team.rank > 0:
+            raise typer.Exit(2) from None
+        raise
+
+
+def _run(
+    start: Start,
+    data: TrainingData,
+    trainer: Trainer,
+    team: Team,
+    run: RunDirectory | None,
+    as_json: bool,
+) -> None:
     train_rows, test_rows = len(data.train), len(data.test)
-    trainer, scorer = start.trainer(data)
     try:
         began = time.perf_counter()
         with RowProgress("Training", train_rows * start.settings.epochs, trainer.rows_done) as bar:
@@ -47,11 +91,14 @@ def _run(job: Job, run: RunDirectory | None, as_json: bool) -> None:
             if trainer.saved_step is None
             else f" The checkpoint is that of step {trainer.saved_step:,}."
         )
-        raise UserError(
-            f"training diverged: the model gave {error}. Lower --lr or --dense-lr.{kept}"
-        ) from None
+        with _reported_once(team):
+            raise UserError(
+                f"training diverged: the model gave {error}. Lower --lr or --dense-lr.{kept}"
+            ) from None
 
-    keys = sum(scorer.key_counts().values())
+    keys = sum(trainer.key_counts().values())
+    if team.rank > 0:
+        return
     notice(f"Trained in {seconds:,.1f} s; the tables hold {keys:,} keys.")
     if (target := start.settings.target_auc) is not None:
         verb = "reached" if (quality.auc or 0) >= target else "did not reach"

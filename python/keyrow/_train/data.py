@@ -32,6 +32,7 @@ class TrainingData:
     click_rate: float
     checksum: int
     log_dense: bool  # Whether the numbers are scaled as those of a log are.
+    sizes: list[int] | None  # The cardinalities of a split-binary data set.
 
 
 def spec_among(paths: list[Path]) -> FeatureSpec | None:
@@ -56,14 +57,16 @@ def open_training(
     if (spec := spec_among(paths)) is not None:
         columns = _columns_of(spec, reading)
         notice(str(columns))
-        stored, rest = binary_parts(spec, True, list(columns.sparse), shuffle[0] > 0, shuffle[1])
-        stored.files.must_be_finite = rest.files.must_be_finite = True
-        stored = replace(stored, rows=range(stored.files.rows)) if test else stored
+        stored, rest = binary_parts(
+            spec, True, list(columns.sparse), shuffle[0] > 0, shuffle[1], True
+        )
+        labelled = BinaryFiles(spec, "train", False, [])
+        stored = replace(stored, rows=range(labelled.rows)) if test else stored
         if len(stored) == 0 or not (test or len(rest)):
             raise UserError(
                 f"{paths[0]}: there are no {'test' if len(stored) else 'training'} rows"
             )
-        labels = BinaryFiles(spec, "train", False, []).read(stored.rows[:_RATE_ROWS]).labels.numpy()
+        labels = labelled.read(stored.rows[:_RATE_ROWS]).labels.numpy()
         train, rate, checksum = stored, _click_rate(labels), zlib.crc32(labels.tobytes())
     else:
         reader = choose_columns(paths, reading, earlier, notice, in_order=True)
@@ -85,6 +88,9 @@ def open_training(
         rate,
         checksum,
         log_dense,
+        None
+        if spec is None
+        else [int(spec.feature_spec[name]["cardinality"]) for name in columns.sparse],
     )
 
 
@@ -114,11 +120,11 @@ def open_scoring(
         raise UserError(f"{paths[0]}: lacks the features {listed(lacking)}")
     mapping = "test" if "test" in spec.source_spec else next(iter(spec.source_spec))
     files = BinaryFiles(
-        spec, mapping, bool(columns.dense), [names[plain(name)] for name in columns.sparse]
+        spec, mapping, bool(columns.dense), [names[plain(name)] for name in columns.sparse], True
     )
     if files.rows == 0:
         raise UserError(f"{paths[0]}: {mapping!r} has no rows")
-    files.names, files.must_be_finite = list(columns.sparse), True
+    files.names = list(columns.sparse)
     return _Reordered(
         BinaryPart(files, range(files.rows)), [numbers.index(plain(name)) for name in columns.dense]
     )

@@ -151,3 +151,22 @@ class RunDirectory:
 
     def _bytes(self) -> int:
         return sum(file.stat().st_size for file in self.path.glob("*.safetensors"))
+
+
+class FollowedDirectory(RunDirectory):
+    """That of rank 0, as the other ranks see it. They only take part in its saves."""
+
+    def check_free(self) -> None:
+        pass
+
+    def start(self, record: Record, files: dict[str, list[str]]) -> None:
+        pass
+
+    def log(self, line: dict[str, Any]) -> None:
+        pass
+
+    def save(
+        self, record: Record, model: torch.nn.Module, optimizer: torch.optim.Optimizer, last: bool
+    ) -> None:
+        with as_user_error():  # It is an increment only if all ranks ask for one.
+            calls.save(self.path, model, optimizer, incremental=True)

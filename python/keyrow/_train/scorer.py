@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
-from keyrow import _devices, models, nn
+from keyrow import _devices, distributed, models, nn
 from keyrow._config import TableConfig
-from keyrow._errors import UserError
-from keyrow._train.settings import ModelName, Place, Settings
+from keyrow._errors import UserError, as_user_error
+from keyrow._train.portions import Portion
+from keyrow._train.settings import ModelName, Place, Placement, Settings
+from keyrow._train.team import Team
 from keyrow.data import Batch, Columns
 from keyrow.data._logs.names import plain
 
@@ -54,18 +57,45 @@ class Scorer:
                 raise
             raise MemoryError("The dense layers are too large.") from None
         nn.keep_on_cpu(self.model, place.tables_on_cpu).to(self.device)
+        self._learner = self.model
+        self._ids_device = self.model.sparse.device
+
+    def shard(
+        self, columns: Columns, placement: Placement, sizes: list[int] | None, team: Team
+    ) -> Portion:
+        """Whole tables of known `sizes` are placed as in NVIDIA's DLRM, with global inputs."""
+        if team.size == 1:
+            return Portion(0, 1, None)
+        features = None
+        with as_user_error():
+            if placement is Placement.TABLES and sizes is not None:
+                mapping = distributed.device_mapping(sizes, team.size)["embedding"]
+                owners = {
+                    _table_name(columns.sparse[t]): rank
+                    for rank, own in enumerate(mapping)
+                    for t in own
+                }
+                distributed.shard(self.model, owners, inputs="global")
+                features = [columns.sparse[t] for t in mapping[team.rank]]
+            else:
+                distributed.shard(self.model, placement.value)
+                self._ids_device = _devices.CPU  # They are routed there.
+        self._learner = DistributedDataParallel(self.model)
+        return Portion(team.rank, team.size, features)
 
     def placed(self, batch: Batch) -> Batch:
         dense = batch.dense_features
         return Batch(
-            batch.sparse_features.to(self.model.sparse.device, non_blocking=True),
+            batch.sparse_features.to(self._ids_device, non_blocking=True),
             batch.labels.to(self.device, non_blocking=True),
             None if dense is None else dense.to(self.device, non_blocking=True),
         )
 
     def logits(self, placed: Batch) -> torch.Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._amp):
-            logits: torch.Tensor = self.model(placed)
+            logits: torch.Tensor = (self._learner if torch.is_grad_enabled() else self.model)(
+                placed
+            )
         return logits
 
     def stream(self, batches: Iterable[Batch]) -> Iterator[Scores]:
@@ -80,13 +110,14 @@ class Scorer:
             self.model.train()
 
     def scores(self, batches: Iterable[Batch], rows: int, advance: Callable[[int], None]) -> Scores:
+        """Of at most `rows` rows."""
         scores, done = Scores(np.empty(rows, np.float32), np.empty(rows, np.bool_)), 0
         for part in self.stream(batches):
             scores.logits[done : done + len(part.logits)] = part.logits
             scores.labels[done : done + len(part.logits)] = part.labels
             done += len(part.logits)
             advance(len(part.logits))
-        return scores
+        return Scores(scores.logits[:done], scores.labels[:done])
 
     def key_counts(self) -> dict[str, int]:
         return {name: len(table) for name, table in self.model.sparse.tables.items()}

@@ -29,6 +29,11 @@ class DenseOptimizerName(str, Enum):
     SGD = "sgd"
 
 
+class Placement(str, Enum):
+    ROWS = "rows"
+    TABLES = "tables"
+
+
 class RowType(str, Enum):
     FLOAT32 = "float32"
     FLOAT16 = "float16"
@@ -172,6 +177,8 @@ class Job:
     save_every: int | None
     resume: bool
     init_from: Path | None
+    placement: Placement
+    rank_timeout: float
 
 
 def flag_of(name: str) -> str:

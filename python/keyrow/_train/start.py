@@ -9,6 +9,7 @@ from keyrow._train.data import TrainingData, open_training, scaling_notice
 from keyrow._train.run import Progress, Record, RunDirectory, read_record
 from keyrow._train.scorer import Scorer
 from keyrow._train.settings import SCHEDULE, SCOPE, Job, Place, Settings, flag_of
+from keyrow._train.team import Team
 from keyrow._train.trainer import Trainer
 from keyrow.data import Columns
 from keyrow.data._logs.names import plain
@@ -45,7 +46,7 @@ class Start:
             self._notice,
         )
 
-    def trainer(self, data: TrainingData) -> tuple[Trainer, Scorer]:
+    def trainer(self, data: TrainingData, team: Team) -> Trainer:
         identity = {"train_rows": len(data.train), "checksum": data.checksum}
         if self._own is not None and (self._own.data, _roles(self._own.columns)) != (
             identity,
@@ -69,7 +70,9 @@ class Start:
             f"{len(data.test):,} test rows."
         )
         scorer = Scorer(self.settings, data.columns, self._job.place, data.click_rate)
-        trainer = Trainer(record, scorer, (data.train, data.test), self._run, self._job.save_every)
+        portion = scorer.shard(data.columns, self._job.placement, data.sizes, team)
+        parts = portion.of(data.train), portion.of(data.test)
+        trainer = Trainer(record, scorer, parts, self._run, self._job.save_every, team)
         with as_user_error():
             if self._own is not None and self._run is not None:
                 load(self._run.path, scorer.model, trainer.stepper.optimizer)
@@ -83,7 +86,7 @@ class Start:
         if self._run is not None:
             paths = {"train_files": self._job.data, "test_files": self._job.test}
             self._run.start(record, {name: list(map(str, own)) for name, own in paths.items()})
-        return trainer, scorer
+        return trainer
 
     def _settings(self) -> Settings:
         flags = self._job.flags

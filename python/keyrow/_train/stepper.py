@@ -10,6 +10,7 @@ from keyrow import optim
 from keyrow._errors import UserError
 from keyrow._train.scorer import Scorer
 from keyrow._train.settings import DenseOptimizerName, OptimizerName, Settings
+from keyrow._train.team import Team
 from keyrow.data import Batch
 
 _OPTIMIZERS: dict[OptimizerName, Callable[..., torch.optim.Optimizer]] = {
@@ -20,7 +21,7 @@ _OPTIMIZERS: dict[OptimizerName, Callable[..., torch.optim.Optimizer]] = {
     OptimizerName.SGD: optim.SGD,
     OptimizerName.FTRL: optim.FTRL,
 }
-_STEPS_BETWEEN_READS = 32  # Of the losses, on a GPU: reading one waits for it.
+_STEPS_BETWEEN_READS = 32  # Of the losses, where reading one waits for a GPU or for other ranks.
 
 
 class DivergedError(Exception):
@@ -28,8 +29,8 @@ class DivergedError(Exception):
 
 
 class Stepper:
-    def __init__(self, settings: Settings, scorer: Scorer) -> None:
-        self._settings, self._scorer = settings, scorer
+    def __init__(self, settings: Settings, scorer: Scorer, team: Team) -> None:
+        self._settings, self._scorer, self._team = settings, scorer, team
         try:
             sparse = _OPTIMIZERS[settings.optimizer](scorer.model, lr=settings.table_lr)
         except ValueError as error:
@@ -40,38 +41,45 @@ class Stepper:
         self.optimizer = optim.Combined(sparse, dense)
         self._unread: list[tuple[int, torch.Tensor]] = []
 
-    def step(self, number: int, batch: Batch) -> None:
+    def step(self, number: int, batch: Batch, rows: int) -> None:
+        """`rows` are those of all ranks."""
         factor = self._settings.lr_factor(number)
         tables, layers = self.optimizer.param_groups
         tables["lr"], layers["lr"] = (
             factor * self._settings.table_lr,
             factor * self._settings.layer_lr,
         )
-        loss = self._loss(batch)
+        # DDP averages over the ranks, which may not have equally many rows.
+        loss = self._loss_sum(batch) * (self._team.size / rows)
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self._unread.append((len(batch.labels), loss.detach()))
+        self._unread.append((rows, loss.detach()))
 
     def losses(self, at_once: bool) -> list[tuple[int, float]]:
         """The rows and the loss of each step since the last call that returned any."""
-        on_cpu = self._scorer.device.type == "cpu"
-        if not (at_once or on_cpu or len(self._unread) >= _STEPS_BETWEEN_READS):
+        is_cheap = self._scorer.device.type == "cpu" and self._team.size == 1
+        if not (at_once or is_cheap or len(self._unread) >= _STEPS_BETWEEN_READS):
             return []
         unread, self._unread = self._unread, []
-        return [(rows, finite(loss.item())) for rows, loss in unread]
+        sums = self._team.sums("the losses", [loss.item() for _, loss in unread])
+        return [
+            (rows, finite(total / self._team.size))
+            for (rows, _), total in zip(unread, sums, strict=True)
+        ]
 
     def check_health(self, batches: Iterable[Batch]) -> None:
         """A step with a finite loss may still have ruined the model. This changes nothing."""
         with torch.no_grad():
-            for parameter in self._scorer.model.parameters():
-                finite(float(parameter.abs().max()))
-            for batch in batches:
-                finite(float(self._loss(batch)))
+            values = [float(p.abs().max()) for p in self._scorer.model.parameters()]
+            values += [float(self._loss_sum(batch)) for batch in batches]
+        for value in self._team.sums("the check before a save", values):
+            finite(value)
 
-    def _loss(self, batch: Batch) -> torch.Tensor:
+    def _loss_sum(self, batch: Batch) -> torch.Tensor:
         placed = self._scorer.placed(batch)
-        return binary_cross_entropy_with_logits(self._scorer.logits(placed), placed.labels)
+        logits = self._scorer.logits(placed)
+        return binary_cross_entropy_with_logits(logits, placed.labels, reduction="sum")
 
 
 def finite(value: float) -> float:

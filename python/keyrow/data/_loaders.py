@@ -194,11 +194,16 @@ def log_parts(log: ClickLog, test: Paths | None, buffer: int, seed: int) -> tupl
 
 
 def binary_parts(
-    spec: FeatureSpec, numerical: bool, names: list[str], shuffle: bool, seed: int
+    spec: FeatureSpec,
+    numerical: bool,
+    names: list[str],
+    shuffle: bool,
+    seed: int,
+    must_be_finite: bool = False,
 ) -> tuple[BinaryPart, BinaryPart]:
-    files = BinaryFiles(spec, "train", numerical, names)
+    files = BinaryFiles(spec, "train", numerical, names, must_be_finite)
     if "test" in spec.source_spec:
-        other = BinaryFiles(spec, "test", numerical, names)
+        other = BinaryFiles(spec, "test", numerical, names, must_be_finite)
         return BinaryPart(files, range(files.rows), shuffle, seed), BinaryPart(
             other, range(other.rows)
         )

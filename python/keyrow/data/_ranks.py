@@ -10,6 +10,7 @@ import torch
 from keyrow._keyed_jagged import KeyedJaggedTensor
 from keyrow._numbers import count
 from keyrow.data._batch import Batch
+from keyrow.distributed._parcels import bounds_of
 
 
 def rank_and_world() -> tuple[int, int]:
@@ -70,7 +71,7 @@ class Share:
         if self.mapping is not None or self.world_size == 1:
             return Batch(features, batch.labels, dense)
         samples = len(batch.labels)
-        first, last = (-(-samples * r // self.world_size) for r in (self.rank, self.rank + 1))
+        first, last = bounds_of(samples, self.world_size)[self.rank : self.rank + 2]
         offsets, values = features.offsets(), features.values()
         starts = torch.arange(len(names)) * samples
         ranges = zip(offsets[starts + first].tolist(), offsets[starts + last].tolist(), strict=True)

@@ -13,7 +13,7 @@ from keyrow.nn._held import hold, raw_matrix, with_dense_rows
 
 # Autograd records a function only if one of its inputs requires a gradient. This is that input.
 with torch.inference_mode(False):
-    _TRIGGER = torch.zeros(0, device="cpu", requires_grad=True)
+    TRIGGER = torch.zeros(0, device="cpu", requires_grad=True)
 
 
 def attach(
@@ -26,10 +26,10 @@ def attach(
     if weights is not None and weights.requires_grad:
         # Two nodes, so that `autograd.grad(loss, weights)` leaves the tables alone.
         stand_in = output.new_zeros(()).expand_as(output)
-        tables = _ToTables.apply(_TRIGGER, plan, index, [stand_in]) if trains else None
+        tables = _ToTables.apply(TRIGGER, plan, index, [stand_in]) if trains else None
         output = _ToWeights.apply(tables, weights, plan, [output])
     elif trains:
-        output = _ToTables.apply(_TRIGGER, plan, index, [output])
+        output = _ToTables.apply(TRIGGER, plan, index, [output])
     return output
 
 

@@ -3,18 +3,21 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keyrow import _core
 from keyrow._config import POOLINGS, TableConfig
 from keyrow._devices import Device
-from keyrow._eager import eager
 from keyrow._jagged import JaggedTensor
 from keyrow._keyed import KeyedTensor
 from keyrow._keyed_jagged import VARIABLE_BATCH, KeyedJaggedTensor, position_of
 from keyrow._table import Table
-from keyrow.nn._module import Layout, TableModule
+from keyrow.nn._batch import Layout
+from keyrow.nn._module import TableModule, lookup_call
 from keyrow.nn._torchrec import as_table_config
+
+if TYPE_CHECKING:
+    from keyrow.distributed._module import ModuleShards
 
 
 class _Collection(TableModule):
@@ -41,8 +44,19 @@ class _Collection(TableModule):
     def _state_prefix(self, table: Table) -> str:
         return f"tables.{table.name}."
 
-    def _bind(self, features: KeyedJaggedTensor) -> tuple[_core.Features, Layout]:
-        """Matches this collection's features to a batch's keys, and reads its layout."""
+    def _bind(self, keys: list[str], uses: list[tuple[str, str]]) -> _core.Features:
+        """Matches features to a batch's keys. A module always gives the same `uses`."""
+        bound = self._bound
+        if bound is None or bound[0] != keys:
+            native = _core.Features()
+            for name, table_name in uses:
+                table = self._tables[table_name]
+                native.add(table._native, position_of(name, keys), POOLINGS[table.config.pooling])
+            bound = self._bound = list(keys), native
+        return bound[1]
+
+    @staticmethod
+    def _layout(features: KeyedJaggedTensor) -> Layout:
         if not hasattr(features, "offsets_or_none") or not hasattr(features, "keys"):
             raise TypeError(
                 f"[lookup] features must be a KeyedJaggedTensor, not {type(features).__name__}"
@@ -51,19 +65,12 @@ class _Collection(TableModule):
         if features.variable_stride_per_key() or (inverse_indices and inverse_indices()):
             raise ValueError(f"[lookup] {VARIABLE_BATCH}")
         keys = features.keys()
-        bound = self._bound
-        if bound is None or bound[0] != keys:
-            native = _core.Features()
-            for name, table_name in self._uses:
-                table = self._tables[table_name]
-                native.add(table._native, position_of(name, keys), POOLINGS[table.config.pooling])
-            bound = self._bound = list(keys), native
         bags, form = features.lengths_or_none(), _core.BagFormat.LENGTHS
         if bags is None:
             bags, form = features.offsets(), _core.BagFormat.OFFSETS
         # A batch remembers these once they have been read, which spares the engine a wait.
         counts = features.length_per_key() if bags.is_cuda and len(keys) > 1 else ()
-        return bound[1], (bags, form, len(keys), features.stride(), counts)
+        return bags, form, len(keys), features.stride(), counts
 
 
 class EmbeddingBagCollection(_Collection):
@@ -82,11 +89,14 @@ class EmbeddingBagCollection(_Collection):
         self._is_weighted = is_weighted
         self._width = sum(self._dims)
 
-    @eager
+    @lookup_call
     def forward(self, features: KeyedJaggedTensor, *, insert: bool = True) -> KeyedTensor:
-        native, layout = self._bind(features)
+        layout, uses, shards = self._layout(features), self._uses, self._shards
+        if shards is not None and shards.is_global:
+            uses = [u for u, o in zip(uses, shards.owners, strict=True) if o == shards.ranks.rank]
+        native = self._bind(features.keys(), uses)
         weights = features.weights_or_none() if self._is_weighted else None
-        if self._is_weighted and weights is None:
+        if self._is_weighted and weights is None and uses:
             raise ValueError("[lookup] the collection is weighted, and the batch has no weights")
         output = self._pool(native, self._width, features.values(), layout, weights, insert)
         return KeyedTensor(self._names, self._dims, output)
@@ -115,11 +125,14 @@ class EmbeddingCollection(_Collection):
         super().__init__(tables, device)
         self._need_indices = bool(need_indices)
 
-    @eager
+    @lookup_call
     def forward(
         self, features: KeyedJaggedTensor, *, insert: bool = True
     ) -> dict[str, JaggedTensor]:
-        native, layout = self._bind(features)
+        if self._shards is not None and self._shards.is_global:
+            features = self._own_samples(self._shards, features)
+        layout = self._layout(features)
+        native = self._bind(features.keys(), self._uses)
         if not isinstance(features, KeyedJaggedTensor):
             features = KeyedJaggedTensor(
                 features.keys(),
@@ -139,6 +152,20 @@ class EmbeddingCollection(_Collection):
             )
             for name, rows, bags in zip(self._names, outputs, inputs, strict=True)
         }
+
+    def _own_samples(
+        self, shards: "ModuleShards", features: KeyedJaggedTensor
+    ) -> KeyedJaggedTensor:
+        layout = self._layout(features)
+        # A feature of several tables comes from the rank that has the last.
+        sources = {name: owner for (name, _), owner in zip(self._uses, shards.owners, strict=True)}
+        own = [name for name, owner in sources.items() if owner == shards.ranks.rank]
+        inputs = [position_of(name, features.keys()) for name in own]
+        ids, lengths, samples = shards.own_samples(features.values(), layout, inputs)
+        names = sorted(sources, key=sources.__getitem__)
+        return KeyedJaggedTensor(names, ids, lengths=lengths, stride=samples).to(
+            features.values().device
+        )
 
     def embedding_configs(self) -> list[TableConfig]:
         return [table.config for table in self._tables.values()]

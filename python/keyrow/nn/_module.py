@@ -3,31 +3,45 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from keyrow import _core
-from keyrow._arrays import as_float32, capsule, empty, export
+from keyrow._arrays import as_float32
 from keyrow._config import TableConfig
-from keyrow._devices import CPU, Device, resolve, with_torchs_spare_memory
-from keyrow._eager import refuse_tracing
+from keyrow._devices import CPU, Device, resolve
+from keyrow._eager import eager
 from keyrow._table import Table
 from keyrow._table_state import ENTRIES
-from keyrow.nn._autograd import attach
+from keyrow.nn._batch import Layout
+from keyrow.nn._local import pool, read_rows
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_Model = TypeVar("_Model", bound=torch.nn.Module)
+    from keyrow.distributed._module import ModuleShards
 
-# The bounds of the bags, their format, the numbers of inputs and of samples, and those of each
-# input's ids if they are known.
-Layout = tuple[torch.Tensor | None, _core.BagFormat, int, int, Sequence[int]]
+_Model = TypeVar("_Model", bound=torch.nn.Module)
+_Forward = TypeVar("_Forward", bound=Callable[..., Any])
 
 _INSERT, _PREVIEW, _FIND = _core.LookupMode.INSERT, _core.LookupMode.PREVIEW, _core.LookupMode.FIND
-_LENGTHS = _core.BagFormat.LENGTHS
 _tables_in_state = ContextVar("tables_in_state", default=True)
+
+
+def lookup_call(forward: _Forward) -> _Forward:
+    """For a module's `forward`. If one rank refuses its input, the others must hear of it."""
+
+    @wraps(forward)
+    def call(module: "TableModule", /, *arguments: Any, **keywords: Any) -> Any:
+        if module._shards is None:
+            return forward(module, *arguments, **keywords)
+        with module._shards.ranks.call():
+            return forward(module, *arguments, **keywords)
+
+    return cast(_Forward, eager(call))
 
 
 class TableModule(torch.nn.Module):
@@ -44,6 +58,7 @@ class TableModule(torch.nn.Module):
         # While the tables are kept on the CPU: an empty tensor on the device of the outputs.
         self._destination: torch.Tensor | None = None
         self._bound: tuple[list[str], _core.Features] | None = None
+        self._shards: ModuleShards | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_bound": None}  # type: ignore[no-any-return, no-untyped-call]
@@ -91,6 +106,10 @@ class TableModule(torch.nn.Module):
     def _state_prefix(self, table: Table) -> str:
         raise NotImplementedError
 
+    def _feature_tables(self) -> list[Table]:
+        """In the order of the output."""
+        return [table for table in self._tables.values() for _ in table.config.feature_names]
+
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         for table in self._tables.values() if _tables_in_state.get() else ():
@@ -114,9 +133,11 @@ class TableModule(torch.nn.Module):
         checked = []
         own: set[str] = set()
         for table in self._tables.values() if _tables_in_state.get() else ():
-            paths = {name: prefix + self._state_prefix(table) + name for name in ENTRIES}
+            paths = {
+                name: prefix + self._state_prefix(table) + name for name in (*ENTRIES, "shard")
+            }
             state = {name: state_dict[path] for name, path in paths.items() if path in state_dict}
-            missing_keys += [path for name, path in paths.items() if name not in state]
+            missing_keys += [paths[name] for name in ENTRIES if name not in state]
             own.update(paths.values())
             if "keys" in state and "rows" in state:
                 checked.append((table, table._check_state(state)))
@@ -125,11 +146,20 @@ class TableModule(torch.nn.Module):
             table._restore(restoration)
 
     def _mode(self, insert: bool) -> _core.LookupMode:
+        if DistributedDataParallel._active_ddp_module is not None and self._shards is None:
+            self._refuse_copies()
         if not (insert and self.training):
             return _FIND
         return _INSERT if torch.is_grad_enabled() else _PREVIEW
 
-    @with_torchs_spare_memory
+    def _refuse_copies(self) -> None:
+        for table in self._tables.values() if torch.is_grad_enabled() else ():
+            if table.requires_grad:
+                raise RuntimeError(
+                    f"[lookup] table {table.name!r} is not sharded, so under DDP each rank would "
+                    "train a copy of its own. Call kr.distributed.shard(model) first, or freeze it"
+                )
+
     def _pool(
         self,
         features: _core.Features,
@@ -139,32 +169,28 @@ class TableModule(torch.nn.Module):
         weights: torch.Tensor | None,
         insert: bool,
     ) -> torch.Tensor:
-        home = self.device
+        home, mode = self.device, self._mode(insert)
         if weights is not None:
             weights = as_float32("lookup", "weights", weights)
             weights = weights if weights.is_meta else weights.to(home)
-        batch = _batch(ids, layout, weights, home)
-        output = empty((layout[3], width), device=home)
-        plan = features.lookup(batch, capsule(output), self._mode(insert))
-        return self._deliver(attach(plan, output, 0, weights), ids)
+        if self._shards is not None:
+            return self._deliver(self._shards.pool(features, ids, layout, weights, mode), ids)
+        return self._deliver(pool(features, width, ids, layout, weights, mode, home), ids)
 
-    @with_torchs_spare_memory
     def _read_rows(
         self,
         features: _core.Features,
-        shapes: Iterable[tuple[int, int]],
+        shapes: Sequence[tuple[int, int]],
         ids: torch.Tensor,
         layout: Layout,
         insert: bool,
     ) -> list[torch.Tensor]:
-        home = self.device
-        batch = _batch(ids, layout, None, home)
-        outputs = [empty(shape, device=home) for shape in shapes]
-        exported = [capsule(output) for output in outputs]
-        plan = features.lookup_sequences(batch, exported, self._mode(insert))
-        return [
-            self._deliver(attach(plan, output, index), ids) for index, output in enumerate(outputs)
-        ]
+        mode = self._mode(insert)
+        if self._shards is not None:
+            outputs = self._shards.read_rows(features, shapes, ids, layout, mode)
+        else:
+            outputs = read_rows(features, shapes, ids, layout, mode, self.device)
+        return [self._deliver(output, ids) for output in outputs]
 
     def _deliver(self, output: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
         if output.is_cpu:
@@ -200,20 +226,3 @@ def tables_in(module: torch.nn.Module) -> list[Table]:
     """The tables of a module and of all its descendants."""
     owners = (child for child in module.modules() if isinstance(child, TableModule))
     return list(dict.fromkeys(table for owner in owners for table in owner._tables.values()))
-
-
-def _batch(
-    ids: torch.Tensor, layout: Layout, weights: torch.Tensor | None, home: torch.device
-) -> tuple[Any, ...]:
-    refuse_tracing("lookup")
-    bags, form, inputs, samples, counts = layout
-    name = "lengths" if form is _LENGTHS else "offsets"
-    return (
-        export("lookup", "ids", ids, home),
-        None if bags is None else export("lookup", name, bags, home),
-        form,
-        inputs,
-        samples,
-        None if weights is None else export("lookup", "weights", weights, home),
-        counts,
-    )

@@ -9,12 +9,14 @@ from keyrow import _core
 from keyrow._arrays import check_tensor
 from keyrow._config import POOLINGS, Options, TableConfig
 from keyrow._devices import Device
-from keyrow._eager import eager
 from keyrow._table import Keys, Table, as_keys
-from keyrow.nn._module import Layout, TableModule
+from keyrow.nn._batch import Layout
+from keyrow.nn._module import TableModule, lookup_call
 
 if TYPE_CHECKING:
     from typing_extensions import Never, Self, Unpack
+
+    from keyrow.distributed._module import ModuleShards
 
 
 class _SingleTable(TableModule):
@@ -105,14 +107,23 @@ class Embedding(_SingleTable):
             )
         super().__init__(dim, "sum", device, options)
 
-    @eager
+    @lookup_call
     def forward(self, input: torch.Tensor, *, insert: bool = True) -> torch.Tensor:
         """Returns `input.shape + (dim,)`. With `insert=False`, unknown keys read as zeros."""
         ids = check_tensor("lookup", "input", input)
+        if self._shards is not None and self._shards.is_global:
+            ids = self._own_samples(self._shards, ids)
         count, dim = ids.numel(), self.embedding_dim
         layout = None, _core.BagFormat.UNIFORM, 1, count, ()
         [rows] = self._read_rows(self._features(), [(count, dim)], ids.reshape(-1), layout, insert)
         return rows if ids.dim() == 1 else rows.view(*ids.shape, dim)
+
+    def _own_samples(self, shards: "ModuleShards", ids: torch.Tensor) -> torch.Tensor:
+        if ids.dim() == 0:
+            raise ValueError("[lookup] with inputs='global', input needs a dimension of samples")
+        layout = None, _core.BagFormat.UNIFORM, 1, len(ids), ()
+        own, _, samples = shards.own_samples(ids.reshape(-1), layout, [0] * shards.has_inputs)
+        return own.view(samples, *ids.shape[1:]).to(ids.device)
 
 
 class EmbeddingBag(_SingleTable):
@@ -141,7 +152,7 @@ class EmbeddingBag(_SingleTable):
     def mode(self) -> str:
         return self.table.config.pooling
 
-    @eager
+    @lookup_call
     def forward(
         self,
         input: torch.Tensor,

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from keyrow import _core
-from keyrow._devices import with_torchs_spare_memory
 from keyrow._table import Table
 
 
@@ -34,7 +33,7 @@ class Anchor(torch.Tensor):
     def grad(self) -> torch.Tensor | None:
         if self._read is None or not self._read.is_current():
             self._read = _Reading(self.table)
-            norm = with_torchs_spare_memory(_core.gradient_norm)([self.table._native])
+            norm = self.table._gradient_norm()
             self._norm = (
                 None
                 if norm is None
@@ -63,17 +62,17 @@ class _Reading:
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._version = _core.gradient_version(table._native)
+        self._version = table._gradient_version()
 
     def is_current(self) -> bool:
-        return self._version == _core.gradient_version(self._table._native)
+        return self._version == self._table._gradient_version()
 
     def scale(self, factor: float) -> None:
         if factor == 0:  # Also of an infinity, which a product would turn into NaN.
             _core.drop_gradients([self._table._native])
         else:
             _core.scale_gradients([self._table._native], factor)
-        self._version = _core.gradient_version(self._table._native)
+        self._version = self._table._gradient_version()
 
 
 class _Norm(torch.Tensor):

@@ -11,6 +11,7 @@ from keyrow._arrays import adopt, as_float32, check_tensor, export
 from keyrow._devices import with_torchs_spare_memory
 from keyrow._eager import eager
 from keyrow._numbers import integer, real
+from keyrow._share import check_mark, mark_of
 from keyrow._table import Table
 from keyrow._table_state import from_arrays, to_arrays
 from keyrow.optim._anchor import anchor_of
@@ -123,6 +124,8 @@ class SparseOptimizer(BaseOptimizer):
     def _read_state(self, table: Table, group: Group) -> dict[str, Any]:
         keys, values, steps = _core.state_snapshot(self._native, table._native)
         state = {"table": table.name, "step": torch.tensor(steps, device="cpu")}
+        if (mark := mark_of(table._share)) is not None:
+            state["shard"] = mark
         if slots := self._slots(group, table.dim):
             columns = adopt(values).view(-1, sum(slots.values())).split(list(slots.values()), 1)
             state |= {"keys": adopt(keys), **dict(zip(slots, columns, strict=True))}
@@ -131,7 +134,6 @@ class SparseOptimizer(BaseOptimizer):
     def _check_state(self, state: StateDict) -> list[Callable[[], None]]:
         steps: list[Callable[[], None]] = []
         for group, saved in zip(self.param_groups, state["param_groups"], strict=True):
-            update = self._check_settings(group, saved)
             initial = _plain((group | _settings(group, saved)).get("initial_accumulator_value", 0))
             for anchor, number in zip(group["params"], saved["params"], strict=True):
                 restore = self._restorer(
@@ -139,7 +141,7 @@ class SparseOptimizer(BaseOptimizer):
                 )
                 restore(True)
                 steps.append(partial(restore, False))
-            steps.append(update)
+            steps.append(self._check_settings(group, saved))
         return steps
 
     def _check_settings(self, group: dict[str, Any], saved: Group) -> Callable[[], None]:
@@ -151,7 +153,10 @@ class SparseOptimizer(BaseOptimizer):
         self, table: Table, group: Group, state: Group, initial: float
     ) -> Callable[[bool], None]:
         where, slots = f"table {table.name!r}", self._slots(group, table.dim)
-        if set(state) != (names := {"table", "step", *slots, *(["keys"] if slots else [])}):
+        check_mark(table.name, table._share, state.get("shard"))
+        if set(state) - {"shard"} != (
+            names := {"table", "step", *slots, *(["keys"] if slots else [])}
+        ):
             raise ValueError(
                 f"[load] the state of {where} has {sorted(state)}, "
                 f"and {type(self).__name__} needs {sorted(names)}"

@@ -3,6 +3,7 @@
 #include "cpu/kernels/gather.h"
 #include "cpu/kernels/pool.h"
 #include "cpu/kernels/rows.h"
+#include "cpu/kernels/scatter.h"
 #include "cpu/kernels/sum.h"
 #include "cpu/kernels/update.h"
 
@@ -12,6 +13,7 @@ extern const Kernels kKernels;
 constinit const Kernels kKernels = {.name = KEYROW_ISA_NAME,
                                     .find = find,
                                     .pool = pool,
+                                    .scatter = scatter,
                                     .sum = sum,
                                     .update = update,
                                     .initialize = initialize,

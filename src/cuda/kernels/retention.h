@@ -10,23 +10,24 @@ KEYROW_INLINE void run(const CountUses& task, std::size_t thread) {
   const Uses& uses = task.uses.of(thread);
   const TableView& table = task.tables[uses.table];
   const std::size_t i = thread - uses.first;
+  const std::uint32_t repeats = uses.repeats != nullptr ? uses.repeats[i] : 0;
   if (const RowId row = uses.ids[i]; row != kNoRow) {
     const bool same = uses.epoch == table.keys.epoch;
-    if (same || has_stayed(table.keys.members[row], uses.epoch)) touch(table.keys, row);
+    if (same || has_stayed(table.keys.members[row], uses.epoch)) touch(table.keys, row, repeats);
     return;
   }
   if (uses.keys == nullptr || *uses.refused != 0 || table.pads(uses.keys[i])) return;
   // It had no row at its lookup, but may have got one since.
   if (const RowId row = find(table.keys, uses.keys[i]); row != kNoRow)
-    return touch(table.keys, row);
-  append(task.waiting, Miss{uses.keys[i], nullptr, uses.table + 1, 0, 0, kNoRow});
+    return touch(table.keys, row, repeats);
+  append(task.waiting, Miss{uses.keys[i], nullptr, uses.table + 1, repeats, 0, kNoRow});
 }
 
 KEYROW_INLINE std::size_t limit(const CountWaiting& task) { return *task.waiting.size; }
 
 KEYROW_INLINE void run(const CountWaiting& task, std::size_t m) {
   const Miss& miss = task.waiting.items[m];
-  touch(task.tables[miss.table].keys, task.waiting.items[miss.leader].row);
+  touch(task.tables[miss.table].keys, task.waiting.items[miss.leader].row, miss.position);
 }
 
 KEYROW_INLINE std::size_t limit(const AdmitKeys& task) { return *task.waiting.size; }

@@ -62,8 +62,9 @@ KEYROW_INLINE bool erase(const SetView& set, Key key) {
   }
 }
 
-KEYROW_INLINE void touch(const SetView& set, RowId row) {
+KEYROW_INLINE void touch(const SetView& set, RowId row, std::uint32_t repeats) {
   if (set.usage == nullptr) return;
+  if (repeats > 0) atomic(set.usage[row].count).fetch_add(repeats, kRelaxed);
   const Peers peers(set.usage + row);
   if (!peers.leads()) return;
   atomic(set.usage[row].count).fetch_add(peers.count(), kRelaxed);

@@ -1,10 +1,11 @@
 """The split-binary files of one mapping, for some of its features."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -21,12 +22,15 @@ from keyrow.data._threads import in_order
 class BinaryFiles:
     """It touches no file of another feature."""
 
-    must_be_finite = False  # Its numbers.
-
     def __init__(
-        self, spec: FeatureSpec, mapping: str, numerical: bool, categorical: Sequence[str]
+        self,
+        spec: FeatureSpec,
+        mapping: str,
+        numerical: bool,
+        categorical: Sequence[str],
+        must_be_finite: bool = False,
     ) -> None:
-        self.names = list(categorical)
+        self.names, self._must_be_finite = list(categorical), must_be_finite
         known = set(spec.get_categorical_feature_names())
         if unknown := [name for name in self.names if name not in known]:
             raise UserError(
@@ -58,6 +62,14 @@ class BinaryFiles:
             if rows != self.rows:
                 raise UserError(f"{path}: has {rows:,} rows, and {first} has {self.rows:,}")
 
+    def only(self, numerical: bool, names: Sequence[str]) -> "BinaryFiles":
+        """The same rows, with some of the features."""
+        other, first = copy.copy(self), len(self._files) - len(self.names)
+        other.names, other._width = list(names), self._width * numerical
+        ids = [self._files[first + self.names.index(name)] for name in names]
+        other._files = self._files[: first if numerical else 1] + ids
+        return other
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_columns"}
 
@@ -72,14 +84,18 @@ class BinaryFiles:
         keys, lengths = empty([ids], torch.int64), empty([ids], torch.int32)
         with as_user_error():
             arrays = capsule(labels), capsule(dense), capsule(keys), capsule(lengths)
-            _core.read_batch(self._columns, rows.start, *arrays, self.must_be_finite)
+            _core.read_batch(self._columns, rows.start, *arrays, self._must_be_finite)
         features = KeyedJaggedTensor(self.names, keys, lengths=lengths, stride=size)
         return Batch(features, labels, dense.view(size, self._width) if self._width else None)
 
 
+class Readable(Protocol):
+    def read(self, rows: range) -> Batch: ...
+
+
 @dataclass(frozen=True)
 class BinaryPart:
-    files: BinaryFiles
+    files: Readable
     rows: range
     shuffle: bool = False
     seed: int = 0

@@ -1,0 +1,124 @@
+"""A training step on two processes of one thread, against TorchRec's table-wise sharding."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+import keyrow as kr
+from bench.contenders import LR, Engine, Keyrow, fill, load_fbgemm
+from bench.harness import Remote, race
+from bench.lookups import check_agreement
+from bench.results import Result, speed_up
+from bench.workloads import WORKLOADS, Workload
+
+RANKS = 2
+
+
+def _join(store: str, rank: int) -> None:
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", LOCAL_WORLD_SIZE=str(RANKS))
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=RANKS)
+
+
+def _own(batches: list[Any], rank: int) -> list[Any]:
+    """The ranks are at different places in the same batches."""
+    first = rank * len(batches) // RANKS
+    return batches[first:] + batches[:first]
+
+
+class ShardedKeyrow(Keyrow):
+    def __init__(self, store: str, rank: int, workload: Workload, placement: str) -> None:
+        _join(store, rank)
+        self._placement = placement
+        super().__init__(workload, "adagrad")
+        self.batches = _own(self.batches, rank)
+
+    def prepare(self) -> None:
+        kr.distributed.shard(self.module, self._placement)
+
+
+class ShardedTorchRec(Engine):
+    def __init__(self, store: str, rank: int, workload: Workload) -> None:
+        super().__init__(workload, "adagrad")
+        ops = load_fbgemm()
+        import torchrec
+        from torchrec.distributed import DistributedModelParallel, sharding_plan
+        from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+        from torchrec.distributed.types import ShardingPlan
+
+        _join(store, rank)
+        names = [f"t{t}" for t in range(len(workload.sizes))]
+        tables = [
+            torchrec.EmbeddingBagConfig(size, workload.dim, name, feature_names=[name])
+            for name, size in zip(names, workload.sizes, strict=True)
+        ]
+        whole = torchrec.EmbeddingBagCollection(tables, device=torch.device("meta"))
+        fused = {
+            "optimizer": ops.OptimType.EXACT_ROWWISE_ADAGRAD,
+            "learning_rate": LR,
+            "eps": 1e-10,
+            "bounds_check_mode": ops.BoundsCheckMode.NONE,
+        }
+        sharder = EmbeddingBagCollectionSharder(fused_params=fused)
+        by_size = sorted(tables, key=lambda table: table.num_embeddings)
+        places = {t.name: sharding_plan.table_wise(i % RANKS) for i, t in enumerate(by_size)}
+        plan = sharding_plan.construct_module_sharding_plan(
+            whole, places, sharder, RANKS, RANKS, "cpu"
+        )
+        self.module = DistributedModelParallel(
+            whole, plan=ShardingPlan({"": plan}), sharders=[sharder]
+        )
+        for weight in self.module.state_dict().values():
+            for shard in weight.local_shards():
+                fill(shard.tensor, workload.weight_block())
+        batches = [
+            torchrec.KeyedJaggedTensor(names, torch.cat(b.rows), lengths=b.lengths.flatten())
+            for b in workload.batches()
+        ]
+        self.batches = _own(batches, rank)
+
+    def forward(self, batch: int) -> torch.Tensor:
+        output: torch.Tensor = self.module(self.batches[batch]).wait().values()
+        return output
+
+
+class _Job:
+    """All ranks of one contender. A call returns rank 0's result."""
+
+    def __init__(
+        self, stack: ExitStack, make: Callable[..., Engine], *arguments: object, tuned: bool = False
+    ) -> None:
+        store = f"{stack.enter_context(tempfile.TemporaryDirectory())}/store"
+        self._ranks = [
+            stack.enter_context(Remote(make, store, rank, *arguments, tuned=tuned))
+            for rank in range(RANKS)
+        ]
+
+    def __call__(self, method: str, *values: object) -> Any:
+        for remote in self._ranks:
+            remote.ask(method, *values)
+        first, *_ = [remote.answer() for remote in self._ranks]
+        return first
+
+
+def sharded(name: str) -> Iterator[Result]:
+    workload = WORKLOADS[name]
+    with ExitStack() as stack:
+        jobs = {p: _Job(stack, ShardedKeyrow, workload, p) for p in ("rows", "tables")}
+        peers = [_Job(stack, ShardedTorchRec, workload, tuned=tuned) for tuned in (False, True)]
+        expected = [[peer("sample") for _ in range(2)] for peer in peers]
+        np.testing.assert_array_equal(*expected)
+        for job in jobs.values():
+            check_agreement("adagrad", "TorchRec", [job("sample") for _ in range(2)], expected[0])
+        jobs["TorchRec"] = min(peers, key=lambda peer: peer("seconds", 1, range(1, 9)))
+        figures = race(jobs, threads=1)
+    better, worse = sorted(("rows", "tables"), key=lambda placement: figures[placement].median)
+    note = f"by {better}; by {worse} {figures[worse].milliseconds()}"
+    raced = {"Keyrow": figures[better], "TorchRec": figures["TorchRec"]}
+    yield speed_up(f"sharded/{name}", raced, (1.5, 3), note)

@@ -1,0 +1,184 @@
+// Routing, packing and merging. Python moves the messages between the ranks.
+#include <nanobind/stl/pair.h>
+
+#include "lookup.h"
+#include "shard/parcels.h"
+#include "shard/route.h"
+#include "shard/service.h"
+#include "table/state.h"
+
+namespace keyrow::bindings {
+namespace {
+
+using shard::Layout;
+using shard::Parcel;
+using shard::Route;
+using shard::Service;
+
+// The words of keys, and the floats of rows, for each rank.
+auto sizes_of(std::span<const Layout> layouts) {
+  std::pair<std::vector<std::size_t>, std::vector<std::size_t>> sizes;
+  for (const Layout& layout : layouts) {
+    sizes.first.push_back(layout.words);
+    sizes.second.push_back(layout.floats);
+  }
+  return sizes;
+}
+
+// An array over memory that `owner` keeps alive, or None.
+template <class T>
+nb::object borrowed(nb::handle owner, const T* data, std::initializer_list<std::size_t> shape) {
+  if (data == nullptr) return nb::none();
+  return nb::cast(nb::ndarray<nb::numpy, T>(const_cast<T*>(data), shape, owner),
+                  nb::rv_policy::reference);
+}
+
+void bind_route(nb::module_& module) {
+  nb::class_<Route>(module, "Route")
+      .def(
+          "__init__",
+          [](Route* self, const Features& features, const Batch& batch, bool pooled) {
+            new (self) Route(features.list, view_of(batch), pooled);
+          },
+          ReleaseGil())
+      .def("headers",
+           [](nb::pointer_and_handle<Route> self) {
+             const MatrixView<const std::int64_t> headers = self.p->headers();
+             return borrowed(self.h, headers.data, {headers.rows, headers.columns});
+           })
+      .def("keys",
+           [](nb::pointer_and_handle<Route> self) {
+             return borrowed(self.h, self.p->keys().data(), {self.p->keys().size()});
+           })
+      .def("sizes", [](const Route& route) { return sizes_of(route.layouts()); })
+      .def("readings",
+           [](nb::pointer_and_handle<Route> self) {
+             nb::list readings;
+             for (const Route::Reading& own : self.p->readings()) {
+               readings.append(nb::make_tuple(own.dim, own.first,
+                                              borrowed(self.h, own.ids.data(), {own.ids.size()}),
+                                              borrowed(self.h, own.offsets, {own.bags + 1}),
+                                              borrowed<float>(self.h, own.scales, {own.bags})));
+             }
+             return readings;
+           })
+      .def(
+          "pool",
+          [](const Route& route, const Array& rows, const std::vector<MutableArray>& outputs) {
+            route.pool(span_of<const float>({"lookup", "rows"}, rows), outputs_of(outputs));
+          },
+          ReleaseGil())
+      .def(
+          "sum",
+          [](const Route& route, const std::vector<RawMatrix>& gradients,
+             const MutableArray& sums) {
+            std::vector<MatrixView<const float>> views;
+            views.reserve(gradients.size());
+            for (const RawMatrix& gradient : gradients) views.push_back(view_of(gradient));
+            route.sum(views, span_of<float>({"backward", "sums"}, sums));
+          },
+          ReleaseGil())
+      .def(
+          "weight_gradient",
+          [](const Route& route, const Array& rows, const RawMatrix& gradient,
+             const MutableArray& result) {
+            route.weight_gradient(span_of<const float>({"backward", "rows"}, rows),
+                                  view_of(gradient),
+                                  span_of<float>({"backward", "result"}, result));
+          },
+          ReleaseGil());
+}
+
+void bind_service(nb::module_& module) {
+  nb::class_<Service>(module, "Service")
+      .def("__init__",
+           [](Service* self, const Features& features, bool pooled, const Array& headers) {
+             new (self) Service(features.list, pooled,
+                                matrix_of<const std::int64_t>({"lookup", "headers"}, headers));
+           })
+      .def("sizes", [](const Service& service) { return sizes_of(service.layouts()); })
+      .def(
+          "lookup",
+          [](Service& service, const Array& keys, const MutableArray& rows, LookupMode mode) {
+            service.lookup(span_of<const Key>({"lookup", "keys"}, keys),
+                           span_of<float>({"lookup", "rows"}, rows), mode);
+          },
+          ReleaseGil())
+      .def("backward", [](const Service& service, const RawMatrix& sums, nb::handle owner,
+                          float scale, const Array& given) {
+        const Gradient gradient = {view_of(sums), keep_alive(owner), scale};
+        const nb::gil_scoped_release release;
+        service.backward(gradient, matrix_of<const std::int64_t>({"backward", "flags"}, given));
+      });
+}
+
+void bind_parcels(nb::module_& module) {
+  nb::class_<shard::Order>(module, "Order")
+      .def(nb::init<std::vector<std::size_t>, std::size_t, std::size_t>());
+  nb::class_<Parcel>(module, "Parcel")
+      .def(nb::init<std::size_t, std::size_t, std::size_t>())
+      .def_ro("inputs", &Parcel::inputs)
+      .def_ro("samples", &Parcel::samples)
+      .def_ro("ids", &Parcel::ids)
+      .def("words", &Parcel::words);
+  nb::class_<shard::Packed>(module, "Packed")
+      .def_ro("parcels", &shard::Packed::parcels)
+      .def("words", [](nb::pointer_and_handle<shard::Packed> self) {
+        return borrowed<std::int64_t>(self.h, self.p->words.data(), {self.p->size});
+      });
+  module.def(
+      "pack",
+      [](const Batch& batch, const std::vector<shard::Order>& orders) {
+        return shard::pack(view_of(batch), orders);
+      },
+      ReleaseGil());
+  module.def(
+      "unpack",
+      [](const Array& words, const std::vector<Parcel>& parcels, bool joins_samples,
+         const MutableArray& keys, const MutableArray& lengths,
+         const std::optional<MutableArray>& weights) {
+        shard::Unpacked batch = {span_of<Key>({"lookup", "ids"}, keys),
+                                 span_of<std::int32_t>({"lookup", "lengths"}, lengths),
+                                 std::nullopt};
+        if (weights) batch.weights = span_of<float>({"lookup", "weights"}, *weights);
+        shard::unpack(span_of<const std::int64_t>({"lookup", "parcels"}, words), parcels,
+                      joins_samples ? shard::Join::kSamples : shard::Join::kInputs, batch);
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), ReleaseGil());
+}
+
+}  // namespace
+
+void bind_shard(nb::module_& module) {
+  bind_route(module);
+  bind_service(module);
+  bind_parcels(module);
+  module.def(
+      "check_bags",
+      [](const Features& features, const Batch& batch) {
+        shard::checked_bags(features.list, view_of(batch));
+      },
+      ReleaseGil());
+  module.def(
+      "assign_share",
+      [](const Table& table, int rank, int ranks, std::optional<int> owner) {
+        assign_share(table, {rank, ranks, owner.value_or(Share::kByKey)});
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def(
+      "find_owners",
+      [](const Table& table, const Array& keys, const MutableArray& owners) {
+        find_owners(table, ints({"shard", "keys"}, keys),
+                    span_of<std::int32_t>({"shard", "owners"}, owners));
+      },
+      ReleaseGil());
+  module.def(
+      "has_optimizer",
+      [](const Table& table) {
+        const TableLocks locks(table, Access::kRead);
+        return state_of(table).optimizer != nullptr;
+      },
+      ReleaseGil());
+}
+
+}  // namespace keyrow::bindings

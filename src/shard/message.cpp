@@ -1,0 +1,43 @@
+#include "shard/message.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "table/state.h"
+
+namespace keyrow::shard {
+
+std::vector<Group> groups_of(std::span<const Feature> features, bool pooled) {
+  std::vector<Group> groups;
+  for (std::size_t f = 0; f < features.size(); ++f) {
+    const Table& table = features[f].table;
+    const auto found = pooled ? std::ranges::find(groups, table, &Group::table) : groups.end();
+    if (found != groups.end()) {
+      found->features.push_back(f);
+      continue;
+    }
+    const bool counts = evicts(table.options()) || table.options().min_count > 1;
+    groups.push_back({table, table.dim(), state_of(table).share, counts, {f}});
+  }
+  if (groups.empty()) fail("lookup", "there must be at least one feature");
+  return groups;
+}
+
+Layout::Layout(std::span<const Group> groups, std::span<const std::int64_t> header)
+    : start(header[0]) {
+  parts.reserve(groups.size());
+  for (std::size_t g = 0; g < groups.size(); ++g) {
+    const auto count = static_cast<std::size_t>(header[1 + g]);
+    if (count > 0) floats = round_up(start + floats, groups[g].dim) - start;
+    parts.push_back({count, words, 0, floats});
+    words += count;
+    floats += count * groups[g].dim;
+  }
+  for (std::size_t g = 0; g < groups.size(); ++g) {
+    parts[g].repeats = words;
+    words += groups[g].counts ? parts[g].count : 0;
+  }
+}
+
+}  // namespace keyrow::shard

@@ -1,0 +1,23 @@
+#include "table/share.h"
+
+#include "base/error.h"
+#include "table/state.h"
+
+namespace keyrow {
+
+void assign_share(const Table& table, const Share& share) {
+  if (share.rank < 0 || share.rank >= share.ranks || share.owner < Share::kByKey ||
+      share.owner >= share.ranks) {
+    fail("shard", "rank ", share.rank, " and owner ", share.owner, " must be among ", share.ranks);
+  }
+  state_of(table).share = share;
+}
+
+void find_owners(const Table& table, IntView keys, std::span<std::int32_t> owners) {
+  if (owners.size() != keys.size())
+    fail("shard", "there are ", owners.size(), " places for ", keys.size(), " keys");
+  const Share share = state_of(table).share;
+  for (std::size_t i = 0; i < keys.size(); ++i) owners[i] = share.owner_of(keys[i]);
+}
+
+}  // namespace keyrow

@@ -1,0 +1,174 @@
+// The native parts of sharding, with all ranks in one process.
+#include <numeric>
+
+#include "shard/parcels.h"
+#include "shard/route.h"
+#include "shard/service.h"
+#include "support.h"
+
+namespace keyrow::test {
+namespace {
+
+constexpr int kRanks = 3;
+
+struct RandomBags {
+  RandomBags(Random& random, std::size_t input_count, std::size_t sample_count)
+      : inputs(input_count), samples(sample_count), lengths(inputs * samples) {
+    for (std::int32_t& length : lengths) length = static_cast<std::int32_t>(random() % 4);
+    keys.resize(std::accumulate(lengths.begin(), lengths.end(), 0));
+    for (Key& key : keys) key = static_cast<Key>(random() % (1 + random() % 400));
+    weights = random_floats(random, keys.size());
+  }
+
+  JaggedBatch batch() const {
+    return {keys, lengths, BagFormat::kLengths, inputs, samples, weights};
+  }
+
+  std::size_t inputs;
+  std::size_t samples;
+  std::vector<std::int32_t> lengths;
+  Keys keys;
+  Floats weights;
+};
+
+struct Holder {
+  explicit Holder(const Share& share) {
+    tables.push_back(
+        table_of({.name = "a", .dim = 3, .padding_idx = 1, .min_count = 3, .ttl_steps = 2}));
+    tables.push_back(
+        table_of({.name = "b", .dim = 17, .max_rows = 5000, .eviction = Eviction::kLfu}));
+    for (const Table& table : tables) assign_share(table, share);
+    features = {{tables[0], 0, Pooling::kMean}, {tables[1], 1}, {tables[0], 1}};
+    optimizer.add_group(tables, Sgd{.lr = 0.01});
+  }
+
+  std::vector<Table> tables;
+  std::vector<Feature> features;
+  Optimizer optimizer;
+};
+
+// What an all-to-all gives rank `to`, if rank r has `sent[r]`, in messages of size(r, to).
+template <class Sent, class Size>
+auto received_by(int to, const Sent& sent, const Size& size) {
+  std::vector<typename Sent::value_type::value_type> all;
+  for (int from = 0; from < kRanks; ++from) {
+    auto first = sent[from].end();
+    for (int later = to; later < kRanks; ++later) first -= size(from, later);
+    all.insert(all.end(), first, first + size(from, to));
+  }
+  return all;
+}
+
+void expect_near(const Floats& actual, const Floats& expected) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (std::size_t i = 0; i < actual.size(); ++i) ASSERT_NEAR(actual[i], expected[i], 1e-5) << i;
+}
+
+void step_together(Random& random, Holder& whole, std::vector<Holder>& parts) {
+  std::vector<RandomBags> bags;
+  std::vector<shard::Route> routes;
+  std::vector<std::span<const Key>> keys;
+  for (const Holder& part : parts) {
+    bags.emplace_back(random, 2, std::vector<std::size_t>{0, 5, 40, 3000}[random() % 4]);
+    keys.push_back(routes.emplace_back(part.features, bags.back().batch(), true).keys());
+  }
+  const auto words = [&](int from, int to) { return routes[from].layouts()[to].words; };
+  const auto floats = [&](int from, int to) { return routes[from].layouts()[to].floats; };
+  std::vector<shard::Service> services;
+  std::vector<Floats> served;
+  for (int r = 0; r < kRanks; ++r) {
+    Keys headers;
+    std::size_t size = 0;
+    for (int from = 0; from < kRanks; ++from) {
+      const std::int64_t* header = routes[from].headers().data + 3 * r;
+      headers.insert(headers.end(), header, header + 3);
+      size += floats(from, r);
+    }
+    services.emplace_back(parts[r].features, true,
+                          MatrixView<const Key>{headers.data(), kRanks, 3});
+    services[r].lookup(received_by(r, keys, words), served.emplace_back(size), LookupMode::kInsert);
+  }
+  std::vector<Floats> sums;
+  for (int r = 0; r < kRanks; ++r) {
+    Floats rows = received_by(r, served, [&](int from, int to) { return floats(to, from); });
+    rows.insert(rows.begin(), routes[r].layouts()[0].start, 0);
+    const std::size_t samples = bags[r].samples;
+    Floats output(samples * 23);
+    Floats expected(samples * 23);
+    routes[r].pool(rows, std::vector{MatrixView<float>{output.data(), samples, 23}});
+    const Plan plan = lookup(whole.features, bags[r].batch(), {expected.data(), samples, 23});
+    expect_near(output, expected);
+
+    const Floats values = random_floats(random, samples * 23);
+    const MatrixView<const float> gradient = {values.data(), samples, 23};
+    routes[r].sum({&gradient, 1}, sums.emplace_back(rows.size()));
+    backward(plan, {.values = gradient, .scale = 0.5});
+    output.resize(bags[r].keys.size());
+    expected.resize(output.size());
+    routes[r].weight_gradient(rows, gradient, output);
+    weight_gradient(plan, gradient, expected);
+    expect_near(output, expected);
+  }
+  const Keys given(kRanks, 1);
+  for (int r = 0; r < kRanks; ++r) {
+    const Floats own = received_by(r, sums, floats);
+    services[r].backward({.values = {own.data(), 1, own.size()}, .scale = 0.5},
+                         {given.data(), kRanks, 1});
+    parts[r].optimizer.step();
+  }
+  whole.optimizer.step();
+}
+
+// The counts and ages of the rows, and then of the waiting keys, of this share.
+Keys usage_of(const Table& table, const Share& share) {
+  const Owned<Snapshot> snapshot = take_snapshot(table);
+  Keys usage;
+  for (const auto list : {snapshot.view.usage, snapshot.view.waiting}) {
+    for (const auto& [key, count, age] : list) {
+      if (share.holds(key)) usage.insert(usage.end(), {key, count, age});
+    }
+  }
+  return usage;
+}
+
+TEST(Shard, RoutedStepsEqualThoseOfOneProcess) {
+  for (const int owner : {Share::kByKey, 1}) {
+    Random random(3);
+    Holder whole({});
+    std::vector<Holder> parts;
+    parts.reserve(kRanks);
+    for (int r = 0; r < kRanks; ++r) parts.emplace_back(Share{r, kRanks, owner});
+    for (int step = 0; step < 12; ++step) {
+      step_together(random, whole, parts);
+      for (int t = 0; t < 2 * kRanks; ++t) {
+        const Table& part = parts[t / 2].tables[t % 2];
+        ASSERT_EQ(usage_of(part, {}), usage_of(whole.tables[t % 2], {t / 2, kRanks, owner}));
+        expect_near(rows_of(part, part.keys()), rows_of(whole.tables[t % 2], part.keys()));
+      }
+    }
+    EXPECT_GT(whole.tables[0].stats().evictions, 0);
+  }
+}
+
+TEST(Shard, ParcelsOfABatchJoinToThatBatch) {
+  Random random(1);
+  const RandomBags bags(random, 3, 7);
+  const std::vector<shard::Order> by_samples = {
+      {{0, 1, 2}, 0, 3}, {{0, 1, 2}, 3, 3}, {{0, 1, 2}, 3, 7}};
+  const std::vector<shard::Order> by_inputs = {{{0}, 0, 7}, {{}, 0, 7}, {{1, 2}, 0, 7}};
+  for (const shard::Join join : {shard::Join::kSamples, shard::Join::kInputs}) {
+    const shard::Packed packed =
+        pack(bags.batch(), join == shard::Join::kSamples ? by_samples : by_inputs);
+    Keys keys(bags.keys.size());
+    std::vector<std::int32_t> lengths(21);
+    Floats weights(keys.size());
+    unpack({packed.words.data(), packed.size}, packed.parcels, join, {keys, lengths, weights});
+    EXPECT_EQ(std::tie(keys, lengths, weights), std::tie(bags.keys, bags.lengths, bags.weights));
+    EXPECT_THROW(unpack({packed.words.data(), packed.size - 1}, packed.parcels, join,
+                        {keys, lengths, weights}),
+                 std::invalid_argument);
+  }
+}
+
+}  // namespace
+}  // namespace keyrow::test

@@ -1,0 +1,67 @@
+"""Runs a function on several real processes, joined by Gloo on the loopback interface."""
+
+import multiprocessing
+import os
+import tempfile
+import time
+import traceback
+from datetime import timedelta
+from multiprocessing.connection import wait
+
+import torch
+import torch.distributed as dist
+
+# Forks of one process that has done the slow imports.
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["torch._dynamo", "pytest", "keyrow.optim", "keyrow.distributed"])
+_PATIENCE_SECONDS = 240
+
+
+def _main(pipe, store, rank, size, timeout, function, arguments):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    torch.manual_seed(100 + rank)
+    try:
+        dist.init_process_group("gloo", f"file://{store}", timedelta(seconds=timeout), size, rank)
+        pipe.send((True, function(rank, size, *arguments)))
+    except BaseException:
+        pipe.send((False, traceback.format_exc()))
+    pipe.poll(None)  # A rank that has failed stays alive, so that its death hides no hang.
+
+
+def on_ranks(size, function, *arguments, timeout=100):
+    """Each rank's result, or "died"."""
+    with tempfile.TemporaryDirectory() as folder:
+        pipes, processes = [], []
+        for rank in range(size):
+            near, far = _CONTEXT.Pipe()
+            setup = far, f"{folder}/store", rank, size, timeout, function, arguments
+            processes.append(_CONTEXT.Process(target=_main, args=setup, daemon=True))
+            processes[-1].start()
+            far.close()
+            pipes.append(near)
+        try:
+            return _results(pipes)
+        finally:
+            for process in processes:
+                process.kill()
+                process.join()
+
+
+def _results(pipes):
+    results, deadline = {}, time.monotonic() + _PATIENCE_SECONDS
+    while waiting := [pipe for pipe in pipes if pipe not in results]:
+        ready = wait(waiting, deadline - time.monotonic())
+        assert ready, f"ranks {list(map(pipes.index, waiting))} hang"
+        for pipe in ready:
+            try:
+                passed, results[pipe] = pipe.recv()
+            except (EOFError, ConnectionError):
+                passed, results[pipe] = True, "died"
+            assert passed, f"rank {pipes.index(pipe)}:\n{results[pipe]}"
+    return [results[pipe] for pipe in pipes]
+
+
+def gathered(value):
+    dist.all_gather_object(values := [None] * dist.get_world_size(), value)
+    return values
