@@ -66,8 +66,11 @@ class ShardedTorchRec(Engine):
             "bounds_check_mode": ops.BoundsCheckMode.NONE,
         }
         sharder = EmbeddingBagCollectionSharder(fused_params=fused)
-        by_size = sorted(tables, key=lambda table: table.num_embeddings)
-        places = {t.name: sharding_plan.table_wise(i % RANKS) for i, t in enumerate(by_size)}
+        # Its output is in the order of the ranks, which is then that of the tables.
+        places = {
+            n: sharding_plan.table_wise(i * RANKS // len(names), compute_kernel="fused")
+            for i, n in enumerate(names)
+        }
         plan = sharding_plan.construct_module_sharding_plan(
             whole, places, sharder, RANKS, RANKS, "cpu"
         )
@@ -113,7 +116,7 @@ def sharded(name: str) -> Iterator[Result]:
         jobs = {p: _Job(stack, ShardedKeyrow, workload, p) for p in ("rows", "tables")}
         peers = [_Job(stack, ShardedTorchRec, workload, tuned=tuned) for tuned in (False, True)]
         expected = [[peer("sample") for _ in range(2)] for peer in peers]
-        np.testing.assert_array_equal(*expected)
+        np.testing.assert_array_equal(expected[0], expected[1])
         for job in jobs.values():
             check_agreement("adagrad", "TorchRec", [job("sample") for _ in range(2)], expected[0])
         jobs["TorchRec"] = min(peers, key=lambda peer: peer("seconds", 1, range(1, 9)))

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import socket
 import tempfile
 import time
 import traceback
@@ -65,3 +66,9 @@ def _results(pipes):
 def gathered(value):
     dist.all_gather_object(values := [None] * dist.get_world_size(), value)
     return values
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -1,8 +1,10 @@
 import copy
 import os
 import pickle
+import re
 import signal
 import time
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -15,7 +17,7 @@ import keyrow as kr
 from keyrow.distributed import _by_rows, _merging, shard
 from keyrow.distributed._ranks import Ranks
 from keyrow.nn._module import tables_in
-from ranks import gathered, on_ranks
+from ranks import free_port, gathered, on_ranks
 from sharded import (
     FEATURES,
     assert_same,
@@ -333,6 +335,25 @@ def _state_dicts(rank, size, placement):
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_a_state_dict_is_one_ranks(placement):
     on_ranks(2, _state_dicts, placement)
+
+
+def _documented(rank, size, folder, port):
+    dist.destroy_process_group()
+    os.chdir(folder)
+    os.environ.update(
+        RANK=str(rank), WORLD_SIZE=str(size), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port)
+    )
+    page = (Path(__file__).parents[2] / "docs/distributed.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+
+
+def test_the_code_in_the_docs_runs(tmp_path):
+    on_ranks(2, _documented, tmp_path, free_port())
+    kr.load(
+        tmp_path / "run",
+        model := torch.nn.Sequential(kr.nn.EmbeddingBag(16), torch.nn.Linear(16, 1)),
+    )
+    assert model[0].table.keys().tolist() == [0, 1, 7]
 
 
 def _subgroup(rank, size):

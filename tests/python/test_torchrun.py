@@ -2,7 +2,6 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ import torch.distributed as dist
 from helpers import figures
 from keyrow._cli import main
 from keyrow.data._binary.files import BinaryFiles
-from ranks import on_ranks
+from ranks import free_port, on_ranks
 
 pytestmark = pytest.mark.cpu_engine
 # Plain SGD keeps the rounding of sums as small as it is. 800 rows leave a last batch of two.
@@ -31,12 +30,6 @@ FLAGS = [
     16,
     "--json",
 ]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def _command(rank, size, port, folder, words):
