@@ -182,8 +182,8 @@ def test_a_warm_start_with_a_feature_added_and_one_removed(keyrow, log, tmp_path
 def test_a_ruined_model_never_replaces_a_good_checkpoint(keyrow, log, tmp_path, monkeypatch, ruin):
     step = Stepper.step
 
-    def ruinous(self, number, batch):  # The step's own loss is finite.
-        step(self, number, batch)
+    def ruinous(self, number, *batch):  # The step's own loss is finite.
+        step(self, number, *batch)
         for table in self._scorer.model.sparse.tables.values() if number == 4 else ():
             table.set(table.keys(), torch.full((len(table), 16), ruin))
 
