@@ -87,6 +87,7 @@ void bind_optimizer(nb::module_& module);
 void bind_snapshot(nb::module_& module);
 void bind_checkpoint(nb::module_& module);
 void bind_gather(nb::module_& module);
+void bind_interaction(nb::module_& module);
 void bind_shard(nb::module_& module);
 void bind_data(nb::module_& module);
 

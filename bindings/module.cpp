@@ -35,6 +35,7 @@ NB_MODULE(_core, module) {
   bind_snapshot(module);
   bind_checkpoint(module);
   bind_gather(module);
+  bind_interaction(module);
   bind_shard(module);
   bind_data(module);
   bind_batches(module);

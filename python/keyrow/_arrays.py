@@ -53,6 +53,11 @@ def export(operation: str, name: str, tensor: torch.Tensor, home: torch.device =
     return capsule(tensor.contiguous())
 
 
+def dense_rows(matrix: torch.Tensor) -> torch.Tensor:
+    """The matrix itself if its columns are adjacent, and otherwise a copy in which they are."""
+    return matrix if matrix.stride(1) == 1 else matrix.contiguous()
+
+
 def capsule(tensor: torch.Tensor) -> object:
     """A DLPack capsule of the very memory of a plain tensor."""
     return dlpack.to_dlpack(tensor)  # type: ignore[attr-defined]

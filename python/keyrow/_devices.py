@@ -53,6 +53,15 @@ def native(device: torch.device) -> _core.Device:
     return gpu
 
 
+@cache
+def is_usable(device: torch.device) -> bool:
+    try:
+        native(device)
+    except RuntimeError:
+        return False
+    return True
+
+
 def with_torchs_spare_memory(
     function: Callable[_Arguments, _Result],
 ) -> Callable[_Arguments, _Result]:

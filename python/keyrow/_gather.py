@@ -6,7 +6,7 @@ import torch
 from torch.autograd import forward_ad
 
 from keyrow import _core, _devices
-from keyrow._arrays import TYPE_CODES, capsule, check_tensor, empty, export, in_memory
+from keyrow._arrays import TYPE_CODES, capsule, check_tensor, dense_rows, empty, export, in_memory
 from keyrow._eager import eager, refuse_tracing
 
 _MOST_INDEX_DIMENSIONS = 7
@@ -66,7 +66,7 @@ class _SumByIndex(torch.autograd.Function):
         sums = empty((rows, columns), wide, device)
         _core.sum_by_index(
             _devices.native(device),
-            capsule(_real(_dense_rows(addends.to(wide)))),
+            capsule(_real(dense_rows(addends.to(wide)))),
             export("gather", "index", index.reshape(-1), device),
             capsule(_real(sums)),
         )
@@ -79,7 +79,7 @@ class _SumByIndex(torch.autograd.Function):
 
 
 def _read(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-    weight = _dense_rows(in_memory("gather", "weight", weight))
+    weight = dense_rows(in_memory("gather", "weight", weight))
     output = empty((*index.shape, weight.shape[1]), weight.dtype, weight.device)
     _core.gather(
         _devices.native(weight.device),
@@ -88,10 +88,6 @@ def _read(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
         capsule(output.view(index.numel(), weight.shape[1])),
     )
     return output
-
-
-def _dense_rows(matrix: torch.Tensor) -> torch.Tensor:
-    return matrix if matrix.stride(1) == 1 else matrix.contiguous()
 
 
 def _real(matrix: torch.Tensor) -> torch.Tensor:

@@ -12,6 +12,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/interaction.h"
 #include "backend/snapshot.h"
 #include "keyrow/batch.h"
 #include "keyrow/lookup.h"
@@ -148,6 +149,12 @@ class Backend {
                             MatrixView<float> sums) const = 0;
   virtual void sum_by_index(MatrixView<const double> rows, IntView index,
                             MatrixView<double> sums) const = 0;
+
+  // See table/interaction.h, which has checked the shapes. There is at least one sample.
+  virtual void interact(const Vectors<const float>& vectors, MatrixView<float> result) const = 0;
+  virtual void interaction_gradient(const Vectors<const float>& vectors,
+                                    MatrixView<const float> upstream,
+                                    const Vectors<float>& gradients) const = 0;
 };
 
 const Backend& cpu_backend();

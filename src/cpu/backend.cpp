@@ -8,6 +8,7 @@
 #include "base/parallel.h"
 #include "cpu/gather.h"
 #include "cpu/gradient_sums.h"
+#include "cpu/interaction.h"
 #include "cpu/lookup.h"
 #include "cpu/store.h"
 
@@ -100,6 +101,14 @@ class CpuBackend final : public Backend {
   void sum_by_index(MatrixView<const double> rows, IntView index,
                     MatrixView<double> sums) const override {
     cpu::sum_by_index(rows, index, sums);
+  }
+
+  void interact(const Vectors<const float>& vectors, MatrixView<float> result) const override {
+    cpu::interact(vectors, result);
+  }
+  void interaction_gradient(const Vectors<const float>& vectors, MatrixView<const float> upstream,
+                            const Vectors<float>& gradients) const override {
+    cpu::interaction_gradient(vectors, upstream, gradients);
   }
 };
 

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/interaction.h"
 #include "cpu/views.h"
 #include "math/initial.h"
 #include "math/update.h"
@@ -95,6 +96,18 @@ struct GatherTask {
   bool streaming;
 };
 
+// The samples from `begin` to `end` of a dot interaction.
+struct InteractionTask {
+  static constexpr std::size_t kTile = 16;
+
+  Vectors<const float> vectors;
+  std::size_t begin;
+  std::size_t end;
+  std::size_t side;  // The number of vectors, rounded up to tiles.
+  float* square;     // Scratch that starts as zeros: `side` by `side`, and `dim` by `side`.
+  float* columns;
+};
+
 struct Kernels {
   const char* name;
 
@@ -114,6 +127,9 @@ struct Kernels {
   std::size_t (*gather)(const GatherTask& task);
   // Writes zeros past the cache.
   void (*clear)(char* data, std::size_t bytes);
+  void (*interact)(const InteractionTask& task, float* result, std::size_t stride);
+  void (*interaction_gradient)(const InteractionTask& task, const float* upstream,
+                               std::size_t stride, const Vectors<float>& gradients);
 };
 
 // The kernels of the instruction set in use.

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "cuda/gather.h"
+#include "cuda/interaction.h"
 #include "cuda/lookup.h"
 #include "cuda/step.h"
 
@@ -55,6 +56,14 @@ class GpuBackend final : public Backend {
   void sum_by_index(MatrixView<const double> rows, IntView index,
                     MatrixView<double> sums) const override {
     gpu::sum_by_index(Call(context_, "gather"), rows, index, sums);
+  }
+
+  void interact(const Vectors<const float>& vectors, MatrixView<float> result) const override {
+    gpu::interact(Call(context_, "dot_interaction"), vectors, result);
+  }
+  void interaction_gradient(const Vectors<const float>& vectors, MatrixView<const float> upstream,
+                            const Vectors<float>& gradients) const override {
+    gpu::interaction_gradient(Call(context_, "dot_interaction"), vectors, upstream, gradients);
   }
 
   bool in_own_process() const { return context_.in_own_process(); }

@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/interaction.h"
 #include "backend/snapshot.h"
 #include "cuda/views.h"
 #include "keyrow/lookup.h"
@@ -406,6 +407,24 @@ struct CountRanks : RankByte {};
 struct ChooseByte : RankByte {};  // 256 threads for each set.
 struct EvictSelected {
   Runs<Trim> trims;
+};
+
+// kernels/interaction.h
+
+struct Interaction {
+  Vectors<const float> vectors;
+  bool aligned;           // All vectors allow 16-byte accesses.
+  std::uint32_t threads;  // For each sample.
+  std::size_t stride;     // Of the result, or of its gradient.
+};
+// A thread makes the products of four vectors with four others.
+struct MultiplyVectors : Interaction {
+  float* result;
+};
+// A thread makes four columns of the gradients of four vectors.
+struct InteractionGradients : Interaction {
+  const float* upstream;
+  Vectors<float> gradients;
 };
 
 }  // namespace keyrow::gpu

@@ -39,18 +39,23 @@ class ClickModel(torch.nn.Module):
         # weight the same way, which kills its ReLUs.
         torch.nn.init.constant_(self.output.bias, math.log(click_rate / (1 - click_rate)))
 
+    def _dense_vector(self, batch: Batch, samples: int) -> torch.Tensor | None:
+        if self.bottom is None:
+            return None
+        wanted = [samples, self._dense_features]
+        given = None if batch.dense_features is None else list(batch.dense_features.shape)
+        if given != wanted:
+            raise ValueError(
+                f"[{type(self).__name__}] the shape of dense_features is {given}, "
+                f"and must be {wanted}"
+            )
+        vector: torch.Tensor = self.bottom(batch.dense_features)
+        return vector
+
     def _vectors_of(self, batch: Batch) -> torch.Tensor:
         """`[samples, vectors, dim]`, the numerical features' first."""
         values: torch.Tensor = self.sparse(batch.sparse_features).values()
-        if self.bottom is not None:
-            wanted = [len(values), self._dense_features]
-            given = None if batch.dense_features is None else list(batch.dense_features.shape)
-            if given != wanted:
-                raise ValueError(
-                    f"[{type(self).__name__}] the shape of dense_features is {given}, "
-                    f"and must be {wanted}"
-                )
-            dense = self.bottom(batch.dense_features)
+        if (dense := self._dense_vector(batch, len(values))) is not None:
             values = torch.cat([dense, values.to(dense.dtype)], 1)
         return values.view(len(values), self._vectors, self._dim)
 

@@ -7,6 +7,7 @@ import torch
 from keyrow._config import TableConfig
 from keyrow.data import Batch
 from keyrow.models._base import ClickModel
+from keyrow.nn import dot_interaction
 
 
 class DLRM(ClickModel):
@@ -21,8 +22,6 @@ class DLRM(ClickModel):
         click_rate: What the untrained model predicts.
     """
 
-    _pairs: torch.Tensor
-
     def __init__(
         self,
         tables: Sequence[TableConfig],
@@ -33,17 +32,15 @@ class DLRM(ClickModel):
         click_rate: float = 0.5,
     ) -> None:
         super().__init__(tables, dense_features, bottom)
-        rows, columns = torch.tril_indices(self._vectors, self._vectors, -1)
-        self.register_buffer("_pairs", rows * self._vectors + columns, persistent=False)
-        self._add_top(self._dim + len(rows), top, click_rate)
+        vectors = self._vectors + (self.bottom is None)
+        self._add_top(self._dim + vectors * (vectors - 1) // 2, top, click_rate)
         if self.bottom is not None:
             # Rows start near zero, and so do their products with each other. A bottom vector near
             # one lets each id have an effect of its own from the first step.
             torch.nn.init.ones_(self.bottom[-2].get_parameter("bias"))
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        vectors = self._vectors_of(batch)
-        products = torch.bmm(vectors, vectors.mT).flatten(1)
-        pairs = products.gather(1, self._pairs.expand(len(vectors), -1))
-        first = vectors.sum(1) if self.bottom is None else vectors[:, 0]
-        return self._logits_of(torch.cat([first.to(pairs.dtype), pairs], 1))
+        sparse = self.sparse(batch.sparse_features).values()
+        if (dense := self._dense_vector(batch, len(sparse))) is None:
+            dense = sparse.unflatten(1, (-1, self._dim)).sum(1)
+        return self._logits_of(dot_interaction(dense, sparse))

@@ -1,6 +1,7 @@
 // Compiled once per instruction set.
 #include "cpu/kernels/find.h"
 #include "cpu/kernels/gather.h"
+#include "cpu/kernels/interaction.h"
 #include "cpu/kernels/pool.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/scatter.h"
@@ -20,6 +21,8 @@ constinit const Kernels kKernels = {.name = KEYROW_ISA_NAME,
                                     .write = write,
                                     .dot = dot,
                                     .gather = gather,
-                                    .clear = clear};
+                                    .clear = clear,
+                                    .interact = interact,
+                                    .interaction_gradient = interaction_gradient};
 
 }  // namespace keyrow::cpu::KEYROW_ISA

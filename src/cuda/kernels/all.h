@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/kernels/bags.h"
+#include "cuda/kernels/interaction.h"
 #include "cuda/kernels/retention.h"
 #include "cuda/kernels/rows.h"
 #include "cuda/kernels/search.h"
@@ -42,5 +43,5 @@ KEYROW_INLINE std::size_t thread_count(const Task& task, std::size_t most) {
   X(UpdateRows<math::SgdRule>) X(UpdateRows<math::AdagradRule>) X(UpdateRows<math::FtrlRule>)    \
   X(UpdateRows<math::AdamRule<false>>) X(UpdateRows<math::AdamRule<true>>) X(UpdateRowwise)      \
   X(AddSquares) X(CountUses) X(CountWaiting) X(AdmitKeys) X(EvictExpired) X(StartSelection)      \
-  X(CountRanks) X(ChooseByte) X(EvictSelected)
+  X(CountRanks) X(ChooseByte) X(EvictSelected) X(MultiplyVectors) X(InteractionGradients)
 // clang-format on

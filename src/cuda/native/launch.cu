@@ -21,6 +21,10 @@ constexpr int kResidentBlocks = 4;
 template <>
 constexpr int kResidentBlocks<PoolRows<true>> = 2;
 template <>
+constexpr int kResidentBlocks<MultiplyVectors> = 2;
+template <>
+constexpr int kResidentBlocks<InteractionGradients> = 3;
+template <>
 constexpr int kResidentBlocks<UpdateRowwise> = 3;
 template <>
 constexpr int kResidentBlocks<SumPieces<double>> = 3;

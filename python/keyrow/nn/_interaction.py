@@ -1,0 +1,99 @@
+"""DLRM's dot interaction."""
+
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from keyrow import _core, _devices
+from keyrow._arrays import capsule, check_tensor, dense_rows, empty, in_memory
+
+_NAME = "dot_interaction"
+
+
+def dot_interaction(dense: torch.Tensor, sparse: torch.Tensor) -> torch.Tensor:
+    """Each sample's dense vector, followed by the dot products of all its vectors with each other.
+
+    `dense` is `[B, D]`, and `sparse` `[B, F, D]` or `[B, F * D]`. With the dense vector as number
+    0, the products are (1, 0), (2, 0), (2, 1), (3, 0) and so on, so the result is
+    `[B, D + F * (F + 1) / 2]`. It has the inputs' common dtype, also under autocast, and is summed
+    in at least float32.
+    """
+    _check(dense, sparse)
+    dtype = torch.promote_types(dense.dtype, sparse.dtype)
+    if dtype is torch.float64 or not _is_for_the_engine(dense, sparse):
+        wide = torch.promote_types(dtype, torch.float32)
+        return _with_torch(dense.to(wide), sparse.to(wide)).to(dtype)
+    result: torch.Tensor = _Interaction.apply(dense.float(), sparse.float())
+    return result.to(dtype)
+
+
+def _check(dense: torch.Tensor, sparse: torch.Tensor) -> None:
+    for name, tensor in (("dense", dense), ("sparse", sparse)):
+        if not check_tensor(_NAME, name, tensor).is_floating_point():
+            raise TypeError(f"[{_NAME}] {name} must be floating-point, not {tensor.dtype}")
+    if dense.device != sparse.device:
+        raise ValueError(f"[{_NAME}] dense is on {dense.device}, and sparse on {sparse.device}")
+    if dense.dim() != 2 or dense.shape[1] == 0:
+        raise ValueError(f"[{_NAME}] dense is {list(dense.shape)}, and must be [B, D] with D > 0")
+    samples, dim = dense.shape
+    stacked = sparse.dim() == 3 and sparse.shape[2] == dim
+    flat = sparse.dim() == 2 and sparse.shape[1] % dim == 0
+    if not (stacked or flat) or sparse.shape[0] != samples:
+        raise ValueError(
+            f"[{_NAME}] sparse is {list(sparse.shape)}, and must be [{samples}, F, {dim}] or "
+            f"[{samples}, F * {dim}]"
+        )
+
+
+def _is_for_the_engine(dense: torch.Tensor, sparse: torch.Tensor) -> bool:
+    """Compilers, tracers, transforms and other devices need torch's own operations."""
+    if torch.compiler.is_compiling() or torch._C._get_tracing_state():
+        return False
+    return (
+        (dense.is_cpu or (dense.is_cuda and _devices.is_usable(dense.device)))
+        and not torch._C._are_functorch_transforms_active()
+        and all(forward_ad.unpack_dual(tensor).tangent is None for tensor in (dense, sparse))
+    )
+
+
+def _with_torch(dense: torch.Tensor, sparse: torch.Tensor) -> torch.Tensor:
+    vectors = torch.cat([dense, sparse.flatten(1)], 1).unflatten(1, (-1, dense.shape[1]))
+    rows, columns = torch.tril_indices(vectors.shape[1], vectors.shape[1], -1, device=dense.device)
+    if dense.is_meta:  # Which autocast does not know.
+        products = vectors @ vectors.mT
+    else:
+        with torch.autocast(dense.device.type, enabled=False):
+            products = vectors @ vectors.mT
+    return torch.cat([dense, products[:, rows, columns]], 1)
+
+
+class _Interaction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, dense: torch.Tensor, sparse: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(dense, sparse)
+        samples, dim = dense.shape
+        features = sparse.shape[1:].numel() // dim
+        result = empty((samples, dim + features * (features + 1) // 2), device=dense.device)
+        _core.interact(
+            _devices.native(dense.device), *map(_matrix, (dense, sparse)), capsule(result)
+        )
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        dense, sparse = ctx.saved_tensors
+        if torch.is_grad_enabled() or not _is_for_the_engine(gradient, gradient):
+            return tuple(torch.func.vjp(_with_torch, dense, sparse)[1](gradient))
+        # In torch's own memory, which tables can hold until the step without a copy.
+        results = dense.new_empty(dense.shape), sparse.new_empty(sparse.shape)
+        _core.interaction_gradient(
+            _devices.native(dense.device),
+            *map(_matrix, (dense, sparse, gradient.to_dense())),
+            *(capsule(result.flatten(1)) for result in results),
+        )
+        return results
+
+
+def _matrix(tensor: torch.Tensor) -> object:
+    return capsule(dense_rows(in_memory(_NAME, "an input", tensor).flatten(1)))

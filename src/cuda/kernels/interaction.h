@@ -1,0 +1,81 @@
+// The dot interaction. A thread works on four vectors at a time, so that each load serves four
+// sums.
+#pragma once
+
+#include "cuda/kernels/quads.h"
+#include "cuda/tasks.h"
+
+namespace keyrow::gpu {
+
+// A vector past the last reads as the last.
+KEYROW_INLINE Quad<float> quad_of(const Interaction& task, std::size_t sample, std::uint32_t vector,
+                                  std::uint32_t column) {
+  const Vectors<const float>& vectors = task.vectors;
+  const float* values = vectors.at(sample, vector < vectors.count ? vector : vectors.count - 1);
+  return task.aligned ? load(values + column)
+                      : load_within(values, column, static_cast<std::uint32_t>(vectors.dim));
+}
+
+KEYROW_INLINE void run(const MultiplyVectors& task, std::size_t thread) {
+  const Vectors<const float>& vectors = task.vectors;
+  const std::size_t sample = thread / task.threads;
+  const auto tile = static_cast<std::uint32_t>(thread - sample * task.threads);
+  float* row = task.result + sample * task.stride;
+  for (std::size_t d = tile; d < vectors.dim; d += task.threads) row[d] = vectors.at(sample, 0)[d];
+
+  // Tiles are numbered along the rows of the triangle, diagonal included.
+  std::uint32_t down = 0;
+  std::uint32_t across = tile;
+  while (across > down) across -= ++down;
+
+  Quad<float> sums[4] = {};
+  for (std::uint32_t column = 0; column < vectors.dim; column += 4) {
+    Quad<float> others[4];
+    KEYROW_UNROLL
+    for (int c = 0; c < 4; ++c) others[c] = quad_of(task, sample, 4 * across + c, column);
+    KEYROW_UNROLL
+    for (int r = 0; r < 4; ++r) {
+      const Quad<float> own = quad_of(task, sample, 4 * down + r, column);
+      KEYROW_UNROLL
+      for (int n = 0; n < 16; ++n) sums[r].at[n % 4] += others[n % 4].at[n / 4] * own.at[n / 4];
+    }
+  }
+  KEYROW_UNROLL
+  for (std::uint32_t n = 0; n < 16; ++n) {
+    const std::uint32_t i = 4 * down + n / 4;
+    const std::uint32_t j = 4 * across + n % 4;
+    if (j < i && i < vectors.count) row[vectors.column_of(i, j)] = sums[n / 4].at[n % 4];
+  }
+}
+
+KEYROW_INLINE void run(const InteractionGradients& task, std::size_t thread) {
+  const Vectors<const float>& vectors = task.vectors;
+  const auto dim = static_cast<std::uint32_t>(vectors.dim);
+  const std::size_t sample = thread / task.threads;
+  const auto tile = static_cast<std::uint32_t>(thread - sample * task.threads);
+  const std::uint32_t quads = (dim + 3) / 4;
+  const std::uint32_t first = tile / quads * 4;
+  const std::uint32_t column = tile % quads * 4;
+  const float* given = task.upstream + sample * task.stride;
+
+  Quad<float> sums[4] = {};
+  if (first == 0) sums[0] = load_within(given, column, dim);
+  for (std::uint32_t j = 0; j < vectors.count; ++j) {
+    const Quad<float> other = quad_of(task, sample, j, column);
+    KEYROW_UNROLL
+    for (std::uint32_t r = 0; r < 4; ++r) {
+      const std::uint32_t i = first + r;
+      const bool is_pair = i != j && i < vectors.count;
+      add_scaled(sums[r], other,
+                 is_pair ? given[vectors.column_of(i < j ? j : i, i < j ? i : j)] : 0.0F);
+    }
+  }
+  KEYROW_UNROLL
+  for (std::uint32_t r = 0; r < 4; ++r) {
+    if (first + r >= vectors.count) continue;
+    float* to = task.gradients.at(sample, first + r);
+    task.aligned ? store(to + column, sums[r]) : store_within(to, column, dim, sums[r]);
+  }
+}
+
+}  // namespace keyrow::gpu
