@@ -11,7 +11,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import capacity, checkpoints, data, gather, lookups, raw_ids, sharded
+from bench import capacity, checkpoints, data, gather, lookups, raw_ids, sharded, trainer
 from bench.results import Result, publish
 from keyrow import _core
 
@@ -32,6 +32,8 @@ ROWS: dict[str, Callable[[], Iterator[Result]]] = {
     "data/binary": data.binary,
     "data/pairs": data.pairs,
     **{f"sharded/{n}": partial(sharded.sharded, n) for n in ("onehot16", "onehot64", "multihot")},
+    "trainer": trainer.speed,
+    "quality": trainer.quality,
 }
 OUTPUT = Path("build/bench.json")
 
