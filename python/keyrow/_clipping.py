@@ -24,7 +24,10 @@ def clip_grad_norm_(model: torch.nn.Module, max_norm: float) -> torch.Tensor:
         raise ValueError(f"[clip_grad_norm_] max_norm = {max_norm} must not be negative")
     tables = [table._native for table in tables_in(model)]
     whole = [table._native for table in tables_in(model) if table._share is None]
-    sharded = [table._gradient_norm() or 0 for table in tables_in(model) if table._share]
+    shares = [table._share for table in tables_in(model) if table._share]
+    for share in shares:
+        share.forget_norm()
+    sharded = [share.gradient_norm() or 0 for share in shares]
     parameters = [p for p in model.parameters() if p.grad is not None]
     dense = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
     norm = math.hypot(

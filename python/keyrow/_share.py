@@ -2,8 +2,9 @@
 
 import math
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,10 +15,9 @@ from keyrow._devices import with_torchs_spare_memory
 if TYPE_CHECKING:
     from keyrow.distributed._ranks import Ranks
 
-_shares: "weakref.WeakKeyDictionary[Ranks, weakref.WeakValueDictionary[int, TableShare]]" = (
+_shares: "weakref.WeakKeyDictionary[Ranks, weakref.WeakSet[TableShare]]" = (
     weakref.WeakKeyDictionary()
 )
-_serials: "weakref.WeakKeyDictionary[Ranks, count[int]]" = weakref.WeakKeyDictionary()
 
 
 @dataclass(eq=False)
@@ -25,17 +25,32 @@ class TableShare:
     ranks: "Ranks"
     owner: int | None  # Of the whole table. Without one, each key has its own.
     native: _core.Table
-    backward_passes: int = 0
-    _norm: tuple[tuple[int, int], float | None] | None = field(default=None, init=False)
+    # Names the table's latest backward pass and its place in that, alike on all ranks. Nothing else
+    # tells a table from its copies, which a rank may make on its own.
+    last_backward: str | None = None
+    _local_changes: int = field(default=0, init=False)
+    _norm: tuple[object, float | None] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         _core.assign_share(self.native, self.ranks.rank, self.ranks.size, self.owner)
-        serial = next(_serials.setdefault(self.ranks, count()))
-        _shares.setdefault(self.ranks, weakref.WeakValueDictionary())[serial] = self
+        _shares.setdefault(self.ranks, weakref.WeakSet()).add(self)
 
-    def gradient_version(self) -> tuple[int, int]:
+    def gradient_version(self) -> object:
         """It changes on all ranks together, also on those that hold nothing."""
-        return _core.gradient_version(self.native), self.backward_passes
+        return _core.gradient_version(self.native) - self._local_changes, self.last_backward
+
+    @contextmanager
+    def changing_alone(self) -> Iterator[None]:
+        """Around a change that other ranks do not know of. A norm that all agreed on stands."""
+        before = _core.gradient_version(self.native)
+        try:
+            yield
+        finally:
+            self._local_changes += _core.gradient_version(self.native) - before
+
+    def forget_norm(self) -> None:
+        """On all ranks together."""
+        self._norm = None
 
     def gradient_norm(self) -> float | None:
         """Over all ranks. One exchange serves all tables, until their gradients change."""
@@ -44,19 +59,20 @@ class TableShare:
         return self._norm[1] if self._norm else None
 
     def _knows_norm(self) -> bool:
-        return self._norm is not None and self._norm[0] == self.gradient_version()
+        is_current = self._norm is not None and self._norm[0] == self.gradient_version()
+        return is_current or self.last_backward is None
 
 
 def _share_norms(ranks: "Ranks") -> None:
     with ranks.call():
-        stale = {str(n): own for n, own in _shares[ranks].items() if not own._knows_norm()}
+        stale = {own.last_backward: own for own in _shares[ranks] if not own._knows_norm()}
         measure = with_torchs_spare_memory(_core.gradient_norm)
-        local = {serial: measure([own.native]) for serial, own in stale.items()}
+        local = {name: measure([own.native]) for name, own in stale.items()}
         everyone = ranks.share("the norm of the gradients", local, last=True)
-    for serial, own in stale.items():
+    for name, own in stale.items():
         # A copy that is no longer used may have been collected on some ranks only.
-        if all(serial in norms for norms in everyone):
-            parts = [norms[serial] for norms in everyone if norms[serial] is not None]
+        if all(name in norms for norms in everyone):
+            parts = [norms[name] for norms in everyone if norms[name] is not None]
             own._norm = own.gradient_version(), math.hypot(*parts) if parts else None
 
 

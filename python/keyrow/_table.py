@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -179,7 +180,8 @@ class Table:
     @with_torchs_spare_memory
     def erase(self, keys: Keys) -> int:
         """Removes these keys with their optimizer state, and returns how many there were."""
-        return self._native.erase(_flatten("erase", keys, self._device)[0])
+        with self._share.changing_alone() if self._share else nullcontext():
+            return self._native.erase(_flatten("erase", keys, self._device)[0])
 
     @eager
     def stats(self) -> dict[str, int]:

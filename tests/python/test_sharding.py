@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import keyrow as kr
 from keyrow.distributed import _by_rows, _merging, shard
@@ -406,3 +407,103 @@ def test_no_rank_waits_for_one_that_is_lost(placement, fate):
         3, _loses_a_rank, placement, fate, timeout=6 if fate == "stays away" else 100
     )
     assert results == [True, "died" if fate == "is killed" else fate, True]
+
+
+def _zeros(placement="rows", **options):
+    module = shard(kr.nn.EmbeddingBag(1, "sum", init=kr.Constant(0)), placement, **options)
+    return module, kr.optim.SGD(module, lr=1)
+
+
+def _lone_changes(rank, size):
+    original, _ = _zeros()
+    copies = [copy.deepcopy(original) for _ in range(1 + rank)]
+    module, optimizer = copies[-1], kr.optim.SGD(copies[-1], lr=1)
+    (100 * module(torch.arange(1, 5)[:, None])).sum().backward()
+    [anchor] = optimizer.param_groups[0]["params"]
+    assert anchor.grad.item() == kr.clip_grad_norm_(module, 1e9).item() == 200
+    assert anchor.grad.item() == 200
+    left = gathered(len(module.table))[1]
+    if rank == 0:
+        module.table.erase(module.table.keys())
+    assert anchor.grad.item() == 200
+    assert kr.clip_grad_norm_(module, 1e9).item() == pytest.approx(100 * left**0.5)
+
+
+def test_norms_agree_after_one_rank_has_copied_or_erased():
+    on_ranks(2, _lone_changes, timeout=20)
+
+
+def _out_of_step(rank, size, placement):
+    module, optimizer = _zeros(placement)
+    losses = [module(torch.tensor([[key + rank]])).sum() for key in (10, 20)]
+    with pytest.raises(RuntimeError, match=r"backward pass .* rank 1 in the backward pass"):
+        losses[rank].backward()
+    module(torch.arange(6)[:, None]).sum().backward()
+    for own in (optimizer, kr.optim.Combined(optimizer)):
+        optimizer.param_groups[0]["lr"] = 1 - 2 * rank
+        with pytest.raises(ValueError, match="lr"):
+            own.step()
+    optimizer.param_groups[0]["lr"] = 1
+    with pytest.raises(RuntimeError, match="rank 0 is in a step, and rank 1 in a training lookup"):
+        module(torch.tensor([[0]])) if rank else optimizer.step()
+    assert not module.table.get(module.table.keys()).any()
+    optimizer.step()
+    assert module(torch.arange(6)[:, None]).unique().tolist() == [-1]
+
+    model = shard(model_of(), placement)
+    model.bags.tables["user"].requires_grad_(rank == 0)
+    with pytest.raises(RuntimeError, match=r"with \['user'\] frozen"):
+        model.bags(batch_of(samples_of(0))[0])
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_ranks_that_are_out_of_step_change_nothing(placement):
+    on_ranks(2, _out_of_step, placement, timeout=20)
+
+
+class _Recomputed(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.gain = kr.nn.Embedding(1), torch.nn.Parameter(torch.ones(1))
+
+    def forward(self, ids):
+        return checkpoint(lambda gain: self.table(ids) * gain, self.gain + 0, use_reentrant=True)
+
+
+def _recomputes(rank, size):
+    ids = torch.tensor([[rank]])
+    with pytest.raises(RuntimeError, match=r"Call kr\.distributed\.shard"):
+        DDP(_Recomputed())(ids).sum().backward()
+    module, optimizer = _zeros()
+    with mock.patch.object(_by_rows, "merger_for", return_value=_merging.DeviceMerger):
+        checkpoint(module, ids, use_reentrant=False).sum().backward()
+    optimizer.step()
+    assert module(ids).item() == -0.5
+
+
+def test_activation_checkpointing():
+    on_ranks(2, _recomputes, timeout=20)
+
+
+def _frozen_global(rank, size):
+    module, _ = _zeros("tables", inputs="global", gradient="sum")
+    module.requires_grad_(False).table.set([1, 2], torch.tensor([[3.0], [4.0]]))
+    weights = torch.ones(2, 1, requires_grad=True)
+    module(torch.tensor([[1], [2]]), per_sample_weights=weights).sum().backward()
+    return None if weights.grad is None else weights.grad.tolist()
+
+
+def test_global_weights_learn_on_a_frozen_table():
+    assert on_ranks(2, _frozen_global, timeout=20) == [[[3], [4]], None]
+
+
+def _overlapping(rank, size):
+    for group in [dist.new_group([0, 1]), dist.new_group([1, 2])] * 2:
+        if dist.get_rank(group) >= 0:
+            _zeros(group=group)
+    dist.barrier(dist.new_group([0, 1, 2]))
+    return _zeros()[0](torch.tensor([[1]])).item()
+
+
+def test_groups_can_be_made_after_a_subgroup_has_sharded():
+    assert on_ranks(3, _overlapping, timeout=20) == [0] * 3

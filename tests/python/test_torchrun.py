@@ -190,3 +190,13 @@ def test_a_job_that_loses_a_rank_is_restarted_and_ends_with_the_same_bits(log, t
         output, errors = result_of(launcher)
     assert "Resuming after step" in errors
     assert output == train_on(2, tmp_path, *words)[0][1]
+
+
+def test_a_restart_does_not_resume_another_jobs_run(keyrow, log, tmp_path, monkeypatch):
+    words = "train", log, *FLAGS, "--out", tmp_path / "run"
+    monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", "1")
+    assert keyrow(*words)[0] == 0
+    assert "Resuming" in keyrow(*words)[2]
+    monkeypatch.setattr(os, "getppid", os.getpid)
+    status, _, errors = keyrow(*words)
+    assert (status, "holds a run" in errors) == (2, True)

@@ -21,22 +21,22 @@ from keyrow._train.settings import Job
 from keyrow._train.signals import StoppedError
 from keyrow._train.start import Start
 from keyrow._train.stepper import DivergedError
-from keyrow._train.team import Team, is_restart, joined_team, own_place
+from keyrow._train.team import Team, joined_team, own_place
 from keyrow._train.trainer import Trainer
 from keyrow.distributed._ranks import RankError
 
 
 def run_job(job: Job, as_json: bool) -> None:
     check_engine()
-    job = replace(
-        job, place=own_place(job.place), resume=job.resume or (job.out is not None and is_restart())
-    )
+    job = replace(job, place=own_place(job.place))
     try:
         with joined_team(device_of(job.place), job.rank_timeout) as team, ExitStack() as stack:
             with _reported_once(team):
                 with team.together("the start"):
                     run = _directory(job, team, stack)
-                    start = Start(job, run, notice)
+                    own = run is not None and run.is_of_this_job()
+                    is_restart = team.ranks.share("the start", own)[0]
+                    start = Start(replace(job, resume=job.resume or is_restart), run, notice)
                     data = start.data()
                 trainer = start.trainer(data, team)
             _run(start, data, trainer, team, None if team.rank else run, as_json)

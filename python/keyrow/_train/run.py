@@ -16,10 +16,12 @@ from keyrow._checkpoint import calls
 from keyrow._errors import UserError, as_user_error
 from keyrow._files import replacing
 from keyrow._train.settings import Settings
+from keyrow._train.team import launcher
 from keyrow.data import Columns
 
 _VERSION = 1
 MANIFEST, SETTINGS, METRICS, PICTURE = "keyrow.json", "settings.json", "metrics.jsonl", "report.png"
+_LAUNCHER = ".launcher"
 _MOST_INCREMENTS = 16
 
 
@@ -103,6 +105,12 @@ class RunDirectory:
     def has_checkpoint(self) -> bool:
         return (self.path / MANIFEST).exists()
 
+    def is_of_this_job(self) -> bool:
+        """Whether this is a restart, by torchrun, of the command that last trained here."""
+        with suppress(OSError, ValueError):
+            return (self.path / _LAUNCHER).read_text() == launcher()
+        return False
+
     def check_free(self) -> None:
         """Files of these names are replaced only if an earlier run made them."""
         with suppress(OSError, ValueError, TypeError):
@@ -123,6 +131,8 @@ class RunDirectory:
             with (self.path / METRICS).open("ab") as file:
                 file.truncate(min(file.tell(), record.progress.metrics_bytes))
             (self.path / PICTURE).unlink(missing_ok=True)
+            if (name := launcher()) is not None:
+                (self.path / _LAUNCHER).write_text(name)
 
     def log(self, line: dict[str, Any]) -> None:
         with as_user_error(), (self.path / METRICS).open("a") as file:

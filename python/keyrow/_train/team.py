@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,8 +62,14 @@ class Team:
         ).numpy()
 
 
-def is_restart() -> bool:
-    return os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0"
+def launcher() -> str | None:
+    """Names the torchrun that has started this process, alike in all its restarts."""
+    if "TORCHELASTIC_RESTART_COUNT" not in os.environ:
+        return None
+    with suppress(OSError):
+        status = Path(f"/proc/{os.getppid()}/stat").read_bytes()
+        return f"{os.getppid()} {int(status.rpartition(b')')[2].split()[19])}"  # Its start time.
+    return None
 
 
 def own_place(place: Place) -> Place:

@@ -40,7 +40,7 @@ def lookup_rows(
     def backward(gradients: Gradients) -> torch.Tensor | None:
         sums, weight_gradient = merger.gradients(gradients)
         flags = np.tile([gradient is not None for gradient in gradients], (ranks.size, 1))
-        given = ranks.meet(f"the backward pass of {call.name}", flags)[:, : len(gradients)]
+        given = ranks.meet(call.backward_name, flags)[:, : len(gradients)]
         received = ranks.exchange(sums[zeros:], rows_in, rows_out)
         service.backward(raw_matrix(received[None]), received, call.scale, given)
         return weight_gradient

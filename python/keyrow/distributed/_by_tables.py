@@ -113,7 +113,7 @@ def _lookup(
                 count, sum(columns.widths), dtype=torch.float32, device=call.home
             )
         parts = columns.parted(gradient)
-        ranks.meet(f"the backward pass of {call.name}")
+        ranks.meet(call.backward_name)
         received = ranks.exchange(parts, sizes_in, sizes_out).view(sum(samples), width)
         if plan is None:
             return None

@@ -30,6 +30,11 @@ class Call:
     scale: float  # Of the tables' gradients.
     trains: Sequence[bool]  # For each output.
     learned_weights: torch.Tensor | None
+    number: int  # Tells it from all others among these ranks.
+
+    @property
+    def backward_name(self) -> str:
+        return f"the backward pass of {self.name} (call {self.number})"
 
     def attach(self, outputs: list[torch.Tensor], backward: Backward) -> list[torch.Tensor]:
         if not any(self.trains):
@@ -61,6 +66,6 @@ class _Sharded(torch.autograd.Function):
         call, backward = ctx.lookup
         with call.ranks.call():
             result = backward([None if g is None else with_dense_rows(g) for g in gradients])
-        for share in call.shares:
-            share.backward_passes += 1
+        for place, share in enumerate(call.shares):
+            share.last_backward = f"{call.number}.{place}"
         return None, result, None, None, None

@@ -51,8 +51,10 @@ class DeviceMerger:
             by_dim[reading[0]].append(feature)
         self._rows = rows.requires_grad_(torch.is_grad_enabled())
         parts: dict[int, torch.Tensor] = {}
-        for dim, features in by_dim.items():
-            parts |= dict(zip(features, self._pooled(dim, features), strict=True))
+        # This graph is private, so activation checkpointing must not see what it saves.
+        with torch.autograd.graph.saved_tensors_hooks(torch.detach, lambda saved: saved):
+            for dim, features in by_dim.items():
+                parts |= dict(zip(features, self._pooled(dim, features), strict=True))
         self._outputs = [parts[feature] for feature in range(len(parts))]
         if len(shapes) < len(parts):
             self._outputs = [torch.cat(self._outputs, 1)]

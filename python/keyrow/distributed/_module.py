@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 import torch
@@ -122,13 +122,23 @@ class ModuleShards:
     def _call(self, mode: _core.LookupMode, weights: torch.Tensor | None, pooled: bool) -> Call:
         records = torch.is_grad_enabled()
         learns = records and weights is not None and weights.requires_grad
-        thawed = (records and not table._native.frozen() for table in self._tables)
-        trains = [learns or any(thawed)] if pooled else list(thawed)
+        frozen = [table._native.frozen() for table in self._tables]
+        thawed = [records and not is_frozen for is_frozen in frozen]
+        # With global inputs, a rank cannot know whether another's weights learn.
+        trains = [learns or any(thawed) or (records and self.is_global)] if pooled else thawed
         name = f"{_MODES[mode]} lookup in {self._path!r}"
         name += "" if any(trains) else " without gradients"
         name += " with learned weights" if learns and not self.is_global else ""
-        shares = [table._share for table in self._tables if table._share]
-        home = self._tables[0].device
+        if any(frozen):
+            name += f" with {sorted({t.name for t in compress(self._tables, frozen)})} frozen"
         return Call(
-            self.ranks, name, shares, mode, home, self._scale, trains, weights if learns else None
+            self.ranks,
+            name,
+            [table._share for table in self._tables if table._share],
+            mode,
+            self._tables[0].device,
+            self._scale,
+            trains,
+            weights if learns else None,
+            self.ranks.meetings,
         )

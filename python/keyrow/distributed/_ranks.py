@@ -8,6 +8,7 @@ before any message is sent whose size they would disagree on.
 import json
 import weakref
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
@@ -26,6 +27,7 @@ Numbers = npt.NDArray[np.int64]
 _REFUSED = -1
 _KINDS = (FileNotFoundError, OSError, MemoryError, TypeError, ValueError, KeyError)
 _serials = count()
+_subgroups = Counter[tuple[int, ...]]()
 _living: "weakref.WeakValueDictionary[int, Ranks]" = weakref.WeakValueDictionary()
 
 
@@ -50,15 +52,9 @@ class Ranks:
 
     def __init__(self, parent: dist.ProcessGroup | None, width: int = 1) -> None:
         whole = parent or dist.group.WORLD
-        backend = "cpu:gloo,cuda:nccl" if "nccl" in dist.get_backend_config(whole) else "gloo"
-        self._group: Any = dist.new_group(
-            dist.get_process_group_ranks(whole),
-            _timeout_of(whole),
-            backend,
-            use_local_synchronization=whole is not dist.group.WORLD,
-        )
+        self._group: Any = _group_like(whole)
         self.rank, self.size = dist.get_rank(whole), dist.get_world_size(whole)
-        self._width, self._meets_again = 1, False
+        self._width, self._meets_again, self.meetings = 1, False, 0
         self._serial = next(_serials)
         _living[self._serial] = self
         with self.call():
@@ -127,6 +123,7 @@ class Ranks:
 
     def _meet(self, code: int, numbers: Numbers | None) -> Numbers:
         self._meets_again = False
+        self.meetings += 1
         sent, received = np.zeros((2, self.size, 1 + self._width), np.int64)
         sent[:, 0] = code
         if numbers is not None:
@@ -177,6 +174,22 @@ def _error_like(kind: int | None) -> type[RankError]:
 
 def _code_of(what: str) -> int:
     return zlib.crc32(what.encode())
+
+
+def _group_like(parent: Any) -> Any:
+    backend = "cpu:gloo,cuda:nccl" if "nccl" in dist.get_backend_config(parent) else "gloo"
+    members, timeout = dist.get_process_group_ranks(parent), _timeout_of(parent)
+    if parent is dist.group.WORLD:
+        return dist.new_group(members, timeout, backend)
+    # Torch names a group by the number of those made before, on which all processes must agree.
+    # Only the members make this one, so it is numbered apart.
+    world, own = dist.distributed_c10d._world, tuple(members)
+    made, world.group_count = world.group_count, 2**32 + _subgroups[own]
+    _subgroups[own] += 1
+    try:
+        return dist.new_group(members, timeout, backend, use_local_synchronization=True)
+    finally:
+        world.group_count = made
 
 
 def _timeout_of(group: Any) -> Any:

@@ -47,6 +47,8 @@ def lookup_call(forward: _Forward) -> _Forward:
 class TableModule(torch.nn.Module):
     """Owns tables, which are not among its `parameters()`."""
 
+    _was_under_ddp = False
+
     def __init__(self, configs: Iterable[TableConfig], device: Device) -> None:
         super().__init__()
         self._tables: dict[str, Table] = {}
@@ -61,7 +63,7 @@ class TableModule(torch.nn.Module):
         self._shards: ModuleShards | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_bound": None}  # type: ignore[no-any-return, no-untyped-call]
+        return super().__getstate__() | {"_bound": None, "_was_under_ddp": False}  # type: ignore[no-any-return, no-untyped-call]
 
     def __getattr__(self, name: str) -> Any:
         if name == "weight":
@@ -147,14 +149,17 @@ class TableModule(torch.nn.Module):
 
     def _mode(self, insert: bool) -> _core.LookupMode:
         if DistributedDataParallel._active_ddp_module is not None and self._shards is None:
+            self._was_under_ddp = True
             self._refuse_copies()
+        elif self._was_under_ddp and torch._C._current_graph_task_id() >= 0:
+            self._refuse_copies()  # Reentrant checkpointing looks up again in the backward pass.
         if not (insert and self.training):
             return _FIND
         return _INSERT if torch.is_grad_enabled() else _PREVIEW
 
     def _refuse_copies(self) -> None:
         for table in self._tables.values() if torch.is_grad_enabled() else ():
-            if table.requires_grad:
+            if table.requires_grad and table._share is None:
                 raise RuntimeError(
                     f"[lookup] table {table.name!r} is not sharded, so under DDP each rank would "
                     "train a copy of its own. Call kr.distributed.shard(model) first, or freeze it"

@@ -2,11 +2,15 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, overload
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, overload
 
 import torch
 
 from keyrow._eager import eager
+
+if TYPE_CHECKING:
+    from keyrow.distributed._ranks import Ranks
 
 StateDict = dict[str, Any]
 
@@ -36,10 +40,26 @@ class BaseOptimizer(torch.optim.Optimizer):
 
     @eager
     def _step_or_skip(self) -> None:
-        if getattr(self, "found_inf", None):
+        skips = bool(getattr(self, "found_inf", None))
+        if not (groups := self._rank_groups()):
+            return self._take_step(skips, lambda: None)
+
+        def meet() -> None:
+            for ranks in groups:
+                ranks.meet("a step that is skipped" if skips else "a step")
+
+        with ExitStack() as stack:
+            for ranks in groups:
+                stack.enter_context(ranks.call())
+            return self._take_step(skips, meet)
+
+    def _take_step(self, skips: bool, before_changes: Callable[[], None]) -> None:
+        if skips:
+            before_changes()
             self._skip()
             return
         self._check_step()
+        before_changes()
         if (scale := getattr(self, "grad_scale", None)) is not None:
             self._scale(1 / float(scale))
         self._apply_step()
@@ -79,6 +99,10 @@ class BaseOptimizer(torch.optim.Optimizer):
                 after(self)
 
         return load
+
+    def _rank_groups(self) -> list["Ranks"]:
+        """Those that must agree to a step, since they share some of the tables."""
+        raise NotImplementedError
 
     def _skip(self) -> None:
         raise NotImplementedError

@@ -3,12 +3,15 @@
 from collections import ChainMap
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from keyrow.optim._base import BaseOptimizer, StateDict
 from keyrow.optim._sparse import SparseOptimizer
+
+if TYPE_CHECKING:
+    from keyrow.distributed._ranks import Ranks
 
 
 class Combined(BaseOptimizer):
@@ -75,6 +78,9 @@ class Combined(BaseOptimizer):
 
     def _dense(self) -> list[torch.optim.Optimizer]:
         return [part for part in self._optimizers if not isinstance(part, SparseOptimizer)]
+
+    def _rank_groups(self) -> list["Ranks"]:
+        return list({ranks: None for part in self._sparse() for ranks in part._rank_groups()})
 
     def _skip(self) -> None:
         for part in self._sparse():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -17,6 +17,9 @@ from keyrow._table_state import from_arrays, to_arrays
 from keyrow.optim._anchor import anchor_of
 from keyrow.optim._base import BaseOptimizer, StateDict
 from keyrow.optim._params import Params, check_distinct, groups_of, tables_of
+
+if TYPE_CHECKING:
+    from keyrow.distributed._ranks import Ranks
 
 Group = Mapping[str, Any]
 
@@ -36,6 +39,7 @@ class SparseOptimizer(BaseOptimizer):
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         self._native = _core.Optimizer()
+        self._ranks: dict[Ranks, None] = {}
         self.defaults = defaults
         _core.validate_rule(self._rule(defaults))
         # Taking over a table resets its state, so every group is checked before any is taken.
@@ -57,6 +61,7 @@ class SparseOptimizer(BaseOptimizer):
         tables = [anchor.table._native for anchor in group["params"]]
         self._native.add_group(tables, self._rule(group))
         self.param_groups.append(group)
+        self._ranks |= {a.table._share.ranks: None for a in group["params"] if a.table._share}
 
     @eager
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -81,6 +86,9 @@ class SparseOptimizer(BaseOptimizer):
 
     def _members(self) -> list[tuple[Table, dict[str, Any]]]:
         return [(anchor.table, group) for group in self.param_groups for anchor in group["params"]]
+
+    def _rank_groups(self) -> list["Ranks"]:
+        return [] if self._is_checked else list(self._ranks)
 
     def _skip(self) -> None:
         self._native.zero_grad()
