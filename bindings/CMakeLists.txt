@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind 3.1 CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP ${sources})
 keyrow_configure(_core)
 target_link_libraries(_core PRIVATE keyrow)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)

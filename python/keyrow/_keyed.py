@@ -24,6 +24,13 @@ class KeyedTensor:
         self._length_per_key = list(length_per_key)
         self._values = values
 
+    @staticmethod
+    def _of(keys: list[str], length_per_key: list[int], values: torch.Tensor) -> "KeyedTensor":
+        """For arguments that are known to fit."""
+        keyed = object.__new__(KeyedTensor)
+        keyed._keys, keyed._length_per_key, keyed._values = keys[:], length_per_key[:], values
+        return keyed
+
     def keys(self) -> list[str]:
         return self._keys
 

@@ -2,9 +2,11 @@
 
 #include <omp.h>
 
+#include <array>
 #include <atomic>
 #include <exception>
 #include <mutex>
+#include <span>
 
 #include "base/error.h"
 #include "base/fork.h"
@@ -24,9 +26,24 @@ void happens_before(void* /*tag*/) {}
 void happens_after(void* /*tag*/) {}
 #endif
 
+// Tasks that are taken from both ends.
+struct alignas(64) Run {
+  std::size_t begin;
+  std::size_t end;
+  std::atomic<std::ptrdiff_t> left;
+  std::atomic<std::size_t> from_front;
+  std::atomic<std::size_t> from_back;
+
+  bool claim() {
+    return left.load(std::memory_order_relaxed) > 0 &&
+           left.fetch_sub(1, std::memory_order_relaxed) > 0;
+  }
+  std::size_t front() { return begin + from_front.fetch_add(1, std::memory_order_relaxed); }
+  std::size_t back() { return end - 1 - from_back.fetch_add(1, std::memory_order_relaxed); }
+};
+
 struct Team {
-  std::atomic<std::size_t> next_task;
-  std::size_t tasks;
+  std::span<Run> runs;
   void (*body)(const void*, std::size_t, int);
   const void* context;
   std::mutex error_mutex = {};
@@ -34,20 +51,23 @@ struct Team {
   std::size_t error_task = 0;
 };
 
-[[gnu::noinline]] void work(Team& team, int worker) {
-  happens_after(&team.tasks);
-  for (;;) {
-    const std::size_t task = team.next_task.fetch_add(1, std::memory_order_relaxed);
-    if (task >= team.tasks) break;
-    try {
-      team.body(team.context, task, worker);
-    } catch (...) {
-      const std::lock_guard lock(team.error_mutex);
-      if (!team.error || task < team.error_task) {
-        team.error = std::current_exception();
-        team.error_task = task;
-      }
+void run_task(Team& team, std::size_t task, int worker) {
+  try {
+    team.body(team.context, task, worker);
+  } catch (...) {
+    const std::lock_guard lock(team.error_mutex);
+    if (!team.error || task < team.error_task) {
+      team.error = std::current_exception();
+      team.error_task = task;
     }
+  }
+}
+
+[[gnu::noinline]] void work(Team& team, int worker) {
+  happens_after(&team.runs);
+  for (std::size_t n = 0; n < team.runs.size(); ++n) {
+    Run& run = team.runs[(worker + n) % team.runs.size()];
+    while (run.claim()) run_task(team, n == 0 ? run.front() : run.back(), worker);
   }
   happens_before(&team.error);
 }
@@ -74,10 +94,19 @@ void set_num_threads(int threads) {
   omp_set_num_threads(threads);
 }
 
-void run_tasks(std::size_t tasks, int threads, void (*body)(const void*, std::size_t, int),
-               const void* context) {
-  Team team{.next_task = 0, .tasks = tasks, .body = body, .context = context};
-  happens_before(&team.tasks);
+void run_tasks(std::size_t tasks, int threads, Handout handout,
+               void (*body)(const void*, std::size_t, int), const void* context) {
+  std::array<Run, 32> runs;  // Not from the heap: callers count on this not to fail.
+  const std::size_t count =
+      handout == Handout::kByRuns ? std::min<std::size_t>(threads, runs.size()) : 1;
+  for (std::size_t r = 0; r < count; ++r) {
+    runs[r].begin = tasks * r / count;
+    runs[r].end = tasks * (r + 1) / count;
+    runs[r].left.store(static_cast<std::ptrdiff_t>(runs[r].end - runs[r].begin),
+                       std::memory_order_relaxed);
+  }
+  Team team{.runs = {runs.data(), count}, .body = body, .context = context};
+  happens_before(&team.runs);
   launch(&team, threads);
   happens_after(&team.error);
   if (team.error) std::rethrow_exception(team.error);

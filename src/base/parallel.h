@@ -22,24 +22,36 @@ constexpr std::size_t round_up(std::size_t value, std::size_t multiple) {
   return divide_up(value, multiple) * multiple;
 }
 
-void run_tasks(std::size_t tasks, int threads, void (*body)(const void*, std::size_t, int),
-               const void* context);
+enum class Handout {
+  kInOrder,
+  // Each worker starts on a run of tasks of its own, and then helps others from the ends of theirs.
+  // So the same data meets the same core's cache, call after call.
+  kByRuns,
+};
 
-// Calls body(task, worker) for every task, handing tasks out in order to at most `threads` workers.
-// `worker` is below `threads`, for use as an index into scratch memory. If bodies throw, the
-// exception of the lowest task is rethrown here.
+void run_tasks(std::size_t tasks, int threads, Handout handout,
+               void (*body)(const void*, std::size_t, int), const void* context);
+
+// Calls body(task, worker) for every task, on at most `threads` workers. `worker` is below
+// `threads`, for use as an index into scratch memory. If bodies throw, the exception of the lowest
+// task is rethrown here.
 template <class Body>
-void parallel_for(std::size_t tasks, int threads, const Body& body) {
+void parallel_for(std::size_t tasks, int threads, Handout handout, const Body& body) {
   if (threads <= 1 || tasks <= 1) {
     for (std::size_t task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
   run_tasks(
-      tasks, threads,
+      tasks, threads, handout,
       [](const void* context, std::size_t task, int worker) {
         (*static_cast<const Body*>(context))(task, worker);
       },
       &body);
+}
+
+template <class Body>
+void parallel_for(std::size_t tasks, int threads, const Body& body) {
+  parallel_for(tasks, threads, Handout::kInOrder, body);
 }
 
 // Calls body(begin, end) on ranges that cover [0, count), of about `grain` items or more.

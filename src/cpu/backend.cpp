@@ -67,7 +67,8 @@ class CpuBackend final : public Backend {
                         .noise_seed = derive(store.initial().seed, job.step),
                         .ids = block.ids,
                         .count = block.count,
-                        .sums = block.sums});
+                        .sums = block.sums,
+                        .is_first = block.is_first});
       for (std::size_t i = 0; store.changes().started() && i < block.count; ++i) {
         store.changes().note_change(block.ids[i]);
       }

@@ -17,16 +17,12 @@ constexpr std::size_t kMostDigitBits = 11;
 // The two halves of the entries have counters of their own. With skewed ids, one counter after
 // another would wait for its own last store; two chains overlap.
 void sort_by_digit(const Entry* from, Entry* to, std::size_t count, std::size_t shift,
-                   std::size_t bits, Errand& errand) {
+                   std::size_t bits) {
   std::array<std::array<std::uint32_t, 2>, std::size_t{1} << kMostDigitBits> places;
   const std::size_t digits = std::size_t{1} << bits;
   const std::size_t half = count / 2;
   const auto for_entries = [&](const auto& visit) {
-    const Errand lines = errand;
-    const std::size_t fetched = std::min(lines.count, half);
-    errand = {lines.next + fetched * lines.stride, lines.stride, lines.count - fetched};
     for (std::size_t i = 0; i < half; ++i) {
-      if (i < fetched) __builtin_prefetch(lines.next + i * lines.stride, 0, 2);
       const Entry low = from[i];
       const Entry high = from[half + i];
       visit(low, places[(low >> shift) & (digits - 1)][0]);
@@ -49,7 +45,7 @@ void sort_by_digit(const Entry* from, Entry* to, std::size_t count, std::size_t 
 Grouper::Grouper(std::size_t capacity)
     : front_(capacity + kLookAhead + 1), back_(capacity + kLookAhead + 1) {}
 
-Groups Grouper::group(std::size_t count, std::size_t row_end, Errand errand) noexcept {
+Groups Grouper::group(std::size_t count, std::size_t row_end) noexcept {
   if (count == 0) return {};
   const std::size_t row_bits = std::bit_width(row_end - 1);
   // Few entries do not repay many counters.
@@ -58,7 +54,7 @@ Groups Grouper::group(std::size_t count, std::size_t row_end, Errand errand) noe
   Entry* sorted = front_.data();
   Entry* spare = back_.data();
   for (std::size_t done = 0; done < row_bits; done += bits) {
-    sort_by_digit(sorted, spare, count, 32 + done, bits, errand);
+    sort_by_digit(sorted, spare, count, 32 + done, bits);
     std::swap(sorted, spare);
   }
   std::fill_n(sorted + count, kLookAhead, sorted[count - 1]);

@@ -20,13 +20,6 @@ struct Groups {
   std::size_t count;
 };
 
-// Cache lines to prefetch during the sort, which otherwise leaves the memory system idle.
-struct Errand {
-  const char* next = nullptr;
-  std::size_t stride = 0;
-  std::size_t count = 0;
-};
-
 // One thread's working memory.
 class Grouper {
  public:
@@ -36,7 +29,7 @@ class Grouper {
   Entry* entries() const { return front_.data(); }
 
   // All rows are below `row_end`. The result is valid until entries are written again.
-  Groups group(std::size_t count, std::size_t row_end, Errand errand) noexcept;
+  Groups group(std::size_t count, std::size_t row_end) noexcept;
 
  private:
   Buffer<Entry> front_;

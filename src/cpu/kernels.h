@@ -14,7 +14,8 @@
 
 namespace keyrow::cpu {
 
-constexpr std::size_t kLookAhead = 32;
+constexpr std::size_t kLookAhead = 128;
+constexpr std::size_t kNearAhead = 16;  // Is enough for a loop that does more with each item.
 
 // An output this large would push the rows out of the cache and still not be there when it is read.
 constexpr std::size_t kStreamingBytes = std::size_t{4} << 20;
@@ -44,6 +45,7 @@ struct ScatterTask {
   std::size_t bags;
   const float* gradient;
   std::size_t stride;
+  float scale = 1;
 };
 
 // One addend of a row's gradient.
@@ -79,7 +81,8 @@ struct UpdateTask {
   std::uint64_t noise_seed;  // For rounding 16-bit rows; differs by table and step.
   const RowId* ids;
   std::size_t count;
-  float* sums;  // May be overwritten.
+  float* sums;    // May be overwritten.
+  bool is_first;  // No earlier task has read ahead into these ids.
 };
 
 // Output row i, from `begin` to `end`, is row index[i] of the matrix. Sizes are in bytes.

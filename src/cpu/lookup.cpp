@@ -25,7 +25,8 @@ std::vector<std::size_t> find_rows(const CpuPlan& plan, IntView keys) {
       chunks.push_back({f, at, std::min(kFindChunk, count - at), 0});
     }
   }
-  parallel_for(chunks.size(), threads_for(plan.id_count, kIdGrain), [&](std::size_t c, int) {
+  const int threads = threads_for(plan.id_count, kIdGrain);
+  parallel_for(chunks.size(), threads, Handout::kByRuns, [&](std::size_t c, int) {
     Chunk& chunk = chunks[c];
     const FeaturePlan& feature = plan.features[chunk.feature];
     chunk.misses = feature.store->find(keys.subview(feature.first + chunk.begin, chunk.count),
@@ -85,27 +86,38 @@ void add_insertion(std::vector<Insertion>& insertions, const FeaturePlan& featur
 
 }  // namespace
 
-// Each task takes the same share of every feature's bags, so threads write to different output
-// rows, and does it tile by tile, so that it writes to few pages at a time.
+// A task is a tile of the output: some bags of adjacent features that together are a few cache
+// lines wide. A thread works down the same features whose keys it found and whose rows it will
+// update.
 void pool(std::span<const PoolTask> wholes) {
   std::size_t work = 0;
+  std::size_t columns = 0;
   std::size_t most_bags = 0;
   for (const PoolTask& whole : wholes) {
     const std::size_t ids = whole.offsets != nullptr ? whole.offsets[whole.end] : whole.end;
     work += (ids + whole.end) * (whole.rows.dim + 16) / 64;
+    columns += whole.rows.dim;
     most_bags = std::max(most_bags, whole.end);
   }
-  const int threads = threads_for(work, kIdGrain);
-  constexpr std::size_t kTile = 256;
-  const std::size_t tasks = std::min(most_bags, round_up(divide_up(most_bags, kTile), threads));
-  parallel_for(tasks, threads, [&](std::size_t task, int /*worker*/) {
-    for (const PoolTask& whole : wholes) {
-      PoolTask part = whole;
-      part.begin = whole.end * task / tasks;
-      part.end = whole.end * (task + 1) / tasks;
+  if (most_bags == 0) return;
+  const std::size_t threads = threads_for(work, kIdGrain);
+  const std::size_t groups = std::clamp<std::size_t>(columns / 64, 1, wholes.size());
+  const std::size_t height = std::clamp<std::size_t>(64 * columns / wholes.size(), 256, 2048);
+  const std::size_t tiles = std::min(
+      most_bags,
+      std::max(divide_up(most_bags, height), threads > 1 ? divide_up(2 * threads, groups) : 1));
+  const auto fill = [&](std::size_t task, int /*worker*/) {
+    const std::size_t group = task / tiles;
+    const std::size_t tile = task % tiles;
+    for (std::size_t f = wholes.size() * group / groups; f < wholes.size() * (group + 1) / groups;
+         ++f) {
+      PoolTask part = wholes[f];
+      part.begin = wholes[f].end * tile / tiles;
+      part.end = wholes[f].end * (tile + 1) / tiles;
       if (part.begin < part.end) kernels().pool(part);
     }
-  });
+  };
+  parallel_for(groups * tiles, static_cast<int>(threads), Handout::kByRuns, fill);
 }
 
 std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
@@ -168,7 +180,7 @@ void weight_gradient(const CpuPlan& plan, MatrixView<const float> gradient,
         const float* upstream = gradient.data + bag * gradient.stride + feature.column;
         const float scale = feature.scales != nullptr ? feature.scales[bag] : 1.0F;
         for (std::size_t i = feature.bag_start(bag); i < feature.bag_start(bag + 1); ++i) {
-          __builtin_prefetch(feature.store->rows().values_of(feature.ids[i + kLookAhead / 2]));
+          __builtin_prefetch(feature.store->rows().values_of(feature.ids[i + kNearAhead]));
           const RowId row = feature.live_row(i);
           if (row != kNoRow) result[feature.first + i] += scale * dot(rows, row, upstream);
         }

@@ -23,7 +23,7 @@ std::uint64_t times_of(const std::uint32_t* repeats, std::size_t i) {
 
 void touch_rows(const FeaturePlan& feature, Ledger& ledger, std::uint64_t step) {
   for (std::size_t i = 0; i < feature.count; ++i) {
-    __builtin_prefetch(&ledger[feature.ids[i + kLookAhead / 2]], 1);
+    __builtin_prefetch(&ledger[feature.ids[i + kNearAhead]], 1);
     if (const RowId row = feature.live_row(i); row != kNoRow)
       ledger.touch(row, step, times_of(feature.repeats, i));
   }

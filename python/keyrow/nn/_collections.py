@@ -99,7 +99,7 @@ class EmbeddingBagCollection(_Collection):
         if self._is_weighted and weights is None and uses:
             raise ValueError("[lookup] the collection is weighted, and the batch has no weights")
         output = self._pool(native, self._width, features.values(), layout, weights, insert)
-        return KeyedTensor(self._names, self._dims, output)
+        return KeyedTensor._of(self._names, self._dims, output)
 
     def embedding_bag_configs(self) -> list[TableConfig]:
         return [table.config for table in self._tables.values()]

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, overload
 
 import torch
+from torch.autograd import profiler
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from keyrow._eager import eager
 
@@ -31,6 +33,20 @@ class BaseOptimizer(torch.optim.Optimizer):
     def step(self, closure: Callable[[], float]) -> float: ...
     def step(self, closure: Callable[[], float] | None = None) -> float | None:
         """Runs `closure`, if given; then applies the gradients, and consumes those of tables."""
+        # Torch's wrapper for hooks and profilers takes as long as a small step.
+        if (
+            self._optimizer_step_pre_hooks
+            or self._optimizer_step_post_hooks
+            or _global_optimizer_pre_hooks
+            or _global_optimizer_post_hooks
+            or profiler._is_profiler_enabled
+        ):
+            return _observed_step(self) if closure is None else _observed_step(self, closure)
+        return self._step(closure)
+
+    step.hooked = True  # type: ignore[attr-defined]
+
+    def _step(self, closure: Callable[[], float] | None = None) -> float | None:
         loss = None
         if closure is not None:
             with torch.enable_grad():
@@ -121,3 +137,6 @@ class BaseOptimizer(torch.optim.Optimizer):
 
     def _check_state(self, state: StateDict) -> list[Callable[[], None]]:
         raise NotImplementedError
+
+
+_observed_step = torch.optim.Optimizer.profile_hook_step(BaseOptimizer._step)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from operator import is_
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -39,6 +40,8 @@ class SparseOptimizer(BaseOptimizer):
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         self._native = _core.Optimizer()
+        # By group: the values that the engine has, unless they may change in place.
+        self._known_values: dict[int, list[Any] | None] = {}
         self._ranks: dict[Ranks, None] = {}
         self.defaults = defaults
         _core.validate_rule(self._rule(defaults))
@@ -98,7 +101,11 @@ class SparseOptimizer(BaseOptimizer):
             return
         self._native.check()
         for index, group in enumerate(self.param_groups):
-            self._native.set_rule(index, self._rule(group))
+            values = list(map(group.get, self.defaults))
+            known = self._known_values.get(index)
+            if known is None or not all(map(is_, values, known)):
+                self._native.set_rule(index, self._rule(group))
+                self._known_values[index] = values if all(map(_is_constant, values)) else None
 
     def _step_as_checked(self) -> None:
         """Runs `step`, with its hooks, on the values that `_check_step` has just read."""
@@ -215,6 +222,12 @@ class SparseOptimizer(BaseOptimizer):
 def _settings(group: Group, saved: Group) -> dict[str, Any]:
     # What is read through a callable stays so: the state has only its value of the moment.
     return {k: v for k, v in saved.items() if k != "params" and not _has_callable(group.get(k))}
+
+
+def _is_constant(value: Any) -> bool:
+    return (
+        all(map(_is_constant, value)) if type(value) is tuple else type(value) in (float, int, bool)
+    )
 
 
 def _has_callable(value: Any) -> bool:

@@ -84,11 +84,13 @@ struct Lanes {
     if constexpr (N == 4) {
       return (x[0] + x[2]) + (x[1] + x[3]);
     } else {
-      struct Halves {
-        typename Lanes<N / 2>::F low, high;
-      };
-      const auto halves = __builtin_bit_cast(Halves, x);
-      return Lanes<N / 2>::total(halves.low + halves.high);
+      if constexpr (N == 8) {
+        return Lanes<4>::total(__builtin_shufflevector(x, x, 0, 1, 2, 3) +
+                               __builtin_shufflevector(x, x, 4, 5, 6, 7));
+      } else {
+        return Lanes<8>::total(__builtin_shufflevector(x, x, 0, 1, 2, 3, 4, 5, 6, 7) +
+                               __builtin_shufflevector(x, x, 8, 9, 10, 11, 12, 13, 14, 15));
+      }
     }
   }
 
@@ -132,15 +134,16 @@ KEYROW_INLINE std::size_t lesser(std::size_t a, std::size_t b) { return a < b ? 
 // Calls body(Lanes<N>{}, column) so that each of `dim` columns is covered once.
 template <class Body>
 KEYROW_INLINE void for_columns(std::size_t dim, const Body& body) {
-  std::size_t column = 0;
-  for (; column + kLanes <= dim; column += kLanes) body(Lanes<kLanes>{}, column);
-  if (column == dim) [[likely]] {
+  const std::size_t wide = dim / kLanes * kLanes;
+  for (std::size_t column = 0; column < wide; column += kLanes) body(Lanes<kLanes>{}, column);
+  if (wide == dim) [[likely]] {
     return;
   }
+  const std::size_t quads = dim / 4 * 4;
   if constexpr (kLanes > 4) {
-    for (; column + 4 <= dim; column += 4) body(Lanes<4>{}, column);
+    for (std::size_t column = wide; column < quads; column += 4) body(Lanes<4>{}, column);
   }
-  for (; column < dim; ++column) body(Lanes<1>{}, column);
+  for (std::size_t column = quads; column < dim; ++column) body(Lanes<1>{}, column);
 }
 
 // The sum over a row of product(lanes, column).
@@ -165,8 +168,8 @@ struct Strip {
   using L = Lanes<(kColumns < 4 ? 1 : kColumns < kLanes ? kColumns : kLanes)>;
   static constexpr int kVectors = kColumns / L::kCount;
 
-  // Enough items ahead to keep some 32 cache lines in flight.
-  static constexpr std::size_t kAhead = kColumns <= 32 ? kLookAhead : kLookAhead * 48 / kColumns;
+  // Up to 16 KB ahead. With skewed ids, most of that is in the cache already.
+  static constexpr std::size_t kAhead = kColumns <= 32 ? kLookAhead : kLookAhead * 32 / kColumns;
 };
 
 // Calls body(Strip<W>{}, column) so that every column is covered. The last strip may overlap the
@@ -192,6 +195,13 @@ KEYROW_INLINE void prefetch(const void* data, std::size_t bytes, bool ragged) {
   for (std::size_t at = 0; at < bytes; at += kCacheLine)
     __builtin_prefetch(first + at, kForWriting);
   if (ragged) __builtin_prefetch(first + bytes - 1, kForWriting);
+}
+
+// The same for the bytes that lie `distance` further on, which may be outside the array.
+KEYROW_INLINE void prefetch_past(const void* data, std::size_t distance, std::size_t bytes,
+                                 bool ragged) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(data) + distance;
+  prefetch(reinterpret_cast<const void*>(address), bytes, ragged);  // NOLINT(*-int-to-ptr)
 }
 
 // Whether items of this size, packed from the start of a line, ever cross a line needlessly.

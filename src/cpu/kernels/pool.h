@@ -23,7 +23,6 @@ class PoolStrip {
                    reinterpret_cast<std::uintptr_t>(output_) % kCacheLine == 0) {}
 
   KEYROW_INLINE void copy_rows(std::size_t begin, std::size_t end) const {
-    warm_up(begin);
     for (std::size_t i = begin; i < end; ++i) {
       const Element* row = visit(i);
       F values[S::kVectors];
@@ -36,7 +35,6 @@ class PoolStrip {
   template <bool kWeighted>
   KEYROW_INLINE void sum_bags(const PoolTask task) const {
     std::size_t i = task.offsets != nullptr ? task.offsets[task.begin] : task.begin;
-    warm_up(i);
     for (std::size_t bag = task.begin; bag < task.end; ++bag) {
       F sums[S::kVectors] = {};
       const std::size_t end = task.offsets != nullptr ? task.offsets[bag + 1] : bag + 1;
@@ -56,12 +54,13 @@ class PoolStrip {
     }
   }
 
+  KEYROW_INLINE void warm_up(std::size_t first) const {
+    for (std::size_t i = 0; i < S::kAhead; ++i) fetch(first + i);
+  }
+
  private:
   KEYROW_INLINE void fetch(std::size_t i) const {
     prefetch(first_ + ids_[i] * dim_, S::kWidth * sizeof(Element), ragged_);
-  }
-  KEYROW_INLINE void warm_up(std::size_t first) const {
-    for (std::size_t i = 0; i < S::kAhead; ++i) fetch(first + i);
   }
   KEYROW_INLINE const Element* visit(std::size_t i) const {
     fetch(i + S::kAhead);
@@ -86,8 +85,9 @@ class PoolStrip {
 };
 
 template <class Format, class S>
-[[gnu::noinline]] void pool_strip(const PoolTask& task, std::size_t column) {
+[[gnu::noinline]] void pool_strip(const PoolTask& task, std::size_t column, bool is_first) {
   const PoolStrip<Format, S> strip(task, column);
+  if (is_first) strip.warm_up(task.offsets != nullptr ? task.offsets[task.begin] : task.begin);
   if (task.weights != nullptr) {
     strip.template sum_bags<true>(task);
   } else if (task.offsets != nullptr) {
@@ -106,7 +106,9 @@ void pool_as(const PoolTask& task) {
   PoolTask part = task;
   for (; part.begin < task.end; part.begin = part.end) {
     part.end = lesser(part.begin + block, task.end);
-    for_strips(dim, [&]<class S>(S, std::size_t column) { pool_strip<Format, S>(part, column); });
+    for_strips(dim, [&]<class S>(S, std::size_t column) {
+      pool_strip<Format, S>(part, column, part.begin == task.begin);
+    });
   }
 }
 

@@ -5,28 +5,52 @@
 
 namespace keyrow::cpu::KEYROW_ISA {
 
-inline void scatter(const ScatterTask& shared) {
+template <class S, bool kPlain>
+[[gnu::noinline]] void scatter_strip(const ScatterTask& shared, std::size_t column) {
+  using L = typename S::L;
+  using F = typename L::F;
   const ScatterTask task = shared;
-  const std::size_t bytes = task.dim * sizeof(float);
-  const std::size_t fetched = lesser(bytes, 512);
-  const std::size_t ahead = lesser(kLookAhead / 2, 1 + 2048 / fetched);
-  for (std::size_t bag = 0, i = 0; bag < task.bags; ++bag) {
-    prefetch(task.gradient + lesser(bag + ahead, task.bags - 1) * task.stride, fetched,
-             is_ragged(bytes));
-    const float* gradient = task.gradient + bag * task.stride;
-    const float scale = task.scales != nullptr ? task.scales[bag] : 1.0F;
+  const float* gradient = task.gradient + column;
+  float* const sums = task.sums + column;
+  const bool ragged =
+      task.stride % 16 != 0 || reinterpret_cast<std::uintptr_t>(gradient) % kCacheLine != 0;
+  const std::size_t ahead = S::kAhead / 2 * task.stride * sizeof(float);
+  for (std::size_t bag = 0, i = 0; bag < task.bags; ++bag, gradient += task.stride) {
+    prefetch_past(gradient, ahead, S::kWidth * sizeof(float), ragged);
+    F values[S::kVectors];
+    for (int v = 0; v < S::kVectors; ++v) values[v] = load<F>(gradient + v * L::kCount);
+    const auto add = [&](std::size_t at, float factor) KEYROW_INLINE_LAMBDA {
+      if (task.ids[at] == kNoRow) return;
+      float* sum = sums + task.ids[at] * task.dim;
+      for (int v = 0; v < S::kVectors; ++v) {
+        store(sum + v * L::kCount, load<F>(sum + v * L::kCount) + values[v] * factor);
+      }
+    };
+    if constexpr (kPlain) {
+      add(bag, task.scale);
+      continue;
+    }
+    const float scale = task.scales != nullptr ? task.scales[bag] * task.scale : task.scale;
     for (const std::size_t end = task.offsets != nullptr ? task.offsets[bag + 1] : bag + 1; i < end;
          ++i) {
-      prefetch<true>(task.sums + task.ids[i + ahead] * task.dim, fetched, false);
-      if (task.ids[i] == kNoRow) continue;
-      float* sum = task.sums + task.ids[i] * task.dim;
-      const float factor = task.weights != nullptr ? scale * task.weights[i] : scale;
-      for_columns(task.dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
-        using F = typename L::F;
-        store(sum + column, load<F>(sum + column) + load<F>(gradient + column) * factor);
-      });
+      prefetch<true>(sums + task.ids[i + S::kAhead / 2] * task.dim, S::kWidth * sizeof(float),
+                     false);
+      add(i, task.weights != nullptr ? scale * task.weights[i] : scale);
     }
   }
 }
+
+// Unlike for_strips, this must cover each column once.
+template <int kWidth = 8 * kLanes>
+void scatter_from(const ScatterTask& task, std::size_t column) {
+  const bool plain = task.offsets == nullptr && task.weights == nullptr && task.scales == nullptr;
+  for (; column + kWidth <= task.dim; column += kWidth) {
+    (plain ? scatter_strip<Strip<kWidth>, true> : scatter_strip<Strip<kWidth>, false>)(task,
+                                                                                       column);
+  }
+  if constexpr (kWidth > 1) scatter_from<kWidth / 2>(task, column);
+}
+
+inline void scatter(const ScatterTask& task) { scatter_from(task, 0); }
 
 }  // namespace keyrow::cpu::KEYROW_ISA

@@ -23,7 +23,7 @@ template <class S, bool kListed>
     F sums[S::kVectors] = {};
     const std::size_t end = task.bounds[s + 1];
     do {
-      prefetch(term(i + S::kAhead).gradient + column, S::kWidth * sizeof(float), ragged);
+      prefetch(term(i + S::kAhead / 2).gradient + column, S::kWidth * sizeof(float), ragged);
       const Term addend = term(i);
       for (int v = 0; v < S::kVectors; ++v) {
         sums[v] += load<F>(addend.gradient + column + v * L::kCount) * addend.scale;

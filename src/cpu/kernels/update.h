@@ -13,27 +13,29 @@ KEYROW_INLINE void for_rows(const UpdateTask& task, const Body& body) {
   const std::size_t state_bytes = rows.state_width * sizeof(float);
   const bool ragged_rows = is_ragged(row_bytes);
   const bool ragged_state = state_bytes > 0 && is_ragged(state_bytes);
-  const std::size_t ahead = lesser(kLookAhead / 2, 1 + 3072 / (row_bytes + state_bytes));
+  const std::size_t ahead = lesser(32, 2 + 6144 / (row_bytes + state_bytes));
+  const auto fetch = [&](RowId id) KEYROW_INLINE_LAMBDA {
+    prefetch<true>(row_at<Format>(rows, id), row_bytes, ragged_rows);
+    prefetch<true>(rows.state + id * rows.state_width, state_bytes, ragged_state);
+    if constexpr (Format::kRounds) __builtin_prefetch(rows.keys + id);
+  };
+  for (std::size_t i = 0; task.is_first && i < lesser(ahead, task.count); ++i) fetch(task.ids[i]);
   for (std::size_t i = 0; i < task.count; ++i) {
-    const RowId coming = task.ids[i + ahead];
-    prefetch<true>(row_at<Format>(rows, coming), row_bytes, ragged_rows);
-    prefetch<true>(rows.state + coming * rows.state_width, state_bytes, ragged_state);
-
+    fetch(task.ids[i + ahead]);
     const RowId id = task.ids[i];
     std::uint64_t stream = 0;
-    if constexpr (Format::kRounds) {
-      __builtin_prefetch(rows.keys + coming);
-      stream = math::row_stream(task.noise_seed, rows.keys[id]);
-    }
+    if constexpr (Format::kRounds) stream = math::row_stream(task.noise_seed, rows.keys[id]);
     body(row_at<Format>(rows, id), rows.state + id * rows.state_width, task.sums + i * rows.dim,
          stream);
   }
 }
 
-template <class Format, class Rule>
+// Here and below, a `kDim` of 0 stands for any.
+template <class Format, std::size_t kDim, class Rule>
 [[gnu::noinline]] void update_elementwise(const UpdateTask& shared) {
-  const UpdateTask task = shared;
-  const std::size_t dim = task.rows.dim;
+  UpdateTask task = shared;
+  const std::size_t dim = task.rows.dim = kDim > 0 ? kDim : task.rows.dim;
+  task.rows.state_width = Rule::kSlots * dim;
   for_rows<Format>(task, [&](auto* row, float* state, const float* gradient,
                              std::uint64_t stream) KEYROW_INLINE_LAMBDA {
     for_columns(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
@@ -49,10 +51,11 @@ template <class Format, class Rule>
   });
 }
 
-template <class Format>
+template <class Format, std::size_t kDim>
 [[gnu::noinline]] void update_rowwise(const UpdateTask& shared) {
-  const UpdateTask task = shared;
-  const std::size_t dim = task.rows.dim;
+  UpdateTask task = shared;
+  const std::size_t dim = task.rows.dim = kDim > 0 ? kDim : task.rows.dim;
+  task.rows.state_width = 1;
   const float per_column = 1.0F / static_cast<float>(dim);
   const float l2 = task.coefficients.l2;
   for_rows<Format>(task, [&](auto* row, float* state, float* gradient,
@@ -77,23 +80,31 @@ template <class Format>
   });
 }
 
+// A short row takes less time than the loops around it, unless the compiler knows its length. So
+// float32 rows have code for each power of two up to `kDim`.
+template <class Format, std::size_t kDim = Format::kRounds ? 0 : 128>
+void update_as(const UpdateTask& task) {
+  if constexpr (kDim > 0) {
+    if (task.rows.dim != kDim) return update_as<Format, (kDim > 4 ? kDim / 2 : 0)>(task);
+  }
+  switch (task.coefficients.kind) {
+    case math::RuleKind::kSgd:
+      return update_elementwise<Format, kDim, math::SgdRule>(task);
+    case math::RuleKind::kAdagrad:
+      return update_elementwise<Format, kDim, math::AdagradRule>(task);
+    case math::RuleKind::kRowwiseAdagrad:
+      return update_rowwise<Format, kDim>(task);
+    case math::RuleKind::kAdam:
+      return update_elementwise<Format, kDim, math::AdamRule<false>>(task);
+    case math::RuleKind::kAmsgrad:
+      return update_elementwise<Format, kDim, math::AdamRule<true>>(task);
+    case math::RuleKind::kFtrl:
+      return update_elementwise<Format, kDim, math::FtrlRule>(task);
+  }
+}
+
 inline void update(const UpdateTask& task) {
-  with_format(task.rows.dtype, [&]<class Format>(Format) {
-    switch (task.coefficients.kind) {
-      case math::RuleKind::kSgd:
-        return update_elementwise<Format, math::SgdRule>(task);
-      case math::RuleKind::kAdagrad:
-        return update_elementwise<Format, math::AdagradRule>(task);
-      case math::RuleKind::kRowwiseAdagrad:
-        return update_rowwise<Format>(task);
-      case math::RuleKind::kAdam:
-        return update_elementwise<Format, math::AdamRule<false>>(task);
-      case math::RuleKind::kAmsgrad:
-        return update_elementwise<Format, math::AdamRule<true>>(task);
-      case math::RuleKind::kFtrl:
-        return update_elementwise<Format, math::FtrlRule>(task);
-    }
-  });
+  with_format(task.rows.dtype, [&]<class Format>(Format) { update_as<Format>(task); });
 }
 
 }  // namespace keyrow::cpu::KEYROW_ISA

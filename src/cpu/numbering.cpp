@@ -1,0 +1,66 @@
+#include "cpu/numbering.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace keyrow::cpu {
+namespace {
+
+// At most a quarter of the cells fill, so that few searches go past their first.
+int cell_bits(std::size_t count) { return static_cast<int>(std::bit_width(4 * count + 3)); }
+
+}  // namespace
+
+Numberer::Numberer(std::size_t capacity)
+    : cells_(std::size_t{1} << cell_bits(capacity)), rows_(capacity + 3 + kLookAhead) {}
+
+void Numberer::start(std::size_t count, std::size_t row_end) noexcept {
+  bits_ = cell_bits(count);
+  hashed_ = row_end > std::size_t{1} << bits_;
+  std::fill_n(cells_.data(), std::min(row_end, std::size_t{1} << bits_), 0);
+  cells_[0] = 1;
+  rows_[0] = rows_[1] = kNoRow;
+  next_ = 2;
+}
+
+template <bool kHashed>
+void Numberer::add_rows(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept {
+  std::uint16_t* const cells = cells_.data();
+  RowId* const known = rows_.data();
+  const int shift = 32 - bits_;
+  const std::size_t mask = (std::size_t{1} << bits_) - 1;
+  auto next = static_cast<std::uint32_t>(next_);
+  // Whether a row is new cannot be predicted, so no branch depends on that.
+  const auto number = [&](std::size_t i) {
+    const RowId row = rows[i];
+    std::size_t cell = kHashed ? (row * 0x9e3779b9U) >> shift : row;
+    while (kHashed && std::uint64_t{cells[cell]} * (known[cells[cell]] ^ row) != 0) [[unlikely]] {
+        cell = (cell + 1) & mask;
+      }
+    const std::uint32_t held = cells[cell];
+    const std::uint32_t is_new = held == 0 ? 1 : 0;
+    const std::uint32_t place = held | (next & -is_new);
+    cells[cell] = static_cast<std::uint16_t>(place);
+    known[next] = row;
+    next += is_new;
+    numbers[i] = place - 1;
+  };
+  std::size_t i = 0;
+  for (const std::size_t fetched = std::min(errand.count, rows.size()); i < fetched; ++i) {
+    __builtin_prefetch(errand.next + i * errand.stride, 0, 2);
+    number(i);
+  }
+  for (; i < rows.size(); ++i) number(i);
+  next_ = next;
+}
+
+void Numberer::add(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept {
+  hashed_ ? add_rows<true>(rows, numbers, errand) : add_rows<false>(rows, numbers, errand);
+}
+
+std::span<const RowId> Numberer::distinct() noexcept {
+  std::fill_n(rows_.data() + next_, kLookAhead, kNoRow);
+  return {rows_.data() + 2, next_ - 2};
+}
+
+}  // namespace keyrow::cpu

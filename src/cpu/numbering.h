@@ -1,0 +1,51 @@
+// Numbers the distinct rows of a list in the order of their first occurrence, with a hash table
+// that stays in the cache.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/buffer.h"
+#include "cpu/kernels.h"
+
+namespace keyrow::cpu {
+
+// Cache lines to prefetch meanwhile, since numbering leaves the memory system idle.
+struct Errand {
+  const char* next = nullptr;
+  std::size_t stride = 0;
+  std::size_t count = 0;
+};
+
+// One thread's working memory.
+class Numberer {
+ public:
+  // The most rows in a list.
+  static constexpr std::size_t kMost = 65'000;
+
+  explicit Numberer(std::size_t capacity);
+
+  // Begins a list of `count` rows, all below `row_end`.
+  void start(std::size_t count, std::size_t row_end) noexcept;
+
+  // Writes the numbers of the list's next rows, from 1. That of kNoRow is 0. They may take
+  // the place of the rows.
+  void add(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept;
+
+  // By number, from 1. Kernels may read ahead in it.
+  std::span<const RowId> distinct() noexcept;
+
+ private:
+  template <bool kHashed>
+  void add_rows(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept;
+
+  // Each holds a place in `rows_`, or 0 if it is empty. Place 1 is that of kNoRow.
+  Buffer<std::uint16_t> cells_;
+  Buffer<RowId> rows_;
+  std::size_t next_ = 0;
+  int bits_ = 0;
+  bool hashed_ = false;  // Otherwise each row of the table has a cell of its own.
+};
+
+}  // namespace keyrow::cpu

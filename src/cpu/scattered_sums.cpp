@@ -1,0 +1,84 @@
+#include "cpu/scattered_sums.h"
+
+#include <algorithm>
+
+#include "cpu/plan.h"
+
+namespace keyrow::cpu {
+namespace {
+
+// Beside the work on a wider row, a sort costs little.
+constexpr std::size_t kWidestScattered = 96;
+constexpr std::size_t kMostScatteredFloats = std::size_t{1} << 20;
+
+// A narrow table's share of the gradient fits the second-level cache.
+Errand errand_for(const PendingGradient& gradient, std::size_t dim) {
+  constexpr std::size_t kMostLines = 8192;
+  const std::size_t bags = feature_of(gradient).bags;
+  if (dim * sizeof(float) > kCacheLine || bags > kMostLines) return {};
+  return {reinterpret_cast<const char*>(gradient.values), gradient.stride * sizeof(float), bags};
+}
+
+}  // namespace
+
+bool ScatteredSums::Needs::add(const StepJob& job, std::size_t own_ids) {
+  const CpuStore& store = store_of(job);
+  if (own_ids > Numberer::kMost || store.dim() > kWidestScattered) return false;
+  const std::size_t rows = std::min(own_ids + 1, store.rows().end());
+  ids = std::max(ids, own_ids);
+  floats = std::max(floats, std::min(rows * store.dim(), kMostScatteredFloats));
+  return true;
+}
+
+ScatteredSums::ScatteredSums(const Needs& needs)
+    : numberer_(needs.ids), numbers_(needs.ids + kLookAhead), sums_(needs.floats) {}
+
+std::span<const RowId> ScatteredSums::number_rows(const StepJob& job, std::size_t ids) {
+  const CpuStore& store = store_of(job);
+  numberer_.start(ids, store.rows().end());
+  RowId* numbers = numbers_.data();
+  for (const PendingGradient& gradient : job.gradients) {
+    const FeaturePlan& feature = feature_of(gradient);
+    const RowId* rows = feature.ids;
+    if (feature.releases != store.rows().releases()) {
+      for (std::size_t i = 0; i < feature.count; ++i) numbers[i] = feature.live_row(i);
+      rows = numbers;
+    }
+    numberer_.add({rows, feature.count}, numbers, errand_for(gradient, store.dim()));
+    numbers += feature.count;
+  }
+  std::fill_n(numbers, kLookAhead, kNoRow);
+  return numberer_.distinct();
+}
+
+bool ScatteredSums::run(const StepJob& job, std::size_t ids, SumBlock block,
+                        const SumConsumer& consume) {
+  const std::size_t dim = store_of(job).dim();
+  const std::span<const RowId> rows = number_rows(job, ids);
+  if ((rows.size() + 1) * dim > kMostScatteredFloats) return false;
+  block.ids = rows.data();
+  block.count = rows.size();
+  block.sums = sums_.data() + dim;  // Numbers start at 1.
+  block.is_first = true;
+  std::fill_n(block.sums, rows.size() * dim, 0.0F);
+  const RowId* numbers = numbers_.data();
+  for (const PendingGradient& gradient : job.gradients) {
+    const FeaturePlan& feature = feature_of(gradient);
+    if (feature.count == 0) continue;
+    kernels().scatter({.sums = sums_.data(),
+                       .dim = dim,
+                       .ids = numbers,
+                       .offsets = feature.offsets,
+                       .weights = feature.weights,
+                       .scales = feature.scales,
+                       .bags = feature.bags,
+                       .gradient = gradient.values,
+                       .stride = gradient.stride,
+                       .scale = gradient.scale * job.sign});
+    numbers += feature.count;
+  }
+  consume(block);
+  return true;
+}
+
+}  // namespace keyrow::cpu

@@ -1,0 +1,36 @@
+// Sums a table's gradients in the order of the bags, into a place for each distinct row. That needs
+// no sort and has no branch to mispredict, but the sums must fit the cache.
+#pragma once
+
+#include "cpu/gradient_sums.h"
+#include "cpu/numbering.h"
+
+namespace keyrow::cpu {
+
+// One thread's working memory.
+class ScatteredSums {
+ public:
+  // The most that one of some jobs needs.
+  struct Needs {
+    // Returns whether the job may suit this way. If not, it adds nothing.
+    bool add(const StepJob& job, std::size_t own_ids);
+
+    std::size_t ids = 0;
+    std::size_t floats = 0;
+  };
+
+  explicit ScatteredSums(const Needs& needs);
+
+  // Returns false, having done nothing, if there are too many distinct rows. `block` says whose
+  // the sums are.
+  bool run(const StepJob& job, std::size_t ids, SumBlock block, const SumConsumer& consume);
+
+ private:
+  std::span<const RowId> number_rows(const StepJob& job, std::size_t ids);
+
+  Numberer numberer_;
+  Buffer<RowId> numbers_;
+  Buffer<float> sums_;
+};
+
+}  // namespace keyrow::cpu

@@ -1,0 +1,132 @@
+#include "cpu/sorted_sums.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "cpu/plan.h"
+
+namespace keyrow::cpu {
+namespace {
+
+constexpr std::size_t kBlockFloats = 2048;
+
+std::size_t term_count(const FeaturePlan& feature) {
+  return feature.weights != nullptr ? feature.count : feature.bags;
+}
+
+// The common case needs no list of terms: their addresses follow from their numbers.
+bool needs_term_list(const StepJob& job) {
+  const FeaturePlan& feature = feature_of(job.gradients[0]);
+  return job.gradients.size() > 1 || feature.weights != nullptr || feature.scales != nullptr;
+}
+
+Terms collect_terms(const StepJob& job, Term* list) {
+  if (!needs_term_list(job)) {
+    const PendingGradient& only = job.gradients[0];
+    return {nullptr, only.values, only.stride, only.scale * job.sign};
+  }
+  Term* next = list;
+  for (const PendingGradient& gradient : job.gradients) {
+    const FeaturePlan& feature = feature_of(gradient);
+    for (std::size_t bag = 0; bag < feature.bags; ++bag) {
+      const float mean = feature.scales != nullptr ? feature.scales[bag] : 1.0F;
+      const Term term = {gradient.values + bag * gradient.stride, mean * gradient.scale * job.sign};
+      if (feature.weights == nullptr) {
+        *next++ = term;
+        continue;
+      }
+      for (std::size_t i = feature.bag_start(bag); i < feature.bag_start(bag + 1); ++i) {
+        *next++ = {term.gradient, term.scale * feature.weights[i]};
+      }
+    }
+  }
+  return {list, nullptr, 0, 0};
+}
+
+// Writes an entry for each id whose row is `wanted`, and returns the end.
+template <class Wanted>
+Entry* append_entries(const FeaturePlan& feature, std::size_t first_term, Entry* next,
+                      const Wanted& wanted) {
+  const RowId* ids = feature.ids;
+  const auto append = [&](std::size_t i, std::size_t term) {
+    const RowId row = ids[i];
+    *next = make_entry(row, first_term + term);
+    next += wanted(row) ? 1 : 0;
+  };
+  if (feature.offsets == nullptr || feature.weights != nullptr) {
+    for (std::size_t i = 0, count = feature.count; i < count; ++i) append(i, i);
+  } else {
+    for (std::size_t bag = 0, i = 0, bags = feature.bags; bag < bags; ++bag) {
+      for (const std::size_t end = feature.offsets[bag + 1]; i < end; ++i) append(i, bag);
+    }
+  }
+  return next;
+}
+
+std::size_t collect_entries(const StepJob& job, std::size_t part, std::size_t parts,
+                            Entry* entries) {
+  // Runs of 16 rows stay together, so that two threads never write to one cache line of state.
+  const auto in_part = [=](RowId row) {
+    const RowId scattered = (row / 16) * 0x9e3779b9U;
+    return static_cast<bool>((row != kNoRow) & (scattered * parts >> 32 == part));
+  };
+  const RowStorage& rows = store_of(job).rows();
+  Entry* next = entries;
+  std::size_t first_term = 0;
+  for (const PendingGradient& gradient : job.gradients) {
+    const FeaturePlan& feature = feature_of(gradient);
+    if (feature.releases != rows.releases()) {
+      next = append_entries(feature, first_term, next, [&](RowId row) {
+        return in_part(row) && !rows.released_since(row, feature.releases);
+      });
+    } else if (parts > 1) {
+      next = append_entries(feature, first_term, next, in_part);
+    } else {
+      next = append_entries(feature, first_term, next, [](RowId row) { return row != kNoRow; });
+    }
+    first_term += term_count(feature);
+  }
+  return next - entries;
+}
+
+}  // namespace
+
+void SortedSums::Needs::add(const StepJob& job, std::size_t ids) {
+  std::size_t own = 0;
+  for (const PendingGradient& gradient : job.gradients) own += term_count(feature_of(gradient));
+  if (std::max(ids, own) >= std::numeric_limits<std::uint32_t>::max()) {
+    fail("step", "a table has gradients for ", std::max(ids, own),
+         " ids or bags, and one step takes fewer than 2^32; step more often");
+  }
+  entries = std::max(entries, ids);
+  if (needs_term_list(job)) terms = std::max(terms, own);
+  dim = std::max(dim, store_of(job).dim());
+}
+
+SortedSums::SortedSums(const Needs& needs)
+    : grouper_(needs.entries), terms_(needs.terms), sums_(std::max(needs.dim, kBlockFloats)) {}
+
+void SortedSums::run(const StepJob& job, std::size_t part, std::size_t parts, SumBlock block,
+                     const SumConsumer& consume) {
+  const CpuStore& store = store_of(job);
+  const std::size_t entries = collect_entries(job, part, parts, grouper_.entries());
+  const Terms terms = collect_terms(job, terms_.data());
+  const Groups groups = grouper_.group(entries, store.rows().end());
+  const std::size_t most = std::max<std::size_t>(kBlockFloats / store.dim(), 1);
+  block.sums = sums_.data();
+  for (std::size_t g = 0; g < groups.count; g += most) {
+    block.ids = groups.ids + g;
+    block.count = std::min(most, groups.count - g);
+    block.is_first = g == 0;
+    kernels().sum({.terms = terms,
+                   .entries = groups.entries,
+                   .bounds = groups.bounds + g,
+                   .count = block.count,
+                   .dim = store.dim(),
+                   .sums = block.sums});
+    consume(block);
+  }
+}
+
+}  // namespace keyrow::cpu
