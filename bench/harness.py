@@ -50,6 +50,15 @@ class Contender:
             self.run(batch)
         return (time.perf_counter() - start) / len(batches)
 
+    def steady_seconds(self, threads: int) -> float:
+        """The same over at least a quarter of a second. It first waits, since the threads of the
+        contender before this one spin for some milliseconds."""
+        time.sleep(0.02)
+        passes = [self.seconds(threads)]
+        while sum(passes) * self.batch_count < 0.25:
+            passes.append(self.seconds(threads))
+        return statistics.mean(passes)
+
 
 def _serve(pipe: Connection) -> None:
     torch.set_num_threads(THREADS)
@@ -160,12 +169,14 @@ def contenders(
         yield chosen
 
 
-def race(remotes: Mapping[str, Callable[..., Any]], threads: int = THREADS) -> dict[str, Figure]:
+def race(
+    remotes: Mapping[str, Callable[..., Any]], threads: int = THREADS, method: str = "seconds"
+) -> dict[str, Figure]:
     """Times the contenders in turns, after a round of warm-up."""
     figures = {name: Figure([]) for name in remotes}
     for round_number in range(ROUNDS + 1):
         for name, remote in remotes.items():
-            seconds = remote("seconds", threads)
+            seconds = remote(method, threads)
             if round_number > 0:
                 figures[name].rounds.append(seconds)
     return figures

@@ -43,7 +43,7 @@ def _compare(row: str, name: str, optimizer: str | None, targets: tuple[float, f
         peers["FBGEMM"] = Fbgemm
     check = partial(check_agreement, optimizer)
     with contenders(Keyrow, peers, (workload, optimizer), check) as remotes:
-        figures = race(remotes)
+        figures = race(remotes, method="steady_seconds")
         alone = {who: remote("seconds", 1, range(12)) for who, remote in remotes.items()}
     one_thread = ", ".join(f"{seconds * 1e3:.3g}" for seconds in alone.values())
     note = f"on one thread {one_thread}; floor {floor * 1e3:.2g}"

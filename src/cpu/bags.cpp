@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 
 #include "backend/faults.h"
 #include "base/error.h"
@@ -36,6 +37,13 @@ bool read_input(const Length& length, std::size_t count, std::uint64_t last, Inp
   return true;
 }
 
+// The commonest case, at the speed of memcmp: each length equals the one after it.
+template <class Int>
+bool are_all_one(const Int* lengths, std::size_t count) {
+  return count >> 31 == 0 && lengths[0] == 1 &&
+         std::memcmp(lengths, lengths + 1, (count - 1) * sizeof(Int)) == 0;
+}
+
 bool read_input(const JaggedBatch& batch, std::size_t index, InputBags& input,
                 std::uint32_t* offsets) {
   const std::size_t count = batch.samples;
@@ -48,6 +56,10 @@ bool read_input(const JaggedBatch& batch, std::size_t index, InputBags& input,
       return static_cast<std::uint64_t>(std::int64_t{values[b]});
     };
     if (batch.format == BagFormat::kLengths) {
+      if (are_all_one(all + index * count, count)) {
+        input.count = count;
+        return true;
+      }
       return read_input(at, count, at(count - 1), input, offsets);
     }
     const bool open_end = batch.format == BagFormat::kStarts && index + 1 == batch.inputs;

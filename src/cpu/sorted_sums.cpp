@@ -9,7 +9,7 @@
 namespace keyrow::cpu {
 namespace {
 
-constexpr std::size_t kBlockFloats = 2048;
+constexpr std::size_t kBlockFloats = 1024;
 
 std::size_t term_count(const FeaturePlan& feature) {
   return feature.weights != nullptr ? feature.count : feature.bags;
