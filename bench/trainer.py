@@ -22,6 +22,7 @@ from bench.harness import THREADS, Contender, Remote, race
 from bench.results import Result, speed_up
 from keyrow._cli import main
 from keyrow._generate import generate_criteo
+from keyrow._train.scorer import has_bfloat16
 
 BATCH, STEPS, DIM, BOTTOM, TOP = 4096, 200, 16, [64], [256, 64]
 
@@ -149,7 +150,7 @@ def speed() -> Iterator[Result]:
         peer = min(peers, key=lambda remote: remote("seconds", THREADS, range(4, 12)))
         figures = race({"Keyrow": ours, "TorchRec": peer})
         note = f"{BATCH / figures['Keyrow'].median:,.0f} samples/s"
-        if torch.cpu._is_avx512_bf16_supported():
+        if has_bfloat16(torch.device("cpu")):
             note += (
                 f"; in bfloat16 {min(halved('seconds', THREADS) for _ in range(2)) * 1e3:.3g} ms"
             )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
+from torch.autograd import forward_ad
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -16,3 +17,12 @@ def eager(function: _Function) -> _Function:
 def refuse_tracing(operation: str) -> None:
     if torch._C._get_tracing_state():
         raise RuntimeError(f"[{operation}] torch.jit.trace would record this result as a constant")
+
+
+def is_plain_eager(*tensors: torch.Tensor) -> bool:
+    """Whether no compiler, tracer or transform is at work, which would need torch's operations."""
+    if torch.compiler.is_compiling() or torch._C._get_tracing_state():
+        return False
+    return not torch._C._are_functorch_transforms_active() and all(
+        forward_ad.unpack_dual(tensor).tangent is None for tensor in tensors
+    )

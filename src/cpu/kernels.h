@@ -109,6 +109,17 @@ struct InteractionTask {
   std::size_t side;  // The number of vectors, rounded up to tiles.
   float* square;     // Scratch that starts as zeros: `side` by `side`, and `dim` by `side`.
   float* columns;
+  float* result;
+  std::size_t stride;
+};
+
+struct InteractionGradientTask {
+  Vectors<const float> vectors;
+  std::size_t begin;
+  std::size_t end;
+  const float* upstream;
+  std::size_t stride;
+  Vectors<float> gradients;
 };
 
 struct Kernels {
@@ -130,9 +141,8 @@ struct Kernels {
   std::size_t (*gather)(const GatherTask& task);
   // Writes zeros past the cache.
   void (*clear)(char* data, std::size_t bytes);
-  void (*interact)(const InteractionTask& task, float* result, std::size_t stride);
-  void (*interaction_gradient)(const InteractionTask& task, const float* upstream,
-                               std::size_t stride, const Vectors<float>& gradients);
+  void (*interact)(const InteractionTask& task);
+  void (*interaction_gradient)(const InteractionGradientTask& task);
 };
 
 // The kernels of the instruction set in use.

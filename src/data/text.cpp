@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 
 #include "base/xxh64.h"
 #include "keyrow/text.h"
@@ -17,6 +18,11 @@ Key hash_key(std::string_view text) {
 namespace data {
 
 std::optional<Key> plain_integer(std::string_view text) {
+  if (text.size() >= 8) {  // Hexadecimal ids are turned away without a branch for each digit.
+    std::uint64_t start = 0;
+    std::memcpy(&start, text.data(), sizeof start);
+    if ((start & 0xc0c0c0c0c0c0c0c0) != 0) return std::nullopt;
+  }
   Key value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc()) return std::nullopt;

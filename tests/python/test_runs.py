@@ -321,3 +321,23 @@ def saved_runs(tmp_path_factory):
     (root / "mine").mkdir()
     (root / "mine/settings.json").write_text("{}")
     return root
+
+
+@pytest.mark.parametrize(
+    ("hardware", "flags", "amp"),
+    [
+        (True, ["--batch-size", 1024], True),
+        (True, ["--batch-size", 1024, "--no-amp"], False),
+        (True, [], False),
+        (False, ["--batch-size", 1024], False),
+        (False, ["--amp"], True),
+    ],
+)
+def test_bfloat16_is_chosen_where_it_pays_and_stays(
+    keyrow, log, tmp_path, monkeypatch, hardware, flags, amp
+):
+    for more in ([*flags], ["--resume", "--epochs", 2]):
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda answer=hardware: answer)
+        assert keyrow("train", log, "--out", tmp_path / "run", *more)[0] == 0
+        assert json.loads((tmp_path / "run/settings.json").read_text())["settings"]["amp"] is amp
+        hardware = not hardware

@@ -13,6 +13,7 @@ from keyrow._errors import UserError
 from keyrow._train.settings import (
     DEFAULT_DENSE_LR,
     DEFAULT_LR,
+    LEAST_AMP_BATCH,
     DenseOptimizerName,
     Eviction,
     Job,
@@ -92,7 +93,14 @@ def train(
         int, _training("They take this long to reach 0.", min=0, max=_MOST, show_default="no decay")
     ] = 0,
     decay_power: Annotated[float, _training("The power of that fall.")] = Settings.decay_power,
-    amp: Annotated[bool, _training("Run the dense layers in bfloat16.", "--amp/--no-amp")] = False,
+    amp: Annotated[
+        bool | None,
+        _training(
+            "Train the dense layers in bfloat16.",
+            "--amp/--no-amp",
+            show_default=f"where the processor has it, from --batch-size {LEAST_AMP_BATCH}",
+        ),
+    ] = None,
     batch_size: Annotated[int, _training("Rows per step.", min=1, max=_MOST)] = Settings.batch_size,
     epochs: Annotated[int, _training("Passes over the rows.", min=1, max=_MOST)] = Settings.epochs,
     shuffle_buffer: Annotated[

@@ -14,6 +14,7 @@ from keyrow._cli.options import check_engine
 from keyrow._cli.progress import RowProgress, notice
 from keyrow._errors import UserError, as_user_error
 from keyrow._train.data import TrainingData
+from keyrow._train.heap import keep_freed_memory
 from keyrow._train.metrics import Quality
 from keyrow._train.run import PICTURE, FollowedDirectory, RunDirectory
 from keyrow._train.scorer import Scores, device_of
@@ -28,6 +29,7 @@ from keyrow.distributed._ranks import RankError
 
 def run_job(job: Job, as_json: bool) -> None:
     check_engine()
+    keep_freed_memory()
     job = replace(job, place=own_place(job.place))
     try:
         with joined_team(device_of(job.place), job.rank_timeout) as team, ExitStack() as stack:

@@ -44,6 +44,13 @@ def device_of(place: Place) -> torch.device:
     return device
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 class Scorer:
     def __init__(
         self, settings: Settings, columns: Columns, place: Place, click_rate: float = 0.5
@@ -92,7 +99,9 @@ class Scorer:
         )
 
     def logits(self, placed: Batch) -> torch.Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._amp):
+        """Scores are worked out in float32, so that they do not depend on the processor."""
+        amp = self._amp and self.model.training
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=amp):
             logits: torch.Tensor = (self._learner if torch.is_grad_enabled() else self.model)(
                 placed
             )

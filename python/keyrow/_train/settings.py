@@ -56,6 +56,7 @@ DEFAULT_LR = {
 # Its rows reach the logit through no layer that could damp them.
 DEEPFM_LR_DIVISOR = 4
 DEFAULT_DENSE_LR = {DenseOptimizerName.ADAM: 0.002, DenseOptimizerName.SGD: 0.1}
+LEAST_AMP_BATCH = 1024  # Below it, conversions to bfloat16 cost more than they gain.
 
 # A resumed run may change these, and a run that starts from another does not take them over.
 SCOPE = ("epochs", "eval_every", "target_auc")

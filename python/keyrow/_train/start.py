@@ -1,14 +1,15 @@
 """Sets a run up: afresh, from its own checkpoint, or from another run's model."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from keyrow._checkpoint.calls import load
 from keyrow._errors import UserError, as_user_error
 from keyrow._train.data import TrainingData, open_training, scaling_notice
 from keyrow._train.run import Progress, Record, RunDirectory, read_record
-from keyrow._train.scorer import Scorer
-from keyrow._train.settings import SCHEDULE, SCOPE, Job, Place, Settings, flag_of
+from keyrow._train.scorer import Scorer, device_of, has_bfloat16
+from keyrow._train.settings import LEAST_AMP_BATCH, SCHEDULE, SCOPE, Job, Place, Settings, flag_of
 from keyrow._train.team import Team
 from keyrow._train.trainer import Trainer
 from keyrow.data import Columns
@@ -107,14 +108,20 @@ class Start:
                 )
             return settings
         if self._parent is None:
-            return Settings().updated(flags)
+            return self._with_precision(Settings().updated(flags))
         fresh = {name: getattr(Settings, name) for name in (*SCOPE, *SCHEDULE)}
         settings = self._parent.settings.updated(fresh | flags)
         if settings.dim != self._parent.settings.dim:
             raise UserError(
                 f"--dim: the rows in {self._job.init_from} have dim {self._parent.settings.dim}"
             )
-        return settings
+        return self._with_precision(settings)
+
+    def _with_precision(self, settings: Settings) -> Settings:
+        if "amp" in self._job.flags:
+            return settings
+        pays = settings.batch_size >= LEAST_AMP_BATCH and has_bfloat16(device_of(self._job.place))
+        return replace(settings, amp=pays)
 
 
 def warm_start(

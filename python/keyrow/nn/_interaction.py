@@ -3,10 +3,10 @@
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from keyrow import _core, _devices
 from keyrow._arrays import capsule, check_tensor, dense_rows, empty, in_memory
+from keyrow._eager import is_plain_eager
 
 _NAME = "dot_interaction"
 
@@ -47,13 +47,8 @@ def _check(dense: torch.Tensor, sparse: torch.Tensor) -> None:
 
 
 def _is_for_the_engine(dense: torch.Tensor, sparse: torch.Tensor) -> bool:
-    """Compilers, tracers, transforms and other devices need torch's own operations."""
-    if torch.compiler.is_compiling() or torch._C._get_tracing_state():
-        return False
-    return (
-        (dense.is_cpu or (dense.is_cuda and _devices.is_usable(dense.device)))
-        and not torch._C._are_functorch_transforms_active()
-        and all(forward_ad.unpack_dual(tensor).tangent is None for tensor in (dense, sparse))
+    return is_plain_eager(dense, sparse) and (
+        dense.is_cpu or (dense.is_cuda and _devices.is_usable(dense.device))
     )
 
 

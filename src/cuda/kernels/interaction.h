@@ -65,9 +65,8 @@ KEYROW_INLINE void run(const InteractionGradients& task, std::size_t thread) {
     KEYROW_UNROLL
     for (std::uint32_t r = 0; r < 4; ++r) {
       const std::uint32_t i = first + r;
-      const bool is_pair = i != j && i < vectors.count;
-      add_scaled(sums[r], other,
-                 is_pair ? given[vectors.column_of(i < j ? j : i, i < j ? i : j)] : 0.0F);
+      if (i == j || i >= vectors.count) continue;
+      add_scaled(sums[r], other, given[vectors.column_of(i < j ? j : i, i < j ? i : j)]);
     }
   }
   KEYROW_UNROLL

@@ -1,0 +1,40 @@
+"""The models' linear layer against torch's, in float64."""
+
+import pytest
+import torch
+from torch.nn.functional import linear
+
+from keyrow.models._linear import Linear
+
+pytestmark = pytest.mark.cpu_engine
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("layout", ["plain", "transposed", "sliced"])
+def test_large_products_and_their_derivatives_are_torchs(bias, layout):
+    layer, wide = Linear(131, 67, bias), torch.randn(300, 262)
+    views = {"plain": wide[:, :131].clone(), "transposed": wide.T[:131].contiguous().T}
+    inputs = [views.get(layout, wide[:, ::2]).requires_grad_(), *layer.parameters()]
+    doubles = [tensor.detach().double().requires_grad_() for tensor in inputs]
+
+    def derivatives(result, leaves):
+        first = torch.autograd.grad(result.square().sum() / 300, leaves, create_graph=True)
+        second = torch.autograd.grad(
+            sum(g.square().sum() for g in first), leaves, retain_graph=True
+        )
+        return result, *first, *second, *torch.autograd.grad(result.sum(), leaves)
+
+    result = layer(inputs[0])
+    assert "Product" in type(result.grad_fn).__name__
+    for ours, exact in zip(
+        derivatives(result, inputs), derivatives(linear(*doubles), doubles), strict=True
+    ):
+        assert (ours - exact).abs().max() <= 300 * 2**-24 * exact.abs().max()
+
+
+def test_autocast_and_compilers_get_torchs_own():
+    layer, rows = Linear(131, 67), torch.randn(300, 131)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert layer(rows).dtype is torch.bfloat16
+    compiled = torch.compile(layer, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(rows), layer(rows))
