@@ -12,7 +12,7 @@ from keyrow._eager import is_plain_eager
 _LEAST_PRODUCTS = 2**21  # Of a call that repays the longer way.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
-)  # type: ignore[no-untyped-call]
+)
 
 
 class Linear(torch.nn.Linear):
