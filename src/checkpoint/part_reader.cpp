@@ -10,7 +10,7 @@
 namespace keyrow::checkpoint {
 namespace {
 
-constexpr std::size_t kSliceBytes = std::size_t{16} << 20;
+constexpr std::size_t kSliceBytes = std::size_t{4} << 20;  // It stays in the cache until it is put.
 
 // A part's keys and usage, in slices. It checks them on the way, since a file may change between
 // its verification and its use.

@@ -18,7 +18,7 @@ constexpr std::size_t kSmallLines = 16384;
 constexpr double kStartLoad = 0.72;
 constexpr double kFinishLoad = 0.86;
 constexpr double kSmallLoad = 0.5;
-constexpr double kGrowth = 1.4;
+constexpr double kGrowth = 1.5;
 
 std::size_t keys_at(double load, std::size_t lines) {
   return static_cast<std::size_t>(load * kLineSlots * static_cast<double>(lines));

@@ -12,6 +12,7 @@ import yaml
 from keyrow._errors import UserError, as_user_error
 from keyrow._files import replacing
 from keyrow.data._binary.validation import dtype_of, validate
+from keyrow.data._binary.yaml_text import read_yaml
 
 SPEC_NAME = "feature_spec.yaml"
 _MOST_BYTES = 16 << 20
@@ -60,7 +61,7 @@ class FeatureSpec:
         try:
             if len(text) > _MOST_BYTES:
                 raise UserError("is larger than 16 MB, which is the limit")
-            return cls.from_dict(yaml.safe_load(text), path.parent)
+            return cls.from_dict(read_yaml(text), path.parent)
         except (yaml.YAMLError, RecursionError) as error:
             raise UserError(f"{path}: is not YAML: {' '.join(str(error).split())[:300]}") from None
         except ValueError as error:
