@@ -23,6 +23,9 @@ site='import sysconfig; print(sysconfig.get_path("purelib"))'
 python -c "$site" >"$(env/bin/python -c "$site")/borrowed.pth"
 python -m pip --python env/bin/python install --quiet --no-deps --ignore-installed wheels/*.whl
 env/bin/python -c "import keyrow; assert keyrow.__file__.startswith('$scratch'), keyrow.__file__"
+awk '/^```/ { inside = /python/; next } inside' "$root/README.md" >readme.py
+grep -q 'import keyrow' readme.py
+env/bin/python readme.py
 env/bin/keyrow generate log.tsv --rows 2000
 env/bin/keyrow train log.tsv --json --out run
 

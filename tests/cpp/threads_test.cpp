@@ -145,6 +145,20 @@ TEST(Threads, TrainersThatShareTablesLoseNoGradient) {
   for (const Table& table : tables) EXPECT_EQ(rows_of(table, {7}), Floats{1000});
 }
 
+TEST(Threads, EachTaskRunsOnce) {
+  for (const int threads : {2, 5, 40}) {
+    const ThreadCount count(threads);
+    for (const Handout handout : {Handout::kInOrder, Handout::kByRuns}) {
+      for (const std::size_t tasks : {2, 7, 1000}) {
+        std::vector<int> runs(tasks);
+        parallel_for(tasks, threads, handout,
+                     [&](std::size_t task, int /*worker*/) { ++runs[task]; });
+        EXPECT_EQ(runs, std::vector<int>(tasks, 1));
+      }
+    }
+  }
+}
+
 TEST(Threads, TheFirstTasksExceptionReachesTheCaller) {
   const ThreadCount count(4);
   const auto run = [] {

@@ -354,3 +354,9 @@ def test_a_run_on_unscaled_numbers_reads_a_log_unscaled(keyrow, tmp_path):
         "numerical.bin, row 8, column 1: nan is not a finite"
         in keyrow("train", tmp_path / "set")[2]
     )
+
+
+def test_a_spec_that_is_nested_without_end_is_refused(tmp_path):
+    (tmp_path / "feature_spec.yaml").write_text("[" * 200_000)
+    with pytest.raises(ValueError, match="is not YAML"):
+        kr.data.FeatureSpec.from_yaml(tmp_path)

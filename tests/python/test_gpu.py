@@ -159,6 +159,17 @@ def test_gather_and_its_gradient(device, dtype):
     assert torch.equal(weight.grad, counts.to(dtype)[:, None].expand(7, 33))
 
 
+@pytest.mark.parametrize(("features", "dim"), [(26, 128), (5, 7), (0, 4)])
+def test_the_dot_interaction_gives_the_cpus_bits(device, features, dim):
+    given = torch.randn(300, dim), torch.randn(300, features * dim)
+    results = []
+    for place in ("cpu", device):
+        inputs = [tensor.to(place).requires_grad_() for tensor in given]
+        output = kr.nn.dot_interaction(*inputs)
+        results.append([t.cpu() for t in (output, *torch.autograd.grad(output, inputs, output))])
+    assert all(map(torch.equal, *results))
+
+
 def test_a_loss_scaler_skips_an_infinite_step(device):
     module = kr.nn.Embedding(2, init=kr.Constant(0), device=device)
     optimizer, scaler = kr.optim.SGD(module, lr=1), torch.amp.GradScaler(device.type)

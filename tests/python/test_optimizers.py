@@ -4,6 +4,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 from torch.testing import assert_close
 
 import keyrow as kr
@@ -362,3 +366,31 @@ def test_combined_reads_a_callable_once_a_step():
         push(module, 1)
         optimizer.step()
     assert value(module) == 0.25
+
+
+def test_hooks_and_the_profiler_see_each_step():
+    optimizer, seen = kr.optim.SGD(kr.nn.Embedding(1)), []
+    for register in (
+        optimizer.register_step_pre_hook,
+        optimizer.register_step_post_hook,
+        register_optimizer_step_pre_hook,
+        register_optimizer_step_post_hook,
+    ):
+        with register(lambda own, *_: seen.append(own)):
+            assert optimizer.step(lambda: 7) == 7
+        optimizer.step()
+    assert seen == [optimizer] * 4
+    with torch.autograd.profiler.profile() as profile:
+        optimizer.step()
+    assert "Optimizer.step#SGD.step" in [event.name for event in profile.function_events]
+
+
+def test_a_setting_is_read_anew_however_it_changes():
+    module = kr.nn.Embedding(1, init=kr.Constant(0))
+    optimizer, rate = kr.optim.SGD(module, lr=1), torch.tensor(100.0)
+    for lr in (1, 10, rate, rate, 10, 10):
+        optimizer.param_groups[0]["lr"] = lr
+        module(torch.tensor([0])).sum().backward()
+        optimizer.step()
+        rate *= 10 if lr is rate else 1
+    assert module.table.get(0).item() == -1131

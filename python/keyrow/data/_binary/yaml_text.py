@@ -11,7 +11,7 @@ def read_yaml(text: str | bytes) -> Any:
         return yaml.safe_load(text)
 
     # With libyaml's own composer, deep nesting would overflow the stack.
-    class Loader(Composer, yaml.CSafeLoader):  # type: ignore[misc]
+    class Loader(Composer, yaml.CSafeLoader):
         def __init__(self, stream: str | bytes) -> None:
             yaml.CSafeLoader.__init__(self, stream)
             Composer.__init__(self)
