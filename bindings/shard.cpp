@@ -1,7 +1,10 @@
 // Routing, packing and merging. Python moves the messages between the ranks.
 #include <nanobind/stl/pair.h>
 
+#include <thread>
+
 #include "lookup.h"
+#include "shard/columns.h"
 #include "shard/parcels.h"
 #include "shard/route.h"
 #include "shard/service.h"
@@ -147,12 +150,32 @@ void bind_parcels(nb::module_& module) {
       nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), ReleaseGil());
 }
 
+void bind_columns(nb::module_& module) {
+  using Runs = std::vector<shard::ColumnRun>;
+  module.def(
+      "join_columns",
+      [](const Runs& runs, const Array& blocks, const MutableArray& output) {
+        shard::join_columns(runs, span_of<const float>({"lookup", "blocks"}, blocks),
+                            matrix_of<float>({"lookup", "the output"}, output));
+      },
+      ReleaseGil());
+  module.def(
+      "part_columns",
+      [](const Runs& runs, const RawMatrix& gradient, const MutableArray& blocks) {
+        shard::part_columns(runs, view_of(gradient), span_of<float>({"backward", "blocks"}, blocks));
+      },
+      ReleaseGil());
+}
+
 }  // namespace
 
 void bind_shard(nb::module_& module) {
   bind_route(module);
   bind_service(module);
   bind_parcels(module);
+  bind_columns(module);
+  // Unlike `os.sched_yield` before Python 3.12, this lets other Python threads run.
+  module.def("yield_core", [] { std::this_thread::yield(); }, ReleaseGil());
   module.def(
       "check_bags",
       [](const Features& features, const Batch& batch) {

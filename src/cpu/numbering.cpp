@@ -6,16 +6,23 @@
 namespace keyrow::cpu {
 namespace {
 
+// The limit is checked after so many rows.
+constexpr std::size_t kNumberedAtOnce = 8192;
+constexpr std::size_t kMostNumbers = Numberer::kMost + kNumberedAtOnce;
+static_assert(kMostNumbers + 2 < 1 << 16);
+
 // At most a quarter of the cells fill, so that few searches go past their first.
 int cell_bits(std::size_t count) { return static_cast<int>(std::bit_width(4 * count + 3)); }
 
 }  // namespace
 
 Numberer::Numberer(std::size_t capacity)
-    : cells_(std::size_t{1} << cell_bits(capacity)), rows_(capacity + 3 + kLookAhead) {}
+    : cells_(std::size_t{1} << cell_bits(std::min(capacity, kMostNumbers))),
+      rows_(std::min(capacity, kMostNumbers) + 3 + kLookAhead) {}
 
-void Numberer::start(std::size_t count, std::size_t row_end) noexcept {
-  bits_ = cell_bits(count);
+void Numberer::start(std::size_t count, std::size_t row_end, std::size_t limit) noexcept {
+  limit_ = limit;
+  bits_ = cell_bits(std::min(count, limit + kNumberedAtOnce));
   hashed_ = row_end > std::size_t{1} << bits_;
   std::fill_n(cells_.data(), std::min(row_end, std::size_t{1} << bits_), 0);
   cells_[0] = 1;
@@ -54,8 +61,13 @@ void Numberer::add_rows(std::span<const RowId> rows, RowId* numbers, Errand erra
   next_ = next;
 }
 
-void Numberer::add(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept {
-  hashed_ ? add_rows<true>(rows, numbers, errand) : add_rows<false>(rows, numbers, errand);
+bool Numberer::add(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept {
+  for (std::size_t i = 0; i < rows.size(); i += kNumberedAtOnce, errand = {}) {
+    const auto run = rows.subspan(i, std::min(kNumberedAtOnce, rows.size() - i));
+    hashed_ ? add_rows<true>(run, numbers + i, errand) : add_rows<false>(run, numbers + i, errand);
+    if (next_ - 2 > limit_) return false;
+  }
+  return true;
 }
 
 std::span<const RowId> Numberer::distinct() noexcept {

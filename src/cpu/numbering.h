@@ -21,17 +21,18 @@ struct Errand {
 // One thread's working memory.
 class Numberer {
  public:
-  // The most rows in a list.
-  static constexpr std::size_t kMost = 65'000;
+  // The highest limit on distinct rows.
+  static constexpr std::size_t kMost = 57'000;
 
+  // The most that `count` will be.
   explicit Numberer(std::size_t capacity);
 
-  // Begins a list of `count` rows, all below `row_end`.
-  void start(std::size_t count, std::size_t row_end) noexcept;
+  // Begins a list of `count` rows, all below `row_end`, of which `limit` may be distinct.
+  void start(std::size_t count, std::size_t row_end, std::size_t limit) noexcept;
 
   // Writes the numbers of the list's next rows, from 1. That of kNoRow is 0. They may take
-  // the place of the rows.
-  void add(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept;
+  // the place of the rows. Gives up, and returns false, soon after the limit is passed.
+  bool add(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept;
 
   // By number, from 1. Kernels may read ahead in it.
   std::span<const RowId> distinct() noexcept;
@@ -44,6 +45,7 @@ class Numberer {
   Buffer<std::uint16_t> cells_;
   Buffer<RowId> rows_;
   std::size_t next_ = 0;
+  std::size_t limit_ = 0;
   int bits_ = 0;
   bool hashed_ = false;  // Otherwise each row of the table has a cell of its own.
 };

@@ -9,7 +9,13 @@ namespace {
 
 // Beside the work on a wider row, a sort costs little.
 constexpr std::size_t kWidestScattered = 96;
-constexpr std::size_t kMostScatteredFloats = std::size_t{1} << 20;
+constexpr std::size_t kMostScatteredFloats = std::size_t{1} << 21;
+// More ids than this seldom have few enough distinct rows.
+constexpr std::size_t kMostScatteredIds = std::size_t{1} << 18;
+
+std::size_t most_scattered_rows(std::size_t dim) {
+  return std::min(kMostScatteredFloats / dim, Numberer::kMost);
+}
 
 // A narrow table's share of the gradient fits the second-level cache.
 Errand errand_for(const PendingGradient& gradient, std::size_t dim) {
@@ -23,19 +29,19 @@ Errand errand_for(const PendingGradient& gradient, std::size_t dim) {
 
 bool ScatteredSums::Needs::add(const StepJob& job, std::size_t own_ids) {
   const CpuStore& store = store_of(job);
-  if (own_ids > Numberer::kMost || store.dim() > kWidestScattered) return false;
-  const std::size_t rows = std::min(own_ids + 1, store.rows().end());
+  if (own_ids > kMostScatteredIds || store.dim() > kWidestScattered) return false;
+  const std::size_t rows = std::min({own_ids, store.rows().end(), most_scattered_rows(store.dim())});
   ids = std::max(ids, own_ids);
-  floats = std::max(floats, std::min(rows * store.dim(), kMostScatteredFloats));
+  floats = std::max(floats, (rows + 1) * store.dim());
   return true;
 }
 
 ScatteredSums::ScatteredSums(const Needs& needs)
     : numberer_(needs.ids), numbers_(needs.ids + kLookAhead), sums_(needs.floats) {}
 
-std::span<const RowId> ScatteredSums::number_rows(const StepJob& job, std::size_t ids) {
+bool ScatteredSums::number_rows(const StepJob& job, std::size_t ids) {
   const CpuStore& store = store_of(job);
-  numberer_.start(ids, store.rows().end());
+  numberer_.start(ids, store.rows().end(), most_scattered_rows(store.dim()));
   RowId* numbers = numbers_.data();
   for (const PendingGradient& gradient : job.gradients) {
     const FeaturePlan& feature = feature_of(gradient);
@@ -44,18 +50,18 @@ std::span<const RowId> ScatteredSums::number_rows(const StepJob& job, std::size_
       for (std::size_t i = 0; i < feature.count; ++i) numbers[i] = feature.live_row(i);
       rows = numbers;
     }
-    numberer_.add({rows, feature.count}, numbers, errand_for(gradient, store.dim()));
+    if (!numberer_.add({rows, feature.count}, numbers, errand_for(gradient, store.dim()))) return false;
     numbers += feature.count;
   }
   std::fill_n(numbers, kLookAhead, kNoRow);
-  return numberer_.distinct();
+  return true;
 }
 
 bool ScatteredSums::run(const StepJob& job, std::size_t ids, SumBlock block,
                         const SumConsumer& consume) {
   const std::size_t dim = store_of(job).dim();
-  const std::span<const RowId> rows = number_rows(job, ids);
-  if ((rows.size() + 1) * dim > kMostScatteredFloats) return false;
+  if (!number_rows(job, ids)) return false;
+  const std::span<const RowId> rows = numberer_.distinct();
   block.ids = rows.data();
   block.count = rows.size();
   block.sums = sums_.data() + dim;  // Numbers start at 1.

@@ -26,7 +26,7 @@ class ScatteredSums {
   bool run(const StepJob& job, std::size_t ids, SumBlock block, const SumConsumer& consume);
 
  private:
-  std::span<const RowId> number_rows(const StepJob& job, std::size_t ids);
+  bool number_rows(const StepJob& job, std::size_t ids);
 
   Numberer numberer_;
   Buffer<RowId> numbers_;

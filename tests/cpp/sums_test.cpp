@@ -36,9 +36,12 @@ TEST(Sums, AreExactOnEitherSideOfEachLimit) {
   check_sums(23, 20'000, 300);
   check_sums(96, 900, 1000);
   check_sums(97, 900, 1000);
-  check_sums(96, 20'000, 20'000);
-  check_sums(2, 300'000, 65'000);
-  check_sums(2, 70'000, 65'001);
+  check_sums(96, 30'000, 30'000);
+  check_sums(96, 30'000, 50'000);
+  check_sums(2, 600'000, 58'000);
+  check_sums(2, 600'000, 100'000);
+  check_sums(2, 57'000, 1 << 18);
+  check_sums(2, 57'000, (1 << 18) + 1);
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 """A pooled lookup of whole tables: bags go to the owners, and pooled vectors come back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -17,52 +17,43 @@ from keyrow.distributed._ranks import Numbers
 from keyrow.nn._held import raw_matrix
 
 
-@dataclass(frozen=True)
-class _Run:
-    """Adjacent columns of the output that come from one rank."""
-
-    owner: int
-    start: int  # Among that rank's columns.
-    column: int
-    width: int
-
-
 class Columns:
     """Where each rank's features lie in the output."""
 
     def __init__(self, owners: Sequence[int], dims: Sequence[int], ranks: int) -> None:
-        self.widths, self._runs = [0] * ranks, list[_Run]()
-        for owner, dim in zip(owners, dims, strict=True):
-            run = _Run(owner, self.widths[owner], sum(self.widths), dim)
-            if self._runs and self._runs[-1].owner == owner:
-                last = self._runs.pop()
-                run = _Run(owner, last.start, last.column, last.width + dim)
-            self._runs.append(run)
-            self.widths[owner] += dim
+        features = groupby(zip(owners, dims, strict=True), key=lambda feature: feature[0])
+        self._runs = [(owner, sum(dim for _, dim in own)) for owner, own in features]
+        self.widths = [0] * ranks
+        for owner, width in self._runs:
+            self.widths[owner] += width
 
-    def joined(self, parts: torch.Tensor, samples: int) -> torch.Tensor:
-        output = empty((samples, sum(self.widths)), device=parts.device)
-        for part, columns in self._pairs(parts, output):
-            columns.copy_(part)
+    def joined(self, blocks: torch.Tensor, samples: int) -> torch.Tensor:
+        output = empty((samples, sum(self.widths)), device=blocks.device)
+        if blocks.is_cpu:
+            _core.join_columns(self._runs, capsule(blocks), capsule(output))
+        else:
+            torch.cat(self._pieces(blocks, samples), 1, out=output)
         return output
 
     def parted(self, output: torch.Tensor) -> torch.Tensor:
-        parts = empty([output.numel()], device=output.device)
-        for part, columns in self._pairs(parts, output):
-            part.copy_(columns)
-        return parts
+        blocks = empty([output.numel()], device=output.device)
+        if blocks.is_cpu:
+            _core.part_columns(self._runs, raw_matrix(output), capsule(blocks))
+        else:
+            pieces = output.split_with_sizes([width for _, width in self._runs], 1)
+            for target, piece in zip(self._pieces(blocks, len(output)), pieces, strict=True):
+                target.copy_(piece)
+        return blocks
 
-    def _pairs(self, parts: torch.Tensor, output: torch.Tensor) -> list[tuple[torch.Tensor, ...]]:
-        samples = len(output)
-        flat = parts.split([samples * width for width in self.widths])
-        blocks = [own.view(samples, width) for own, width in zip(flat, self.widths, strict=True)]
-        return [
-            (
-                blocks[run.owner].narrow(1, run.start, run.width),
-                output.narrow(1, run.column, run.width),
-            )
-            for run in self._runs
-        ]
+    def _pieces(self, blocks: torch.Tensor, samples: int) -> list[torch.Tensor]:
+        """A view for each run."""
+        flat = blocks.split_with_sizes([samples * width for width in self.widths])
+        starts, pieces = [0] * len(flat), []
+        for owner, width in self._runs:
+            block = flat[owner].view(samples, self.widths[owner])
+            pieces.append(block.narrow(1, starts[owner], width))
+            starts[owner] += width
+        return pieces
 
 
 def lookup_local(

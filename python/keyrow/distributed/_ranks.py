@@ -21,6 +21,7 @@ import torch
 import torch.distributed as dist
 
 from keyrow._arrays import empty
+from keyrow.distributed._scheduling import poll, starting_patient_threads
 
 Numbers = npt.NDArray[np.int64]
 
@@ -52,7 +53,8 @@ class Ranks:
 
     def __init__(self, parent: dist.ProcessGroup | None, width: int = 1) -> None:
         whole = parent or dist.group.WORLD
-        self._group: Any = _group_like(whole)
+        with starting_patient_threads():
+            self._group: Any = _group_like(whole)
         self.rank, self.size = dist.get_rank(whole), dist.get_world_size(whole)
         self._width, self._meets_again, self.meetings = 1, False, 0
         self._serial = next(_serials)
@@ -112,7 +114,10 @@ class Ranks:
         if self._group is None:
             raise RankError("[shard] an earlier call failed halfway; start the job again")
         try:
-            self._group.alltoall_base(received, sent, sizes, sent_sizes).wait()
+            work = self._group.alltoall_base(received, sent, sizes, sent_sizes)
+            if sent.is_cpu:
+                poll(work)
+            work.wait()
         except RuntimeError as error:
             self._close()
             raise RankError(
