@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "base/buffer.h"
 #include "data/padding.h"
 #include "data/random_batches.h"
 #include "data/split_binary.h"
@@ -17,18 +18,22 @@ using data::BinaryColumn;
 using Bounds = std::vector<std::tuple<std::uint64_t, std::uint32_t, std::uint32_t>>;
 
 // The items of some lists, end to end.
-std::vector<std::int64_t> join_lists(const std::vector<nb::list>& lists, std::size_t count) {
-  std::vector<std::int64_t> values;
-  values.reserve(count);
+Buffer<std::int64_t> join_lists(const std::vector<nb::list>& lists, std::size_t count) {
+  Buffer<std::int64_t> values(count);
+  std::size_t done = 0;
   for (const nb::list& list : lists) {
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list.ptr()); ++i) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list.ptr()); ++i, ++done) {
+      if (done == count) throw nb::value_error("[pad] a list has grown meanwhile");
+      if (i + 32 < PyList_GET_SIZE(list.ptr()))
+        __builtin_prefetch(PyList_GET_ITEM(list.ptr(), i + 32));
       PyObject* item = PyList_GET_ITEM(list.ptr(), i);
       // Anything but an int may run Python code, which could take it out of the list.
       const nb::object held = PyLong_CheckExact(item) ? nb::object() : nb::borrow(item);
-      values.push_back(PyLong_AsLongLong(item));
-      if (values.back() == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+      values[done] = PyLong_AsLongLong(item);
+      if (values[done] == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
     }
   }
+  if (done != count) throw nb::value_error("[pad] a list has shrunk meanwhile");
   return values;
 }
 
@@ -67,9 +72,10 @@ void bind_batches(nb::module_& module) {
 
   module.def("pad", [](const std::vector<nb::list>& lists, const std::vector<std::int64_t>& ends,
                        std::int64_t filler, bool on_the_left, const MutableArray& output) {
-    const std::vector<std::int64_t> values = join_lists(lists, ends.empty() ? 0 : ends.back());
+    const std::size_t count = ends.empty() ? 0 : ends.back();
+    const Buffer<std::int64_t> values = join_lists(lists, count);
     const nb::gil_scoped_release release;
-    data::pad(values, ends, filler, on_the_left,
+    data::pad({values.data(), count}, ends, filler, on_the_left,
               matrix_of<std::int64_t>({"pad", "the output"}, output));
   });
 }

@@ -162,7 +162,8 @@ void bind_columns(nb::module_& module) {
   module.def(
       "part_columns",
       [](const Runs& runs, const RawMatrix& gradient, const MutableArray& blocks) {
-        shard::part_columns(runs, view_of(gradient), span_of<float>({"backward", "blocks"}, blocks));
+        shard::part_columns(runs, view_of(gradient),
+                            span_of<float>({"backward", "blocks"}, blocks));
       },
       ReleaseGil());
 }
@@ -175,7 +176,8 @@ void bind_shard(nb::module_& module) {
   bind_parcels(module);
   bind_columns(module);
   // Unlike `os.sched_yield` before Python 3.12, this lets other Python threads run.
-  module.def("yield_core", [] { std::this_thread::yield(); }, ReleaseGil());
+  module.def(
+      "yield_core", [] { std::this_thread::yield(); }, ReleaseGil());
   module.def(
       "check_bags",
       [](const Features& features, const Batch& batch) {

@@ -114,7 +114,11 @@ template <class Release>
 void evict(Ledger& ledger, KeyIndex& index, std::uint64_t step, const Release& release) noexcept {
   std::array<Member, 64> room;
   for (std::span<Member> victims; !(victims = ledger.trim(step, room)).empty();) {
-    for (const Member& victim : victims) __builtin_prefetch(index.view().home(victim.key), 1);
+    for (const Member& victim : victims) {
+      const IndexLine* home = index.view().home(victim.key);
+      __builtin_prefetch(home, 1);
+      __builtin_prefetch(home + 1, 1);  // Keys are pulled back from there.
+    }
     for (const Member& victim : victims) release(victim.key, index.erase(victim.key));
   }
 }

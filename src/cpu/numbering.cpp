@@ -1,6 +1,7 @@
 #include "cpu/numbering.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 namespace keyrow::cpu {
@@ -33,14 +34,20 @@ void Numberer::start(std::size_t count, std::size_t row_end, std::size_t limit) 
 template <bool kHashed>
 void Numberer::add_rows(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept {
   std::uint16_t* const cells = cells_.data();
+  const RowId* const list = rows.data();
   RowId* const known = rows_.data();
   const int shift = 32 - bits_;
   const std::size_t mask = (std::size_t{1} << bits_) - 1;
   auto next = static_cast<std::uint32_t>(next_);
+  const auto cell_of = [shift](RowId row) { return kHashed ? (row * 0x9e3779b9U) >> shift : row; };
+  // Rows are read two turns early, since a load may wait for the address of the store before it.
+  std::array coming = {list[0], list[1]};
   // Whether a row is new cannot be predicted, so no branch depends on that.
   const auto number = [&](std::size_t i) {
-    const RowId row = rows[i];
-    std::size_t cell = kHashed ? (row * 0x9e3779b9U) >> shift : row;
+    const RowId row = coming[0];
+    coming = {coming[1], list[i + 2]};
+    if (kHashed) __builtin_prefetch(cells + cell_of(list[i + 16]));
+    std::size_t cell = cell_of(row);
     while (kHashed && std::uint64_t{cells[cell]} * (known[cells[cell]] ^ row) != 0) [[unlikely]] {
         cell = (cell + 1) & mask;
       }

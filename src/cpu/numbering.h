@@ -31,7 +31,8 @@ class Numberer {
   void start(std::size_t count, std::size_t row_end, std::size_t limit) noexcept;
 
   // Writes the numbers of the list's next rows, from 1. That of kNoRow is 0. They may take
-  // the place of the rows. Gives up, and returns false, soon after the limit is passed.
+  // the place of the rows, which it reads ahead in as kernels do. Gives up, and returns false, soon
+  // after the limit is passed.
   bool add(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept;
 
   // By number, from 1. Kernels may read ahead in it.

@@ -30,7 +30,8 @@ Errand errand_for(const PendingGradient& gradient, std::size_t dim) {
 bool ScatteredSums::Needs::add(const StepJob& job, std::size_t own_ids) {
   const CpuStore& store = store_of(job);
   if (own_ids > kMostScatteredIds || store.dim() > kWidestScattered) return false;
-  const std::size_t rows = std::min({own_ids, store.rows().end(), most_scattered_rows(store.dim())});
+  const std::size_t rows =
+      std::min({own_ids, store.rows().end(), most_scattered_rows(store.dim())});
   ids = std::max(ids, own_ids);
   floats = std::max(floats, (rows + 1) * store.dim());
   return true;
@@ -48,9 +49,11 @@ bool ScatteredSums::number_rows(const StepJob& job, std::size_t ids) {
     const RowId* rows = feature.ids;
     if (feature.releases != store.rows().releases()) {
       for (std::size_t i = 0; i < feature.count; ++i) numbers[i] = feature.live_row(i);
+      std::fill_n(numbers + feature.count, kLookAhead, kNoRow);
       rows = numbers;
     }
-    if (!numberer_.add({rows, feature.count}, numbers, errand_for(gradient, store.dim()))) return false;
+    if (!numberer_.add({rows, feature.count}, numbers, errand_for(gradient, store.dim())))
+      return false;
     numbers += feature.count;
   }
   std::fill_n(numbers, kLookAhead, kNoRow);

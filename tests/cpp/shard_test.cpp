@@ -1,6 +1,7 @@
 // The native parts of sharding, with all ranks in one process.
 #include <numeric>
 
+#include "shard/columns.h"
 #include "shard/parcels.h"
 #include "shard/route.h"
 #include "shard/service.h"
@@ -168,6 +169,19 @@ TEST(Shard, ParcelsOfABatchJoinToThatBatch) {
                         {keys, lengths, weights}),
                  std::invalid_argument);
   }
+}
+
+TEST(Shard, BlocksJoinToColumnsAndPartAgain) {
+  const std::vector<shard::ColumnRun> runs = {{2, 1}, {0, 2}, {2, 1}};
+  const Floats blocks = {1, 2, 3, 4, 5, 6, 7, 8};
+  Floats output(8);
+  shard::join_columns(runs, blocks, {output.data(), 2, 4});
+  EXPECT_EQ(output, (Floats{5, 1, 2, 6, 7, 3, 4, 8}));
+  Floats parted(8);
+  shard::part_columns(runs, {output.data(), 2, 4}, parted);
+  EXPECT_EQ(parted, blocks);
+  EXPECT_THROW(shard::join_columns(runs, blocks, {output.data(), 1, 4}), std::invalid_argument);
+  EXPECT_THROW(shard::part_columns(runs, {output.data(), 4, 2}, parted), std::invalid_argument);
 }
 
 }  // namespace

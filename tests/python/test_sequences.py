@@ -162,3 +162,17 @@ def test_mistakes():
         collate([pair([1], [2]), pair([1], [2, 3]) | {"rejected_labels": [1]}])
     with pytest.raises(TypeError, match="input_ids must be sequences of int64"):
         collate([pair([1.5], [2])])
+
+
+@pytest.mark.parametrize("change", [list.clear, lambda row: row.extend([0] * 99)])
+def test_a_row_that_changes_while_it_is_read(change):
+    class Meddler:
+        def __index__(self):
+            change(ids)
+            return 1
+
+    ids = [Meddler(), 2, 3]
+    fields = {"input_ids": ids, "attention_mask": [1] * 3, "labels": [1] * 3}
+    pair = {f"{side}_{f}": row for side in ("chosen", "rejected") for f, row in fields.items()}
+    with pytest.raises(ValueError, match="a list has"):
+        PairwiseDataCollatorWithPadding(TOKENIZER)([pair])

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import keyrow as kr
-from keyrow.distributed import _by_rows, _merging, shard
+from keyrow.distributed import _by_rows, _by_tables, _merging, shard
 from keyrow.distributed._ranks import Ranks
 from keyrow.nn._module import tables_in
 from ranks import free_port, gathered, on_ranks
@@ -92,6 +92,35 @@ def _merges_with_torch(rank, size):
 
 def test_the_merging_of_gpu_tables_gives_the_same():
     on_ranks(2, _merges_with_torch)
+
+
+@pytest.mark.parametrize("on_host", [True, False])
+@pytest.mark.parametrize("samples", [0, 1, 9000])
+def test_pooled_vectors_find_their_columns(on_host, samples):
+    owners, dims = [2, 2, 0, 3, 0, 2], [3, 16, 1, 5, 8, 2]
+    output = torch.randn(samples, sum(dims), generator=torch.Generator().manual_seed(0))
+    ranks = torch.tensor(owners).repeat_interleave(torch.tensor(dims))
+    blocks = torch.cat([output[:, ranks == rank].flatten() for rank in range(5)])
+    columns = _by_tables.Columns(owners, dims, 5)
+    with mock.patch.object(torch.Tensor, "is_cpu", on_host):
+        joined, parted = columns.joined(blocks, samples), columns.parted(output)
+    assert torch.equal(joined, output)
+    assert torch.equal(parted, blocks)
+
+
+def _policies(rank, size):
+    threads = set(os.listdir("/proc/self/task"))
+    module = shard(kr.nn.Embedding(4))
+    started = set(os.listdir("/proc/self/task")) - threads
+    assert os.SCHED_BATCH in {os.sched_getscheduler(int(thread)) for thread in started}
+    assert {os.sched_getscheduler(int(thread)) for thread in threads} == {os.SCHED_OTHER}
+    with mock.patch.object(os, "sched_setscheduler", side_effect=PermissionError):
+        assert shard(kr.nn.Embedding(4))(torch.tensor([rank])).shape == (1, module.table.dim)
+
+
+@pytest.mark.skipif(os.sched_getscheduler(0) != os.SCHED_OTHER, reason="another policy is kept")
+def test_only_our_own_threads_get_the_batch_policy():
+    on_ranks(2, _policies)
 
 
 def _global_inputs(rank, size):
