@@ -100,12 +100,14 @@ def save_and_load() -> Iterator[Result]:
         Remote(Keyrow, Path(folder)) as ours,
         Remote(Plain, Path(folder)) as plain,
     ):
-        for _ in range(ROUNDS):
+        for _ in range(1 + ROUNDS):  # The first is a warm-up.
             saved, size = ours("save"), ours("size")
             written, loaded = plain("save", size), ours("load")
             read = min(plain("load", huge) for huge in (False, True))
             rounds.append((saved, written, loaded, read, ours("increment")))
-    save, write, load, reading, increment = (Figure(list(own)) for own in zip(*rounds, strict=True))
+    save, write, load, reading, increment = (
+        Figure(list(own)) for own in zip(*rounds[1:], strict=True)
+    )
     for name, own, other, targets in (
         ("save", save, write, (0.5, 0.9)),
         ("load", load, reading, (0.25, 0.5)),

@@ -17,7 +17,7 @@ using data::Decimal;
 // An Arrow column's offsets and bytes, and its decimal mark.
 using Column = std::tuple<Array, Array, Decimal>;
 
-data::TextColumn view_of(const Column& column) {
+data::TextColumn text_of(const Column& column) {
   const auto& [offsets, text, decimal] = column;
   const auto bytes = span_of<const std::uint8_t>({"read", "text"}, text);
   return {ints({"read", "offsets"}, offsets),
@@ -28,7 +28,7 @@ data::TextColumn view_of(const Column& column) {
 std::vector<data::TextColumn> views_of(const std::vector<Column>& columns) {
   std::vector<data::TextColumn> views;
   views.reserve(columns.size());
-  for (const Column& column : columns) views.push_back(view_of(column));
+  for (const Column& column : columns) views.push_back(text_of(column));
   return views;
 }
 
@@ -41,7 +41,7 @@ void bind_cells(nb::module_& module) {
   module.def(
       "read_keys",
       [](const Column& column, const MutableArray& keys) {
-        data::read_keys(view_of(column), span_of<Key>({"read", "keys"}, keys));
+        data::read_keys(text_of(column), span_of<Key>({"read", "keys"}, keys));
       },
       ReleaseGil());
   module.def(
@@ -52,7 +52,7 @@ void bind_cells(nb::module_& module) {
       ReleaseGil());
   module.def("read_bags", [](const Column& column, bool may_be_empty, const MutableArray& ends) {
     return numpy_of([&] {
-      return data::read_bags(view_of(column), may_be_empty,
+      return data::read_bags(text_of(column), may_be_empty,
                              span_of<std::int64_t>({"read", "ends"}, ends));
     });
   });
@@ -70,7 +70,7 @@ void bind_cells(nb::module_& module) {
   module.def(
       "read_labels",
       [](const Column& column, const MutableArray& labels) {
-        data::read_labels(view_of(column), span_of<float>({"read", "labels"}, labels));
+        data::read_labels(text_of(column), span_of<float>({"read", "labels"}, labels));
       },
       ReleaseGil());
 }

@@ -66,8 +66,8 @@ void Manifest::merge(const Manifest& other) {
     // Ranks have no key in common, and both lists start with the same parts of earlier saves.
     std::ranges::copy_if(added.parts, std::back_inserter(table.parts),
                          [&](const Part& part) { return part.file.name.starts_with(id); });
-    std::ranges::stable_partition(table.parts,
-                                  [](const Part& part) { return part.kind != PartKind::kWaiting; });
+    std::stable_partition(table.parts.begin(), table.parts.end(),
+                          [](const Part& part) { return part.kind != PartKind::kWaiting; });
   }
 }
 
