@@ -46,6 +46,9 @@ struct ScatterTask {
   const float* gradient;
   std::size_t stride;
   float scale = 1;
+  // The sums of higher ids have not been cleared, and start from zero where the id first occurs.
+  // Those ids must first occur in rising order.
+  RowId started = ~RowId{0};
 };
 
 // One addend of a row's gradient.
@@ -128,7 +131,7 @@ struct Kernels {
   // Writes each key's row, or kNoRow, and returns the number of the latter.
   std::size_t (*find)(const IndexView& index, const Key* keys, std::size_t count, RowId* ids);
   void (*pool)(const PoolTask& task);
-  void (*scatter)(const ScatterTask& task);
+  RowId (*scatter)(const ScatterTask& task);  // Returns the next task's `started`.
   void (*sum)(const SumTask& task);
   void (*update)(const UpdateTask& task);
   // Gives rows their first values and state.

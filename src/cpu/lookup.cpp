@@ -130,7 +130,7 @@ std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
   std::vector<std::pair<std::size_t, Preview>> previews;
   for (std::size_t f = 0; f < misses.size(); ++f) {
     FeaturePlan& feature = plan->features[f];
-    if (feature.counts) feature.store->keep_growing(feature.count);
+    if (feature.counts) feature.store->keep_growing(feature.count - misses[f]);
     if (misses[f] == 0) continue;
     const LookupMode mode = request.features[f].mode;
     if (mode == LookupMode::kFind || feature.store->makes_keys_wait()) {

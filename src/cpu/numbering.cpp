@@ -69,10 +69,13 @@ void Numberer::add_rows(std::span<const RowId> rows, RowId* numbers, Errand erra
 }
 
 bool Numberer::add(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept {
+  const std::size_t before = next_ - 2;
   for (std::size_t i = 0; i < rows.size(); i += kNumberedAtOnce, errand = {}) {
     const auto run = rows.subspan(i, std::min(kNumberedAtOnce, rows.size() - i));
     hashed_ ? add_rows<true>(run, numbers + i, errand) : add_rows<false>(run, numbers + i, errand);
-    if (next_ - 2 > limit_) return false;
+    const std::size_t distinct = next_ - 2;
+    const bool hardly_repeats = i == 0 && distinct - before > kNumberedAtOnce / 64 * 63;
+    if (distinct > limit_ || (hardly_repeats && before + rows.size() > limit_)) return false;
   }
   return true;
 }

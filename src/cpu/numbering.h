@@ -32,7 +32,7 @@ class Numberer {
 
   // Writes the numbers of the list's next rows, from 1. That of kNoRow is 0. They may take
   // the place of the rows, which it reads ahead in as kernels do. Gives up, and returns false, soon
-  // after the limit is passed.
+  // after the limit is passed, or once so few rows repeat that it is likely to be.
   bool add(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept;
 
   // By number, from 1. Kernels may read ahead in it.

@@ -69,21 +69,22 @@ bool ScatteredSums::run(const StepJob& job, std::size_t ids, SumBlock block,
   block.count = rows.size();
   block.sums = sums_.data() + dim;  // Numbers start at 1.
   block.is_first = true;
-  std::fill_n(block.sums, rows.size() * dim, 0.0F);
+  RowId started = kNoRow;
   const RowId* numbers = numbers_.data();
   for (const PendingGradient& gradient : job.gradients) {
     const FeaturePlan& feature = feature_of(gradient);
     if (feature.count == 0) continue;
-    kernels().scatter({.sums = sums_.data(),
-                       .dim = dim,
-                       .ids = numbers,
-                       .offsets = feature.offsets,
-                       .weights = feature.weights,
-                       .scales = feature.scales,
-                       .bags = feature.bags,
-                       .gradient = gradient.values,
-                       .stride = gradient.stride,
-                       .scale = gradient.scale * job.sign});
+    started = kernels().scatter({.sums = sums_.data(),
+                                 .dim = dim,
+                                 .ids = numbers,
+                                 .offsets = feature.offsets,
+                                 .weights = feature.weights,
+                                 .scales = feature.scales,
+                                 .bags = feature.bags,
+                                 .gradient = gradient.values,
+                                 .stride = gradient.stride,
+                                 .scale = gradient.scale * job.sign,
+                                 .started = started});
     numbers += feature.count;
   }
   consume(block);

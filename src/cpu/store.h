@@ -86,8 +86,9 @@ class CpuStore final : public Store {
   void reserve_removals() { rows_.reserve_releases(); }
   void evict() noexcept;
 
-  // Spends on unfinished growth a small share of the time that a lookup of `ids` takes.
-  void keep_growing(std::size_t ids) noexcept { index_.keep_growing(ids / 16 + 1); }
+  // A half-grown index is slower to search, so keys that are found move its growth on as well,
+  // though by less than inserts do.
+  void keep_growing(std::size_t found) noexcept { index_.keep_growing(found / 2 + 1); }
 
   void count_misses(std::size_t count) const {
     misses_.fetch_add(count, std::memory_order_relaxed);

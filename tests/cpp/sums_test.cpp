@@ -40,6 +40,7 @@ TEST(Sums, AreExactOnEitherSideOfEachLimit) {
   check_sums(96, 30'000, 50'000);
   check_sums(2, 600'000, 58'000);
   check_sums(2, 600'000, 100'000);
+  check_sums(2, 600'000, 180'000);
   check_sums(2, 57'000, 1 << 18);
   check_sums(2, 57'000, (1 << 18) + 1);
 }

@@ -139,6 +139,17 @@ def test_a_terminal_gets_a_bar(log):
     assert all(word in shown for word in ("━", "rows/s", "loss", "ETA"))
 
 
+def test_the_list_of_commands_does_not_load_rich():
+    output = run_python("""
+        import sys
+        from keyrow._cli import app
+        app(["--help"], standalone_mode=False)
+        print("rich" in sys.modules)
+    """)
+    assert "Train a model on click logs." in output
+    assert output.endswith("False\n")
+
+
 def test_help_does_not_import_torch():
     output = run_python("""
         import sys

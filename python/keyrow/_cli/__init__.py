@@ -1,9 +1,10 @@
 """The `keyrow` command. Commands import torch only when they run."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from keyrow import __version__
 from keyrow._cli.convert import convert
@@ -13,13 +14,23 @@ from keyrow._cli.scoring import evaluate, predict
 from keyrow._cli.train import train
 from keyrow._errors import UserError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(train)
-app.command("eval")(evaluate)
-app.command()(predict)
-app.command()(inspect)
-app.command()(convert)
-app.command()(generate)
+
+class _Commands(TyperGroup):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        # Loading rich takes as long as all the rest, and a list of commands needs no panels.
+        self.rich_markup_mode = None
+        super().format_help(ctx, formatter)
+
+
+app = typer.Typer(
+    cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+app.command(short_help="Train a model on click logs.")(train)
+app.command("eval", short_help="Report a trained model's AUC and log-loss.")(evaluate)
+app.command(short_help="Write each row's probability of a click.")(predict)
+app.command(short_help="List a checkpoint's tables, and verify its files.")(inspect)
+app.command(short_help="Write a split-binary data set, as NVIDIA's DLRM reads.")(convert)
+app.command(short_help="Write a Criteo-shaped click log.")(generate)
 
 
 def _show_version(wanted: bool) -> None:
