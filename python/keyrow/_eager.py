@@ -23,6 +23,10 @@ def is_plain_eager(*tensors: torch.Tensor) -> bool:
     """Whether no compiler, tracer or transform is at work, which would need torch's operations."""
     if torch.compiler.is_compiling() or torch._C._get_tracing_state():
         return False
-    return not torch._C._are_functorch_transforms_active() and all(
-        forward_ad.unpack_dual(tensor).tangent is None for tensor in tensors
+    if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
+        return False
+    return not any(
+        torch._C._functorch.is_legacy_batchedtensor(tensor)
+        or forward_ad.unpack_dual(tensor).tangent is not None
+        for tensor in tensors
     )

@@ -1,5 +1,8 @@
+import gzip
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,3 +24,46 @@ def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})
+
+
+def commands_of(page):
+    """Each command's words, as a shell would pass them."""
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+    lines = re.findall(r"^(?:keyrow|torchrun) .*", blocks.replace("\\\n", ""), re.MULTILINE)
+    return [
+        subprocess.check_output(["bash", "-c", f"echo {line}"], text=True).split() for line in lines
+    ]
+
+
+@pytest.mark.parametrize(("page", "count"), [("README.md", 3), ("docs/command-line.md", 7)])
+def test_the_commands_in_the_docs_run(page, count, keyrow, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for day in range(24):
+        assert keyrow("generate", "day.tsv", "--rows", 60, "--seed", day)[0] == 0
+        Path(f"day_{day}.gz").write_bytes(gzip.compress(Path("day.tsv").read_bytes()))
+        Path("day.tsv").unlink()
+    commands = commands_of(page)
+    assert len(commands) == count
+    for _, *words in commands:
+        status, _, errors = keyrow(*("cpu" if word == "cuda" else word for word in words))
+        assert status == 0, errors
+
+
+def test_the_torchrun_command_in_the_docs_runs(keyrow, log, monkeypatch):
+    monkeypatch.chdir(log.parent)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    assert keyrow("convert", log, "--out", "criteo")[0] == 0
+    [[_, *words]] = commands_of("docs/distributed.md")
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--rdzv-backend",
+        "c10d",
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    subprocess.run([*launcher, *words], check=True, timeout=600)
+    assert keyrow("eval", "run", "criteo")[0] == 0

@@ -7,6 +7,7 @@ machines without a GPU.
 import copy
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -250,3 +251,18 @@ def test_moving_warns_of_a_pending_gradient():
     module(torch.arange(3)).sum().backward()
     with pytest.warns(UserWarning, match="lost its gradient"):
         module.cpu()
+
+
+def test_the_code_in_the_docs_runs(device):
+    page = (Path(__file__).parents[2] / "docs/gpu.md").read_text()
+    training, offloading = (
+        block.replace('"cuda"', "device")
+        for block in re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    )
+    model = torch.nn.Sequential(kr.nn.Embedding(2, init=kr.Constant(0)))
+    names = {"kr": kr, "device": device, "model": model, "loss": torch.sum}
+    exec(training, names | {"loader": [torch.tensor([7])] * 3, "optimizer": kr.optim.SGD(model, 1)})
+    model.cpu()
+    exec(offloading, names)
+    assert model[0].table.get(torch.tensor([7])).tolist() == [[-3, -3]]
+    assert model[0].table.device.type == "cpu"

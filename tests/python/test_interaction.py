@@ -4,6 +4,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.autograd.functional import jacobian
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import keyrow as kr
 from keyrow.nn import dot_interaction
@@ -98,6 +100,29 @@ def test_higher_derivatives_and_transforms_work():
     compiled = torch.compile(dot_interaction, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(dense, sparse), expected)
     assert dot_interaction(dense.to("meta"), sparse.to("meta")).shape == expected.shape
+
+
+@pytest.mark.parametrize("features", [0, 1, 4])
+@pytest.mark.parametrize("flat", [False, True])
+def test_batched_and_differentiable_gradients_match(features, flat):
+    dense, sparse, upstream = drawn(3, features, 5)
+    inputs = dense, sparse.flatten(1) if flat else sparse
+    if features:
+        torch.testing.assert_close(
+            jacobian(dot_interaction, inputs, vectorize=True), jacobian(one_by_one, inputs)
+        )
+    expected = with_gradients(one_by_one, *inputs, upstream)[1:]
+    leaves = [tensor.clone().requires_grad_() for tensor in inputs]
+    with torch.autograd.graph.save_on_cpu(), torch.autocast("cpu", torch.bfloat16):
+        found = torch.autograd.grad(dot_interaction(*leaves), leaves, upstream, create_graph=True)
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("mode", ["real", "fake"])
+def test_a_trace_holds_the_operations_and_not_the_result(mode):
+    dense, sparse, _ = drawn(3, 4, 5)
+    traced = make_fx(dot_interaction, tracing_mode=mode)(dense, sparse)
+    torch.testing.assert_close(traced(2 * dense, -sparse), one_by_one(2 * dense, -sparse))
 
 
 def test_its_gradient_trains_tables():

@@ -1,10 +1,11 @@
-"""The models' linear layer against torch's, in float64."""
+"""The trainer's linear layer against torch's, in float64."""
 
 import pytest
 import torch
 from torch.nn.functional import linear
 
-from keyrow.models._linear import Linear
+import keyrow as kr
+from keyrow._train.linear import Linear
 
 pytestmark = pytest.mark.cpu_engine
 
@@ -38,3 +39,12 @@ def test_autocast_and_compilers_get_torchs_own():
         assert layer(rows).dtype is torch.bfloat16
     compiled = torch.compile(layer, fullgraph=True, backend="eager")
     torch.testing.assert_close(compiled(rows), layer(rows))
+
+
+def test_the_command_uses_it_and_the_models_keep_torchs_own(keyrow, log):
+    with torch.autograd.profiler.profile() as profile:
+        assert keyrow("train", log, "--no-amp")[0] == 0
+    assert "mkldnn::_linear_pointwise" in {event.name for event in profile.function_events}
+    model = kr.models.DCN([kr.TableConfig("t", 4)], 3)
+    kinds = {type(layer) for layer in model.modules() if isinstance(layer, torch.nn.Linear)}
+    assert kinds == {torch.nn.Linear}

@@ -1,3 +1,4 @@
+import inspect
 import math
 
 import pytest
@@ -383,6 +384,15 @@ def test_hooks_and_the_profiler_see_each_step():
     with torch.autograd.profiler.profile() as profile:
         optimizer.step()
     assert "Optimizer.step#SGD.step" in [event.name for event in profile.function_events]
+
+
+def test_hooks_get_the_closure_as_it_was_passed():
+    optimizer = kr.optim.SGD(kr.nn.Embedding(1))
+    assert list(inspect.signature(optimizer.step).parameters) == ["closure"]
+    optimizer.register_step_pre_hook(
+        lambda _, args, kwargs: (args, {"closure": lambda: kwargs["closure"]() + 1})
+    )
+    assert optimizer.step(closure=lambda: 7) == 8
 
 
 def test_a_setting_is_read_anew_however_it_changes():

@@ -90,3 +90,26 @@ def test_a_model_and_its_optimizer_reach_a_spawned_process():
     assert child.exitcode == 0
     step_and_report(module, optimizer, far)
     assert near.recv() == near.recv() != first
+
+
+def test_a_thread_with_the_stated_stack_is_enough(tmp_path):
+    output = run_python(f"""
+        import threading
+        import torch
+        import keyrow as kr
+
+        module = kr.nn.Embedding(100, max_rows=5000)
+        optimizer = kr.optim.AdamW(module)
+
+        def work():
+            module(torch.arange(9000)).sum().backward()
+            optimizer.step()
+            kr.save({str(tmp_path)!r}, module, optimizer)
+            kr.load({str(tmp_path)!r}, module, optimizer)
+            print(len(module.table))
+
+        work()  # Imports need more.
+        threading.stack_size(128 << 10)
+        threading.Thread(target=work).start()
+    """)
+    assert output.split() == ["5000"] * 2

@@ -336,8 +336,19 @@ def saved_runs(tmp_path_factory):
 def test_bfloat16_is_chosen_where_it_pays_and_stays(
     keyrow, log, tmp_path, monkeypatch, hardware, flags, amp
 ):
-    for more in ([*flags], ["--resume", "--epochs", 2]):
-        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda answer=hardware: answer)
-        assert keyrow("train", log, "--out", tmp_path / "run", *more)[0] == 0
-        assert json.loads((tmp_path / "run/settings.json").read_text())["settings"]["amp"] is amp
-        hardware = not hardware
+    first, second = tmp_path / "first", tmp_path / "second"
+    for run, more in (
+        (first, flags),
+        (first, ["--resume", "--epochs", 2]),
+        (second, ["--init-from", first]),
+    ):
+        has = hardware if more is flags else not hardware
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda has=has: has)
+        status, _, notices = keyrow("train", log, "--out", run, *more)
+        assert status == 0
+        assert json.loads((run / "settings.json").read_text())["settings"]["amp"] is amp
+        assert ("train in bfloat16" in notices) is (amp and has and more is flags)
+        assert ("lacks bfloat16" in notices) is (amp and not has)
+    own, other = ("--amp", "--no-amp") if amp else ("--no-amp", "--amp")
+    refusal = keyrow("train", log, "--out", first, "--resume", other)[2]
+    assert f"has {own}, and cannot be resumed with {other}." in refusal

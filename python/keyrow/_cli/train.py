@@ -11,6 +11,7 @@ from keyrow._cli import options
 from keyrow._cli.options import Data, Device, Json, Seed, TablesOnCpu
 from keyrow._errors import UserError
 from keyrow._train.settings import (
+    DEEPFM_LR_DIVISOR,
     DEFAULT_DENSE_LR,
     DEFAULT_LR,
     LEAST_AMP_BATCH,
@@ -26,7 +27,7 @@ from keyrow._train.settings import (
     flag_of,
 )
 
-_MOST = 2**62
+_MOST = 2**62  # Of any count. As an option's `max`, it would clutter the help.
 
 
 def _listed(defaults: dict[Any, float]) -> str:
@@ -57,22 +58,22 @@ def train(
     ] = Settings.cross_rank,
     row_dtype: Annotated[RowType, _tables("How rows are stored.")] = Settings.row_dtype,
     min_count: Annotated[
-        int, _tables("A key gets a row once seen this often.", min=1, max=_MOST)
+        int, _tables("A key gets a row once seen this often.", min=1)
     ] = Settings.min_count,
-    max_rows: Annotated[
-        int | None, _tables("The most rows of each table.", min=1, max=_MOST)
-    ] = None,
+    max_rows: Annotated[int | None, _tables("The most rows of each table.", min=1)] = None,
     eviction: Annotated[
         Eviction, _tables("Who goes then.", case_sensitive=False)
     ] = Settings.eviction,
-    ttl_steps: Annotated[
-        int | None, _tables("A row goes when unused for longer.", min=1, max=_MOST)
-    ] = None,
+    ttl_steps: Annotated[int | None, _tables("A row goes when unused for longer.", min=1)] = None,
     optimizer: Annotated[
         OptimizerName, _training("The tables' optimizer.", case_sensitive=False)
     ] = Settings.optimizer,
     lr: Annotated[
-        float | None, _training("Its learning rate.", show_default=_listed(DEFAULT_LR))
+        float | None,
+        _training(
+            "Its learning rate.",
+            show_default=f"{_listed(DEFAULT_LR)}; for deepfm, 1/{DEEPFM_LR_DIVISOR} of that",
+        ),
     ] = None,
     dense_optimizer: Annotated[
         DenseOptimizerName, _training("The dense layers' optimizer.", case_sensitive=False)
@@ -80,17 +81,13 @@ def train(
     dense_lr: Annotated[
         float | None, _training("Its learning rate.", show_default=_listed(DEFAULT_DENSE_LR))
     ] = None,
-    warmup_steps: Annotated[
-        int, _training("Both rates rise linearly for this long.", min=0, max=_MOST)
-    ] = 0,
+    warmup_steps: Annotated[int, _training("Both rates rise linearly for this long.", min=0)] = 0,
     decay_start: Annotated[
         int,
-        _training(
-            "They fall after this step.", min=0, max=_MOST, show_default="the warm-up's last"
-        ),
+        _training("They fall after this step.", min=0, show_default="the warm-up's last"),
     ] = 0,
     decay_steps: Annotated[
-        int, _training("They take this long to reach 0.", min=0, max=_MOST, show_default="no decay")
+        int, _training("They take this long to reach 0.", min=0, show_default="no decay")
     ] = 0,
     decay_power: Annotated[float, _training("The power of that fall.")] = Settings.decay_power,
     amp: Annotated[
@@ -101,14 +98,13 @@ def train(
             show_default=f"where the processor has it, from --batch-size {LEAST_AMP_BATCH}",
         ),
     ] = None,
-    batch_size: Annotated[int, _training("Rows per step.", min=1, max=_MOST)] = Settings.batch_size,
-    epochs: Annotated[int, _training("Passes over the rows.", min=1, max=_MOST)] = Settings.epochs,
+    batch_size: Annotated[int, _training("Rows per step.", min=1)] = Settings.batch_size,
+    epochs: Annotated[int, _training("Passes over the rows.", min=1)] = Settings.epochs,
     shuffle_buffer: Annotated[
         int,
         _training(
             "Shuffle each run of so many rows; of a data set, the batches.",
             min=0,
-            max=_MOST,
             metavar="ROWS",
         ),
     ] = 0,
@@ -144,6 +140,9 @@ def train(
         for field in dataclasses.fields(Settings)
         if getattr(context.get_parameter_source(field.name), "name", None) != "DEFAULT"
     }
+    for name, value in flags.items():
+        if isinstance(value, int) and name != "seed" and value > _MOST:
+            raise UserError(f"{flag_of(name)}: {value} must be at most 2^62")
     flags |= {name: _sizes(name, flags[name]) for name in ("bottom", "top") if name in flags}
     job = Job(
         data,

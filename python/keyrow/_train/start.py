@@ -34,6 +34,8 @@ class Start:
             self._parent = read_record(job.init_from)
         self.settings = self._settings()
         self.settings.check()
+        if self.settings.amp and not has_bfloat16(device_of(job.place)):
+            notice("This processor lacks bfloat16, so a run with --amp is slow on it.")
 
     def data(self) -> TrainingData:
         job, source = self._job, self._own or self._parent
@@ -96,11 +98,10 @@ class Start:
             saved, wanted = self._own.settings.to_json(), settings.to_json()
             for name in flags:
                 if name not in SCOPE and saved[name] != wanted[name]:
+                    old, new = (_shown(name, values[name]) for values in (saved, wanted))
                     raise UserError(
-                        f"{flag_of(name)}: the run in {self._job.out} has "
-                        f"{saved[name]}, and cannot "
-                        f"be resumed with {wanted[name]}. For a change, use --init-from and "
-                        "a new --out."
+                        f"{flag_of(name)}: the run in {self._job.out} has {old}, and cannot "
+                        f"be resumed with {new}. For a change, use --init-from and a new --out."
                     )
             if (self._own.progress.epoch, self._own.progress.row) > (settings.epochs, 0):
                 raise UserError(
@@ -115,12 +116,14 @@ class Start:
             raise UserError(
                 f"--dim: the rows in {self._job.init_from} have dim {self._parent.settings.dim}"
             )
-        return self._with_precision(settings)
+        return settings
 
     def _with_precision(self, settings: Settings) -> Settings:
         if "amp" in self._job.flags:
             return settings
         pays = settings.batch_size >= LEAST_AMP_BATCH and has_bfloat16(device_of(self._job.place))
+        if pays:
+            self._notice("The dense layers train in bfloat16; --no-amp keeps them in float32.")
         return replace(settings, amp=pays)
 
 
@@ -159,6 +162,10 @@ def warm_start(
     ):
         if names:
             notice(f"{what}: {', '.join(names)}.")
+
+
+def _shown(name: str, value: object) -> object:
+    return flag_of(name if value else f"no_{name}") if isinstance(value, bool) else value
 
 
 def _roles(columns: Columns) -> tuple[str, list[str], list[str]]:

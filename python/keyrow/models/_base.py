@@ -9,7 +9,6 @@ import torch
 from keyrow._config import TableConfig
 from keyrow._numbers import integer
 from keyrow.data import Batch
-from keyrow.models._linear import Linear
 from keyrow.nn import EmbeddingBagCollection
 
 
@@ -35,7 +34,7 @@ class ClickModel(torch.nn.Module):
                 f"[{type(self).__name__}] click_rate = {click_rate} must lie in (0, 1)"
             )
         self.top = self._mlp([inputs, *top])
-        self.output = Linear([inputs, *top][-1], 1)
+        self.output = torch.nn.Linear([inputs, *top][-1], 1)
         # Where clicks are rare, a model that starts at 50% spends its first steps pushing every
         # weight the same way, which kills its ReLUs.
         torch.nn.init.constant_(self.output.bias, math.log(click_rate / (1 - click_rate)))
@@ -70,7 +69,7 @@ class ClickModel(torch.nn.Module):
     def _mlp(self, widths: Sequence[int]) -> torch.nn.Sequential:
         layers: list[torch.nn.Module] = []
         for inputs, outputs in pairwise(self._size("a layer's size", width) for width in widths):
-            layers += [Linear(inputs, outputs), torch.nn.ReLU(inplace=True)]
+            layers += [torch.nn.Linear(inputs, outputs), torch.nn.ReLU(inplace=True)]
         return torch.nn.Sequential(*layers)
 
     def _size(self, name: str, value: int, least: int = 1) -> int:

@@ -7,7 +7,6 @@ import torch
 from keyrow._config import TableConfig
 from keyrow.data import Batch
 from keyrow.models._base import ClickModel
-from keyrow.models._linear import Linear
 
 
 class DCN(ClickModel):
@@ -37,9 +36,11 @@ class DCN(ClickModel):
 
         def layer() -> torch.nn.Module:
             if cross_rank is None:
-                return Linear(width, width)
+                return torch.nn.Linear(width, width)
             rank = self._size("cross_rank", cross_rank)
-            return torch.nn.Sequential(Linear(width, rank, bias=False), Linear(rank, width))
+            return torch.nn.Sequential(
+                torch.nn.Linear(width, rank, bias=False), torch.nn.Linear(rank, width)
+            )
 
         self.cross = torch.nn.ModuleList(
             layer() for _ in range(self._size("cross_layers", cross_layers))

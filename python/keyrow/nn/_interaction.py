@@ -52,15 +52,37 @@ def _is_for_the_engine(dense: torch.Tensor, sparse: torch.Tensor) -> bool:
     )
 
 
+def _vectors(dense: torch.Tensor, sparse: torch.Tensor) -> torch.Tensor:
+    return torch.unflatten(torch.cat([dense, sparse.flatten(1)], 1), 1, (-1, dense.shape[1]))
+
+
+def _product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    if right.is_meta:  # Which autocast does not know.
+        return left @ right
+    with torch.autocast(right.device.type, enabled=False):
+        return left @ right
+
+
 def _with_torch(dense: torch.Tensor, sparse: torch.Tensor) -> torch.Tensor:
-    vectors = torch.cat([dense, sparse.flatten(1)], 1).unflatten(1, (-1, dense.shape[1]))
+    vectors = _vectors(dense, sparse)
     rows, columns = torch.tril_indices(vectors.shape[1], vectors.shape[1], -1, device=dense.device)
-    if dense.is_meta:  # Which autocast does not know.
-        products = vectors @ vectors.mT
-    else:
-        with torch.autocast(dense.device.type, enabled=False):
-            products = vectors @ vectors.mT
-    return torch.cat([dense, products[:, rows, columns]], 1)
+    return torch.cat([dense, _product(vectors, vectors.mT)[:, rows, columns]], 1)
+
+
+def _gradients_with_torch(
+    dense: torch.Tensor, sparse: torch.Tensor, gradient: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    vectors = _vectors(dense, sparse)
+    samples, count, dim = vectors.shape
+    rows, columns = torch.tril_indices(count, count, -1, device=dense.device)
+    # For each two vectors, the column of their product; on the diagonal, an added one of zeros.
+    places = rows.new_full((count, count), gradient.shape[1])
+    places[rows, columns] = places[columns, rows] = dim + torch.arange(
+        len(rows), device=rows.device
+    )
+    padded = torch.cat([gradient, gradient.new_zeros(samples, 1)], 1)
+    both = _product(padded.index_select(1, places.flatten()).view(samples, count, count), vectors)
+    return gradient.narrow(1, 0, dim) + both[:, 0], both[:, 1:].reshape(sparse.shape)
 
 
 class _Interaction(torch.autograd.Function):
@@ -78,8 +100,10 @@ class _Interaction(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, ...]:
         dense, sparse = ctx.saved_tensors
-        if torch.is_grad_enabled() or not _is_for_the_engine(gradient, gradient):
-            return tuple(torch.func.vjp(_with_torch, dense, sparse)[1](gradient))
+        if torch.is_grad_enabled() or not is_plain_eager(gradient):
+            return _gradients_with_torch(
+                dense, sparse, gradient.to_dense() if gradient.is_sparse else gradient
+            )
         # In torch's own memory, which tables can hold until the step without a copy.
         results = dense.new_empty(dense.shape), sparse.new_empty(sparse.shape)
         _core.interaction_gradient(

@@ -1,5 +1,6 @@
 """What Keyrow's optimizers share: torch's protocols for closures, loss scalers and state hooks."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -31,7 +32,7 @@ class BaseOptimizer(torch.optim.Optimizer):
     def step(self, closure: None = None) -> None: ...
     @overload
     def step(self, closure: Callable[[], float]) -> float: ...
-    def step(self, closure: Callable[[], float] | None = None) -> float | None:
+    def step(self, *args: Any, **kwargs: Any) -> float | None:
         """Runs `closure`, if given; then applies the gradients, and consumes those of tables."""
         # Torch's wrapper for hooks and profilers takes as long as a small step.
         if (
@@ -41,8 +42,8 @@ class BaseOptimizer(torch.optim.Optimizer):
             or _global_optimizer_post_hooks
             or profiler._is_profiler_enabled
         ):
-            return _observed_step(self) if closure is None else _observed_step(self, closure)
-        return self._step(closure)
+            return _observed_step(self, *args, **kwargs)
+        return self._step(*args, **kwargs)
 
     step.hooked = True  # type: ignore[attr-defined]
 
@@ -139,4 +140,6 @@ class BaseOptimizer(torch.optim.Optimizer):
         raise NotImplementedError
 
 
+# Some callers look for a `closure` parameter.
+BaseOptimizer.step.__signature__ = inspect.signature(BaseOptimizer._step)  # type: ignore[attr-defined]
 _observed_step = torch.optim.Optimizer.profile_hook_step(BaseOptimizer._step)

@@ -15,6 +15,13 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
 )
 
 
+def use_onednn(model: torch.nn.Module) -> None:
+    """Only the command does this, since quantizers and tracers know only torch's own layer."""
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            layer.__class__ = Linear
+
+
 class Linear(torch.nn.Linear):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         weight = self.weight
