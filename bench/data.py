@@ -40,9 +40,16 @@ class _Epoch:
 
 def _race(makers: dict[str, Callable[[Path], Iterable[Any]]], path: Path) -> Any:
     with ExitStack() as stack:
-        return race(
-            {who: stack.enter_context(Remote(_Epoch, make, path)) for who, make in makers.items()}
-        )
+        remotes = {}
+        for who, make in makers.items():
+            own = [
+                stack.enter_context(Remote(_Epoch, make, path, tuned=tuned))
+                for tuned in ((False,) if who == "Keyrow" else (False, True))
+            ]
+            remotes[who] = min(
+                own, key=lambda remote: min(remote("seconds", THREADS) for _ in range(2))
+            )
+        return race(remotes)
 
 
 def _keyrow_log(path: Path) -> Iterable[kr.Batch]:
@@ -66,13 +73,25 @@ def _torchrec_log(path: Path) -> list[None]:
         return [BinaryCriteoUtils.tsv_to_npys(str(path), *(f"{path}.{i}.npy" for i in range(3)))]
 
 
+def _check_log(path: Path) -> None:
+    ours, theirs = next(iter(kr.data.ClickLog(path, _TORCHREC_ROWS))), _pyarrow_log(path).read_all()
+    np.testing.assert_array_equal(ours.labels, theirs["f0"])
+    numbers = np.stack([theirs[i].fill_null(0) for i in range(1, 14)], 1)
+    assert ours.dense_features is not None
+    np.testing.assert_allclose(ours.dense_features, np.sign(numbers) * np.log1p(abs(numbers)), 1e-6)
+    for ids, cells in zip(
+        ours.sparse_features.to_dict().values(), theirs.columns[14:], strict=True
+    ):
+        texts = [cell.decode() for cell in cells.to_pylist()]
+        np.testing.assert_array_equal(ids.values(), kr.hash_keys(texts))
+
+
 def click_log() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         path, short = Path(folder, "log.tsv"), Path(folder, "short.tsv")
         generate_criteo(path, LOG_ROWS, 0, lambda _: None)
         generate_criteo(short, _TORCHREC_ROWS, 0, lambda _: None)
-        labels = torch.cat([batch.labels for batch in _keyrow_log(short)])
-        np.testing.assert_array_equal(labels, _pyarrow_log(short).read_all()["f0"])
+        _check_log(short)
         figures = _race({"Keyrow": _keyrow_log, "pyarrow": _pyarrow_log}, path)
         with Remote(_Epoch, _torchrec_log, short) as remote:
             torchrec = _TORCHREC_ROWS / min(remote("seconds", THREADS) for _ in range(2))

@@ -1,5 +1,6 @@
 """Training steps and serving, against PyTorch and FBGEMM."""
 
+import statistics
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bench.contenders import Fbgemm, Keyrow, PyTorch
-from bench.harness import Contender, contenders, race, streaming_bandwidth
+from bench.harness import ROUNDS, Contender, contenders, race, streaming_bandwidth
 from bench.results import Result, speed_up
 from bench.workloads import WORKLOADS
 
@@ -44,7 +45,15 @@ def _compare(row: str, name: str, optimizer: str | None, targets: tuple[float, f
     check = partial(check_agreement, optimizer)
     with contenders(Keyrow, peers, (workload, optimizer), check) as remotes:
         figures = race(remotes, method="steady_seconds")
-        alone = {who: remote("seconds", 1, range(12)) for who, remote in remotes.items()}
+        # The rounds share the batches out, to save time.
+        turns = [
+            {
+                who: remote("seconds", 1, range(first, workload.batch_count, ROUNDS))
+                for who, remote in remotes.items()
+            }
+            for first in range(ROUNDS)
+        ]
+    alone = {who: statistics.median(turn[who] for turn in turns) for who in figures}
     one_thread = ", ".join(f"{seconds * 1e3:.3g}" for seconds in alone.values())
     note = f"on one thread {one_thread}; floor {floor * 1e3:.2g}"
     return speed_up(row, figures, targets, note, one_thread_seconds=alone, floor_seconds=floor)
