@@ -41,10 +41,14 @@ def test_autocast_and_compilers_get_torchs_own():
     torch.testing.assert_close(compiled(rows), layer(rows))
 
 
-def test_the_command_uses_it_and_the_models_keep_torchs_own(keyrow, log):
+@pytest.mark.parametrize("vendor", ["AuthenticAMD", "GenuineIntel"])
+def test_only_the_command_uses_it_and_only_on_amd(keyrow, log, monkeypatch, vendor):
+    (processors := log.with_name("cpuinfo")).write_text(f"vendor_id\t: {vendor}\n")
+    monkeypatch.setattr("keyrow._train.linear._PROCESSORS", processors)
     with torch.autograd.profiler.profile() as profile:
         assert keyrow("train", log, "--no-amp")[0] == 0
-    assert "mkldnn::_linear_pointwise" in {event.name for event in profile.function_events}
+    names = {event.name for event in profile.function_events}
+    assert ("mkldnn::_linear_pointwise" in names) is (vendor == "AuthenticAMD")
     model = kr.models.DCN([kr.TableConfig("t", 4)], 3)
     kinds = {type(layer) for layer in model.modules() if isinstance(layer, torch.nn.Linear)}
     assert kinds == {torch.nn.Linear}

@@ -1,8 +1,10 @@
 """A linear layer whose float32 products on the CPU come from oneDNN.
 
 Torch gives them to MKL, which on AMD processors takes a generic kernel of less than half the speed.
+On Intel's, MKL is the faster.
 """
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,13 +12,16 @@ import torch
 from keyrow._eager import is_plain_eager
 
 _LEAST_PRODUCTS = 2**21  # Of a call that repays the longer way.
+_PROCESSORS = Path("/proc/cpuinfo")
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
 
 
-def use_onednn(model: torch.nn.Module) -> None:
+def use_onednn_on_amd(model: torch.nn.Module) -> None:
     """Only the command does this, since quantizers and tracers know only torch's own layer."""
+    if not _HAS_ONEDNN or "AuthenticAMD" not in _PROCESSORS.read_text():
+        return
     for layer in model.modules():
         if type(layer) is torch.nn.Linear:
             layer.__class__ = Linear
@@ -26,8 +31,7 @@ class Linear(torch.nn.Linear):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         weight = self.weight
         if (
-            _HAS_ONEDNN
-            and is_plain_eager(input, weight)
+            is_plain_eager(input, weight)
             and input.is_cpu
             and weight.is_cpu
             and input.dtype is weight.dtype is torch.float32

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from keyrow import _devices, distributed, models, nn
 from keyrow._config import TableConfig
 from keyrow._errors import UserError, as_user_error
-from keyrow._train.linear import use_onednn
+from keyrow._train.linear import use_onednn_on_amd
 from keyrow._train.portions import Portion
 from keyrow._train.settings import ModelName, Place, Placement, Settings
 from keyrow._train.team import Team
@@ -64,7 +64,7 @@ class Scorer:
             if "alloc" not in str(error):
                 raise
             raise MemoryError("The dense layers are too large.") from None
-        use_onednn(self.model)
+        use_onednn_on_amd(self.model)
         nn.keep_on_cpu(self.model, place.tables_on_cpu).to(self.device)
         self._learner = self.model
         self._ids_device = self.model.sparse.device
