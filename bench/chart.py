@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from bench.lookups import STEP_TARGETS
 from bench.run import OUTPUT
 
+_BLUE = "#2b6cb0"
 _OPTIMIZERS = {"adamw": "AdamW", "adagrad": "Row-wise Adagrad", "sgd": "SGD"}
 
 
@@ -23,8 +24,9 @@ def draw(path: Path) -> None:
     ):
         names = list(reversed(STEP_TARGETS))
         rows = [results[f"{name}/{optimizer}"] for name in names]
-        bars = axes.barh(names, [row["value"] for row in rows], color="#2b6cb0")
-        axes.bar_label(bars, fmt="%.1f", label_type="center", color="white")
+        bars = axes.barh(names, [row["value"] for row in rows], color=_BLUE)
+        behind = {"color": _BLUE, "pad": 0}
+        axes.bar_label(bars, fmt="%.1f", label_type="center", color="white", bbox=behind)
         goals = axes.scatter(
             [row["goal"] for row in rows], names, s=300, color="#c05621", marker="|"
         )
