@@ -35,8 +35,8 @@ void add_rows(MatrixView<const Real> rows, const Index* index, MatrixView<Real> 
     for (std::size_t m = 0; m < count; ++m) {
       const auto [coming_from, coming_to] = moves[std::min(m + kAhead, count - 1)];
       for (std::size_t c = 0; c < fetched; c += kCacheLine / sizeof(Real)) {
-        __builtin_prefetch(rows.data + coming_from + c);
-        __builtin_prefetch(sums.data + coming_to + c, 1);
+        prefetch_line(rows.data + coming_from + c);
+        prefetch_line(sums.data + coming_to + c);
       }
       const Real* __restrict from = rows.data + moves[m].first;
       Real* __restrict to = sums.data + moves[m].second;

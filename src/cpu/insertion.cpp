@@ -40,7 +40,7 @@ void Insertion::assign_rows(const Int* keys, RowId* ids, std::size_t count) noex
       size += ids[at + i] == kNoRow ? 1 : 0;
     }
     for (std::size_t m = 0; m < size + kAhead; ++m) {
-      if (m < size) __builtin_prefetch(store_->index().home(keys[at + missing[m]]), 1);
+      if (m < size) prefetch_line(store_->index().home(keys[at + missing[m]]));
       if (m < kAhead) continue;
       const std::size_t i = at + missing[m - kAhead];
       const Key key = keys[i];

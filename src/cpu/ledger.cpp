@@ -82,7 +82,7 @@ void Ledger::enqueue(RowId id) noexcept {
 
 RowId Ledger::entry(std::size_t place) const noexcept {
   const auto* queue = queue_.data<RowId>();
-  __builtin_prefetch(&(*this)[queue[std::min(place + 96, tail_ - 1)]]);
+  prefetch_line(&(*this)[queue[std::min(place + 96, tail_ - 1)]]);
   return (*this)[queue[place]].place == place ? queue[place] : kNoRow;
 }
 

@@ -116,8 +116,8 @@ void evict(Ledger& ledger, KeyIndex& index, std::uint64_t step, const Release& r
   for (std::span<Member> victims; !(victims = ledger.trim(step, room)).empty();) {
     for (const Member& victim : victims) {
       const IndexLine* home = index.view().home(victim.key);
-      __builtin_prefetch(home, 1);
-      __builtin_prefetch(home + 1, 1);  // Keys are pulled back from there.
+      prefetch_line(home);
+      prefetch_line(home + 1);  // Keys are pulled back from there.
     }
     for (const Member& victim : victims) release(victim.key, index.erase(victim.key));
   }

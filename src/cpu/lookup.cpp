@@ -180,7 +180,7 @@ void weight_gradient(const CpuPlan& plan, MatrixView<const float> gradient,
         const float* upstream = gradient.data + bag * gradient.stride + feature.column;
         const float scale = feature.scales != nullptr ? feature.scales[bag] : 1.0F;
         for (std::size_t i = feature.bag_start(bag); i < feature.bag_start(bag + 1); ++i) {
-          __builtin_prefetch(feature.store->rows().values_of(feature.ids[i + kNearAhead]));
+          prefetch_line(feature.store->rows().values_of(feature.ids[i + kNearAhead]));
           const RowId row = feature.live_row(i);
           if (row != kNoRow) result[feature.first + i] += scale * dot(rows, row, upstream);
         }

@@ -61,7 +61,7 @@ void Numberer::add_rows(std::span<const RowId> rows, RowId* numbers, Errand erra
   };
   std::size_t i = 0;
   for (const std::size_t fetched = std::min(errand.count, rows.size()); i < fetched; ++i) {
-    __builtin_prefetch(errand.next + i * errand.stride, 0, 2);
+    prefetch_line(errand.next + i * errand.stride);
     number(i);
   }
   for (; i < rows.size(); ++i) number(i);

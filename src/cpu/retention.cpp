@@ -23,7 +23,7 @@ std::uint64_t times_of(const std::uint32_t* repeats, std::size_t i) {
 
 void touch_rows(const FeaturePlan& feature, Ledger& ledger, std::uint64_t step) {
   for (std::size_t i = 0; i < feature.count; ++i) {
-    __builtin_prefetch(&ledger[feature.ids[i + kNearAhead]], 1);
+    prefetch_line(&ledger[feature.ids[i + kNearAhead]]);
     if (const RowId row = feature.live_row(i); row != kNoRow)
       ledger.touch(row, step, times_of(feature.repeats, i));
   }
@@ -37,7 +37,7 @@ void count_and_admit(CpuStore& store, const FeaturePlan& feature, std::size_t fi
   std::array<RowId, kBlock> rows;
   // These two searches also bring in the lines that the loop below needs.
   kernels().find(waiting.index(), keys.data(), keys.size(), rows.data());
-  for (std::size_t i = 0; i < keys.size(); ++i) __builtin_prefetch(&waiting.ledger()[rows[i]], 1);
+  for (std::size_t i = 0; i < keys.size(); ++i) prefetch_line(&waiting.ledger()[rows[i]]);
   store.find(keys, rows.data());
 
   std::array<Key, kBlock> new_keys;

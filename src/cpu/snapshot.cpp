@@ -63,7 +63,7 @@ void CpuStore::read(Members members, Field field, std::span<const Key> keys, voi
   if (field == Field::kUsage) {
     const Ledger& ledger = waiting ? retention_->waiting->ledger() : *retention_->rows;
     for (std::size_t i = 0; i < keys.size(); ++i) {
-      __builtin_prefetch(&ledger[ids[i + kNearAhead]]);
+      prefetch_line(&ledger[ids[i + kNearAhead]]);
       static_cast<KeyUsage*>(to)[i] = {
           keys[i], static_cast<std::int64_t>(ledger[ids[i]].count),
           static_cast<std::int64_t>(retention_->clock - ledger[ids[i]].last)};
@@ -78,7 +78,7 @@ void CpuStore::read(Members members, Field field, std::span<const Key> keys, voi
     for (std::size_t i = begin; i < end; ++i) {
       const char* coming = first + ids[i + kNearAhead / 2] * bytes;
       for (std::size_t at = 0; at < std::min<std::size_t>(bytes, 512); at += kCacheLine) {
-        __builtin_prefetch(coming + at);
+        prefetch_line(coming + at);
       }
       std::memcpy(static_cast<char*>(to) + i * bytes, first + ids[i] * bytes, bytes);
     }

@@ -156,7 +156,7 @@ void CpuStore::release(Key key, RowId row) noexcept {
 
 void CpuStore::remove(IntView keys) noexcept {
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (i + kNearAhead < keys.size()) __builtin_prefetch(index_.view().home(keys[i + kNearAhead]));
+    if (i + kNearAhead < keys.size()) prefetch_line(index_.view().home(keys[i + kNearAhead]));
     if (const RowId row = index_.erase(keys[i]); row != kNoRow) {
       release(keys[i], row);
       if (retention_ && retention_->rows) retention_->rows->remove(row);

@@ -75,7 +75,7 @@ class CpuStore final : public Store {
     changes_.note_change(row);
     ++inserts_;
     if (retention_ && retention_->rows) {
-      __builtin_prefetch(&(*retention_->rows)[rows_.soon()], 1);
+      prefetch_line(&(*retention_->rows)[rows_.soon()]);
       retention_->rows->add({key, row}, count, retention_->clock);
     }
     if (makes_keys_wait()) retention_->waiting->forget(key);

@@ -25,7 +25,7 @@ std::uint64_t WaitingKeys::count(Key key, std::uint64_t step, std::uint64_t time
     ledger_.touch(id, step, times);
     return ledger_[id].count;
   }
-  if (free_count_ > 48) __builtin_prefetch(&ledger_[free_.data<RowId>()[free_count_ - 48]], 1);
+  if (free_count_ > 48) prefetch_line(&ledger_[free_.data<RowId>()[free_count_ - 48]]);
   if (free_count_ > 0) {
     --free_count_;
   } else {

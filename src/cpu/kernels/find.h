@@ -64,9 +64,9 @@ std::size_t find_block(const IndexView index, const Key* keys, std::size_t count
   const auto look = [&](std::size_t i) KEYROW_INLINE_LAMBDA { ids[i] = match(*lines[i], keys[i]); };
 
   const std::size_t ahead = lesser(count, 2 * kLookAhead);
-  for (std::size_t i = 0; i < ahead; ++i) __builtin_prefetch(lines[i]);
+  for (std::size_t i = 0; i < ahead; ++i) prefetch_line(lines[i]);
   for (std::size_t i = ahead; i < count; ++i) {
-    __builtin_prefetch(lines[i]);
+    prefetch_line(lines[i]);
     look(i - ahead);
   }
   for (std::size_t i = count - ahead; i < count; ++i) look(i);
@@ -78,7 +78,7 @@ std::size_t find_block(const IndexView index, const Key* keys, std::size_t count
     for (std::size_t k = 0; k < open_count; ++k) {
       const std::uint32_t i = open[k];
       const std::size_t step = lines[i]->full() ? 1 : 0;
-      __builtin_prefetch(lines[i] += step);
+      prefetch_line(lines[i] += step);
       open[further] = i;
       further += step;
     }

@@ -189,12 +189,10 @@ KEYROW_INLINE void for_strips(std::size_t dim, const Body& body, std::size_t don
 }
 
 // `ragged` says that the bytes may reach into one more line than their number suggests.
-template <bool kForWriting = false>
 KEYROW_INLINE void prefetch(const void* data, std::size_t bytes, bool ragged) {
   const char* first = static_cast<const char*>(data);
-  for (std::size_t at = 0; at < bytes; at += kCacheLine)
-    __builtin_prefetch(first + at, kForWriting);
-  if (ragged) __builtin_prefetch(first + bytes - 1, kForWriting);
+  for (std::size_t at = 0; at < bytes; at += kCacheLine) prefetch_line(first + at);
+  if (ragged) prefetch_line(first + bytes - 1);
 }
 
 // The same for the bytes that lie `distance` further on, which may be outside the array.

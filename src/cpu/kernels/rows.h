@@ -13,9 +13,8 @@ inline void initialize(const RowsView& shared_rows, const math::InitialRule& sha
     for (std::size_t i = 0; i < count; ++i) {
       // Rows that are used again lie anywhere.
       const RowId coming = ids[lesser(i + 8, count - 1)];
-      prefetch<true>(row_at<Format>(rows, coming), lesser(rows.dim * 4, 256), false);
-      prefetch<true>(rows.state + coming * rows.state_width, lesser(rows.state_width * 4, 256),
-                     false);
+      prefetch(row_at<Format>(rows, coming), lesser(rows.dim * 4, 256), false);
+      prefetch(rows.state + coming * rows.state_width, lesser(rows.state_width * 4, 256), false);
       auto* row = row_at<Format>(rows, ids[i]);
       const std::uint64_t stream = math::row_stream(rule.seed, keys[i]);
       for_columns(rows.dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {

@@ -40,8 +40,7 @@ template <class S, bool kPlain>
     const float scale = task.scales != nullptr ? task.scales[bag] * task.scale : task.scale;
     for (const std::size_t end = task.offsets != nullptr ? task.offsets[bag + 1] : bag + 1; i < end;
          ++i) {
-      prefetch<true>(sums + task.ids[i + S::kAhead / 2] * task.dim, S::kWidth * sizeof(float),
-                     false);
+      prefetch(sums + task.ids[i + S::kAhead / 2] * task.dim, S::kWidth * sizeof(float), false);
       add(i, task.weights != nullptr ? scale * task.weights[i] : scale);
     }
   }

@@ -15,9 +15,9 @@ KEYROW_INLINE void for_rows(const UpdateTask& task, const Body& body) {
   const bool ragged_state = state_bytes > 0 && is_ragged(state_bytes);
   const std::size_t ahead = lesser(32, 2 + 6144 / (row_bytes + state_bytes));
   const auto fetch = [&](RowId id) KEYROW_INLINE_LAMBDA {
-    prefetch<true>(row_at<Format>(rows, id), row_bytes, ragged_rows);
-    prefetch<true>(rows.state + id * rows.state_width, state_bytes, ragged_state);
-    if constexpr (Format::kRounds) __builtin_prefetch(rows.keys + id);
+    prefetch(row_at<Format>(rows, id), row_bytes, ragged_rows);
+    prefetch(rows.state + id * rows.state_width, state_bytes, ragged_state);
+    if constexpr (Format::kRounds) prefetch_line(rows.keys + id);
   };
   for (std::size_t i = 0; task.is_first && i < lesser(ahead, task.count); ++i) fetch(task.ids[i]);
   for (std::size_t i = 0; i < task.count; ++i) {
