@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/inline.h"
+#include "cpu/prefetch.h"
 #include "keyrow/arrays.h"
 #include "keyrow/options.h"
 
@@ -15,12 +16,7 @@ namespace keyrow::cpu {
 using RowId = std::uint32_t;
 constexpr RowId kNoRow = 0;
 
-constexpr std::size_t kCacheLine = 64;
 constexpr int kLineSlots = 5;
-
-// For a line that may have to come from memory. It stops in the second-level cache, which can wait
-// for many more lines at a time than the first.
-KEYROW_INLINE void prefetch_line(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 // One cache line of the index. Slots fill from the front, and an empty one has row 0, whatever its
 // key: that is why no key is reserved. `rows[kLineSlots]` is always 0 and stands for "no match".

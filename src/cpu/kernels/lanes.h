@@ -188,14 +188,7 @@ KEYROW_INLINE void for_strips(std::size_t dim, const Body& body, std::size_t don
   }
 }
 
-// `ragged` says that the bytes may reach into one more line than their number suggests.
-KEYROW_INLINE void prefetch(const void* data, std::size_t bytes, bool ragged) {
-  const char* first = static_cast<const char*>(data);
-  for (std::size_t at = 0; at < bytes; at += kCacheLine) prefetch_line(first + at);
-  if (ragged) prefetch_line(first + bytes - 1);
-}
-
-// The same for the bytes that lie `distance` further on, which may be outside the array.
+// Prefetches the bytes that lie `distance` further on, which may be outside the array.
 KEYROW_INLINE void prefetch_past(const void* data, std::size_t distance, std::size_t bytes,
                                  bool ragged) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(data) + distance;
