@@ -1,6 +1,6 @@
 """Hands tensors to the engine and takes memory from it, without copies."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch.utils import dlpack
@@ -18,6 +18,9 @@ TYPE_CODES = {
     torch.bool: 6,
 }
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+# A DLPack capsule of the very memory of a plain tensor.
+capsule: Callable[[torch.Tensor], object] = dlpack.to_dlpack  # type: ignore[attr-defined]
 
 
 def check_tensor(operation: str, name: str, value: object) -> torch.Tensor:
@@ -58,11 +61,6 @@ def dense_rows(matrix: torch.Tensor) -> torch.Tensor:
     return matrix if matrix.stride(1) == 1 else matrix.contiguous()
 
 
-def capsule(tensor: torch.Tensor) -> object:
-    """A DLPack capsule of the very memory of a plain tensor."""
-    return dlpack.to_dlpack(tensor)  # type: ignore[attr-defined]
-
-
 def adopt(array: object) -> torch.Tensor:
     """A tensor over memory that the engine has handed out."""
     return dlpack.from_dlpack(array)
@@ -78,6 +76,6 @@ def empty(
     shape: Sequence[int], dtype: torch.dtype = torch.float32, device: torch.device = CPU
 ) -> torch.Tensor:
     """Like `torch.empty`, but on the CPU from the engine's pool, whose pages are already mapped."""
-    if device != CPU:
+    if device is not CPU and device != CPU:
         return torch.empty(shape, dtype=dtype, device=device)
     return adopt(_core.empty(shape, TYPE_CODES[dtype], 8 * dtype.itemsize))

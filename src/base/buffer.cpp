@@ -7,17 +7,16 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/small_blocks.h"
 #include "keyrow/errors.h"
 
 namespace keyrow {
 namespace {
 
-constexpr std::align_val_t kCacheLine{64};
-
 #ifdef __SANITIZE_ADDRESS__
 constexpr std::size_t kPooledFrom = std::size_t{1} << 30;  // The heap has guard zones.
 #else
-constexpr std::size_t kPooledFrom = std::size_t{64} << 10;
+constexpr std::size_t kPooledFrom = kLargestSmallBlock;
 #endif
 
 // Keeps freed regions, oldest first. It holds at most twice the most that was recently in use at
@@ -105,7 +104,8 @@ Block::Block(std::size_t count, std::size_t item_bytes) {
     fail<OutOfMemory>("allocate", count, " items of ", item_bytes, " bytes fit in no memory");
   }
   if (bytes < kPooledFrom) {
-    data_ = ::operator new(bytes, kCacheLine);
+    data_ = take_small_block(bytes);
+    small_bytes_ = bytes;
   } else {
     region_ = pool().take(bytes);
     data_ = region_.data();
@@ -115,12 +115,13 @@ Block::Block(std::size_t count, std::size_t item_bytes) {
 Block::~Block() {
   if (region_.capacity() > 0) {
     pool().give_back(std::move(region_));
-  } else {
-    ::operator delete(data_, kCacheLine);
+  } else if (data_ != nullptr) {
+    give_back_small_block(data_, small_bytes_);
   }
 }
 
 void empty_pool() noexcept {
+  free_small_blocks();
   const std::lock_guard lock(allocator_mutex());
   pool().clear();
 }

@@ -29,11 +29,13 @@ class Block {
  private:
   void swap(Block& other) noexcept {
     std::swap(data_, other.data_);
+    std::swap(small_bytes_, other.small_bytes_);
     std::swap(region_, other.region_);
   }
 
   void* data_ = nullptr;
-  Region region_;  // Empty for a small block, which comes from the heap.
+  std::size_t small_bytes_ = 0;
+  Region region_;  // Empty for a small block.
 };
 
 template <class T>
@@ -51,7 +53,7 @@ class Buffer {
   Block block_;
 };
 
-// Gives the blocks that wait in the pool back to the kernel.
+// Frees the blocks that wait to be used again.
 void empty_pool() noexcept;
 
 }  // namespace keyrow

@@ -12,15 +12,15 @@ namespace keyrow {
 namespace checkpoint {
 namespace {
 
-std::vector<TableState*> states_of(std::span<const CheckpointTable> tables) {
-  std::vector<TableState*> states;
+LockOrder order_of(std::span<const CheckpointTable> tables) {
+  ShortList<TableState*> states;
   states.reserve(tables.size());
   for (const CheckpointTable& entry : tables) states.push_back(&state_of(entry.table));
-  return states;
+  return LockOrder(std::move(states));
 }
 
 void keep_up_journals(std::span<const CheckpointTable> tables, bool may_restart_log) {
-  const TableLocks locks(states_of(tables), Access::kWrite);
+  const TableLocks locks(order_of(tables), Access::kWrite);
   for (TableState* table : locks.tables()) {
     if (!table->half_loaded) table->journal.keep_up(*table->store, may_restart_log);
   }
@@ -115,7 +115,7 @@ bool Saver::writes(const CheckpointTable& entry) const {
 }
 
 std::vector<bool> Saver::can_extend(std::span<const CheckpointTable> tables) const {
-  const TableLocks locks(states_of(tables), Access::kRead);
+  const TableLocks locks(order_of(tables), Access::kRead);
   const std::lock_guard journals(Journal::mutex());
   const TableWriter writer(*directory_, manifest_.id, old_ ? &*old_ : nullptr, rank_, ranks_);
   std::vector<bool> answers;
@@ -131,7 +131,7 @@ void Saver::write_tables(std::span<const CheckpointTable> tables,
     order_.emplace(std::pair(table.module, table.table.options().name), order_.size());
   keep_up_journals(tables, /*may_restart_log=*/false);
   {
-    const TableLocks locks(states_of(tables), Access::kRead);
+    const TableLocks locks(order_of(tables), Access::kRead);
     const std::lock_guard journals(Journal::mutex());
     TableWriter writer(*directory_, manifest_.id, old_ ? &*old_ : nullptr, rank_, ranks_);
     for (std::size_t t = 0; t < tables.size(); ++t) {

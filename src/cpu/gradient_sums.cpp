@@ -1,9 +1,9 @@
 #include "cpu/gradient_sums.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "base/parallel.h"
+#include "base/small_blocks.h"
 #include "cpu/plan.h"
 #include "cpu/scattered_sums.h"
 #include "cpu/sorted_sums.h"
@@ -56,7 +56,7 @@ struct Schedule {
     std::ranges::sort(tasks, std::greater(), &Task::cost);
   }
 
-  std::vector<Task> tasks;
+  ShortList<Task> tasks;
   int threads = 1;
   Handout handout = Handout::kByRuns;
   SortedSums::Needs sorting;
@@ -76,7 +76,7 @@ struct Workspace {
 void for_each_gradient_sum(std::span<const StepJob> jobs, const std::function<void()>& ready,
                            const SumConsumer& consume) {
   const Schedule schedule(jobs);
-  std::vector<Workspace> workspaces;
+  ShortList<Workspace> workspaces;
   workspaces.reserve(schedule.threads);
   for (int t = 0; t < schedule.threads; ++t) workspaces.emplace_back(schedule);
   ready();

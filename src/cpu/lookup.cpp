@@ -17,7 +17,7 @@ std::vector<std::size_t> find_rows(const CpuPlan& plan, IntView keys) {
   struct Chunk {
     std::size_t feature, begin, count, misses;
   };
-  std::vector<Chunk> chunks;
+  ShortList<Chunk> chunks;
   chunks.reserve(plan.features.size() + plan.id_count / kFindChunk);
   for (std::size_t f = 0; f < plan.features.size(); ++f) {
     const std::size_t count = plan.features[f].count;
@@ -125,7 +125,7 @@ std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
   const IntView keys = request.batch.keys;
   std::vector<std::size_t> misses = find_rows(*plan, keys);
 
-  std::vector<PoolTask> tasks(misses.size());
+  ShortList<PoolTask> tasks(misses.size());
   std::vector<Insertion> insertions;
   std::vector<std::pair<std::size_t, Preview>> previews;
   for (std::size_t f = 0; f < misses.size(); ++f) {

@@ -7,6 +7,7 @@
 
 #include "backend/backend.h"
 #include "base/buffer.h"
+#include "base/small_blocks.h"
 #include "cpu/bags.h"
 #include "cpu/store.h"
 
@@ -47,7 +48,7 @@ struct CpuPlan final : DevicePlan {
   void keep_waiting_keys(FeaturePlan& feature, IntView keys);
 
   Bags bags;
-  std::vector<FeaturePlan> features;
+  ShortList<FeaturePlan> features;
   std::size_t id_count = 0;  // Over all features.
 
  private:

@@ -17,7 +17,8 @@ constexpr std::size_t kCacheLine = 64;
 // `ragged` says that the bytes may reach into one more line than their number suggests.
 template <int kLocality>
 KEYROW_INLINE void prefetch_with(const char* first, std::size_t bytes, bool ragged) {
-  for (std::size_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(first + at, 0, kLocality);
+  for (std::size_t at = 0; at < bytes; at += kCacheLine)
+    __builtin_prefetch(first + at, 0, kLocality);
   if (ragged) __builtin_prefetch(first + bytes - 1, 0, kLocality);
 }
 

@@ -9,7 +9,7 @@ namespace keyrow {
 
 std::optional<double> gradient_norm(std::span<const Table> tables) {
   const TableLocks locks(tables, Access::kRead);
-  Jobs jobs;
+  Jobs jobs(locks.tables().size());
   for (const TableState* table : locks.tables()) {
     if (table->pending.empty()) continue;
     jobs.add(table->device, *table->backend, {table->store.get(), table->pending});

@@ -5,19 +5,24 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "base/small_blocks.h"
 
 namespace keyrow {
 
 class Jobs {
  public:
+  explicit Jobs(std::size_t most) : most_(most) {}
+
   bool empty() const { return parts_.empty(); }
 
   void add(Device device, const Backend& backend, const StepJob& job) {
     // A GPU is locked while the later parts run, so all calls must take the GPUs in one order.
     const unsigned rank = device.type == DeviceType::kCpu ? ~0U : device.index;
     auto part = std::ranges::lower_bound(parts_, rank, {}, &Part::rank);
-    if (part == parts_.end() || part->rank != rank)
+    if (part == parts_.end() || part->rank != rank) {
       part = parts_.insert(part, {rank, &backend, {}});
+      part->jobs.reserve(most_);
+    }
     part->jobs.push_back(job);
   }
 
@@ -37,9 +42,10 @@ class Jobs {
   struct Part {
     unsigned rank;
     const Backend* backend;
-    std::vector<StepJob> jobs;
+    ShortList<StepJob> jobs;
   };
 
+  std::size_t most_;
   std::vector<Part> parts_;
 };
 

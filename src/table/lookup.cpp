@@ -22,7 +22,8 @@ struct PlanState {
     std::size_t columns;
   };
 
-  std::vector<Part> parts;  // One per feature, in the order of their outputs.
+  ShortList<Part> parts;  // One per feature, in the order of their outputs.
+  LockOrder tables;
   std::vector<Shape> outputs;
   std::optional<std::size_t> weight_count;
   const Backend* backend = nullptr;
@@ -39,11 +40,11 @@ namespace {
 // After this many forward and backward passes, gradients that nobody can apply are a mistake.
 constexpr int kMostPassesWithoutOptimizer = 8;
 
-std::vector<TableState*> tables_of(std::span<const PlanState::Part> parts) {
-  std::vector<TableState*> tables;
+LockOrder tables_of(std::span<const PlanState::Part> parts) {
+  ShortList<TableState*> tables;
   tables.reserve(parts.size());
   for (const PlanState::Part& part : parts) tables.push_back(&state_of(part.table));
-  return tables;
+  return LockOrder(std::move(tables));
 }
 
 // With the tables locked.
@@ -65,10 +66,11 @@ Plan run_lookup(std::span<const Feature> features, const JaggedBatch& batch,
   }
   for (const auto& output : outputs) plan->outputs.push_back({output.rows, output.columns});
   if (pooled && batch.weights) plan->weight_count = batch.weights->size();
+  plan->tables = tables_of(plan->parts);
 
-  std::vector<FeatureRequest> requests;
+  ShortList<FeatureRequest> requests;
   requests.reserve(features.size());
-  const TableLocks locks(tables_of(plan->parts),
+  const TableLocks locks(plan->tables,
                          mode == LookupMode::kInsert ? Access::kWrite : Access::kRead);
   const TableState& first = state_of(features[0].table);
   first.check_reach("lookup", {batch.keys.data(), batch.bags.data(), outputs[0].data,
@@ -155,9 +157,10 @@ void backward(const Plan& plan, const Gradient& gradient, std::size_t output) {
   const Gradient kept = state.backend->keep(gradient);
 
   const std::span<const PlanState::Part> parts = state.parts_of(output);
-  const TableLocks locks(tables_of(parts), Access::kWrite);
+  const TableLocks locks(state.outputs.size() == 1 ? state.tables : tables_of(parts),
+                         Access::kWrite);
   check_same_stores("backward", parts);
-  std::vector<std::pair<TableState*, PendingGradient>> additions;
+  ShortList<std::pair<TableState*, PendingGradient>> additions;
   std::vector<TableState*> opened;
   additions.reserve(parts.size());
   for (const PlanState::Part& part : parts) {
@@ -200,7 +203,7 @@ void weight_gradient(const Plan& plan, MatrixView<const float> gradient, std::sp
   }
   const auto [rows, columns] = state.outputs[0];
   check_shape("weight_gradient", "the gradient", gradient, rows, columns);
-  const TableLocks locks(tables_of(state.parts), Access::kRead);
+  const TableLocks locks(state.tables, Access::kRead);
   check_same_stores("backward", state.parts);
   state_of(state.parts[0].table).check_reach("backward", {gradient.data, result.data()});
   state.backend->weight_gradient(*state.device, gradient, result);

@@ -20,20 +20,14 @@ struct Optimizer::State {
   struct Groups {
     std::vector<Member> members;
     std::vector<UpdateRule> rules;
-
-    std::vector<TableState*> tables() const {
-      std::vector<TableState*> result;
-      result.reserve(members.size());
-      for (const Member& member : members) result.push_back(&state_of(member.table));
-      return result;
-    }
+    LockOrder tables;
   };
 
   State() = default;
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
-    for (const Member& member : groups.members) {
+    for (const Member& member : groups->members) {
       TableState& table = state_of(member.table);
       const std::shared_lock gate(fork_gate());
       const std::lock_guard lock(table.mutex);
@@ -41,15 +35,16 @@ struct Optimizer::State {
     }
   }
 
-  // Calls work on a copy, so that the mutex is never held while they wait for a table.
-  Groups copy() {
+  // Groups are replaced and never changed, so that the mutex is not held while a call that uses
+  // them waits for a table.
+  std::shared_ptr<const Groups> current() {
     const std::shared_lock gate(fork_gate());
     const std::lock_guard lock(mutex);
     return groups;
   }
 
   std::mutex mutex;  // Taken only inside the fork gate, and after any table.
-  Groups groups;
+  std::shared_ptr<const Groups> groups = std::make_shared<Groups>();
 };
 
 Optimizer::Optimizer() : state_(std::make_unique<State>()) {}
@@ -68,7 +63,8 @@ void Optimizer::add_group(std::span<const Table> tables, const UpdateRule& rule)
   const std::lock_guard lock(state_->mutex);
 
   const MemoryTally tally;
-  State::Groups groups = state_->groups;
+  auto next = std::make_shared<State::Groups>(*state_->groups);
+  State::Groups& groups = *next;
   std::vector<std::function<void()>> installs;
   for (const Table& table : tables) {
     if (std::ranges::count(groups.members, table, &State::Member::table) > 0) {
@@ -78,6 +74,9 @@ void Optimizer::add_group(std::span<const Table> tables, const UpdateRule& rule)
     installs.push_back(state_of(table).store->prepare_state(state_layout(rule, table.dim())));
   }
   groups.rules.push_back(rule);
+  ShortList<TableState*> all;
+  for (const State::Member& member : groups.members) all.push_back(&state_of(member.table));
+  groups.tables = LockOrder(std::move(all));
 
   for (const auto& install : installs) install();
   for (TableState* table : locks.tables()) {
@@ -87,14 +86,14 @@ void Optimizer::add_group(std::span<const Table> tables, const UpdateRule& rule)
     table->steps = 0;
     table->journal.forget_baselines();
   }
-  state_->groups = std::move(groups);
+  state_->groups = std::move(next);
 }
 
 void Optimizer::set_rule(std::size_t group, const UpdateRule& rule) {
   validate(rule);
   const std::shared_lock gate(fork_gate());
   const std::lock_guard lock(state_->mutex);
-  std::vector<UpdateRule>& rules = state_->groups.rules;
+  const std::vector<UpdateRule>& rules = state_->groups->rules;
   if (group >= rules.size()) fail("set_rule", "there is no group ", group, " among ", rules.size());
   if (rule.index() != rules[group].index() ||
       state_layout(rule, 1).width != state_layout(rules[group], 1).width) {
@@ -102,21 +101,23 @@ void Optimizer::set_rule(std::size_t group, const UpdateRule& rule) {
          " cannot change its kind of rule, or amsgrad, since its state would not fit; make a new "
          "optimizer");
   }
-  rules[group] = rule;
+  auto next = std::make_shared<State::Groups>(*state_->groups);
+  next->rules[group] = rule;
+  state_->groups = std::move(next);
 }
 
 void Optimizer::step() {
-  const State::Groups groups = state_->copy();
-  if (groups.members.empty()) return;
-  TableLocks locks(groups.tables(), Access::kWrite);
+  const auto groups = state_->current();
+  if (groups->members.empty()) return;
+  TableLocks locks(groups->tables, Access::kWrite);
 
-  Jobs jobs;
-  for (const auto& [handle, group] : groups.members) {
+  Jobs jobs(groups->members.size());
+  for (const auto& [handle, group] : groups->members) {
     const TableState& table = state_of(handle);
     table.check_optimizer("step", state_.get());
     table.check_whole("step");
     if (table.frozen) continue;
-    const UpdateRule& rule = groups.rules[group];
+    const UpdateRule& rule = groups->rules[group];
     jobs.add(table.device, *table.backend,
              {.store = table.store.get(),
               .gradients = table.pending,
@@ -132,8 +133,8 @@ void Optimizer::step() {
 }
 
 void Optimizer::check() const {
-  const State::Groups groups = state_->copy();
-  const TableLocks locks(groups.tables(), Access::kRead);
+  const auto groups = state_->current();
+  const TableLocks locks(groups->tables, Access::kRead);
   for (const TableState* table : locks.tables()) {
     table->check_optimizer("step", state_.get());
     table->check_whole("step");
@@ -141,8 +142,8 @@ void Optimizer::check() const {
 }
 
 void Optimizer::zero_grad() {
-  const State::Groups groups = state_->copy();
-  TableLocks locks(groups.tables(), Access::kWrite);
+  const auto groups = state_->current();
+  TableLocks locks(groups->tables, Access::kWrite);
   for (TableState* table : locks.tables()) {
     if (table->optimizer == state_.get()) locks.drop_pending(*table);
   }

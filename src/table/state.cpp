@@ -1,6 +1,7 @@
 #include "table/state.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/error.h"
 #include "base/fork.h"
@@ -10,8 +11,8 @@
 namespace keyrow {
 namespace {
 
-std::vector<TableState*> states_of(std::span<const Table> tables) {
-  std::vector<TableState*> states;
+ShortList<TableState*> states_of(std::span<const Table> tables) {
+  ShortList<TableState*> states;
   states.reserve(tables.size());
   for (const Table& table : tables) states.push_back(&state_of(table));
   return states;
@@ -57,25 +58,33 @@ void TableState::check_optimizer(const char* operation, const void* candidate) c
                          "'; a table has one optimizer at a time");
 }
 
-TableLocks::TableLocks(std::span<const Table> tables, Access access)
-    : TableLocks(states_of(tables), access) {}
-
-TableLocks::TableLocks(std::vector<TableState*> tables, Access access)
-    : tables_(std::move(tables)), access_(access) {
+LockOrder::LockOrder(ShortList<TableState*> tables) : tables_(std::move(tables)) {
   std::ranges::sort(tables_);
   tables_.erase(std::unique(tables_.begin(), tables_.end()), tables_.end());
-  if (access == Access::kWrite) dropped_.reserve(tables_.size());
+}
+
+TableLocks::Held::Held(LockOrder tables, Access kind) : order(std::move(tables)), access(kind) {
   fork_gate().lock_shared();
-  for (TableState* table : tables_) {
+  for (TableState* table : order.tables()) {
     access == Access::kWrite ? table->mutex.lock() : table->mutex.lock_shared();
   }
 }
 
-TableLocks::~TableLocks() {
-  for (TableState* table : tables_) {
-    access_ == Access::kWrite ? table->mutex.unlock() : table->mutex.unlock_shared();
+TableLocks::Held::~Held() {
+  for (TableState* table : order.tables()) {
+    access == Access::kWrite ? table->mutex.unlock() : table->mutex.unlock_shared();
   }
   fork_gate().unlock_shared();
+}
+
+TableLocks::TableLocks(std::span<const Table> tables, Access access)
+    : TableLocks(LockOrder(states_of(tables)), access) {}
+
+TableLocks::TableLocks(LockOrder order, Access access) : held_(std::move(order), access) {
+  if (access == Access::kRead) return;
+  std::size_t pending = 0;
+  for (const TableState* table : tables()) pending += table->pending.size();
+  dropped_.reserve(pending);
 }
 
 void TableLocks::replace_store(TableState& table, std::unique_ptr<Store> store) noexcept {
@@ -88,7 +97,8 @@ void TableLocks::replace_store(TableState& table, std::unique_ptr<Store> store) 
 void TableLocks::drop_pending(TableState& table) noexcept {
   table.passes_without_optimizer = 0;
   ++table.gradient_version;
-  if (!table.pending.empty()) dropped_.emplace_back().swap(table.pending);
+  std::ranges::move(table.pending, std::back_inserter(dropped_));
+  table.pending.clear();
 }
 
 }  // namespace keyrow

@@ -10,6 +10,7 @@
 
 #include "backend/backend.h"
 #include "base/shared_mutex.h"
+#include "base/small_blocks.h"
 #include "table/journal.h"
 #include "table/share.h"
 
@@ -57,30 +58,47 @@ struct TableState {
 
 enum class Access : std::uint8_t { kRead, kWrite };
 
-// Locks tables in the order of their addresses, so that calls cannot deadlock. A table may be
-// given more than once.
-class TableLocks {
+// Distinct tables in the order of their addresses. Calls that lock in this order cannot deadlock.
+class LockOrder {
  public:
-  TableLocks(std::vector<TableState*> tables, Access access);
-  TableLocks(std::span<const Table> tables, Access access);
-  TableLocks(const Table& table, Access access) : TableLocks(std::span(&table, 1), access) {}
-  TableLocks(const TableLocks&) = delete;
-  TableLocks& operator=(const TableLocks&) = delete;
-  ~TableLocks();
+  LockOrder() = default;
+  // A table may be given more than once.
+  explicit LockOrder(ShortList<TableState*> tables);
 
   std::span<TableState* const> tables() const { return tables_; }
 
-  // Empties a table's pending gradients. Letting go of their owners may run the caller's code, so
-  // that waits until the locks are open.
+ private:
+  ShortList<TableState*> tables_;
+};
+
+class TableLocks {
+ public:
+  TableLocks(LockOrder order, Access access);
+  TableLocks(std::span<const Table> tables, Access access);
+  TableLocks(const Table& table, Access access) : TableLocks(std::span(&table, 1), access) {}
+
+  std::span<TableState* const> tables() const { return held_.order.tables(); }
+
+  // Drops the gradients that were pending when the table was locked. Letting go of their owners may
+  // run the caller's code, so that waits until the locks are open.
   void drop_pending(TableState& table) noexcept;
 
   // Also drops what is pending, and refuses earlier plans from now on.
   void replace_store(TableState& table, std::unique_ptr<Store> store) noexcept;
 
  private:
-  std::vector<TableState*> tables_;
-  Access access_;
-  std::vector<std::vector<PendingGradient>> dropped_;
+  struct Held {
+    Held(LockOrder tables, Access kind);
+    Held(const Held&) = delete;
+    Held& operator=(const Held&) = delete;
+    ~Held();
+
+    LockOrder order;
+    Access access;
+  };
+
+  ShortList<PendingGradient> dropped_;  // Outlives `held_`.
+  Held held_;
 };
 
 }  // namespace keyrow

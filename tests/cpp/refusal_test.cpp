@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <new>
 
+#include "base/buffer.h"
 #include "support.h"
 #include "table/snapshot.h"
 
@@ -126,6 +127,7 @@ TEST(Refusal, ExhaustedMemoryAtEveryAllocation) {
     const auto insist = [&](const auto& call) {
       const auto before = contents();
       for (std::int64_t allowed = 0;; ++allowed) {
+        empty_pool();  // Or blocks that are used again could not be refused.
         allocations_left = failing ? allowed : -1;
         try {
           call();

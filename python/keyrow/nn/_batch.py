@@ -13,7 +13,7 @@ from keyrow._eager import refuse_tracing
 # input's ids if they are known.
 Layout = tuple[torch.Tensor | None, _core.BagFormat, int, int, Sequence[int]]
 
-_LENGTHS = _core.BagFormat.LENGTHS
+LENGTHS = _core.BagFormat.LENGTHS
 
 
 def native_batch(
@@ -22,7 +22,7 @@ def native_batch(
     """It is good for one call."""
     refuse_tracing("lookup")
     bags, form, inputs, samples, counts = layout
-    name = "lengths" if form is _LENGTHS else "offsets"
+    name = "lengths" if form is LENGTHS else "offsets"
     return (
         export("lookup", "ids", ids, home),
         None if bags is None else export("lookup", name, bags, home),

@@ -12,7 +12,7 @@ from keyrow._jagged import JaggedTensor
 from keyrow._keyed import KeyedTensor
 from keyrow._keyed_jagged import VARIABLE_BATCH, KeyedJaggedTensor, position_of
 from keyrow._table import Table
-from keyrow.nn._batch import Layout
+from keyrow.nn._batch import LENGTHS, Layout
 from keyrow.nn._module import TableModule, lookup_call
 from keyrow.nn._torchrec import as_table_config
 
@@ -65,7 +65,7 @@ class _Collection(TableModule):
         if features.variable_stride_per_key() or (inverse_indices and inverse_indices()):
             raise ValueError(f"[lookup] {VARIABLE_BATCH}")
         keys = features.keys()
-        bags, form = features.lengths_or_none(), _core.BagFormat.LENGTHS
+        bags, form = features.lengths_or_none(), LENGTHS
         if bags is None:
             bags, form = features.offsets(), _core.BagFormat.OFFSETS
         # A batch remembers these once they have been read, which spares the engine a wait.

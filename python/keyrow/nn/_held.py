@@ -8,6 +8,7 @@ memory, or if torch lacks the private calls that this needs, the engine copies.
 """
 
 import weakref
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -20,30 +21,34 @@ RawMatrix = tuple[int, int, int, int]  # Address, rows, columns and stride.
 _SUPPORTED = all(
     hasattr(torch._C, name) for name in ("_data_address", "_storage_Use_Count")
 ) and all(hasattr(torch.Tensor, name) for name in ("_lazy_clone", "_use_count"))
+# `data_ptr()` asks for write access, which would copy a storage that has a clone.
+_storage_address: Callable[[torch.Tensor], int] = getattr(
+    torch._C, "_data_address", torch.Tensor.data_ptr
+)
 
 
 class Clone:
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self._original = weakref.ref(tensor)
-        self._clone = tensor._lazy_clone()
-        self._address = _storage_address(self._clone)
+    __slots__ = ("__weakref__", "_address", "_clone", "_original")
+
+    def __init__(self, original: torch.Tensor, clone: torch.Tensor, address: int) -> None:
+        self._original, self._clone, self._address = weakref.ref(original), clone, address
 
     def __del__(self) -> None:
+        # The clone keeps its address from being used again, so it goes after its entry.
+        _clones.pop(self._address, None)
+        del self._clone
         # Give the original back as an ordinary tensor: torch cannot resize a copy-on-write one.
-        if vars(self).pop("_clone", None) is None or (original := self._original()) is None:
-            return
-        if _storage_address(original) == self._address:
+        original = self._original()
+        if original is not None and _storage_address(original) == self._address:
             original.data_ptr()
 
 
-_clones: "weakref.WeakValueDictionary[int, Clone]" = weakref.WeakValueDictionary()
+_clones: dict[int, "weakref.ref[Clone]"] = {}  # By the address of their storage.
 
 
-def _holders(tensor: torch.Tensor) -> tuple[int, int]:
+def _holders(tensor: torch.Tensor, storage: torch.UntypedStorage) -> tuple[int, int]:
     """The numbers of references, within torch, to a tensor and to its storage."""
-    storage = tensor.untyped_storage()
-    tensors = tensor._use_count()  # type: ignore[attr-defined]
-    return tensors, torch._C._storage_Use_Count(storage._cdata)
+    return tensor._use_count(), torch._C._storage_Use_Count(storage._cdata)  # type: ignore[attr-defined]
 
 
 def hold(gradient: torch.Tensor) -> Clone | None:
@@ -54,19 +59,22 @@ def hold(gradient: torch.Tensor) -> Clone | None:
     if gradient.is_cuda and torch.cuda.current_stream(gradient.device).cuda_stream != 0:
         return None
     address = _storage_address(gradient)
-    if (clone := _clones.get(address)) is not None:
-        return clone
+    if (known := _clones.get(address)) is not None:
+        return known()
     # A view, or an export through DLPack, is one more holder. Memory that came from elsewhere, or
     # was lent to NumPy, is not resizable.
-    (tensors, storages), (most_tensors, most_storages) = _holders(gradient), _single_holder()
-    if tensors > most_tensors or storages > most_storages:
-        return None
-    if not gradient.untyped_storage().resizable():
+    storage = gradient.untyped_storage()
+    (tensors, storages), (most_tensors, most_storages) = (
+        _holders(gradient, storage),
+        _single_holder(),
+    )
+    if tensors > most_tensors or storages > most_storages or not storage.resizable():
         return None
     try:
-        clone = _clones[address] = Clone(gradient)
+        clone = Clone(gradient, gradient._lazy_clone(), address)
     except RuntimeError:  # Shared memory, for one.
         return None
+    _clones[address] = weakref.ref(clone)
     return clone
 
 
@@ -96,11 +104,6 @@ def raw_matrix(matrix: torch.Tensor) -> RawMatrix:
     )
 
 
-def _storage_address(tensor: torch.Tensor) -> int:
-    # `data_ptr()` asks for write access, which would copy a storage that has a clone.
-    return int(torch._C._data_address(tensor))  # type: ignore[attr-defined]
-
-
 @cache
 def _single_holder() -> tuple[int, int]:
     """What `_holders` gives in a backward for a gradient that one variable holds. Autograd's own
@@ -114,7 +117,7 @@ def _single_holder() -> tuple[int, int]:
 
         @staticmethod
         def backward(ctx: Any, gradient: torch.Tensor) -> None:
-            seen.append(_holders(gradient))
+            seen.append(_holders(gradient, gradient.untyped_storage()))
 
     with torch.enable_grad():
         leaf = torch.zeros(1, device="cpu", requires_grad=True)
