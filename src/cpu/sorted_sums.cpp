@@ -1,6 +1,7 @@
 #include "cpu/sorted_sums.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "base/error.h"
@@ -64,12 +65,18 @@ Entry* append_entries(const FeaturePlan& feature, std::size_t first_term, Entry*
   return next;
 }
 
+// Threads take rows in runs, so that they share neither cache lines nor page tables. A run is at
+// least 16 rows, and a 64th of the power of two below it: short among the first rows, which tend to
+// be the hottest, and long further on.
+std::size_t part_of(RowId row, std::size_t parts) {
+  const auto run = std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<int>(row / 16))) >> 17;
+  return std::size_t{run * 0x9e3779b9U} * parts >> 32;
+}
+
 std::size_t collect_entries(const StepJob& job, std::size_t part, std::size_t parts,
                             Entry* entries) {
-  // Runs of 16 rows stay together, so that two threads never write to one cache line of state.
   const auto in_part = [=](RowId row) {
-    const RowId scattered = (row / 16) * 0x9e3779b9U;
-    return static_cast<bool>((row != kNoRow) & (scattered * parts >> 32 == part));
+    return static_cast<bool>((row != kNoRow) & (part_of(row, parts) == part));
   };
   const RowStorage& rows = store_of(job).rows();
   Entry* next = entries;
