@@ -17,6 +17,24 @@ namespace {
 using data::BinaryColumn;
 using Bounds = std::vector<std::tuple<std::uint64_t, std::uint32_t, std::uint32_t>>;
 
+// An int of one digit is read in place, since a call for each would take most of the time.
+std::int64_t int64_of(PyObject* item) {
+  if (PyLong_CheckExact(item)) {
+    auto* number = reinterpret_cast<PyLongObject*>(item);
+#if PY_VERSION_HEX >= 0x030c0000
+    if (PyUnstable_Long_IsCompact(number) != 0) return PyUnstable_Long_CompactValue(number);
+#else
+    const Py_ssize_t sign = Py_SIZE(item);
+    if (sign >= -1 && sign <= 1) return sign == 0 ? 0 : sign * number->ob_digit[0];
+#endif
+  }
+  // Anything but an int may run Python code, which could take it out of its list.
+  const nb::object held = nb::borrow(item);
+  const std::int64_t value = PyLong_AsLongLong(item);
+  if (value == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return value;
+}
+
 // The items of some lists, end to end.
 Buffer<std::int64_t> join_lists(const std::vector<nb::list>& lists, std::size_t count) {
   Buffer<std::int64_t> values(count);
@@ -26,11 +44,7 @@ Buffer<std::int64_t> join_lists(const std::vector<nb::list>& lists, std::size_t 
       if (done == count) throw nb::value_error("[pad] a list has grown meanwhile");
       if (i + 32 < PyList_GET_SIZE(list.ptr()))
         __builtin_prefetch(PyList_GET_ITEM(list.ptr(), i + 32));
-      PyObject* item = PyList_GET_ITEM(list.ptr(), i);
-      // Anything but an int may run Python code, which could take it out of the list.
-      const nb::object held = PyLong_CheckExact(item) ? nb::object() : nb::borrow(item);
-      values[done] = PyLong_AsLongLong(item);
-      if (values[done] == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+      values[done] = int64_of(PyList_GET_ITEM(list.ptr(), i));
     }
   }
   if (done != count) throw nb::value_error("[pad] a list has shrunk meanwhile");

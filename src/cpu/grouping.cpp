@@ -11,8 +11,8 @@
 namespace keyrow::cpu {
 namespace {
 
-// The counters of a longer digit do not stay in the first-level cache. With many entries, that costs
-// less than another pass.
+// The counters of a longer digit do not stay in the first-level cache. With many entries, that
+// costs less than another pass.
 constexpr std::size_t kCachedDigitBits = 11;
 constexpr std::size_t kMostDigitBits = 13;
 
@@ -51,7 +51,9 @@ Groups Grouper::group(std::size_t count, std::size_t row_end) noexcept {
   if (count == 0) return {};
   const std::size_t row_bits = std::bit_width(row_end - 1);
   // Few entries do not repay many counters.
-  const auto most_bits = count >= std::size_t{2} << kMostDigitBits ? kMostDigitBits : std::clamp<std::size_t>(std::bit_width(count), 4, kCachedDigitBits);
+  const auto most_bits = count >= std::size_t{2} << kMostDigitBits
+                             ? kMostDigitBits
+                             : std::clamp<std::size_t>(std::bit_width(count), 4, kCachedDigitBits);
   const std::size_t bits = divide_up(row_bits, divide_up(row_bits, most_bits));
   Entry* sorted = front_.data();
   Entry* spare = back_.data();

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -62,21 +63,18 @@ class KeyIndex {
   // Calls visit(key, row) for every key, in an order that differs from run to run.
   template <class Visit>
   void for_each(const Visit& visit) const {
-    visit_from(0, visit, [] { return true; });
-  }
-
-  // The same, line by line from `cursor` for as long as go_on(). Returns the next cursor.
-  template <class Visit, class GoOn>
-  std::uint64_t visit_from(std::uint64_t cursor, const Visit& visit, const GoOn& go_on) const {
-    const std::span<const IndexLine> old = lines_of(0, swept_, view_.parts[0].count);
-    const std::span<const IndexLine> next = lines_of(1, 0, growing() ? lines_in_use_of_next() : 0);
-    for (; cursor < old.size() + next.size() && go_on(); ++cursor) {
-      const IndexLine& line = cursor < old.size() ? old[cursor] : next[cursor - old.size()];
-      for (int slot = 0; slot < kLineSlots && line.rows[slot] != kNoRow; ++slot) {
-        visit(line.keys[slot], line.rows[slot]);
+    for (const std::span<const IndexLine> part : lines()) {
+      for (const IndexLine& line : part) {
+        for (int slot = 0; slot < kLineSlots && line.rows[slot] != kNoRow; ++slot) {
+          visit(line.keys[slot], line.rows[slot]);
+        }
       }
     }
-    return cursor;
+  }
+
+  // All lines that may hold a key.
+  std::array<std::span<const IndexLine>, 2> lines() const {
+    return {lines_of(0, swept_, view_.parts[0].count), lines_of(1, 0, lines_in_use_of_next())};
   }
 
  private:

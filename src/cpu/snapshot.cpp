@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "cpu/insertion.h"
+#include "cpu/key_listing.h"
 #include "cpu/store.h"
 
 namespace keyrow::cpu {
@@ -47,13 +48,7 @@ std::size_t CpuStore::list_keys(Members members, std::uint8_t saved_bits, std::u
                                 std::span<Key> room) const {
   if (members == Members::kWaiting && !makes_keys_wait()) return 0;
   const KeyIndex& index = members == Members::kRows ? index_ : retention_->waiting->keys();
-  std::size_t count = 0;
-  const auto visit = [&](Key key, RowId row) {
-    room[count] = key;
-    count += saved_bits == 0 || (changes_.saved()[row] & saved_bits) == 0 ? 1 : 0;
-  };
-  cursor = index.visit_from(cursor, visit, [&] { return count + kLineSlots <= room.size(); });
-  return count;
+  return cpu::list_keys(index, {changes_.saved(), saved_bits}, cursor, room);
 }
 
 void CpuStore::read(Members members, Field field, std::span<const Key> keys, void* to) const {

@@ -69,7 +69,8 @@ Entry* append_entries(const FeaturePlan& feature, std::size_t first_term, Entry*
 // least 16 rows, and a 64th of the power of two below it: short among the first rows, which tend to
 // be the hottest, and long further on.
 std::size_t part_of(RowId row, std::size_t parts) {
-  const auto run = std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<int>(row / 16))) >> 17;
+  const auto run =
+      std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<int>(row / 16))) >> 17;
   return std::size_t{run * 0x9e3779b9U} * parts >> 32;
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "cpu/kernels.h"
+#include "cpu/key_listing.h"
 #include "support.h"
 
 namespace keyrow::test {
@@ -62,6 +63,29 @@ TEST(KeyIndex, MatchesAMapWhileItGrows) {
     ASSERT_EQ(index.size(), model.size());
   }
   EXPECT_GE(checks_in_mid_growth, 2);
+}
+
+TEST(KeyIndex, ListsTheKeysThatAreNotSkippedInMidGrowth) {
+  Random random(2);
+  KeyIndex index;
+  std::vector<std::uint8_t> marks = {0};
+  Keys unmarked;
+  while (index.size() < 200'000 || index.view().frontier < std::uint64_t{1} << 62) {
+    const auto key = static_cast<Key>(random());
+    insert(index, key, marks.size());
+    if ((marks.emplace_back(random() % 4) & 2) == 0) unmarked.push_back(key);
+  }
+  std::ranges::sort(unmarked);
+  for (const std::size_t size : {1024, 170'000, 1'000'000}) {
+    Keys room(size);
+    Keys listed;
+    std::uint64_t cursor = 0;
+    while (const std::size_t count = cpu::list_keys(index, {marks.data(), 2}, cursor, room)) {
+      listed.insert(listed.end(), room.data(), room.data() + count);
+    }
+    std::ranges::sort(listed);
+    EXPECT_EQ(listed, unmarked) << size;
+  }
 }
 
 TEST(KeyIndex, GrowthEndsWithoutFurtherInserts) {

@@ -45,5 +45,10 @@ TEST(Sums, AreExactOnEitherSideOfEachLimit) {
   check_sums(2, 57'000, (1 << 18) + 1);
 }
 
+TEST(Sums, AreExactWhenThreadsShareALargeTable) {
+  const ThreadCount three(3);
+  check_sums(2, 600'000, 100'000);
+}
+
 }  // namespace
 }  // namespace keyrow::test

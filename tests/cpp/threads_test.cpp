@@ -2,6 +2,7 @@
 #include <map>
 #include <thread>
 
+#include "base/buffer.h"
 #include "base/parallel.h"
 #include "keyrow/gradients.h"
 #include "support.h"
@@ -14,6 +15,31 @@ Keys skewed_keys(Random& random, std::size_t count) {
   Keys keys(count);
   for (Key& key : keys) key = static_cast<Key>(random() % (1 + random() % (1 + random() % 50'000)));
   return keys;
+}
+
+TEST(Threads, NeverShareASmallBlock) {
+  std::atomic<int> faults = 0;
+  const auto borrow = [&](char mark) {
+    Random random(mark);
+    std::array<Buffer<char>, 12> held;
+    std::array<std::size_t, 12> sizes = {};
+    for (int turn = 0; turn < 2000; ++turn) {
+      const std::size_t i = random() % held.size();
+      faults += std::count(held[i].data(), held[i].data() + sizes[i], mark) ==
+                        static_cast<std::ptrdiff_t>(sizes[i])
+                    ? 0
+                    : 1;
+      sizes[i] = (std::size_t{1} << random() % 14) - 1 + random() % 3;
+      held[i] = Buffer<char>(sizes[i]);
+      faults += reinterpret_cast<std::uintptr_t>(held[i].data()) % 64 == 0 ? 0 : 1;
+      std::fill_n(held[i].data(), sizes[i], mark);
+      if (turn % 500 == 0) empty_pool();
+    }
+  };
+  std::thread other(borrow, 'a');
+  borrow('b');
+  other.join();
+  EXPECT_EQ(faults, 0);
 }
 
 // Batches large enough that every stage splits its work, also within one table.

@@ -176,3 +176,13 @@ def test_a_row_that_changes_while_it_is_read(change):
     pair = {f"{side}_{f}": row for side in ("chosen", "rejected") for f, row in fields.items()}
     with pytest.raises(ValueError, match="a list has"):
         PairwiseDataCollatorWithPadding(TOKENIZER)([pair])
+
+
+def test_integers_of_every_size_and_kind():
+    ids = [sign * (2**bits + step) for bits in range(63) for step in (-1, 0) for sign in (1, -1)]
+    ids += [2**63 - 1, -(2**63), True, False, np.int32(-7)]
+    collate = PairwiseDataCollatorWithPadding(TOKENIZER)
+    assert collate([pair(ids, ids)], repeat=1)["input_ids"].tolist() == [ids, ids]
+    for outside in (2**63, -(2**63) - 1):
+        with pytest.raises(TypeError, match="input_ids must be sequences of int64"):
+            collate([pair([outside], [2])])
