@@ -27,11 +27,13 @@ struct SmallBlockAllocator {
   template <class Other>
   explicit SmallBlockAllocator(const SmallBlockAllocator<Other>& /*other*/) {}
 
-  T* allocate(std::size_t count) { return static_cast<T*>(take_small_block(count * sizeof(T))); }
+  T* allocate(std::size_t count) { return static_cast<T*>(take_small_block(count * kItemBytes)); }
   void deallocate(T* items, std::size_t count) noexcept {
-    give_back_small_block(items, count * sizeof(T));
+    give_back_small_block(items, count * kItemBytes);
   }
   bool operator==(const SmallBlockAllocator&) const = default;
+
+  static constexpr std::size_t kItemBytes = sizeof(T);  // NOLINT(bugprone-sizeof-expression)
 };
 
 // For the lists of a lookup or a step, which have an item for each feature, table or task.
