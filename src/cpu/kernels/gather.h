@@ -6,21 +6,33 @@
 namespace keyrow::cpu::KEYROW_ISA {
 
 // `copy` moves one row; the first `fetched` bytes of each are prefetched.
+//
+// The caller's matrix may lie on small pages, and a prefetch that waits for its page's address
+// holds up those behind it. So the first lines of many rows go ahead together, and their walks
+// overlap.
 template <class Index, class Copy>
 KEYROW_INLINE std::size_t gather_with(const GatherTask task, std::size_t fetched,
                                       const Copy& copy) {
   const auto* index = static_cast<const Index*>(task.index);
   const auto base = reinterpret_cast<std::uintptr_t>(task.matrix);
   const bool ragged = is_ragged(task.stride) || base % lesser(fetched, kCacheLine) != 0;
-  const std::size_t ahead = lesser(64, 1 + 4096 / fetched);
-  for (std::size_t i = task.begin; i < task.end; ++i) {
-    // This number is not yet checked, but a prefetch cannot fault.
-    const auto coming = static_cast<std::size_t>(index[lesser(i + ahead, task.end - 1)]);
-    prefetch(reinterpret_cast<const void*>(base + coming * task.stride),  // NOLINT(*-int-to-ptr)
-             fetched, ragged);
-    const auto row = static_cast<std::size_t>(index[i]);
-    if (row >= task.rows) return i;
-    copy(task.output + i * task.row_bytes, task.matrix + row * task.stride);
+  constexpr std::size_t kTogether = 64;
+  const std::size_t ahead = lesser(kTogether, 1 + 4096 / fetched);
+  // These numbers are not yet checked, but a prefetch cannot fault.
+  const auto offset = [&](std::size_t i) KEYROW_INLINE_LAMBDA {
+    return static_cast<std::size_t>(index[lesser(i, task.end - 1)]) * task.stride;
+  };
+  for (std::size_t first = task.begin; first < task.end; first += kTogether) {
+    const std::size_t end = lesser(first + kTogether, task.end);
+    for (std::size_t i = first; i < end; ++i) {
+      prefetch_past(task.matrix, offset(i + ahead), 1, false);
+    }
+    for (std::size_t i = first; i < end; ++i) {
+      prefetch_past(task.matrix, offset(i + ahead), fetched, ragged);
+      const auto row = static_cast<std::size_t>(index[i]);
+      if (row >= task.rows) return i;
+      copy(task.output + i * task.row_bytes, task.matrix + row * task.stride);
+    }
   }
   return task.end;
 }
