@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import keyrow as kr
 from helpers import figures
-from keyrow._train.run import read_record
+from keyrow._train.record import read_record
 from keyrow._train.scorer import Scorer
 from keyrow._train.settings import Place, Settings
 from keyrow._train.stepper import Stepper

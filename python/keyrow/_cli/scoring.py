@@ -96,7 +96,8 @@ def predict(
 
 
 def _opened(output: Path, run: Path, data: list[Path]) -> AbstractContextManager[BinaryIO]:
-    from keyrow._train.run import MANIFEST, METRICS, SETTINGS
+    from keyrow._train.record import MANIFEST
+    from keyrow._train.run import METRICS, SETTINGS
 
     if str(output) == "-":
         return nullcontext(sys.stdout.buffer)

@@ -14,10 +14,11 @@ from keyrow._train.settings import Reading
 from keyrow.data import Batch, ClickLog, Columns, FeatureSpec
 from keyrow.data._binary.files import BinaryFiles, BinaryPart
 from keyrow.data._binary.spec import is_spec
+from keyrow.data._epochs import Turn
 from keyrow.data._loaders import binary_parts
 from keyrow.data._logs.names import listed, natural_order, plain
 from keyrow.data._logs.reader import Reader, next_tally
-from keyrow.data._parts import LogPart, Part, Turn, held_out
+from keyrow.data._parts import LogPart, Part, held_out
 
 Notice = Callable[[str], None]
 

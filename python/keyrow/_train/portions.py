@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from keyrow.data import Batch
 from keyrow.data._binary.files import BinaryFiles, BinaryPart
-from keyrow.data._parts import Part, Turn
+from keyrow.data._epochs import Turn
+from keyrow.data._parts import Part
 from keyrow.data._ranks import Share
 from keyrow.distributed._parcels import bounds_of
 

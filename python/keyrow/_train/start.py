@@ -7,7 +7,8 @@ from pathlib import Path
 from keyrow._checkpoint.calls import load
 from keyrow._errors import UserError, as_user_error
 from keyrow._train.data import TrainingData, open_training, scaling_notice
-from keyrow._train.run import Progress, Record, RunDirectory, read_record
+from keyrow._train.record import Progress, Record, read_record
+from keyrow._train.run import RunDirectory
 from keyrow._train.scorer import Scorer, device_of, has_bfloat16
 from keyrow._train.settings import LEAST_AMP_BATCH, SCHEDULE, SCOPE, Job, Place, Settings, flag_of
 from keyrow._train.team import Team

@@ -7,7 +7,8 @@ from dataclasses import astuple
 import numpy as np
 
 from keyrow._train import metrics
-from keyrow._train.run import Record, RunDirectory
+from keyrow._train.record import Record
+from keyrow._train.run import RunDirectory
 from keyrow._train.scorer import SCORING_BATCH, Scorer, Scores
 from keyrow._train.signals import StoppedError, StopRequest
 from keyrow._train.stepper import Stepper, finite

@@ -14,9 +14,10 @@ from keyrow._numbers import count
 from keyrow.data._batch import Batch
 from keyrow.data._binary.files import BinaryFiles, BinaryPart
 from keyrow.data._binary.spec import FeatureSpec, is_spec
+from keyrow.data._epochs import EpochDataset, Turn
 from keyrow.data._logs.click_log import ClickLog
 from keyrow.data._logs.files import Paths
-from keyrow.data._parts import EpochDataset, LogPart, Part, Turn, batch_order, held_out
+from keyrow.data._parts import LogPart, Part, batch_order, held_out
 from keyrow.data._prefetch import prefetch
 from keyrow.data._random import RandomPart, RandomRecDataset
 from keyrow.data._ranks import Share

@@ -6,15 +6,12 @@ from itertools import islice
 from typing import Protocol
 
 import numpy as np
-from torch.utils.data import IterableDataset, get_worker_info
 
 from keyrow._errors import UserError
-from keyrow._numbers import count
 from keyrow.data._batch import Batch
+from keyrow.data._epochs import Turn
 from keyrow.data._logs.reader import Reader
 from keyrow.data._logs.rows import in_groups, join
-
-Turn = tuple[int, int]  # A loader's worker takes batch i if i % workers is its number.
 
 
 class Part(Protocol):
@@ -27,27 +24,6 @@ class Part(Protocol):
     ) -> Iterator[Batch]:
         """Those after the epoch's first `skipped` rows. One of them may be short."""
         ...
-
-
-class EpochDataset(IterableDataset[Batch]):
-    """Each iteration is the next epoch. Under a `DataLoader`, give that `batch_size=None`; its
-    workers share the batches out, but have copies of this, so call `set_epoch` yourself."""
-
-    _epoch = 0
-
-    def set_epoch(self, epoch: int) -> None:
-        """The number of the next iteration, from 0. It decides the shuffling."""
-        self._epoch = count(type(self).__name__, "epoch", epoch)
-
-    def __iter__(self) -> Iterator[Batch]:
-        worker = get_worker_info()
-        self._epoch += 1
-        return self._batches(
-            self._epoch - 1, (0, 1) if worker is None else (worker.id, worker.num_workers)
-        )
-
-    def _batches(self, epoch: int, turn: Turn) -> Iterator[Batch]:
-        raise NotImplementedError
 
 
 @dataclass(frozen=True)

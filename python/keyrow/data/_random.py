@@ -14,7 +14,8 @@ from keyrow._keyed_jagged import KeyedJaggedTensor
 from keyrow._numbers import count, index_among, real
 from keyrow.data._batch import Batch
 from keyrow.data._binary.spec import FeatureSpec
-from keyrow.data._parts import EpochDataset, Turn, batch_order
+from keyrow.data._epochs import EpochDataset, Turn
+from keyrow.data._parts import batch_order
 from keyrow.data._ranks import rank_and_world
 
 _NAME = "RandomRecDataset"

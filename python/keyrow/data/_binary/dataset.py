@@ -6,7 +6,7 @@ from keyrow._numbers import count, index_among
 from keyrow.data._batch import Batch
 from keyrow.data._binary.files import BinaryFiles, BinaryPart
 from keyrow.data._binary.spec import FeatureSpec
-from keyrow.data._parts import EpochDataset, Turn
+from keyrow.data._epochs import EpochDataset, Turn
 
 
 class ParametricDataset(EpochDataset):

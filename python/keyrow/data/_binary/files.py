@@ -15,7 +15,8 @@ from keyrow._errors import UserError, as_user_error
 from keyrow._keyed_jagged import KeyedJaggedTensor
 from keyrow.data._batch import Batch
 from keyrow.data._binary.spec import FeatureSpec
-from keyrow.data._parts import Turn, batch_order
+from keyrow.data._epochs import Turn
+from keyrow.data._parts import batch_order
 from keyrow.data._threads import in_order
 
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from keyrow._numbers import count
 from keyrow.data._batch import Batch
+from keyrow.data._epochs import EpochDataset, Turn
 from keyrow.data._logs.columns import Columns
 from keyrow.data._logs.dialect import Hints
 from keyrow.data._logs.files import Paths, expand
 from keyrow.data._logs.inference import Wishes, infer_columns
 from keyrow.data._logs.names import plain
 from keyrow.data._logs.reader import Files, Mark, Reader
-from keyrow.data._parts import EpochDataset, LogPart, Turn
+from keyrow.data._parts import LogPart
 
 Names = str | Sequence[str]
 
