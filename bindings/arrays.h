@@ -89,6 +89,7 @@ void bind_checkpoint(nb::module_& module);
 void bind_gather(nb::module_& module);
 void bind_interaction(nb::module_& module);
 void bind_shard(nb::module_& module);
+void bind_cells(nb::module_& module);
 void bind_data(nb::module_& module);
 
 }  // namespace keyrow::bindings

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, TypeAlias, overload
 
 _Array: TypeAlias = object
-_Column: TypeAlias = tuple[_Array, _Array, Decimal]
+_Cells: TypeAlias = tuple[_Array, _Array | None]
+_Column: TypeAlias = tuple[_Cells, CellRules]
 _RawMatrix: TypeAlias = tuple[int, int, int, int]
 _Batch: TypeAlias = tuple[_Array, _Array | None, BagFormat, int, int, _Array | None, Sequence[int]]
 _Rule: TypeAlias = Sgd | Adagrad | RowwiseAdagrad | Adam | AdamW | Ftrl
@@ -169,11 +170,48 @@ class BrokenRecord:
 class BinaryColumn:
     def __init__(self, path: Path, dtype: str, /) -> None: ...
 
-def read_keys(column: _Column, keys: _Array, /) -> None: ...
-def read_ids(columns: Sequence[_Column], keys: _Array, /) -> list[int]: ...
-def read_bags(column: _Column, may_be_empty: bool, ends: _Array, /) -> Any: ...
-def read_numbers(columns: Sequence[_Column], logarithm: bool, values: _Array, /) -> None: ...
+class CellRules:
+    missing_key: int
+    def __init__(
+        self, missing: Sequence[str], decimal: Decimal, reads_exponents: bool, /
+    ) -> None: ...
+
+class NumberRange:
+    count: int
+    min: float
+    max: float
+    ascends: bool
+    counts_up: bool
+
+class Profile:
+    cells: int
+    marks: int
+    words: int
+    fractions: int
+    padded: int
+    rounded: int
+    numbers: NumberRange
+    median: float
+    distinct: float
+    def __init__(self, capacity: int, /) -> None: ...
+    def add(self, column: _Column, /) -> None: ...
+    def merge(self, next: Profile, /) -> None: ...
+    def examples(self) -> list[tuple[bytes, int]]: ...
+
+def read_keys(cells: _Cells, keys: _Array, /) -> None: ...
+def read_ids(columns: Sequence[_Column], keys: _Array, /) -> tuple[int, int] | None: ...
+def drop_missing(keys: _Array, offsets: _Array, missing: int, may_be_empty: bool, /) -> Any: ...
+def read_numbers(
+    columns: Sequence[_Column], logarithm: bool, missing: float, values: _Array, /
+) -> None: ...
 def read_labels(column: _Column, labels: _Array, /) -> None: ...
+def split_cells(
+    cells: _Cells, separator: str, reads_brackets: bool, /
+) -> tuple[Any, tuple[Any, bytes]]: ...
+def json_field_names(lines: bytes, most: int, /) -> list[bytes]: ...
+def read_json_lines(
+    lines: bytes, names: Sequence[bytes], /
+) -> tuple[Any, list[int], list[tuple[Any, bytes]]]: ...
 def scan_records(
     text: bytes,
     is_last: bool,

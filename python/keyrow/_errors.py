@@ -4,9 +4,18 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from keyrow._escaping import escaped
+
+_MOST_CHARACTERS = 1500
+
 
 class UserError(ValueError):
     """A mistake in a file or a flag. The message names the place and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        if len(message) > _MOST_CHARACTERS:  # The place is at its start, and the remedy at its end.
+            message = f"{message[: _MOST_CHARACTERS // 2]} ... {message[-_MOST_CHARACTERS // 2 :]}"
+        super().__init__(escaped(message))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import torch
 
 from keyrow import _core
 from keyrow._arrays import export
-from keyrow._columns import text_column
+from keyrow._columns import cells_of
 from keyrow._eager import eager
 
 
@@ -16,8 +16,8 @@ def hash_keys(strings: Iterable[str | bytes | None]) -> torch.Tensor:
     """The int64 key of each text, by the rule that Keyrow's readers use.
 
     After ASCII white space is trimmed, a decimal integer that fits int64 and has no plus sign or
-    leading zero is that integer, also when written `5.0`. Any other text is the XXH64 of its UTF-8
-    bytes. `None` is the empty text.
+    leading zero is that integer, also when written `5.0` or `1.2345601E7`. Any other text is the
+    XXH64 of its UTF-8 bytes. `None` and `\\N` are the empty text.
     """
     if isinstance(strings, str | bytes):
         raise TypeError("[hash_keys] strings must be a list of texts, not a single text")
@@ -29,5 +29,5 @@ def hash_keys(strings: Iterable[str | bytes | None]) -> torch.Tensor:
     except (TypeError, pa.ArrowNotImplementedError) as error:
         raise TypeError(f"[hash_keys] every item must be text or None: {error}") from None
     keys = torch.empty(len(column), dtype=torch.int64, device="cpu")
-    _core.read_keys(text_column(column), export("hash_keys", "the result", keys))
+    _core.read_keys(cells_of(column), export("hash_keys", "the result", keys))
     return keys

@@ -1,8 +1,9 @@
 #include "data/cells.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
+#include <type_traits>
 
 #include "base/error.h"
 #include "base/parallel.h"
@@ -13,22 +14,19 @@
 namespace keyrow::data {
 namespace {
 
-void check_sizes(std::span<const TextColumn> columns, std::size_t rows) {
-  for (const TextColumn& column : columns) {
-    if (column.size() != rows) fail("read", "a column has ", column.size(), " cells, not ", rows);
-  }
+void check_size(std::size_t cells, std::size_t rows) {
+  if (cells != rows) fail("read", "a column has ", cells, " cells, not ", rows);
 }
 
-Key id_of(std::string_view text, Decimal decimal) {
-  text = trim(text);
-  if (is_missing(text)) return hash_key("");
-  if (decimal == Decimal::kComma && text.ends_with('0')) {  // 5,0 is how such a file writes 5.0.
-    const std::size_t comma = text.find_last_not_of('0');
-    if (comma != std::string_view::npos && text[comma] == ',') {
-      if (const std::optional<Key> integer = plain_integer(text.substr(0, comma))) return *integer;
-    }
-  }
-  return hash_key(text);
+// Calls `read(cells, i)` for each of the column's `rows` cells.
+template <class Read>
+void for_each_cell(const Column& column, std::size_t rows, const Read& read) {
+  check_size(column.size(), rows);
+  std::visit(
+      [&](const auto& cells) {
+        for (std::size_t i = 0; i < rows; ++i) read(cells, i);
+      },
+      column.cells);
 }
 
 double signed_log(double x) {
@@ -43,77 +41,75 @@ double signed_log(double x) {
 
 }  // namespace
 
-TextColumn::TextColumn(IntView offsets, std::string_view bytes, Decimal decimal)
-    : offsets_(offsets), bytes_(bytes), decimal_(decimal) {
-  bool valid = offsets.size() > 0 && offsets[0] >= 0 &&
-               offsets[offsets.size() - 1] <= static_cast<std::int64_t>(bytes.size());
-  for (std::size_t i = 1; i < offsets.size(); ++i) valid &= offsets[i - 1] <= offsets[i];
-  if (!valid) fail("read", "a text column's offsets must ascend within its bytes");
-}
-
-void read_keys(const TextColumn& column, std::span<Key> keys) {
-  check_sizes({&column, 1}, keys.size());
+void read_keys(const TextCells& cells, std::span<Key> keys) {
+  check_size(cells.size(), keys.size());
   parallel_ranges(keys.size(), 8192, [&](std::size_t begin, std::size_t end) {
-    for (std::size_t i = begin; i < end; ++i) keys[i] = hash_key(column[i]);
+    for (std::size_t i = begin; i < end; ++i) keys[i] = hash_key(cells[i]);
   });
 }
 
-std::vector<std::size_t> read_ids(std::span<const TextColumn> columns, MatrixView<Key> keys) {
+std::optional<std::pair<std::size_t, std::size_t>> read_ids(std::span<const Column> columns,
+                                                            MatrixView<Key> keys) {
   check_shape("read", "the keys", keys, columns.size(), keys.columns);
-  check_sizes(columns, keys.columns);
-  std::vector<std::size_t> with_bags;
+  std::optional<std::pair<std::size_t, std::size_t>> rounded;
   for (std::size_t c = 0; c < columns.size(); ++c) {
-    if (columns[c].all().find('|') != std::string_view::npos) with_bags.push_back(c);
-    for (std::size_t i = 0; i < keys.columns; ++i)
-      keys.data[c * keys.stride + i] = id_of(columns[c][i], columns[c].decimal());
+    for_each_cell(columns[c], keys.columns, [&](const auto& cells, std::size_t i) {
+      const Id id = columns[c].rules->id(cells, i);
+      keys.data[c * keys.stride + i] = id.key;
+      if (id.is_rounded && !rounded) rounded = {c, i};
+    });
   }
-  return with_bags;
+  return rounded;
 }
 
-std::vector<Key> read_bags(const TextColumn& column, bool may_be_empty,
-                           std::span<std::int64_t> ends) {
-  check_sizes({&column, 1}, ends.size());
-  std::vector<Key> keys;
-  for (std::size_t i = 0; i < ends.size(); ++i) {
-    const std::size_t before = keys.size();
-    for (std::string_view rest = column[i]; !rest.empty();) {
-      const std::string_view item = rest.substr(0, rest.find('|'));
-      if (!is_missing(trim(item))) keys.push_back(id_of(item, column.decimal()));
-      rest.remove_prefix(std::min(item.size() + 1, rest.size()));
-    }
-    if (keys.size() == before && !may_be_empty) keys.push_back(hash_key(""));
-    ends[i] = static_cast<std::int64_t>(keys.size());
+std::vector<Key> drop_missing(std::span<const Key> keys, std::span<std::int64_t> offsets,
+                              Key missing, bool may_be_empty) {
+  if (offsets.empty() || offsets[0] != 0 || !std::ranges::is_sorted(offsets) ||
+      offsets.back() != std::ssize(keys)) {
+    fail("read", "the offsets of bags must ascend from 0 to the number of keys");
   }
-  return keys;
+  std::vector<Key> kept;
+  kept.reserve(keys.size());
+  std::int64_t next = 0;
+  for (std::int64_t& end : offsets.subspan(1)) {
+    const std::size_t before = kept.size();
+    for (; next < end; ++next) {
+      if (keys[next] != missing) kept.push_back(keys[next]);
+    }
+    if (kept.size() == before && !may_be_empty) kept.push_back(missing);
+    end = std::ssize(kept);
+  }
+  return kept;
 }
 
 template <class Real>
-void read_numbers(std::span<const TextColumn> columns, bool logarithm, MatrixView<Real> values) {
+void read_numbers(std::span<const Column> columns, bool logarithm, double missing,
+                  MatrixView<Real> values) {
   check_shape("read", "the values", values, values.rows, columns.size());
-  check_sizes(columns, values.rows);
+  constexpr double kTooLarge = std::is_same_v<Real, float> ? 0x1.ffffffp127 : INFINITY;
   for (std::size_t c = 0; c < columns.size(); ++c) {
-    for (std::size_t i = 0; i < values.rows; ++i) {
-      const std::string_view text = trim(columns[c][i]);
-      double x = is_missing(text) ? 0 : read_number(text, columns[c].decimal());
+    for_each_cell(columns[c], values.rows, [&](const auto& cells, std::size_t i) {
+      double x = columns[c].rules->number(cells, i).value_or(missing);
       if (logarithm) x = signed_log(x);
-      const bool overflows = std::isfinite(x) && std::abs(x) > std::numeric_limits<Real>::max();
+      const bool overflows = std::isfinite(x) && std::abs(x) >= kTooLarge;
       values.data[i * values.stride + c] = static_cast<Real>(overflows ? NAN : x);
-    }
+    });
   }
 }
 
-template void read_numbers(std::span<const TextColumn>, bool, MatrixView<float>);
-template void read_numbers(std::span<const TextColumn>, bool, MatrixView<double>);
+template void read_numbers(std::span<const Column>, bool, double, MatrixView<float>);
+template void read_numbers(std::span<const Column>, bool, double, MatrixView<double>);
 
-void read_labels(const TextColumn& column, std::span<float> labels) {
-  check_sizes({&column, 1}, labels.size());
-  for (std::size_t i = 0; i < labels.size(); ++i) {
-    const std::string_view text = trim(column[i]);
-    double label = read_number(text, column.decimal());
-    if (std::isnan(label) && equals_any(text, {"true", "yes", "t", "y"})) label = 1;
-    if (std::isnan(label) && equals_any(text, {"false", "no", "f", "n"})) label = 0;
-    labels[i] = label == 0 ? 0 : std::abs(label) == 1 ? static_cast<float>(label) : NAN;
-  }
+void read_labels(const Column& column, std::span<double> labels) {
+  const auto* texts = std::get_if<TextCells>(&column.cells);
+  for_each_cell(column, labels.size(), [&](const auto& cells, std::size_t i) {
+    labels[i] = column.rules->number(cells, i).value_or(NAN);
+    if (std::isfinite(labels[i])) return;
+    const std::string_view text = texts == nullptr ? "" : trim((*texts)[i]);
+    labels[i] = equals_any(text, {"yes", "t", "y"})  ? 1
+                : equals_any(text, {"no", "f", "n"}) ? 0
+                                                     : NAN;
+  });
 }
 
 }  // namespace keyrow::data

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <string>
 
+#include "data/text.h"
+
 namespace keyrow::data {
 namespace {
 
@@ -35,8 +37,7 @@ double number_with(std::string_view text, char point) {
   if (point == '.' && whole.find_first_not_of("0123456789eE+-") == std::string_view::npos)
     return plain_number(text);
   std::string digits;
-  const std::string_view marks[] = {
-      point == '.' ? "," : ".", " ", "'", "\u00a0", "\u202f", "\u2019"};
+  const std::string_view marks[] = {point == '.' ? "," : ".", " ", "'", "\u2019"};
   if (std::ranges::none_of(marks,
                            [&](std::string_view mark) { return ungroup(whole, mark, digits); })) {
     if (whole.find('.') != std::string_view::npos) return NAN;
@@ -47,12 +48,6 @@ double number_with(std::string_view text, char point) {
 }
 
 double magnitude(std::string_view text, Decimal decimal) {
-  if (text.size() <= 15) {
-    std::uint64_t value = 0;
-    std::size_t i = 0;
-    for (; i < text.size() && text[i] - 0U - '0' < 10; ++i) value = 10 * value + (text[i] - '0');
-    if (i > 0 && i == text.size()) return static_cast<double>(value);
-  }
   if (text.starts_with('-')) return NAN;
   if (decimal == Decimal::kComma) return number_with(text, ',');
   const double by_point = number_with(text, '.');
@@ -66,13 +61,81 @@ double magnitude(std::string_view text, Decimal decimal) {
   return std::isnan(by_comma) || by_comma == by_point ? by_point : INFINITY;
 }
 
+using Affixes = std::initializer_list<std::string_view>;
+
+bool take_prefix(std::string_view& text, Affixes affixes) {
+  const auto* found =
+      std::ranges::find_if(affixes, [&](auto own) { return text.starts_with(own); });
+  if (found != affixes.end()) text = trim(text.substr(found->size()));
+  return found != affixes.end();
+}
+
+bool take_suffix(std::string_view& text, Affixes affixes) {
+  const auto* found = std::ranges::find_if(affixes, [&](auto own) { return text.ends_with(own); });
+  if (found != affixes.end()) text = trim(text.substr(0, text.size() - found->size()));
+  return found != affixes.end();
+}
+
+// Full-width characters and wide spaces become their ASCII forms, and so does the minus sign.
+std::string narrowed(std::string_view text) {
+  std::string narrow;
+  while (!text.empty()) {
+    const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
+    if (text.size() >= 3 && text.starts_with("\xef\xbc") && byte(2) > 0x80 && byte(2) < 0xc0) {
+      narrow += static_cast<char>(byte(2) - 0x60);
+      text.remove_prefix(3);
+    } else if (take_prefix(text, {"\u00a0", "\u202f", "\u3000"})) {
+      narrow += ' ';
+    } else if (take_prefix(text, {"\u2212"})) {
+      narrow += '-';
+    } else {
+      narrow += text[0];
+      text.remove_prefix(1);
+    }
+  }
+  return narrow;
+}
+
+double decorated_number(std::string_view text, Decimal decimal) {
+  const Affixes currencies = {"$", "US$", "R$",  "€", "£",  "¥", "￥",
+                              "₹", "₩",   "₽", "₺", "元", "円"};
+  const bool in_brackets = text.starts_with('(') && text.ends_with(')');
+  if (in_brackets) text = trim(text.substr(1, text.size() - 2));
+  bool is_negative = in_brackets || take_prefix(text, {"-"});
+  if (!is_negative) take_prefix(text, {"+"});
+  const bool is_money = take_prefix(text, currencies) || take_suffix(text, currencies);
+  is_negative = is_negative || (is_money && take_prefix(text, {"-"})) || take_suffix(text, {"-"});
+  const bool is_percent = !is_money && take_suffix(text, {"%"});
+  return (is_negative ? -1 : 1) * magnitude(text, decimal) / (is_percent ? 100 : 1);
+}
+
 }  // namespace
 
 double read_number(std::string_view text, Decimal decimal) {
-  for (const std::string_view minus : {"-", "\u2212"}) {
-    if (text.starts_with(minus)) return -magnitude(text.substr(minus.size()), decimal);
+  if (text.size() <= 15) {
+    std::uint64_t value = 0;
+    std::size_t i = 0;
+    for (; i < text.size() && is_digit(text[i]); ++i) value = 10 * value + (text[i] - '0');
+    if (i > 0 && i == text.size()) return static_cast<double>(value);
   }
-  return magnitude(text.substr(text.starts_with('+') ? 1 : 0), decimal);
+  if (decimal == Decimal::kPoint || decimal == Decimal::kLikelyPoint) {
+    if (const double value = plain_number(text); !std::isnan(value)) return value;
+  }
+  const auto is_word = [](char c) { return c >= 'a' && c <= 'z' && c != 'e'; };
+  if (std::ranges::any_of(text, is_word)) return NAN;
+  const bool is_ascii = std::ranges::none_of(text, [](char c) { return (c & 0x80) != 0; });
+  return is_ascii ? decorated_number(text, decimal)
+                  : decorated_number(trim(narrowed(text)), decimal);
+}
+
+bool is_missing_number(std::string_view text) {
+  if (text.empty()) return true;
+  if (text.size() > 9 || is_digit(text[0])) return false;
+  return text.find_first_not_of("-?._*") == std::string_view::npos ||
+         equals_any(text,
+                    {"na",   "n/a",     "n.a.",    "#n/a",      "#na",    "<na>",   "nan",
+                     "-nan", "nat",     "null",    "(null)",    "<null>", "none",   "nil",
+                     "\\n",  "missing", "unknown", "undefined", "\u2013", "\u2014", "\u2212"});
 }
 
 }  // namespace keyrow::data

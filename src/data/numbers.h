@@ -1,4 +1,5 @@
-// Numbers as people write them: with a decimal point or comma, and perhaps with digits in groups.
+// Numbers as people write them: with a decimal point or comma, digits in groups, a currency or a
+// percent sign, and an accountant's minus. All functions expect the text trimmed.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +15,10 @@ enum class Decimal : std::uint8_t {
   kUnknown,      // 1.234 is ambiguous as well.
 };
 
-// Gives NaN for what is no finite number, and infinity for an ambiguous one. `text` is trimmed.
+// Gives NaN for what is no finite number, and infinity for an ambiguous one.
 double read_number(std::string_view text, Decimal decimal);
+
+// Whether the text is how people and programs say that there is no number: NA, null, - or ?.
+bool is_missing_number(std::string_view text);
 
 }  // namespace keyrow::data

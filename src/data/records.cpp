@@ -123,6 +123,35 @@ void append_without(std::string& rows, std::string_view record,
   rows.append(from, record.data() + record.size());
 }
 
+// Spark and R write \" for a quote in a quoted cell. If the record at the start of `text` is sound
+// when read so, this gives its extent and its standard form.
+std::optional<Extent> escaped_extent(std::string_view text, const RecordShape& shape,
+                                     std::string& standard) {
+  text = text.substr(0, shape.most_bytes);
+  standard.clear();
+  Extent extent = {};
+  std::size_t& at = extent.end;
+  const auto ends_cell = [&] {
+    return at == text.size() || text[at] == shape.separator || ends_line(text[at]);
+  };
+  for (;; standard += text[at++], ++extent.fields) {
+    if (at < text.size() && text[at] == '"') {
+      for (standard += text[at++]; at < text.size() && text[at] != '"'; standard += text[at++]) {
+        if (text.substr(at).starts_with("\\\"")) standard += '"';
+        if (text.substr(at).starts_with("\\\"") || text.substr(at).starts_with("\\\\")) ++at;
+        extent.inner_lines += text[at] == '\n' ? 1 : 0;
+      }
+      if (at == text.size()) return std::nullopt;
+      standard += text[at++];
+      if (!ends_cell()) return std::nullopt;
+    }
+    while (!ends_cell()) standard += text[at++];
+    if (at == text.size() || text[at] != shape.separator) break;
+  }
+  standard += '\n';
+  return extent.fields == shape.fields ? std::optional(extent) : std::nullopt;
+}
+
 bool is_filler(std::string_view line, const RecordShape& shape, bool is_sound) {
   const auto is_blank = [&](char c) {
     return c == shape.separator || c == ' ' || c == '\t' || c == '\x1a';
@@ -136,6 +165,7 @@ bool is_filler(std::string_view line, const RecordShape& shape, bool is_sound) {
 
 Records scan_records(std::string_view text, const RecordShape& shape, bool is_last) {
   Records records;
+  std::string unescaped;
   Finder feeds(text, '\n');
   Finder returns(text, '\r');
   Finder quotes(text, '"');
@@ -151,13 +181,23 @@ Records scan_records(std::string_view text, const RecordShape& shape, bool is_la
     Extent extent = shape.quoting != Quoting::kNone && quotes.next(at) < line_end
                         ? quoted_extent(text, at, shape.separator)
                         : Extent{line_end, count_of(line, shape.separator) + 1};
+    bool is_escaped = false;
+    const bool is_doubtful =
+        extent.bad_quote || extent.fields != shape.fields || extent.inner_lines > 0;
+    if (is_doubtful && shape.quoting != Quoting::kNone &&
+        text.substr(at, extent.end - at).find("\\\"") != std::string_view::npos) {
+      const std::optional<Extent> other = escaped_extent(text.substr(at), shape, unescaped);
+      is_escaped = other && (extent.bad_quote || extent.fields != shape.fields ||
+                             other->inner_lines < extent.inner_lines);
+      if (is_escaped) extent = {at + other->end, other->fields, other->inner_lines};
+    }
     if (extent.end - at > shape.most_bytes) {
       extent.bad_quote = true;
     } else if (is_open(extent.end)) {
       break;
     }
-    const bool is_literal =
-        quotes.next(at) < line_end && has_quotes_as_text(text.substr(at), line, extent, shape);
+    const bool is_literal = !is_escaped && quotes.next(at) < line_end &&
+                            has_quotes_as_text(text.substr(at), line, extent, shape);
     if (is_literal) extent = {line_end, shape.fields};
     const bool is_sound = !extent.bad_quote && extent.fields == shape.fields;
     const bool is_skipped = is_filler(line, shape, is_sound);
@@ -169,13 +209,15 @@ Records scan_records(std::string_view text, const RecordShape& shape, bool is_la
     const std::size_t end = is_row ? extent.end : line_end;
     const std::size_t next =
         std::min(end + (text.substr(end).starts_with("\r\n") ? 2 : 1), text.size());
-    if (!records.rows && (!is_row || is_literal || !extent.gaps.empty()))
+    if (!records.rows && (!is_row || is_literal || is_escaped || !extent.gaps.empty()))
       records.rows = text.substr(0, at);
     if (is_row) {
       records.row_lines.push_back(static_cast<std::uint32_t>(records.lines));
       records.lines += extent.inner_lines;
       if (is_literal) {
         append_in_quotes(*records.rows, line, shape.separator);
+      } else if (is_escaped) {
+        *records.rows += unescaped;
       } else if (records.rows) {
         append_without(*records.rows, text.substr(at, next - at), extent.gaps);
       }

@@ -2,53 +2,57 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstring>
+#include <cstdint>
+#include <optional>
 
-#include "base/xxh64.h"
-#include "keyrow/text.h"
+namespace keyrow::data {
+namespace {
 
-namespace keyrow {
-
-Key hash_key(std::string_view text) {
-  text = data::trim(text);
-  const std::optional<Key> integer = data::plain_integer(text);
-  return integer ? *integer : static_cast<Key>(xxh64(text));
+// The value of the \uXXXX that `text` starts with.
+std::optional<std::uint32_t> code_unit(std::string_view text) {
+  if (text.size() < 6 || !text.starts_with("\\u")) return std::nullopt;
+  std::uint32_t unit = 0;
+  const char* end = text.data() + 6;
+  if (std::from_chars(text.data() + 2, end, unit, 16).ptr != end) return std::nullopt;
+  return unit;
 }
 
-namespace data {
+void append_utf8(std::uint32_t code, std::string& out) {
+  const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  out += static_cast<char>((more == 0 ? 0 : 0xff80 >> more) | code >> (6 * more));
+  for (int i = more - 1; i >= 0; --i) out += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3f));
+}
 
-std::optional<Key> plain_integer(std::string_view text) {
-  if (text.size() >= 8) {  // Hexadecimal ids are turned away without a branch for each digit.
-    std::uint64_t start = 0;
-    std::memcpy(&start, text.data(), sizeof start);
-    if ((start & 0xc0c0c0c0c0c0c0c0) != 0) return std::nullopt;
+// `text` starts with a backslash and one more character. Returns the escape's length.
+std::size_t append_escape(std::string_view text, std::string& out) {
+  if (const std::optional<std::uint32_t> unit = code_unit(text)) {
+    const std::uint32_t low = code_unit(text.substr(6)).value_or(0);
+    const bool is_pair = *unit >> 10 == 0x36 && low >> 10 == 0x37;
+    append_utf8(is_pair ? 0x10000 + ((*unit & 0x3ff) << 10) + (low & 0x3ff) : *unit, out);
+    return is_pair ? 12 : 6;
   }
-  Key value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc()) return std::nullopt;
-  const std::size_t length = end - text.data();
-  const std::size_t first_digit = text[0] == '-' ? 1 : 0;
-  if (text[first_digit] == '0' && length > first_digit + 1) return std::nullopt;
-  const std::string_view rest = text.substr(length);
-  const bool zero_fraction =
-      rest.starts_with(".0") && rest.find_first_not_of('0', 2) == std::string_view::npos;
-  return rest.empty() || zero_fraction ? std::optional(value) : std::nullopt;
+  const std::size_t control = std::string_view("bfnrt").find(text[1]);
+  out += control == std::string_view::npos ? text[1] : "\b\f\n\r\t"[control];
+  return 2;
 }
+
+}  // namespace
 
 bool equals_any(std::string_view text, std::initializer_list<std::string_view> lower_case) {
-  const auto lower = [](char c) {
-    return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  };
+  const auto lower = [](char c) { return is_letter(c) ? static_cast<char>(c | 0x20) : c; };
   return std::ranges::any_of(
       lower_case, [&](std::string_view word) { return std::ranges::equal(text, word, {}, lower); });
 }
 
-bool is_missing(std::string_view text) {
-  if (text.empty()) return true;
-  if (text.size() > 4 || text[0] - 0U - '0' < 10) return false;
-  return text == "NA" || text == "None" || text == "\\N" ||
-         equals_any(text, {"null", "nan", "n/a", "#n/a", "<na>"});
+std::size_t append_quoted(std::string_view text, std::string& out) {
+  for (std::size_t at = 1;;) {
+    const std::size_t start = at;
+    while (at < text.size() && text[at] != text[0] && text[at] != '\\') ++at;
+    out += text.substr(start, at - start);
+    if (at < text.size() && text[at] == text[0]) return at + 1;
+    if (at + 1 >= text.size()) return 0;
+    at += append_escape(text.substr(at), out);
+  }
 }
 
-}  // namespace data
-}  // namespace keyrow
+}  // namespace keyrow::data

@@ -2,27 +2,26 @@
 #pragma once
 
 #include <initializer_list>
-#include <optional>
+#include <string>
 #include <string_view>
-
-#include "keyrow/arrays.h"
 
 namespace keyrow::data {
 
+inline bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
+inline bool is_letter(char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; }
+
 inline std::string_view trim(std::string_view text) {
-  const auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
   while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
   while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
   return text;
 }
 
-// As hash_key() understands one.
-std::optional<Key> plain_integer(std::string_view text);
-
 // In any letter case.
 bool equals_any(std::string_view text, std::initializer_list<std::string_view> lower_case);
 
-// Empty, or one of the ways in which programs write a null.
-bool is_missing(std::string_view text);
+// `text` starts with a quote, as a string of JSON or Python does. Appends what the string stands
+// for, and returns its length with both quotes, or 0 if it is not closed.
+std::size_t append_quoted(std::string_view text, std::string& out);
 
 }  // namespace keyrow::data

@@ -1,7 +1,9 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import math
 import pickle
 import random
@@ -20,7 +22,7 @@ import keyrow as kr
 from helpers import figures, run_python
 from keyrow._generate import generate_criteo
 from keyrow.data import ClickLog, Columns
-from keyrow.data._logs import reader, streams, text_file
+from keyrow.data._logs import block, reader, streams
 
 pytestmark = pytest.mark.cpu_engine
 
@@ -69,6 +71,15 @@ def as_parquet(rows, **options):
     ]
     parquet.write_table(pa.table(columns, NAMES), file := io.BytesIO(), **options)
     return file.getvalue()
+
+
+def as_json_lines(rows):
+    records = (
+        {"click": click == "1", "price": float(price) if price else None, "user": user}
+        | ({"tags": tags.split("|")} if tags else {})
+        for click, price, user, tags in rows
+    )
+    return "".join(json.dumps(record) + "\r\n" for record in records).encode()
 
 
 def rows_in(batches):
@@ -126,13 +137,27 @@ WAYS = {
     "byte-order mark": lambda rows: text_of(rows).encode("utf-8-sig"),
     "utf-16": lambda rows: text_of(rows).encode("utf-16"),
     "utf-16 unmarked": lambda rows: text_of(rows).encode("utf-16-be"),
-    "latin": lambda rows: text_of(rows).encode("cp1252"),
+    "utf-32": lambda rows: text_of(rows).encode("utf-32"),
+    "bzip2": lambda rows: bz2.compress(text_of(rows).encode("utf-16"), 1),
+    "xz": lambda rows: lzma.compress(text_of(rows).encode("utf-8-sig")),
+    "hive": lambda rows: text_of(rows, [f"t.{name}" for name in NAMES], delimiter="\1").encode(),
+    "spark": lambda rows: text_of(rows).replace('""b""', r"\"b\"").encode(),
+    "r": lambda rows: (
+        text_of([], delimiter=" ", quoting=csv.QUOTE_ALL)
+        + text_of(
+            [[i, *r] for i, r in enumerate(rows, 1)], None, delimiter=" ", quoting=csv.QUOTE_ALL
+        )
+    ).encode(),
+    "recbole": lambda rows: text_of(
+        rows, ["click:float", "price:float", "user:token", "tags"], delimiter="\t"
+    ).encode(),
+    "comment": lambda rows: ("# " + text_of(rows)).encode(),
+    "rule": lambda rows: text_of([["-----", "---", "---", "---"], *rows]).encode(),
+    "json lines": as_json_lines,
     "blank lines": lambda rows: (
         ("\n\n" + text_of(rows[:9]) + " \n,,,\n" + text_of(rows[9:], None)).rstrip().encode()
     ),
-    "titles": lambda rows: ("sep=,\nClicks, März\nExported,,,\n\n" + text_of(rows)).encode(
-        "cp1252"
-    ),
+    "titles": lambda rows: ("sep=,\nClicks, März\nExported,,,\n\n" + text_of(rows)).encode(),
     "wide title": lambda rows: (
         "Clicks, January, 2024\n2024\nReport:,All,,\n" + text_of(rows)
     ).encode(),
@@ -148,11 +173,10 @@ WAYS = {
         text_of([]) + text_of([[*row, ""] for row in rows], None)
     ).encode(),
     "nulls": lambda rows: text_of(
-        changed(
-            changed([[c or "NA" for c in r] for r in rows], 1, lambda c: c.replace("NA", "NULL")),
-            3,
-            lambda c: c.replace("NA", "\\N"),
-        )
+        [
+            [label, price or "NULL", user or "\\N", tags or "\\N"]
+            for label, price, user, tags in rows
+        ]
     ).encode(),
     "true": lambda rows: text_of(changed(rows, 0, {"0": "false", "1": "TRUE"}.get)).encode(),
     "yes": lambda rows: text_of(changed(rows, 0, {"0": "No", "1": "yes"}.get)).encode(),
@@ -182,7 +206,7 @@ def test_a_log_reads_the_same_however_it_was_saved(tmp_path, cells, small_blocks
     st.integers(1, 60),
 )
 def test_any_cells_that_the_csv_module_writes_are_read_back(
-    tmp_path_factory, cells, separator, ending, block
+    tmp_path_factory, cells, separator, ending, size
 ):
     rows = [["1", "2", *row] for row in cells]
     quoting = csv.QUOTE_ALL if ending == "\n" else csv.QUOTE_MINIMAL
@@ -191,7 +215,7 @@ def test_any_cells_that_the_csv_module_writes_are_read_back(
         text_of(rows, delimiter=separator, lineterminator=ending, quoting=quoting).encode()
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(streams, "BLOCK_BYTES", block)
+        patch.setattr(streams, "BLOCK_BYTES", size)
         [batch] = ClickLog(path, 99, columns=Columns("click", ["price"], ["user", "tags"]))
     assert torch.equal(
         batch.sparse_features.values(), kr.hash_keys([row[c] for c in (0, 1) for row in cells])
@@ -213,7 +237,9 @@ def test_a_directory_of_mixed_files_is_matched_by_name(tmp_path, cells):
 
 
 @pytest.mark.parametrize("buffer", [0, 23])
-@pytest.mark.parametrize("way", ["titles", "gzip", "utf-16", "parquet", "minus one"])
+@pytest.mark.parametrize(
+    "way", ["titles", "gzip", "utf-16", "xz", "parquet", "json lines", "minus one"]
+)
 def test_any_position_can_be_resumed(tmp_path, cells, small_blocks, way, buffer):
     paths = [tmp_path / "a", tmp_path / "b"]
     for path, part in zip(paths, (cells[:61], cells[61:]), strict=True):
@@ -296,7 +322,7 @@ def test_an_endless_line_is_refused_without_reading_it(tmp_path, start):
     endless = gzip.compress(b"x" * (1 << 24)) * 500
     (tmp_path / "log").write_bytes(gzip.compress(b"label,a\n" + b"1,a\n" * start) + endless[:-5])
     with pytest.raises(
-        ValueError, match=f"line {start + 2}: is longer than {text_file.MOST_LINE_BYTES:,} bytes"
+        ValueError, match=f"line {start + 2}: is longer than {block.MOST_LINE_BYTES:,} bytes"
     ):
         ClickLog(tmp_path / "log", 1, skip_bad_lines=True).count_rows()
 

@@ -83,9 +83,10 @@ def test_a_run_is_resumed_and_is_started_from(keyrow, tmp_path, name):
 
 
 def test_loaders_go_on_from_their_positions():
+    options = {"seed": 1, "ignore": "user"}  # It has rounded ids, which only old runs read.
     sources = {
-        "log": kr.data.ClickLog(RELEASE / "log.csv", 16, shuffle_buffer=50, seed=1),
-        "loader": kr.data.make_loaders(RELEASE / "log.csv", 16, shuffle=True, seed=1)[0],
+        "log": kr.data.ClickLog(RELEASE / "log.csv", 16, shuffle_buffer=50, **options),
+        "loader": kr.data.make_loaders(RELEASE / "log.csv", 16, shuffle=True, **options)[0],
     }
     for name, source in sources.items():
         source.load_state_dict(EXPECTED["positions"][name]["state"])

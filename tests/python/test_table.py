@@ -1,4 +1,5 @@
 import re
+from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
@@ -149,12 +150,17 @@ def key_by_the_rule(text):
         -(2**63) <= int(match[1]) < 2**63
     ):
         return int(match[1])
-    return int.from_bytes(xxhash.xxh64(data).digest(), "big", signed=True)
+    if re.fullmatch(rb"-?(0|[1-9][0-9]*)(\.[0-9]*[eE]\+?|[eE]\+)[0-9]{1,3}", data):
+        number = Fraction(data.decode())
+        if number.denominator == 1 and -(2**63) <= number < 2**63:
+            return int(number)
+    return int.from_bytes(xxhash.xxh64(b"" if data == b"\\N" else data).digest(), "big", signed=True)
 
 
 @given(st.lists(st.text() | st.text("0123456789.-+e \t", max_size=22) | st.text(min_size=30)))
 @example(["5", "5.0", "+5", "05", "5.", "5.01", "-0", "-", "12345e10", "00012345", " 7 ", ""])
 @example([str(n) for n in (2**63 - 1, 2**63, -(2**63), -(2**63) - 1)])
+@example(["1.2345601E7", "1.25e1", "1e+05", "1e5", "01.0e1", "-1.5e+1", "9.3e18", "1.e1", "\\N"])
 @example(["x" * n for n in range(100)])
 def test_hash_keys_follows_the_rule(texts):
     assert kr.hash_keys(texts).tolist() == [key_by_the_rule(text) for text in texts]

@@ -13,6 +13,7 @@ from keyrow._cli.inspect import inspect
 from keyrow._cli.scoring import evaluate, predict
 from keyrow._cli.train import train
 from keyrow._errors import UserError
+from keyrow._escaping import escaped
 
 
 class _Commands(TyperGroup):
@@ -55,5 +56,5 @@ def main() -> None:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
     except MemoryError as error:
-        print(f"error: out of memory. {error}", file=sys.stderr)
+        print(f"error: out of memory. {escaped(str(error))}", file=sys.stderr)
         sys.exit(1)

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from keyrow._cli.progress import RowProgress, notice
 from keyrow._errors import UserError, as_user_error
-from keyrow._train.data import choose_columns, counted, spec_among
-from keyrow._train.settings import Reading
-from keyrow.data import ClickLog, Columns, FeatureSpec
+from keyrow._reading import Reading
+from keyrow._train.data import spec_among
+from keyrow._train.logs import checked, open_with_columns, open_with_roles
+from keyrow.data import Columns, FeatureSpec
 from keyrow.data._binary.csv_chunks import read_csv_mapping
 from keyrow.data._binary.writer import check_replaceable, write_dataset
-from keyrow.data._parts import held_out
+from keyrow.data._parts import split_log
 
 
 def run_conversion(
@@ -23,22 +24,15 @@ def run_conversion(
                 f"{paths[0]}: a spec describes its own files, and takes no flag but --out"
             )
         return _from_spec(spec, out)
-    reader = counted(choose_columns(paths, reading, None, notice, in_order=False), notice)
-    total = reader.summary.rows
+    reader = checked(open_with_roles(paths, reading, None, notice), notice)
+    other = None
     if test:
-        options = {
-            "skip_bad_lines": reading.skip_bad_lines,
-            "separator": reading.separator,
-            "decimal": reading.decimal,
-        }
-        other = counted(ClickLog(test, 1, columns=reader.columns, **options)._reader, notice)  # type: ignore[arg-type]
-        mappings = {"train": reader.rows(0, total), "test": other.rows(0, other.summary.rows)}
-        total += other.summary.rows
-    else:
-        parts = zip(("train", "test"), held_out(total, paths[0]), strict=True)
-        mappings = {name: reader.rows(rows.start, rows.stop) for name, rows in parts}
-    with RowProgress("Writing", total) as bar:
-        return write_dataset(out, reader.columns, mappings, bar.advance, {"log_dense": True})
+        other = checked(open_with_columns(test, reading, reader.columns, notice), notice)
+    parts = dict(zip(("train", "test"), split_log(reader, other, (0, 0)), strict=True))
+    mappings = {name: part.in_order() for name, part in parts.items()}
+    metadata = {"log_dense": True, "conventions": reader.columns.conventions.to_json()}
+    with RowProgress("Writing", sum(map(len, parts.values()))) as bar:
+        return write_dataset(out, reader.columns, mappings, bar.advance, metadata)
 
 
 def _from_spec(spec: FeatureSpec, out: Path) -> tuple[FeatureSpec, dict[str, int]]:

@@ -20,10 +20,15 @@ def convert(
     label: options.Label = None,
     dense: options.Dense = None,
     sparse: options.Sparse = None,
+    bags: options.Bags = None,
     ignore: options.Ignore = None,
+    threshold: options.Threshold = None,
+    missing: options.Missing = None,
     skip_bad_lines: options.SkipBadLines = False,
     separator: options.Separator = None,
     decimal: options.DecimalMark = None,
+    bag_separator: options.BagSeparator = None,
+    encoding: options.Encoding = None,
     as_json: Json = False,
 ) -> None:
     """Write a split-binary data set, as NVIDIA's DLRM reads them."""

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from keyrow._errors import UserError
-from keyrow._train.settings import Reading
+from keyrow._reading import Reading, comma_separated
+from keyrow._train.settings import flag_of
 
 
 def panel(title: str) -> Any:
@@ -25,17 +26,24 @@ Label = Annotated[
     str | None, _data("The label's column.", metavar="COL", show_default="a usual name")
 ]
 Dense = Annotated[list[str] | None, _data("Columns that hold numbers.", metavar="COLS")]
-Sparse = Annotated[list[str] | None, _data("Columns that hold ids.", metavar="COLS")]
+Sparse = Annotated[list[str] | None, _data("Columns that hold one id a cell.", metavar="COLS")]
+Bags = Annotated[list[str] | None, _data("Columns that hold lists of ids.", metavar="COLS")]
 Ignore = Annotated[list[str] | None, _data("Columns to leave out.", metavar="COLS")]
 SkipBadLines = Annotated[bool, _data("Skip and count broken lines.", "--skip-bad-lines")]
 Separator = Annotated[
-    str | None, _data("Between cells: one character, or tab.", show_default="detected")
+    str | None, _data("Between cells, such as ; or tab.", show_default="detected")
 ]
 DecimalMark = Annotated[str | None, _data("The decimal mark: . or ,", show_default="detected")]
+BagSeparator = Annotated[str | None, _data("Between a bag's ids.", show_default="detected")]
+Encoding = Annotated[
+    str | None, _data("Of text without a byte-order mark, such as gbk.", show_default="UTF-8")
+]
+Missing = Annotated[list[str] | None, _data("Cells that count as empty.", metavar="MARKS")]
+Threshold = Annotated[float | None, _data("A label of X or more is a click.", metavar="X")]
 
 Data = Annotated[
     list[Path],
-    typer.Argument(help="CSV, TSV or Parquet files or directories; or a split-binary data set."),
+    typer.Argument(help="CSV, TSV, JSON Lines or Parquet, in files or folders; or a data set."),
 ]
 Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
 TablesOnCpu = Annotated[
@@ -60,31 +68,31 @@ def check_engine() -> None:
 def reading_of(context: typer.Context) -> Reading:
     """From those of the flags above that the command has."""
     flags = context.params
-    separator = "\t" if flags["separator"] in ("tab", "\\t") else flags["separator"]
-    if separator is not None and not (
-        len(separator) == 1 and separator.isascii() and separator not in '"\r\n'
-    ):
-        raise UserError(f"--separator: {separator!r} must be one character, or tab")
-    if flags["decimal"] not in (None, ".", ","):
-        raise UserError(f"--decimal: {flags['decimal']!r} must be . or ,")
-    dense, sparse, ignore = (
-        tuple(
-            name.strip()
-            for text in flags.get(role) or ()
-            for name in text.split(",")
-            if name.strip()
-        )
-        for role in ("dense", "sparse", "ignore")
+    lists: dict[str, Any] = {
+        name: comma_separated(flags.get(name) or ())
+        for name in ("dense", "sparse", "bags", "ignore", "missing")
+    }
+    reading = Reading(
+        label=flags.get("label"),
+        skip_bad_lines=flags["skip_bad_lines"],
+        separator=_typed(flags["separator"]),
+        decimal=flags["decimal"],
+        encoding=flags["encoding"],
+        bag_separator=_typed(flags["bag_separator"]),
+        threshold=flags.get("threshold"),
+        **lists,
     )
-    return Reading(
-        flags.get("label"),
-        dense,
-        sparse,
-        ignore,
-        flags["skip_bad_lines"],
-        separator,
-        flags["decimal"],
-    )
+    if fault := reading.fault():
+        raise UserError(f"{flag_of(fault[0])}: {fault[1]}")
+    return reading
+
+
+def _typed(separator: str | None) -> str | None:
+    """Characters that are hard to give to a shell have names."""
+    names = {"tab": "\t", "\\t": "\t", "space": " "}
+    for code in (1, 2):  # Hive's.
+        names |= dict.fromkeys((f"\\00{code}", f"\\x0{code}", f"\\u000{code}"), chr(code))
+    return separator and names.get(separator.lower(), separator)
 
 
 def check_test_files(data: list[Path]) -> None:

@@ -8,6 +8,8 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from keyrow._escaping import escaped
+
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_BARS = 0.1
 _LOSS_WINDOW_ROWS = 20_000
@@ -20,7 +22,7 @@ def is_quiet() -> bool:
 
 def notice(text: str) -> None:
     if not is_quiet():
-        print(text, file=sys.stderr, flush=True)
+        print(escaped(text), file=sys.stderr, flush=True)
 
 
 class RowProgress:
@@ -52,7 +54,7 @@ class RowProgress:
             self._bar.stop()
 
     def notice(self, text: str) -> None:
-        self._bar.console.out(text, highlight=False)
+        self._bar.console.out(escaped(text), highlight=False)
 
     def advance(self, rows: int, loss: float | None = None) -> None:
         self._done += rows

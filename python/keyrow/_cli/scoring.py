@@ -1,18 +1,14 @@
 """`keyrow eval` and `keyrow predict`."""
 
-import dataclasses
 import json
-import sys
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated
 
 import typer
 
 from keyrow._cli import options
 from keyrow._cli.options import Data, Device, Json, TablesOnCpu, check_engine
 from keyrow._errors import UserError, as_user_error
-from keyrow._files import replacing
 from keyrow._train.settings import Place
 
 Run = Annotated[Path, typer.Argument(help="A directory that `keyrow train --out` has made.")]
@@ -23,30 +19,43 @@ def evaluate(
     run: Run,
     data: Data,
     label: options.Label = None,
+    threshold: options.Threshold = None,
+    missing: options.Missing = None,
     skip_bad_lines: options.SkipBadLines = False,
     separator: options.Separator = None,
     decimal: options.DecimalMark = None,
+    bag_separator: options.BagSeparator = None,
+    encoding: options.Encoding = None,
     device: Device = Place.device,
     tables_on_cpu: TablesOnCpu = False,
     as_json: Json = False,
 ) -> None:
     """Report a trained model's AUC and log-loss on all rows of click logs."""
+    reading = options.reading_of(context)
+
     from keyrow._cli.progress import RowProgress, notice
+    from keyrow._cli.score_files import check_finite
     from keyrow._train.data import open_scoring
+    from keyrow._train.logs import with_label
     from keyrow._train.metrics import quality_of
     from keyrow._train.scorer import SCORING_BATCH
     from keyrow._train.start import trained_scorer
+    from keyrow._train.unknown_ids import UnknownIds, describe_unknown
 
     check_engine()
     scorer, record = trained_scorer(run, Place(device, tables_on_cpu))
     with as_user_error():
-        columns = dataclasses.replace(record.columns, label=label or record.columns.label)
-    part = open_scoring(data, columns, record.log_dense, options.reading_of(context), True, notice)
+        columns = with_label(record.columns, label)
+    part = open_scoring(data, columns, record.log_dense, reading, True, notice)
+    unknown = UnknownIds(scorer)
     with RowProgress("Testing", len(part)) as bar:
-        scores = scorer.scores(part.batches(SCORING_BATCH), len(part), bar.advance)
-    quality = quality_of(scores.logits, scores.labels)
+        scores = scorer.scores(unknown.counted(part.batches(SCORING_BATCH)), len(part), bar.advance)
+    check_finite(run, scores.logits, 0)
+    quality, shares = quality_of(scores.logits, scores.labels), unknown.shares()
+    notice(describe_unknown(shares))
     if as_json:
-        print(json.dumps({"auc": quality.auc, "log_loss": quality.log_loss, "rows": len(part)}))
+        figures = {"auc": quality.auc, "log_loss": quality.log_loss, "rows": len(part)}
+        print(json.dumps({**figures, "unknown": shares}))
     else:
         print(f"{quality} on {len(part):,} rows")
 
@@ -58,59 +67,55 @@ def predict(
     output: Annotated[
         Path,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="Where to write; - for standard output."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Where to write, in the format that the name says; - for standard output.",
         ),
     ],
+    missing: options.Missing = None,
     skip_bad_lines: options.SkipBadLines = False,
     separator: options.Separator = None,
     decimal: options.DecimalMark = None,
+    bag_separator: options.BagSeparator = None,
+    encoding: options.Encoding = None,
     device: Device = Place.device,
     tables_on_cpu: TablesOnCpu = False,
+    as_json: Json = False,
 ) -> None:
     """Write a header, and then each row's probability of a click. Rows need no labels."""
-    import pyarrow as pa
-    from pyarrow import csv
+    reading = options.reading_of(context)
+    if as_json and str(output) == "-":
+        raise UserError("--json: standard output holds the scores; name a file with -o")
 
     from keyrow._cli.progress import RowProgress, notice
+    from keyrow._cli.score_files import check_finite, check_output, writing_scores
     from keyrow._train.data import open_scoring
     from keyrow._train.metrics import probabilities
     from keyrow._train.scorer import SCORING_BATCH
     from keyrow._train.start import trained_scorer
+    from keyrow._train.unknown_ids import UnknownIds, describe_unknown
+    from keyrow.data._parts import LogPart
 
     check_engine()
+    with as_user_error():
+        check_output(output, run, data)
     scorer, record = trained_scorer(run, Place(device, tables_on_cpu))
-    part = open_scoring(
-        data, record.columns, record.log_dense, options.reading_of(context), False, notice
-    )
-    with as_user_error(), _opened(output, run, data) as file:
-        file.write(b"probability\n")
-        with RowProgress("Scoring", len(part)) as bar:
-            for scores in scorer.stream(part.batches(SCORING_BATCH)):
-                lines = pa.BufferOutputStream()
-                table = pa.table({"probability": probabilities(scores.logits)})
-                csv.write_csv(table, lines, csv.WriteOptions(include_header=False))
-                file.write(lines.getvalue())
-                bar.advance(len(scores.logits))
-        file.flush()
-    notice(f"Wrote {len(part):,} scores.")
-
-
-def _opened(output: Path, run: Path, data: list[Path]) -> AbstractContextManager[BinaryIO]:
-    from keyrow._train.record import MANIFEST
-    from keyrow._train.run import METRICS, SETTINGS
-
-    if str(output) == "-":
-        return nullcontext(sys.stdout.buffer)
-    if not output.exists():
-        return replacing(output)
-    own = [run / MANIFEST, run / SETTINGS, run / METRICS, *run.glob("*.safetensors")]
-    if any(
-        path.exists() and output.samefile(path)
-        for path in [
-            *own,
-            *data,
-            *(file for folder in data if folder.is_dir() for file in folder.rglob("*")),
-        ]
+    part = open_scoring(data, record.columns, record.log_dense, reading, False, notice)
+    gaps = part.reader.summary.gaps() if isinstance(part, LogPart) else ()
+    unknown, done = UnknownIds(scorer), 0
+    with (
+        as_user_error(),
+        writing_scores(output, gaps) as write,
+        RowProgress("Scoring", len(part)) as bar,
     ):
-        raise UserError(f"-o: {output} is one of the inputs, and would be replaced")
-    return replacing(output) if output.is_file() else output.open("wb")
+        for scores in scorer.stream(unknown.counted(part.batches(SCORING_BATCH))):
+            check_finite(run, scores.logits, done)
+            write(probabilities(scores.logits))
+            done += len(scores.logits)
+            bar.advance(len(scores.logits))
+    notice(describe_unknown(shares := unknown.shares()))
+    empty = f", and {len(gaps):,} empty ones for the skipped lines" * (len(gaps) > 0)
+    notice(f"Wrote {done:,} scores{empty}.")
+    if as_json:
+        print(json.dumps({"rows": done + len(gaps), "skipped": len(gaps), "unknown": shares}))

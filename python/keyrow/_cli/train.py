@@ -44,10 +44,15 @@ def train(
     label: options.Label = None,
     dense: options.Dense = None,
     sparse: options.Sparse = None,
+    bags: options.Bags = None,
     ignore: options.Ignore = None,
+    threshold: options.Threshold = None,
+    missing: options.Missing = None,
     skip_bad_lines: options.SkipBadLines = False,
     separator: options.Separator = None,
     decimal: options.DecimalMark = None,
+    bag_separator: options.BagSeparator = None,
+    encoding: options.Encoding = None,
     model: Annotated[ModelName, _model("The model.", case_sensitive=False)] = Settings.model,
     dim: Annotated[int, _model("The width of a row.", min=1, max=8192)] = Settings.dim,
     bottom: Annotated[str, _model("The bottom MLP's hidden layers.", metavar="SIZES")] = "64",
@@ -118,6 +123,9 @@ def train(
     ] = None,
     resume: Annotated[bool, _run("Go on from the checkpoint in --out.", "--resume")] = False,
     init_from: Annotated[Path | None, _run("Start from this run's model.", metavar="RUN")] = None,
+    drop_features: Annotated[
+        bool, _run("Allow data that lacks some of that run's columns.", "--drop-features")
+    ] = False,
     placement: Annotated[
         Placement, _run("How torchrun's ranks share the tables.", case_sensitive=False)
     ] = Placement.ROWS,
@@ -134,6 +142,8 @@ def train(
     for name, given in (("--save-every", save_every), ("--resume", resume)):
         if given and out is None:
             raise UserError(f"{name}: name the run's directory with --out")
+    if drop_features and init_from is None:
+        raise UserError("--drop-features: name the run to start from with --init-from")
     # Only the flags that were given: the others may come from a saved run.
     flags = {
         field.name: context.params[field.name]
@@ -154,6 +164,7 @@ def train(
         save_every,
         resume,
         init_from,
+        drop_features,
         placement,
         rank_timeout,
     )

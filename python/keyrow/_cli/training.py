@@ -13,6 +13,7 @@ import typer
 from keyrow._cli.options import check_engine
 from keyrow._cli.progress import RowProgress, notice
 from keyrow._errors import UserError, as_user_error
+from keyrow._escaping import escaped
 from keyrow._train.data import TrainingData
 from keyrow._train.heap import keep_freed_memory
 from keyrow._train.metrics import Quality
@@ -43,7 +44,7 @@ def run_job(job: Job, as_json: bool) -> None:
                 trainer = start.trainer(data, team)
             _run(start, data, trainer, team, None if team.rank else run, as_json)
     except RankError as error:
-        print(f"error: {str(error).removeprefix('[shard] ')}", file=sys.stderr)
+        print(f"error: {escaped(str(error)).removeprefix('[shard] ')}", file=sys.stderr)
         raise typer.Exit(1) from None
 
 
@@ -114,7 +115,8 @@ def _run(
             "keys": keys,
             "steps": trainer.steps_done,
         }
-        print(json.dumps({"auc": quality.auc, "log_loss": quality.log_loss, **sizes}))
+        unknown = {} if start.unknown is None else {"unknown": start.unknown}
+        print(json.dumps({"auc": quality.auc, "log_loss": quality.log_loss, **sizes, **unknown}))
     else:
         print(f"Test {quality}")
     if run is not None:

@@ -1,7 +1,7 @@
 """Opens what a command names: click logs, or a split-binary data set."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,20 @@ import numpy as np
 import numpy.typing as npt
 
 from keyrow._errors import UserError
-from keyrow._train.settings import Reading
-from keyrow.data import Batch, ClickLog, Columns, FeatureSpec
+from keyrow._escaping import shortened
+from keyrow._reading import Reading
+from keyrow._train.logs import Notice, checked, is_read_alike, open_with_columns, open_with_roles
+from keyrow._train.record import Record
+from keyrow.data import Batch, Columns, FeatureSpec
 from keyrow.data._binary.files import BinaryFiles, BinaryPart
 from keyrow.data._binary.spec import is_spec
 from keyrow.data._epochs import Turn
 from keyrow.data._loaders import binary_parts
+from keyrow.data._logs.conventions import Conventions
 from keyrow.data._logs.names import listed, natural_order, plain
-from keyrow.data._logs.reader import Reader, next_tally
-from keyrow.data._parts import LogPart, Part, held_out
-
-Notice = Callable[[str], None]
+from keyrow.data._logs.summary import next_tally
+from keyrow.data._logs.version_1 import conventions_in
+from keyrow.data._parts import LogPart, Part, split_log
 
 _RATE_ROWS = 1 << 20  # Of a binary data set's labels, for its click rate.
 
@@ -31,9 +34,14 @@ class TrainingData:
     train: Part
     test: Part
     click_rate: float
-    checksum: int
+    has_both_labels: bool
+    identity: dict[str, Any]  # Tells the training rows, in their order, from any others.
     log_dense: bool  # Whether the numbers are scaled as those of a log are.
     sizes: list[int] | None  # The cardinalities of a split-binary data set.
+
+
+class OtherDataError(Exception):
+    """A resumed run is told to read its files in another way."""
 
 
 def spec_among(paths: list[Path]) -> FeatureSpec | None:
@@ -48,50 +56,96 @@ def open_training(
     paths: list[Path],
     test: list[Path],
     reading: Reading,
-    earlier: Columns | None,
+    earlier: Record | None,
+    resumes: bool,
     shuffle: tuple[int, int],
     notice: Notice,
 ) -> TrainingData:
-    """Columns that a run had `earlier` keep their roles. `shuffle` is the buffer and the seed."""
-    train: Part
-    rest: Part
+    """`earlier` is the run to resume or to start from. `shuffle` is the buffer and the seed."""
     if (spec := spec_among(paths)) is not None:
-        columns = _columns_of(spec, reading)
-        notice(str(columns))
-        stored, rest = binary_parts(
-            spec, True, list(columns.sparse), shuffle[0] > 0, shuffle[1], True
-        )
-        labelled = BinaryFiles(spec, "train", False, [])
-        stored = replace(stored, rows=range(labelled.rows)) if test else stored
-        if len(stored) == 0 or not (test or len(rest)):
-            raise UserError(
-                f"{paths[0]}: there are no {'test' if len(stored) else 'training'} rows"
-            )
-        labels = labelled.read(stored.rows[:_RATE_ROWS]).labels.numpy()
-        train, rate, checksum = stored, _click_rate(labels), zlib.crc32(labels.tobytes())
+        data = _open_data_set(paths[0], spec, bool(test), reading, shuffle, notice)
     else:
-        reader = choose_columns(paths, reading, earlier, notice, in_order=True)
-        columns, summary = reader.columns, counted(reader, notice).summary
-        rows, others = (range(summary.rows), None) if test else held_out(summary.rows, paths[0])
-        train, rest = LogPart(reader, rows, *shuffle), LogPart(reader, others)
-        rate, checksum = summary.click_rate(len(rows)), summary.checksum
-    if not columns.sparse:
+        data = _open_log(paths, bool(test), reading, earlier, resumes, shuffle, notice)
+    if not data.columns.sparse:
         raise UserError(f"{paths[0]}: no column holds ids; name some with --sparse")
-    for name in (name for name in columns.sparse if len(name) > 128):
+    for name in (name for name in data.columns.sparse if len(name) > 128):
         raise UserError(
-            f"{paths[0]}: the name {name[:40]!r}... has more than 128 characters; shorten it"
+            f"{paths[0]}: the name '{shortened(name)}' has more than 128 characters; shorten it"
         )
-    log_dense = spec is None or _is_scaled(spec)
+    if not test:
+        return data
+    part = open_scoring(test, data.columns, data.log_dense, reading, True, notice, checks_ids=True)
+    return replace(data, test=part)
+
+
+def _open_log(
+    paths: list[Path],
+    has_test: bool,
+    reading: Reading,
+    earlier: Record | None,
+    resumes: bool,
+    shuffle: tuple[int, int],
+    notice: Notice,
+) -> TrainingData:
+    may_interleave = True
+    if earlier is not None and resumes:
+        reader = open_with_columns(paths, reading, earlier.columns, notice)
+        if not is_read_alike(reader, reading, earlier.columns):
+            raise OtherDataError
+        notice(str(reader.columns))
+        may_interleave = "interleaved" in earlier.data
+    else:
+        reader = open_with_roles(paths, reading, earlier.columns if earlier else None, notice)
+        # A model must not depend on the order of the files' columns.
+        dense, sparse = (
+            tuple(sorted(names, key=natural_order))
+            for names in (reader.columns.dense, reader.columns.sparse)
+        )
+        reader.columns = replace(reader.columns, dense=dense, sparse=sparse)
+    # Ids whose roles are known have not been looked at yet.
+    summary = checked(reader, notice, checks_ids=earlier is not None and not resumes).summary
+    train, rest = split_log(reader, reader if has_test else None, shuffle, may_interleave)
+    identity: dict[str, Any] = {"train_rows": len(train), "checksum": summary.checksum}
+    if train.is_interleaved:
+        notice("The rows are sorted by label, so the clicks are spread evenly among the others.")
+        clicks = len(train) * summary.clicks // summary.rows
+        rate, has_both = (clicks + 0.5) / (len(train) + 1), 0 < clicks < len(train)
+        identity["interleaved"] = True
+    else:
+        rate = summary.click_rate(len(train))
+        has_both = sum(row < len(train) for row in summary.first_rows.values()) == 2
+    return TrainingData(reader.columns, train, rest, rate, has_both, identity, True, None)
+
+
+def _open_data_set(
+    path: Path,
+    spec: FeatureSpec,
+    has_test: bool,
+    reading: Reading,
+    shuffle: tuple[int, int],
+    notice: Notice,
+) -> TrainingData:
+    columns = _columns_of(spec, reading)
+    notice(str(columns))
+    train, rest = binary_parts(spec, True, list(columns.sparse), shuffle[0] > 0, shuffle[1], True)
+    labelled = BinaryFiles(spec, "train", False, [])
+    train = replace(train, rows=range(labelled.rows)) if has_test else train
+    if len(train) == 0 or not (has_test or len(rest)):
+        raise UserError(f"{path}: there are no {'test' if len(train) else 'training'} rows")
+    labels = labelled.read(train.rows[:_RATE_ROWS]).labels.numpy()
+    has_both = any(
+        bool((labelled.read(train.rows[first : first + _RATE_ROWS]).labels != labels[0]).any())
+        for first in range(0, len(train), _RATE_ROWS)
+    )
     return TrainingData(
         columns,
         train,
-        open_scoring(test, columns, log_dense, reading, True, notice) if test else rest,
-        rate,
-        checksum,
-        log_dense,
-        None
-        if spec is None
-        else [int(spec.feature_spec[name]["cardinality"]) for name in columns.sparse],
+        rest,
+        _click_rate(labels),
+        has_both,
+        {"train_rows": len(train), "checksum": zlib.crc32(labels.tobytes())},
+        _is_scaled(spec),
+        [int(spec.feature_spec[name]["cardinality"]) for name in columns.sparse],
     )
 
 
@@ -102,15 +156,14 @@ def open_scoring(
     reading: Reading,
     labelled: bool,
     notice: Notice,
+    checks_ids: bool = False,
 ) -> Part:
     """All rows, in order, with a model's columns. Of a data set, its test rows if it has some."""
     if (spec := spec_among(paths)) is None:
-        log = ClickLog(
-            paths, 1, columns=columns, labelled=labelled, log_dense=log_dense, **_options(reading)
-        )
+        reader = open_with_columns(paths, reading, columns, notice, labelled, log_dense)
         if columns.dense and not log_dense:
             notice("Numbers are read as they are, like those that the model was trained on.")
-        return LogPart(counted(log._reader, notice), None)
+        return LogPart(checked(reader, notice, checks_ids), None)
     if columns.dense and _is_scaled(spec) != log_dense:
         notice(scaling_notice(paths[0]))
     names = {plain(name): name for name in spec.get_categorical_feature_names()}
@@ -129,52 +182,6 @@ def open_scoring(
     return _Reordered(
         BinaryPart(files, range(files.rows)), [numbers.index(plain(name)) for name in columns.dense]
     )
-
-
-def choose_columns(
-    paths: list[Path], reading: Reading, earlier: Columns | None, notice: Notice, in_order: bool
-) -> Reader:
-    """With `in_order`, a model does not depend on the order of the files' columns."""
-    wishes: dict[str, Any] = {
-        "label": reading.label,
-        "dense": reading.dense,
-        "sparse": reading.sparse,
-        "ignore": reading.ignore,
-    }
-    if earlier is not None:
-        _, file = next(
-            ClickLog(paths, 1, columns=earlier, **_options(reading))._reader.files.starting_at()
-        )
-        free = set(map(plain, file.names)) - set(
-            map(plain, [reading.label or "", *reading.dense, *reading.sparse, *reading.ignore])
-        )
-        if reading.label is None and plain(earlier.label or "") in free:
-            wishes["label"] = earlier.label
-        asked = [name for name, why in earlier.ignored.items() if why == "as asked"]
-        for role, names in (
-            ("dense", earlier.dense),
-            ("sparse", earlier.sparse),
-            ("ignore", asked),
-        ):
-            wishes[role] = [*wishes[role], *(name for name in names if plain(name) in free)]
-    reader = ClickLog(paths, 1, **wishes, **_options(reading))._reader
-    notice(str(reader.columns))
-    if in_order:
-        dense, sparse = (
-            tuple(sorted(names, key=natural_order))
-            for names in (reader.columns.dense, reader.columns.sparse)
-        )
-        reader.columns = replace(reader.columns, dense=dense, sparse=sparse)
-    return reader
-
-
-def counted(reader: Reader, notice: Notice) -> Reader:
-    if reader.summary.rows and (skipped := reader.judge.skipped):
-        notice(
-            f"Skipped {skipped:,} bad line{'s' * (skipped > 1)}. The first: "
-            f"{reader.judge.first_skipped}."
-        )
-    return reader
 
 
 def scaling_notice(path: Path) -> str:
@@ -196,22 +203,28 @@ def _click_rate(labels: npt.NDArray[np.float32]) -> float:
     return (float(labels[:rows].sum()) + 0.5) / (rows + 1)
 
 
-def _options(reading: Reading) -> dict[str, Any]:
-    return {
-        "skip_bad_lines": reading.skip_bad_lines,
-        "separator": reading.separator,
-        "decimal": reading.decimal,
-    }
+def _conventions_of(spec: FeatureSpec) -> Conventions:
+    """Logs must be read as the one was that this data set was converted from."""
+    if not _is_scaled(spec):
+        return Conventions()
+    try:
+        return conventions_in(spec.metadata)
+    except TypeError as error:
+        raise UserError(
+            f"{spec.base_directory}: its spec has unknown conventions: {error}"
+        ) from None
 
 
 def _columns_of(spec: FeatureSpec, reading: Reading) -> Columns:
     names = spec.get_categorical_feature_names()
-    if reading.label or reading.dense or reading.sparse or set(reading.ignore) - set(names):
+    has_roles = reading.label or reading.dense or reading.sparse or reading.bags
+    if has_roles or set(reading.ignore) - set(names):
         raise UserError(
             f"{spec.base_directory}: its spec gives the columns their roles; only --ignore "
             "applies, to categorical ones"
         )
     sparse = tuple(name for name in names if name not in reading.ignore)
+    conventions = _conventions_of(spec)
     try:
         return Columns(
             spec.channel_spec["label"][0],
@@ -219,6 +232,7 @@ def _columns_of(spec: FeatureSpec, reading: Reading) -> Columns:
             sparse,
             (),
             dict.fromkeys(reading.ignore, "as asked"),
+            conventions,
         )
     except ValueError:
         raise UserError(

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from keyrow._auc import exact_auc
+
 
 @dataclass(frozen=True)
 class Quality:
@@ -45,17 +47,6 @@ def calibration(
     tenths = np.array_split(np.argsort(logits), min(10, len(logits)))
     predicted = [probabilities(logits[rows]).mean() for rows in tenths]
     return np.array(predicted), np.array([labels[rows].mean() for rows in tenths])
-
-
-def exact_auc(scores: npt.NDArray[Any], labels: npt.NDArray[np.bool_]) -> float | None:
-    """The chance that a click scores above a non-click, a tie counting half. `None` if one of the
-    two never occurs."""
-    clicks, others = np.sort(scores[labels]), np.sort(scores[~labels])
-    if len(clicks) == 0 or len(others) == 0:
-        return None
-    below = int(np.searchsorted(others, clicks, "left").sum())
-    not_above = int(np.searchsorted(others, clicks, "right").sum())
-    return (below + not_above) / (2 * len(clicks) * len(others))
 
 
 def log_loss(logits: npt.NDArray[Any], labels: npt.NDArray[np.bool_]) -> float:

@@ -9,8 +9,9 @@ from keyrow._checkpoint import calls
 from keyrow._errors import UserError, as_user_error
 from keyrow._train.settings import Settings
 from keyrow.data import Columns
+from keyrow.data._logs.version_1 import conventions_in
 
-_VERSION = 1
+_VERSION = 2
 MANIFEST = "keyrow.json"
 
 
@@ -41,6 +42,8 @@ class Record:
             "keyrow_run": _VERSION,
             **dataclasses.asdict(self),
             "settings": self.settings.to_json(),
+            "columns": dataclasses.asdict(self.columns)
+            | {"conventions": self.columns.conventions.to_json()},
         }
 
 
@@ -57,7 +60,7 @@ def read_record(path: Path) -> Record:
         settings = Settings().updated(extra["settings"])
         return Record(
             settings,
-            Columns(**extra["columns"]),
+            Columns(**extra["columns"] | {"conventions": conventions_in(extra["columns"])}),
             extra["data"],
             Progress(**extra["progress"]),
             extra["log_dense"],

@@ -57,6 +57,7 @@ class Scorer:
         self, settings: Settings, columns: Columns, place: Place, click_rate: float = 0.5
     ) -> None:
         self.device, self._amp = device_of(place), settings.amp
+        self.features = columns.sparse
         torch.manual_seed(settings.seed)
         try:
             self.model = _model_of(settings, columns, click_rate)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from keyrow._errors import UserError
+from keyrow._reading import Reading
 
 
 class ModelName(str, Enum):
@@ -153,19 +154,6 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What the flags say about the files."""
-
-    label: str | None = None
-    dense: tuple[str, ...] = ()
-    sparse: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-    skip_bad_lines: bool = False
-    separator: str | None = None
-    decimal: str | None = None
-
-
-@dataclass(frozen=True)
 class Job:
     """One `keyrow train` command. `flags` holds the settings that it names."""
 
@@ -178,6 +166,7 @@ class Job:
     save_every: int | None
     resume: bool
     init_from: Path | None
+    drop_features: bool
     placement: Placement
     rank_timeout: float
 

@@ -6,15 +6,16 @@ from pathlib import Path
 
 from keyrow._checkpoint.calls import load
 from keyrow._errors import UserError, as_user_error
-from keyrow._train.data import TrainingData, open_training, scaling_notice
+from keyrow._train.data import OtherDataError, TrainingData, open_training, scaling_notice
 from keyrow._train.record import Progress, Record, read_record
 from keyrow._train.run import RunDirectory
 from keyrow._train.scorer import Scorer, device_of, has_bfloat16
 from keyrow._train.settings import LEAST_AMP_BATCH, SCHEDULE, SCOPE, Job, Place, Settings, flag_of
 from keyrow._train.team import Team
 from keyrow._train.trainer import Trainer
+from keyrow._train.unknown_ids import unknown_before_training
 from keyrow.data import Columns
-from keyrow.data._logs.names import plain
+from keyrow.data._logs.names import listed, plain
 
 
 class Start:
@@ -23,6 +24,7 @@ class Start:
     def __init__(self, job: Job, run: RunDirectory | None, notice: Callable[[str], None]) -> None:
         self._job, self._run, self._notice = job, run, notice
         self._own = self._parent = None
+        self.unknown: dict[str, float] | None = None  # The shares of ids that the parent lacks.
         if run is not None and run.has_checkpoint():
             if not job.resume:
                 raise UserError(
@@ -39,31 +41,55 @@ class Start:
             notice("This processor lacks bfloat16, so a run with --amp is slow on it.")
 
     def data(self) -> TrainingData:
-        job, source = self._job, self._own or self._parent
+        job, own = self._job, self._own
         shuffle = self.settings.shuffle_buffer, self.settings.seed
-        return open_training(
-            job.data,
-            job.test,
-            job.reading,
-            source.columns if source else None,
-            shuffle,
-            self._notice,
-        )
+        try:
+            data = open_training(
+                job.data,
+                job.test,
+                job.reading,
+                own or self._parent,
+                bool(own),
+                shuffle,
+                self._notice,
+            )
+            if own and (own.data, _roles(own.columns)) != (data.identity, _roles(data.columns)):
+                raise OtherDataError
+        except OtherDataError:
+            raise UserError(
+                f"--resume: the run in {job.out} was trained on other rows or columns. Name "
+                "the same ones, or go on with new data by --init-from and a new --out."
+            ) from None
+        if self._parent is not None:
+            self._check_features(self._parent.columns, data.columns)
+        elif own is None and not data.has_both_labels:
+            label = "a click" if data.click_rate > 0.5 else "without a click"
+            raise UserError(
+                f"{job.data[0]}: every training row is {label}, so there is nothing to learn. "
+                "Check --label; for ratings, --threshold X makes X and above a click."
+            )
+        return data
+
+    def _check_features(self, old: Columns, new: Columns) -> None:
+        """A column that was renamed would lose all that was learnt about it."""
+        accounted = set(map(plain, [*new.used(), *new.ignored]))
+        lost = [
+            name for name in [*old.sparse, *old.number_sources()] if plain(name) not in accounted
+        ]
+        if lost and not self._job.drop_features:
+            added = [name for name in new.used() if plain(name) not in map(plain, old.used())]
+            raise UserError(
+                f"--init-from: {self._job.data[0]} lacks {listed(lost)}, which the run in "
+                f"{self._job.init_from} was trained on"
+                f"{f', and has {listed(added)} instead' * bool(added)}. Give a renamed column its "
+                "old name, or add --drop-features to go on without what was learnt about it."
+            )
 
     def trainer(self, data: TrainingData, team: Team) -> Trainer:
-        identity = {"train_rows": len(data.train), "checksum": data.checksum}
-        if self._own is not None and (self._own.data, _roles(self._own.columns)) != (
-            identity,
-            _roles(data.columns),
-        ):
-            raise UserError(
-                f"--resume: the run in {self._job.out} was trained on other rows or columns. Name "
-                "the same ones, or go on with new data by --init-from and a new --out."
-            )
         record = Record(
             self.settings,
             data.columns,
-            identity,
+            data.identity,
             self._own.progress if self._own else Progress(),
             data.log_dense,
         )
@@ -83,6 +109,7 @@ class Start:
                 self._notice(f"Resuming after step {record.progress.step:,}.")
             elif self._parent is not None and self._job.init_from is not None:
                 warm_start(self._job.init_from, self._parent, record, scorer, trainer, self._notice)
+                self.unknown = unknown_before_training(scorer, data.train, team, self._notice)
         if self._job.resume and self._own is None:
             self._notice(
                 f"There is no checkpoint in {self._job.out} yet, so this is the first step."
@@ -162,7 +189,7 @@ def warm_start(
         ("Layers that start afresh", sorted({name.rpartition(".")[0] for name in layers})),
     ):
         if names:
-            notice(f"{what}: {', '.join(names)}.")
+            notice(f"{what}: {listed(names, 60)}.")
 
 
 def _shown(name: str, value: object) -> object:

@@ -16,8 +16,8 @@ from keyrow.data._binary.files import BinaryFiles, BinaryPart
 from keyrow.data._binary.spec import FeatureSpec, is_spec
 from keyrow.data._epochs import EpochDataset, Turn
 from keyrow.data._logs.click_log import ClickLog
-from keyrow.data._logs.files import Paths
-from keyrow.data._parts import LogPart, Part, batch_order, held_out
+from keyrow.data._logs.folders import Paths
+from keyrow.data._parts import Part, batch_order, held_out, split_log
 from keyrow.data._prefetch import prefetch
 from keyrow.data._random import RandomPart, RandomRecDataset
 from keyrow.data._ranks import Share
@@ -89,7 +89,8 @@ def make_loaders(
             raise ValueError("[make_loaders] this log has been resumed; resume its loader instead")
         names = share.features(list(source.columns.sparse))
         buffer = source._buffer or (SHUFFLE_BUFFER if shuffle else 0)
-        parts = log_parts(source, test, buffer, source._seed or seed)
+        other = None if test is None else source._reader_of(test)
+        parts = split_log(source._reader, other, (buffer, source._seed or seed))
     elif isinstance(source, FeatureSpec):
         names = share.features(source.get_categorical_feature_names())
         parts = binary_parts(source, share.has_dense, names, shuffle, seed)
@@ -184,14 +185,6 @@ class Loader(EpochDataset):
                 "use prefetch"
             )
         return iter(prefetch(own, self._device))
-
-
-def log_parts(log: ClickLog, test: Paths | None, buffer: int, seed: int) -> tuple[LogPart, LogPart]:
-    if test is not None:
-        other = ClickLog(test, 1, columns=log.columns, **log._options)
-        return LogPart(log._reader, None, buffer, seed), LogPart(other._reader, None)
-    train, rest = held_out(log.count_rows(), log._reader.files.paths[0])
-    return LogPart(log._reader, train, buffer, seed), LogPart(log._reader, rest)
 
 
 def binary_parts(

@@ -10,8 +10,9 @@ import numpy as np
 from keyrow._errors import UserError
 from keyrow.data._batch import Batch
 from keyrow.data._epochs import Turn
+from keyrow.data._logs.orders import interleaved, shuffled
 from keyrow.data._logs.reader import Reader
-from keyrow.data._logs.rows import in_groups, join
+from keyrow.data._logs.rows import Rows, in_groups, join
 
 
 class Part(Protocol):
@@ -32,6 +33,7 @@ class LogPart:
     rows: range | None  # None is all, which then need not be counted first.
     shuffle_buffer: int = 0
     seed: int = 0
+    is_interleaved: bool = False  # `rows` then counts in that order.
 
     def __len__(self) -> int:
         return self.reader.summary.rows if self.rows is None else len(self.rows)
@@ -39,15 +41,39 @@ class LogPart:
     def batches(
         self, batch_size: int, epoch: int = 0, skipped: int = 0, turn: Turn = (0, 1)
     ) -> Iterator[Batch]:
-        start, stop = (0, None) if self.rows is None else (self.rows.start, self.rows.stop)
-        if self.shuffle_buffer > 1:
-            stream = self.reader.shuffled(
-                start, stop, skipped, self.shuffle_buffer, (self.seed, epoch)
+        if (buffer := self.shuffle_buffer) > 1:
+            window, rest = divmod(skipped, buffer)
+            stream = shuffled(
+                self.in_order(skipped - rest), buffer, (self.seed, epoch), window, rest
             )
         else:
-            stream = self.reader.rows(start + skipped, stop)
+            stream = self.in_order(skipped)
         for parts in islice(in_groups(stream, batch_size), turn[0], None, turn[1]):
             yield join(parts).as_batch(self.reader.columns.sparse)
+
+    def in_order(self, skipped: int = 0) -> Iterator[Rows]:
+        if self.rows is None:
+            return self.reader.rows(skipped, None)
+        start, stop = self.rows.start + skipped, self.rows.stop
+        if self.is_interleaved:
+            return interleaved(self.reader, start, stop)
+        return self.reader.rows(start, stop)
+
+
+def split_log(
+    reader: Reader, test: Reader | None, shuffle: tuple[int, int], may_interleave: bool = True
+) -> tuple[LogPart, LogPart]:
+    """The training and the test rows. A log that is sorted by label would teach a model its last
+    label and test it on one, so its clicks are spread among its other rows first."""
+    total = reader.summary.rows
+    is_interleaved = may_interleave and reader.summary.is_sorted_by_label
+    if test is not None:
+        return LogPart(reader, range(total), *shuffle, is_interleaved), LogPart(test, None)
+    train, rest = held_out(total, reader.files.paths[0])
+    return (
+        LogPart(reader, train, *shuffle, is_interleaved),
+        LogPart(reader, rest, is_interleaved=is_interleaved),
+    )
 
 
 def batch_order(batches: int, shuffle: bool, seed: int, epoch: int) -> list[int] | range:

@@ -8,9 +8,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import torch
+
 _Item = TypeVar("_Item")
 
+_MOST_READER_THREADS = 8
 _PATIENCE_SECONDS = 5  # For a source that is stuck in its own code when it is abandoned.
+
+
+def on_reader_threads(tasks: Iterable[Callable[[], _Item]]) -> Iterator[_Item]:
+    """With as many threads as torch may use."""
+    threads = min(torch.get_num_threads(), _MOST_READER_THREADS)
+    return in_order(tasks, threads, threads + 1)
 
 
 def in_order(tasks: Iterable[Callable[[], _Item]], threads: int, ahead: int) -> Iterator[_Item]:

@@ -8,11 +8,15 @@ import numpy as np
 
 from keyrow._core import Decimal, Quoting
 from keyrow._errors import UserError
+from keyrow._reading import Reading
 from keyrow.data._binary.spec import FeatureSpec
+from keyrow.data._logs.bad_lines import LineChecker
 from keyrow.data._logs.columns import Columns
 from keyrow.data._logs.dialect import Dialect
-from keyrow.data._logs.parsing import Judge, parse
+from keyrow.data._logs.hints import Hints
+from keyrow.data._logs.parsing import Parser
 from keyrow.data._logs.rows import Rows, in_groups, join
+from keyrow.data._logs.streams import TextStream
 from keyrow.data._logs.text_file import TextFile
 
 _GROUP_ROWS = 16_384
@@ -67,18 +71,16 @@ def _chunk_rows(spec: FeatureSpec, chunk: dict[str, Any], columns: Columns) -> I
     dialect = Dialect(
         ",", Quoting.STRICT, (Decimal.POINT,) * len(chunk["features"]), tuple(chunk["features"])
     )
-    positions = [dialect.names.index(name) for name in columns.used()]
-    judge = Judge(columns.label is not None, skips=None)
-    for file in (TextFile(spec.base_directory / name, dialect) for name in chunk["files"]):
-        for block in file.blocks(positions):
-            parsed = parse(file, block, positions, columns, logarithm=False)
-            rows = judge.sound_rows(0, parsed)
+    checker = LineChecker(columns.label is not None, skips=None)
+    for path in chunk["files"]:
+        file = TextFile(TextStream.of(spec.base_directory / path, Hints(Reading())), dialect)
+        parser = Parser(file, columns, logarithm=False)
+        for parsed in map(parser.parse, file.blocks(parser.positions)):
+            rows, _ = checker.sound_rows(0, parsed)
             for feature, name in enumerate(columns.sparse):
                 size = spec.feature_spec[name]["cardinality"]
                 end = 2**40 if size == "auto" else int(size)
                 for row in np.flatnonzero(rows.keys[feature].view(np.uint64) >= end)[:1]:
-                    column = len(positions) - len(columns.sparse) + feature
-                    raise UserError(
-                        parsed.error(row, column, f"is not an index from 0 to {end - 1}")
-                    )
+                    cell = parsed.describe(row, parser.first_id + feature)
+                    raise UserError(f"{cell} is not an index from 0 to {end - 1}")
             yield rows

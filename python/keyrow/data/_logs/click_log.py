@@ -1,34 +1,38 @@
 """Batches from click logs."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from keyrow._numbers import count
+from keyrow._reading import Reading, comma_separated
 from keyrow.data._batch import Batch
 from keyrow.data._epochs import EpochDataset, Turn
 from keyrow.data._logs.columns import Columns
-from keyrow.data._logs.dialect import Hints
-from keyrow.data._logs.files import Paths, expand
-from keyrow.data._logs.inference import Wishes, infer_columns
-from keyrow.data._logs.names import plain
-from keyrow.data._logs.reader import Files, Mark, Reader
+from keyrow.data._logs.folders import Paths
+from keyrow.data._logs.opening import open_like, open_log
+from keyrow.data._logs.reader import Mark, Reader
 from keyrow.data._parts import LogPart
 
 Names = str | Sequence[str]
 
 
 class ClickLog(EpochDataset):
-    """Streams CSV, TSV and Parquet files, or directories of them, in constant memory.
+    """Streams CSV, TSV, JSON Lines and Parquet files, or directories of them, in constant memory.
 
     Args:
-        label, dense, sparse, ignore: Columns, by name. The roles of the others are worked out.
+        label, dense, sparse, bags, ignore: Columns, by name. The roles of the others are worked out
+            from a pass over all rows.
         columns: All roles at once, such as another log's `columns`.
         labelled: With `False` no label is needed or read, and a batch's are NaN.
+        threshold: A label of this or more is 1, and any other 0.
+        missing: Cells that count as empty, such as `NA`.
         shuffle_buffer: Each run of this many rows is shuffled, anew in each epoch.
         skip_bad_lines: Count them in `skipped_lines`, and do not raise.
-        separator, decimal: For a file that leaves one of them in doubt.
+        separator, decimal, bag_separator: For a file that leaves one of them in doubt.
+        encoding: For text that is not UTF-8 and has no byte-order mark.
         log_dense: A number `x` becomes `sign(x) * ln(1 + |x|)`.
     """
 
@@ -40,15 +44,20 @@ class ClickLog(EpochDataset):
         label: str | None = None,
         dense: Names = (),
         sparse: Names = (),
+        bags: Names = (),
         ignore: Names = (),
         columns: Columns | None = None,
         labelled: bool = True,
+        threshold: float | None = None,
+        missing: Names = (),
         shuffle_buffer: int = 0,
         seed: int = 0,
         drop_last_batch: bool = False,
         skip_bad_lines: bool = False,
         separator: str | None = None,
         decimal: str | None = None,
+        bag_separator: str | None = None,
+        encoding: str | None = None,
         log_dense: bool = True,
     ) -> None:
         self.batch_size = count("ClickLog", "batch_size", batch_size, least=1)
@@ -56,34 +65,31 @@ class ClickLog(EpochDataset):
             count("ClickLog", "shuffle_buffer", shuffle_buffer),
             count("ClickLog", "seed", seed),
         )
-        self._drops_last = drop_last_batch
-        if separator is not None and (
-            len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0'
-        ):
-            raise ValueError(f"[ClickLog] separator = {separator!r} must be one ASCII character")
-        if decimal not in (None, ".", ","):
-            raise ValueError(f"[ClickLog] decimal = {decimal!r} must be '.' or ','")
-        wishes = Wishes(label, _names(dense), _names(sparse), _names(ignore), labelled)
-        if columns is not None and wishes.names():
-            raise ValueError("[ClickLog] give either columns, or label, dense, sparse and ignore")
-        names = wishes.names() if columns is None else columns.used()
-        files = Files(
-            expand(paths), Hints(separator, decimal, frozenset(map(plain, names)), not labelled)
+        self._drops_last, self._log_dense = drop_last_batch, log_dense
+        self._reading = Reading(
+            label=label,
+            dense=_names(dense),
+            sparse=_names(sparse),
+            bags=_names(bags),
+            ignore=_names(ignore),
+            skip_bad_lines=skip_bad_lines,
+            separator=separator,
+            decimal=decimal,
+            encoding=encoding,
+            bag_separator=bag_separator,
+            missing=_names(missing),
+            threshold=None if threshold is None else float(threshold),
         )
-        opened = (file for _, file in files.starting_at())
-        if (first := next(opened, None)) is None:
-            raise files.refusal("there are no rows")
+        if fault := self._reading.fault():
+            raise ValueError(f"[ClickLog] {' = '.join(fault)}")
         if columns is None:
-            columns = infer_columns(chain([first], opened), wishes)
-        elif not labelled:
-            columns = Columns(None, columns.dense, columns.sparse, columns.bags, columns.ignored)
-        self._reader = Reader(files, columns, log_dense, skip_bad_lines)
-        self._options: dict[str, Any] = {
-            "skip_bad_lines": skip_bad_lines,
-            "separator": separator,
-            "decimal": decimal,
-            "log_dense": log_dense,
-        }
+            self._reader = open_log(paths, self._reading, None, labelled, log_dense)
+        elif self._reading.named_columns():
+            raise ValueError("[ClickLog] give either columns, or the roles of single columns")
+        else:
+            self._reader = open_like(paths, self._reading, columns, labelled, log_dense)
+        for leak in self._reader.leaks:
+            warnings.warn(leak, stacklevel=2)
         self._position = (0, 0)  # The epoch, and the rows handed out in it.
         self._resumed_rows = 0
 
@@ -95,7 +101,12 @@ class ClickLog(EpochDataset):
     @property
     def skipped_lines(self) -> int:
         """Among those read so far, in this process."""
-        return self._reader.judge.skipped
+        return self._reader.checker.skipped
+
+    @property
+    def skipped_files(self) -> list[Path]:
+        """What the directories hold besides data."""
+        return list(self._reader.files.skipped)
 
     def count_rows(self) -> int:
         """The first call reads, and so checks, all files."""
@@ -114,7 +125,8 @@ class ClickLog(EpochDataset):
             "epoch": epoch,
             "rows": rows,
             "mark": list(mark),
-            "negative_label": self._reader.judge.negative,
+            "encoding": self._reading.encoding,
+            "negative_label": self._reader.checker.negative,
             **self._identity,
         }
 
@@ -127,8 +139,13 @@ class ClickLog(EpochDataset):
                 )
         self.set_epoch(state["epoch"])
         self._position, self._resumed_rows = (state["epoch"], state["rows"]), state["rows"]
-        self._reader.note(Mark(*state["mark"]))
-        self._reader.judge.negative = state["negative_label"]
+        if state.get("encoding") == self._reading.encoding:  # A mark counts decoded bytes.
+            self._reader.note(Mark(*state["mark"]))
+        self._reader.checker.negative = state["negative_label"]
+
+    def _reader_of(self, paths: Paths) -> Reader:
+        """For other files, read like these."""
+        return open_like(paths, self._reading, self.columns, logarithm=self._log_dense)
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
@@ -149,9 +166,5 @@ class ClickLog(EpochDataset):
         self._position = (epoch + 1, 0)
 
 
-def _names(names: Names) -> list[str]:
-    return (
-        [name for name in names.split(",") if name.strip()]
-        if isinstance(names, str)
-        else list(names)
-    )
+def _names(names: Names) -> tuple[str, ...]:
+    return comma_separated([names]) if isinstance(names, str) else tuple(map(str, names))

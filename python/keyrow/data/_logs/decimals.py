@@ -1,10 +1,13 @@
-"""Works out each column's decimal mark from its first cells."""
+"""Works out each column's decimal mark from some of its cells."""
 
 import re
+from collections.abc import Sequence
+
+import numpy as np
 
 from keyrow._core import Decimal
+from keyrow.data._logs.cells import numbers_in
 
-_NUMBER = re.compile(r"[\d.,' \u00a0\u202f\u2019]+(e[-+]?\d+)?", re.IGNORECASE)
 _ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
 
 
@@ -15,7 +18,7 @@ def decimals_of(
     separator. So a column of versions or addresses cannot turn 1.125 into 1,125."""
     if given is not None:
         return (Decimal.POINT if given == "." else Decimal.COMMA,) * columns
-    shown = [_shown([row[column] for row in rows]) for column in range(columns)]
+    shown = [shown_decimal([row[column] for row in rows]) for column in range(columns)]
     if separator == ";":
         rest = Decimal.COMMA if set(shown) - {None} == {Decimal.COMMA} else Decimal.UNKNOWN
     elif Decimal.COMMA in shown:
@@ -25,22 +28,17 @@ def decimals_of(
     return tuple(rest if own is None else own for own in shown)
 
 
-def _shown(column: list[str]) -> Decimal | None:
-    cells = [cell.strip().lstrip("+-\u2212") for cell in column]
-    marked = {cell for cell in cells if "." in cell or "," in cell}
+def shown_decimal(column: Sequence[str]) -> Decimal | None:
+    """The mark with which some cell is a number, if no cell is one only with the other."""
+    marked = [cell.strip() for cell in column if "." in cell or "," in cell]
     if not marked or all(map(_ADDRESS.fullmatch, marked)):
         return None
-    # Words with no digit may stand for missing cells.
-    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-    if numbers < 0.9 * sum(bool(re.search(r"\d", cell)) or len(cell) > 4 for cell in cells):
+    # A short word with no digit may stand for a missing cell.
+    cells = [cell for cell in column if len(cell.strip()) > 4 or re.search(r"\d", cell)]
+    by_point, by_comma = (
+        np.isfinite(numbers_in(cells, decimal)) for decimal in (Decimal.POINT, Decimal.COMMA)
+    )
+    point, comma = (by_point & ~by_comma).any(), (by_comma & ~by_point).any()
+    if point == comma or (by_point | by_comma).mean() < 0.9:
         return None
-
-    def shows(point: str, group: str) -> bool:
-        """Some cell is a number with this decimal mark, and cannot be one with the other."""
-        grouped = rf"[1-9]\d{{0,2}}(\{group}\d{{3}})+"
-        number = re.compile(rf"(\d+|{grouped})\{point}\d+|{grouped}\{group}\d{{3}}")
-        either = re.compile(rf"[1-9]\d{{0,2}}\{point}\d{{3}}")
-        return any(number.fullmatch(cell) and not either.fullmatch(cell) for cell in marked)
-
-    point, comma = shows(".", ","), shows(",", ".")
-    return None if point == comma else Decimal.POINT if point else Decimal.COMMA
+    return Decimal.POINT if point else Decimal.COMMA

@@ -1,245 +1,238 @@
-"""Chooses each column's role, from its name and the first rows."""
+"""Chooses all columns' roles: as the user says, as an earlier run had them, or from the cells."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
-import numpy as np
-import numpy.typing as npt
-import pyarrow as pa
-from pyarrow import compute
-
-from keyrow import _core
-from keyrow._columns import text_column
+from keyrow._core import Decimal
 from keyrow._errors import UserError
-from keyrow.data._logs import names as known
-from keyrow.data._logs.block import LogFile
-from keyrow.data._logs.columns import Columns, positions_in
-from keyrow.data._logs.names import listed, plain, words_of
-from keyrow.data._logs.parquet_file import ParquetFile
+from keyrow.data._logs import names
+from keyrow.data._logs.block import MOST_COLUMNS, Declared
+from keyrow.data._logs.cells import are_labels
+from keyrow.data._logs.columns import Columns, places_by_name, positions_in
+from keyrow.data._logs.conventions import Conventions
+from keyrow.data._logs.decimals import shown_decimal
+from keyrow.data._logs.files import Files
+from keyrow.data._logs.names import CRITEO_DENSE, CRITEO_SPARSE, listed, plain
+from keyrow.data._logs.parsing import ROUNDED
+from keyrow.data._logs.roles import DoubtError, Kind, Role, inferred_role, left_out, named_role
+from keyrow.data._logs.survey import Survey
 
-_SAMPLE_ROWS, _SAMPLE_CELLS = 10_000, 2_000_000
-_DENSE, _SPARSE, _BAG = "dense", "sparse", "bag"  # Any other role is a reason to leave it out.
-
-
-def _set(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_ROW_NAMES = _set(
-    "id idx index row rowid row_id row_number row_num uuid line_id record_id sample_id event_id "
-    "request_id impression_id click_id"
-)
-_TIME_WORDS = _set("time timestamp ts date datetime hour day at epoch")
-_ID_WORDS = _set(
-    "id ids uid key code zip zipcode type category cat class group user item movie product sku "
-    "campaign ad app site device ip os channel country city region brand gender"
-)
-_ID_OWNERS = _ID_WORDS | _set(
-    "account article author book customer doc game page post query seller session shop song store "
-    "tag track video visitor"
-)
-_NUMBER_WORDS = _set(
-    "count counts cnt num n number total sum avg mean age price amount cost score rate ratio "
-    "duration seconds minutes days length size weight height width depth views clicks dense int"
-)
-_DATE = r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d)([ T,].*)?\s*$"
+ASKED = "as asked"
+_LEAK_ROWS, _LEAK_AUC = 1000, 0.99
+_TRAINING_SHARE = 0.8  # The rest may become test rows, whose labels must decide nothing.
+_CLEAR_GAIN = 0.03  # In AUC, beyond chance, for which labels overrule a guess.
 
 
-@dataclass(frozen=True)
-class Wishes:
-    """The roles that the user has named."""
+class Inference:
+    """Columns go by their positions in the first file."""
 
-    label: str | None
-    dense: Sequence[str]
-    sparse: Sequence[str]
-    ignore: Sequence[str]
-    labelled: bool
+    def __init__(self, files: Files) -> None:
+        self._files, self._file, self._hints = files, files.first, files.hints
+        self._reading, self._places = self._hints.reading, places_by_name(self._file)
+        self._names = list(self._file.names)
+        self._roles: dict[int, Role] = {}  # Those that are settled.
+        self._kinds = self._named_kinds()  # Those that the cells only give their details.
+        self._label = self._choose_label()
+        self._conventions = self._hints.saved.updated(self._reading)
+        if self._hints.earlier is not None:
+            self._keep(self._hints.earlier)
+        self._leave_out_by_name()
 
-    def names(self) -> list[str]:
-        return [*filter(None, [self.label]), *self.dense, *self.sparse, *self.ignore]
+        is_criteo = self._add_criteo_kinds()
+        undecided = [
+            p for p in range(len(self._names)) if p not in self._roles and p != self._label
+        ]
+        self._guessed = [position for position in undecided if position not in self._kinds]
+        label = self._label if self._hints.labelled and self._guessed else None
+        is_fixed = is_criteo and not self._guessed
+        self._survey = Survey(files, self._conventions, undecided, label, is_fixed)
+        for position in undecided:
+            self._roles[position] = self._surveyed_role(position)
 
-
-class _Sample:
-    """The cells of one column that are not missing."""
-
-    def __init__(self, cells: pa.Array, decimal: _core.Decimal) -> None:
-        keys = np.empty((1, len(cells) + 1), np.int64)
-        with_empty = pa.concat_arrays([cells, pa.array([b""], cells.type)])
-        self.has_bags = bool(_core.read_ids([text_column(with_empty, decimal)], keys))
-        present = keys[0, :-1] != keys[0, -1]
-        self._cells, self._decimal = cells.filter(present), decimal
-        self.size, self.distinct = int(present.sum()), len(np.unique(keys[0, :-1][present]))
-
-    @cached_property
-    def values(self) -> npt.NDArray[Any]:
-        values = np.empty((self.size, 1))
-        _core.read_numbers([text_column(self._cells, self._decimal)], False, values)
-        return values[:, 0]
-
-    def share(self, pattern: str) -> float:
-        return float(compute.match_substring_regex(self._cells, pattern).true_count / self.size)
-
-
-def infer_columns(files: Iterable[LogFile], wishes: Wishes) -> Columns:
-    """`files` are not empty, and the first gives the names."""
-    file, samples = _samples(files)
-    named = positions_in(file, [name for name in wishes.names() if name not in wishes.ignore])
-    if len(set(map(plain, wishes.names()))) < len(wishes.names()):
-        raise UserError(f"a column is given two roles among {listed(wishes.names(), 45)}")
-    all_names = set(map(plain, file.names))
-    positions_in(file, [name for name in wishes.ignore if plain(name) not in all_names])
-    label = file.names[named[0]] if wishes.label else _label_of(file, wishes)
-    is_criteo = all_names.issuperset(map(plain, known.CRITEO_DENSE + known.CRITEO_SPARSE))
-    given = {
-        plain(name): role
-        for role, own in (
-            (_DENSE, wishes.dense),
-            (_SPARSE, wishes.sparse),
-            ("as asked", wishes.ignore),
-        )
-        for name in own
-    }
-
-    roles: dict[str, str] = {}
-    for position, name in enumerate(file.names):
-        if name == label:
-            continue
-        sample = samples.get(position)
-        role = given.get(plain(name))
-        if role is None and is_criteo and re.fullmatch(r"[ic]\d\d?", plain(name)):
-            role = _DENSE if plain(name)[0] == "i" else _SPARSE
-        role = role or ("nested" if sample is None else _role_of(name, sample))
-        roles[name or f"column {position + 1}"] = (
-            _BAG if role == _SPARSE and sample and sample.has_bags else role
-        )
-
-    def having(*wanted: str) -> list[str]:
-        return [name for name, role in roles.items() if role in wanted]
-
-    positions_in(
-        file,
-        [
-            name
-            for name in file.names
-            if name == label or roles.get(name) in (_DENSE, _SPARSE, _BAG)
-        ],
-    )
-    ignored = {name: role for name, role in roles.items() if role not in (_DENSE, _SPARSE, _BAG)}
-    return Columns(
-        label if wishes.labelled else None,
-        tuple(having(_DENSE)),
-        tuple(having(_SPARSE, _BAG)),
-        tuple(having(_BAG)),
-        ignored,
-    )
-
-
-def _samples(files: Iterable[LogFile]) -> tuple[LogFile, dict[int, _Sample]]:
-    first, parts, rows = None, [], 0
-    sizes: Counter[tuple[_core.Decimal, ...]] = Counter()
-    for file in files:
-        if first is None:
-            first, most = file, min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(file.names))
-            unique = (i for i, name in enumerate(file.names) if file.names.count(name) == 1)
-            wanted = list(
-                filter(file.is_readable, unique)
-                if isinstance(file, ParquetFile)
-                else range(len(file.names))
+    def columns(self) -> Columns:
+        roles = dict(sorted(self._roles.items()))
+        kept = {p: role for p, role in roles.items() if role.kind is not Kind.LEFT_OUT}
+        label = [] if self._label is None else [self._label]
+        positions_in(self._file, [self._names[position] for position in [*label, *kept]])
+        widths = [role.width or 1 for role in kept.values()]
+        if sum(widths) > MOST_COLUMNS:
+            widest = self._files.describe_column(list(kept)[widths.index(max(widths))])
+            raise UserError(
+                f"{widest} makes more than {MOST_COLUMNS:,} features, which is the limit; leave it "
+                "out with --ignore"
             )
-        for block in file.blocks(wanted) if file.names == first.names else ():
-            sizes[file.decimals] += len(block.lines)
-            parts.append([cells.cast(pa.large_binary()).fill_null(b"") for cells in block.cells()])
-            if (rows := rows + len(block.lines)) >= most or (
-                block.broken and block.offset > 1 << 25
-            ):
-                break
-        if rows >= most:
-            break
-    if first is None:
-        raise ValueError("[ClickLog] there is no file")
-    nothing = pa.array([], pa.large_binary())
-    columns = (
-        pa.concat_arrays([nothing, *(part[i] for part in parts)])[:most] for i in range(len(wanted))
-    )
-    decimals = max(sizes, key=sizes.__getitem__, default=first.decimals)
-    return first, {
-        position: _Sample(cells, decimals[position])
-        for position, cells in zip(wanted, columns, strict=True)
-    }
-
-
-def _label_of(file: LogFile, wishes: Wishes) -> str | None:
-    taken = set(map(plain, wishes.names()))
-    usual = [name for name in file.names if plain(name) in known.LABELS - taken]
-    found = (
-        [name for name in usual if plain(name) == "label"]
-        or [n for n in usual if plain(n) != "y"]
-        or usual
-    )
-    if len(found) > 1 and wishes.labelled:
-        raise UserError(
-            f"{file.path}: any of {listed(found)} could be the label; name it with --label"
+        dense = []
+        for position, role in kept.items():
+            if role.kind is Kind.NUMBERS:
+                name = self._names[position]
+                dense += [f"{name}[{i}]" for i in range(role.width)] if role.width else [name]
+        ignored = {
+            self._names[position] or f"column {position + 1}": role.why
+            for position, role in roles.items()
+            if position not in kept
+        }
+        for _, file in self._files.starting_at(1) if self._survey.separators.total() > 1 else ():
+            others = (name for name in file.names if name and plain(name) not in self._places)
+            ignored |= dict.fromkeys(others, "not in the first file")
+        return Columns(
+            self._names[self._label] if self._hints.labelled and self._label is not None else None,
+            tuple(dense),
+            tuple(self._names[p] for p, role in kept.items() if role.kind is not Kind.NUMBERS),
+            tuple(self._names[p] for p, role in kept.items() if role.kind is Kind.BAGS),
+            ignored,
+            self._conventions_of(kept),
         )
-    if not found and wishes.labelled:
-        if file.names == known.CRITEO_DENSE + known.CRITEO_SPARSE:
+
+    def leaks(self) -> list[str]:
+        """A message for each column that alone tells the label, unless the user chose it."""
+        messages = []
+        for position in self._guessed if self._survey.sample.rows >= _LEAK_ROWS else ():
+            if self._roles[position].kind is Kind.LEFT_OUT or names.is_id(self._names[position]):
+                continue
+            aucs = self._survey.sample.aucs(position)
+            if aucs is not None and (auc := max(aucs[:2])) >= _LEAK_AUC:
+                flag = {Kind.NUMBERS: "dense", Kind.IDS: "sparse"}.get(self._roles[position].kind)
+                messages.append(
+                    f"{self._files.describe_column(position)} gives the label away: alone it has "
+                    f"AUC {auc:.3f}. If it is known only after the outcome, leave it out with "
+                    f"--ignore; otherwise name it with --{flag or 'bags'}."
+                )
+        return messages
+
+    def _named_kinds(self) -> dict[int, Kind]:
+        reading, named = self._reading, self._reading.named_columns()
+        if len(set(map(plain, named))) < len(named):
+            raise UserError(f"a column is given two roles among {listed(named, 45)}")
+        positions_in(self._file, [name for name in named if plain(name) not in self._places])
+        for name in reading.ignore:
+            self._roles |= dict.fromkeys(self._places[plain(name)], left_out(ASKED))
+        kinds = {Kind.NUMBERS: reading.dense, Kind.IDS: reading.sparse, Kind.BAGS: reading.bags}
+        return {p: kind for kind, own in kinds.items() for p in positions_in(self._file, own)}
+
+    def _choose_label(self) -> int | None:
+        file, earlier = self._file, self._hints.earlier
+        if self._reading.label:
+            return positions_in(file, [self._reading.label])[0]
+        free = [p for p in range(len(file.names)) if p not in self._roles and p not in self._kinds]
+        if earlier is not None and earlier.label is not None:
+            for position in set(positions_in(file, [earlier.label])).intersection(free):
+                return position
+        usual = [position for position in free if names.is_label(file.names[position])]
+        found = (
+            [position for position in usual if plain(file.names[position]) == "label"]
+            or [position for position in usual if plain(file.names[position]) != "y"]
+            or usual
+        )
+        if not self._hints.labelled or len(found) == 1:
+            return found[0] if found else None
+        if found:
+            candidates = listed([file.names[position] for position in found])
+            raise UserError(
+                f"{file.path}: any of {candidates} could be the label; name it with --label"
+            )
+        if file.names == CRITEO_DENSE + CRITEO_SPARSE:
             raise UserError(f"{file.path}: is a Criteo log of 39 columns, which has no labels")
         raise UserError(
             f"{file.path}: no column has a label's usual name; name one with --label. It has "
             f"{listed(file.names, 45)}."
         )
-    return found[0] if found else None
 
+    def _keep(self, earlier: Columns) -> None:
+        """An earlier run's columns keep their roles and names, unless the user gives others."""
+        saved, roles = earlier.conventions, {}
+        for name in earlier.number_sources():
+            separator, width = saved.list_separators.get(plain(name)), saved.widths.get(plain(name))
+            roles[name] = Role(Kind.NUMBERS, separator=separator, width=width)
+        for name in earlier.sparse:
+            kind = Kind.BAGS if name in earlier.bags else Kind.IDS
+            roles[name] = Role(kind, separator=saved.list_separators.get(plain(name)))
+        roles |= {name: left_out(why) for name, why in earlier.ignored.items() if why == ASKED}
+        if earlier.label is not None:
+            roles[earlier.label] = left_out("another outcome")
+            if self._label not in self._places.get(plain(earlier.label), ()):
+                self._conventions = replace(self._conventions, threshold=self._reading.threshold)
+        for name, role in roles.items():
+            for position in self._places.get(plain(name), ()):
+                named = self._kinds.get(position)
+                agrees = named in (None, role.kind) or (named, role.kind) == (Kind.IDS, Kind.BAGS)
+                is_new_split = named is Kind.BAGS and self._reading.bag_separator is not None
+                if plain(name) != plain(self._names[position]):
+                    self._names[position] = name
+                if agrees and not is_new_split and position != self._label:
+                    self._roles.setdefault(position, role)
 
-def _role_of(name: str, sample: _Sample) -> str:
-    words = words_of(name)
-    if sample.size == 0:
-        return "empty"
-    if re.fullmatch(r"|unnamed:_\d+|_index_level_\d+_", plain(name)):
-        return "no name"
-    if plain(name) in known.OUTCOMES:
-        return "another outcome"
-    is_unique = sample.distinct >= 0.99 * sample.size and sample.size >= 5
-    if "_".join(words) in _ROW_NAMES and is_unique:
-        return "names the row"
-    if sample.has_bags:
-        return _SPARSE
-    if sample.share(_DATE) > 0.9:
-        return "timestamp"
-    values = sample.values[np.isfinite(sample.values)]
-    # A few bad cells are an error, and no reason to take numbers for ids.
-    if np.isnan(sample.values).mean() > 0.02:
-        return _SPARSE
-    is_id = bool(words) and (
-        words[-1] in _ID_WORDS
-        or re.sub("ids?$", "", words[-1]) in _ID_OWNERS
-        or bool(re.fullmatch(r"(c|cat_?|sparse_?)\d+(\.bin)?", plain(name)))
-    )
-    if is_id and _NUMBER_WORDS.isdisjoint(words[:1]):
-        return _SPARSE
-    if np.isinf(sample.values).any():
-        return _DENSE  # Reading it names the ambiguity.
-    steps = np.diff(values)
-    is_epoch = any(
-        scale <= values.min() and values.max() < 2.2 * scale for scale in (1e9, 1e12, 1e15, 1e18)
-    )
-    if (not _TIME_WORDS.isdisjoint(words) and values.min() >= 1e7) or (
-        is_epoch and len(steps) > 20 and (steps >= 0).all()
-    ):
-        return "timestamp"
-    if len(steps) > 20 and (steps == 1).all() and values[0].is_integer():
-        return "numbers the rows"
-    if sample.share(r"^\s*0\d") > 0 or np.abs(values).max() > 2**53:
-        return _SPARSE
-    if (values != np.round(values)).any() or re.fullmatch(
-        r"(i|int_?|dense_?|num_?)\d+", plain(name)
-    ):
-        return _DENSE
-    if not _NUMBER_WORDS.isdisjoint(words):
-        return _DENSE
-    # Counts crowd near zero and have a long tail. Ids are few, or spread out.
-    crowds = values.min() <= 1 and np.median(values) <= values.max() / 10
-    return _DENSE if sample.distinct > 20 and crowds else _SPARSE
+    def _leave_out_by_name(self) -> None:
+        for position, name in enumerate(self._file.names):
+            declared, is_open = self._file.declared.get(position), position not in self._kinds
+            if position in self._roles or position == self._label:
+                continue
+            if declared is Declared.NESTED and not is_open:
+                raise UserError(
+                    f"{self._files.describe_column(position)} has nested values, which cannot be "
+                    "read; leave it out with --ignore"
+                )
+            is_coordinate = plain(name) == "y" and "x" in self._places
+            if is_open and names.is_unnamed(name):
+                self._roles[position] = left_out("no name")
+            elif is_open and names.is_label(name) and not is_coordinate:
+                self._roles[position] = left_out("another outcome")
+            elif is_open and declared in (Declared.TIME, Declared.NESTED):
+                why = "timestamp" if declared is Declared.TIME else "nested"
+                self._roles[position] = left_out(why)
+
+    def _add_criteo_kinds(self) -> bool:
+        if not all(plain(name) in self._places for name in CRITEO_DENSE + CRITEO_SPARSE):
+            return False
+        for position, name in enumerate(map(plain, self._file.names)):
+            if re.fullmatch(r"[ic]\d\d?", name):
+                self._kinds.setdefault(position, Kind.NUMBERS if name[0] == "i" else Kind.IDS)
+        return True
+
+    def _surveyed_role(self, position: int) -> Role:
+        column, separator = self._survey.columns[position], self._reading.bag_separator
+        try:
+            if position in self._kinds:
+                role = named_role(column, self._kinds[position], separator)
+            else:
+                role = inferred_role(column, separator, self._file.separator)
+        except DoubtError as doubt:
+            raise UserError(f"{self._survey.describe(position, doubt.cell)} {doubt.rest}") from None
+        if plain(column.name) == "y" and position in self._guessed and column.profile.distinct <= 2:
+            return left_out("another outcome")
+        if role.is_guess and (aucs := self._survey.sample.aucs(position, _TRAINING_SHARE)):
+            as_ids, as_numbers, chance = aucs
+            if abs(as_ids - as_numbers) > _CLEAR_GAIN + chance:
+                role = Role(Kind.IDS if as_ids > as_numbers else Kind.NUMBERS)
+        is_rounded = column.profile.rounded or column.items.rounded
+        if role.kind is Kind.IDS and is_rounded and self._conventions.version > 1:
+            raise UserError(f"{self._survey.describe_rounded(position)} {ROUNDED}")
+        return role
+
+    def _conventions_of(self, roles: dict[int, Role]) -> Conventions:
+        by_name = {plain(self._names[position]): role for position, role in roles.items()}
+        separator, earlier = self._file.separator, self._hints.saved
+        is_same = separator == earlier.separator
+        decimal = self._reading.decimal or (earlier.decimal if is_same else None)
+        decimals = dict(earlier.decimals) if is_same else {}
+        # Where files differ, one's cells say nothing about another's.
+        is_uniform = separator is not None and len(self._survey.separators) == 1
+        for position, column in self._survey.columns.items() if is_uniform else ():
+            if position in roles and roles[position] == Role(Kind.NUMBERS):
+                shown = shown_decimal(list(column.examples))
+                if mark := decimal or (shown and ("." if shown is Decimal.POINT else ",")):
+                    decimals[plain(self._names[position])] = mark
+        return replace(
+            self._conventions,
+            separator=separator or self._conventions.separator,
+            decimal=decimal,
+            decimals=decimals,
+            list_separators={n: role.separator for n, role in by_name.items() if role.separator},
+            widths={name: role.width for name, role in by_name.items() if role.width},
+            like_labels=tuple(dict.fromkeys([*earlier.like_labels, *self._like_labels()])),
+        )
+
+    def _like_labels(self) -> Iterator[str]:
+        for column in self._survey.columns.values():
+            if names.position_in(column.name) is not None and are_labels(list(column.examples)):
+                yield column.name

@@ -1,130 +1,131 @@
-"""From a block's cells to rows, and what is wrong with them."""
+"""From a block's cells to rows."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
 from keyrow import _core
-from keyrow._columns import text_column
+from keyrow._columns import cells_of
 from keyrow._errors import UserError
-from keyrow.data._logs.block import Block, LogFile
-from keyrow.data._logs.columns import Columns
+from keyrow.data._logs import version_1
+from keyrow.data._logs.block import Block, LogFile, describe_cell
+from keyrow.data._logs.cells import is_list, keys_of, labels_of, lists_of, numbers_of
+from keyrow.data._logs.columns import Columns, positions_in
+from keyrow.data._logs.names import plain
 from keyrow.data._logs.rows import Array, Rows
+
+ROUNDED = (
+    "is an id that has lost digits as a floating-point number, so different ids may have become "
+    "one. Export the column as text, or name it with --dense or --ignore."
+)
 
 
 @dataclass(frozen=True)
 class Parsed:
-    """A bad cell is NaN here, an ambiguous one infinite, and a label may be -1."""
+    """Here a bad number is NaN and an ambiguous one infinite, and a label is any number or NaN."""
 
-    file: LogFile
+    parser: "Parser"
     block: Block
-    positions: list[int]
     cells: list[pa.Array]
     rows: Rows
 
-    def error(self, row: int, column: int, fault: str) -> str:
+    def describe(self, row: int, column: int) -> str:
         """`column` counts among those that are read."""
-        position = self.positions[column]
-        cell = (self.cells[column][row].as_py() or b"").decode(errors="backslashreplace")
-        return (
-            f"{self.file.path}, {self.file.unit} {self.block.lines[row]}, column {position + 1} "
-            f"({self.file.names[position]}): {cell[:40] + '...' * (len(cell) > 40)!r} {fault}"
+        file, position = self.parser.file, self.parser.positions[column]
+        return describe_cell(file, self.block.lines[row], position, self.cells[column][row])
+
+
+class Parser:
+    """For the blocks of one file. It may be called on any thread."""
+
+    def __init__(self, file: LogFile, columns: Columns, logarithm: bool) -> None:
+        self.file, self.columns, self._logarithm = file, columns, logarithm
+        self._conventions = conventions = columns.conventions
+        self._names = columns.used()
+        self.positions = positions_in(file, self._names)
+        rules = {decimal: conventions.rules(decimal) for decimal in _core.Decimal}
+        self._rules = [rules[conventions.decimal_in(file, at)] for at in self.positions]
+        sources = columns.number_sources()
+        # Each column's places in the dense matrix, by its number among those that are read.
+        self._places = dict(enumerate(sources.values(), int(columns.label is not None)))
+        self._vectors = {c for c in self._places if plain(self._names[c]) in conventions.widths}
+        self.first_id = len(self._names) - len(columns.sparse)
+        self._bags = set(columns.bags)
+
+    def column_of(self, place: int) -> int:
+        """The column that a place of the dense matrix is read from."""
+        return next(column for column, places in self._places.items() if place in places)
+
+    def width_of(self, column: int) -> int | None:
+        """If it holds lists of numbers."""
+        return len(self._places[column]) if column in self._vectors else None
+
+    def parse(self, block: Block) -> Parsed:
+        cells, count = block.cells(), len(block.lines)
+        if self._conventions.version == 1:
+            cells = [
+                own if column in self._vectors else version_1.as_text(own)
+                for column, own in enumerate(cells)
+            ]
+        labels = np.full(count, np.nan)
+        if self.columns.label is not None:
+            labels = labels_of(cells[0], self._rules[0], self._conventions.threshold)
+        keys = np.empty((len(self.columns.sparse), count), np.int64)
+        parsed = Parsed(self, block, cells, Rows(labels, self._numbers(cells, count), keys, {}))
+        for feature, column in enumerate(range(self.first_id, len(cells))):
+            if self._has_lists(column, cells[column]):
+                parsed.rows.bags[feature] = self._bags_of(parsed, column)
+            elif rounded := _core.read_ids(
+                [(cells_of(cells[column]), self._rules[column])], keys[feature : feature + 1]
+            ):
+                raise UserError(f"{parsed.describe(rounded[1], column)} {ROUNDED}")
+        return parsed
+
+    def _numbers(self, cells: list[pa.Array], count: int) -> Array:
+        dense = np.empty((count, len(self.columns.dense)), np.float32)
+        singles = [c for c in self._places if c not in self._vectors and not is_list(cells[c])]
+        arguments = [(cells_of(cells[column]), self._rules[column]) for column in singles]
+        if len(singles) == len(self._places):
+            _core.read_numbers(arguments, self._logarithm, 0, dense)
+            return dense
+        values = np.empty((count, len(singles)), np.float32)
+        _core.read_numbers(arguments, self._logarithm, 0, values)
+        dense[:, [self._places[column][0] for column in singles]] = values
+        for column in self._places.keys() - singles:
+            dense[:, self._places[column]] = self._vectors_of(cells[column], column)
+        return dense
+
+    def _vectors_of(self, cells: pa.Array, column: int) -> Array:
+        """An empty list is zeros, and one of another length is bad."""
+        width = len(self._places[column])
+        offsets, items = lists_of(cells, self._conventions.list_separator(self._names[column]))
+        values, lengths = (
+            numbers_of(items, self._rules[column], 0, self._logarithm),
+            np.diff(offsets),
         )
+        vectors = np.zeros((len(cells), width), np.float32)
+        is_whole = lengths == width
+        with np.errstate(over="ignore"):
+            vectors[is_whole] = values[np.repeat(is_whole, lengths)].reshape(-1, width)
+        is_missing = lengths == 0
+        is_missing[lengths == 1] = values[offsets[:-1][lengths == 1]] == 0  # A mark, such as NA.
+        vectors[~is_whole & ~is_missing] = np.nan
+        return vectors
 
+    def _has_lists(self, column: int, cells: pa.Array) -> bool:
+        if self._names[column] in self._bags or is_list(cells):
+            return True
+        return self._conventions.version == 1 and compute.match_substring(cells, "|").true_count > 0
 
-def parse(
-    file: LogFile, block: Block, positions: list[int], columns: Columns, logarithm: bool
-) -> Parsed:
-    """May run on any thread."""
-    cells, count = block.cells(), len(block.lines)
-    texts = [
-        text_column(column, file.decimals[at]) for column, at in zip(cells, positions, strict=True)
-    ]
-    labels = np.full(count, np.nan, np.float32)
-    if columns.label is not None:
-        _core.read_labels(texts.pop(0), labels)
-    dense = np.empty((count, len(columns.dense)), np.float32)
-    _core.read_numbers(texts[: len(columns.dense)], logarithm, dense)
-    ids, keys = texts[len(columns.dense) :], np.empty((len(columns.sparse), count), np.int64)
-    jagged = set(_core.read_ids(ids, keys))
-    bags = {}
-    for feature, name in enumerate(columns.sparse):
-        if name in columns.bags or feature in jagged:
-            ends = np.zeros(count + 1, np.int64)
-            values = _core.read_bags(ids[feature], name in columns.bags, ends[1:])
-            bags[feature] = pa.LargeListArray.from_arrays(ends, values)
-    return Parsed(file, block, positions, cells, Rows(labels, dense, keys, bags))
-
-
-class Judge:
-    """Sees the blocks in order, and refuses or drops their bad lines."""
-
-    def __init__(self, labelled: bool, skips: bool | None) -> None:
-        """`skips` is `None` where there is no such choice."""
-        self._labelled, self._skips = labelled, skips
-        self.negative: int | None = None  # The label beside 1, once it is known: 0 or -1.
-        self.skipped = 0
-        self.first_skipped: str | None = None
-        self._counted = (0, 0)  # The file and line up to which `skipped` goes.
-
-    def sound_rows(self, number: int, parsed: Parsed) -> Rows:
-        """`number` is that of the file."""
-        rows, block = parsed.rows, parsed.block
-        bad_labels = self._bad_labels(parsed)
-        bad = bad_labels.copy()
-        if not np.isfinite(rows.dense).all():
-            for row, column in np.argwhere(np.isinf(rows.dense))[:1]:
-                fault = (
-                    "is ambiguous: a fraction, or thousands? Name the decimal mark with --decimal."
-                )
-                raise UserError(parsed.error(row, column + self._labelled, fault))
-            bad |= np.isnan(rows.dense).any(1)
-        if block.broken or bad.any():
-            self._note(number, parsed, bad, bad_labels)
-            rows = rows[np.flatnonzero(~bad)]
-        np.maximum(rows.labels, 0, out=rows.labels)
-        return rows
-
-    def _bad_labels(self, parsed: Parsed) -> Array:
-        labels = parsed.rows.labels
-        if not self._labelled:
-            return np.zeros(len(labels), np.bool_)
-        if self.negative is None:
-            self.negative = 0 if (labels == 0).any() else -1 if (labels == -1).any() else None
-        for row in np.flatnonzero(labels == 0)[:1] if self.negative == -1 else ():
-            fault = (
-                "is a third label after -1 and 1. If -1 marks rows without a label, remove those; "
-                "otherwise correct this line."
-            )
-            raise UserError(parsed.error(row, 0, fault))
-        return np.asarray((labels != 1) & (labels != (self.negative or 0)))
-
-    def _note(self, number: int, parsed: Parsed, bad: Array, bad_labels: Array) -> None:
-        block = parsed.block
-        faults = [
-            (line, f"{parsed.file.path}, line {line}, {why}") for line, why in block.broken[:1]
-        ]
-        for row in np.flatnonzero(bad)[:1]:
-            if not bad_labels[row]:
-                column = int(np.isnan(parsed.rows.dense[row]).argmax()) + self._labelled
-                message = parsed.error(row, column, "is neither a finite number nor empty")
-            elif parsed.rows.labels[row] == -1:
-                message = parsed.error(
-                    row, 0, "is a third label after 0 and 1; it may mark a row that has none"
-                )
-            else:
-                message = parsed.error(
-                    row, 0, "is not a label: 0 or 1, -1 or 1, true or false, yes or no"
-                )
-            faults.append((int(block.lines[row]), message))
-        if not self._skips:
-            remedy = "" if self._skips is None else ", or skip such lines with --skip-bad-lines"
-            raise UserError(f"{min(faults)[1]}. Correct it{remedy}.")
-        self.first_skipped = self.first_skipped or min(faults)[1]
-        places = [
-            (number, line)
-            for line in (*(line for line, _ in block.broken), *block.lines[bad].tolist())
-        ]
-        self.skipped += sum(place > self._counted for place in places)
-        self._counted = max(self._counted, *places)
+    def _bags_of(self, parsed: Parsed, column: int) -> pa.LargeListArray:
+        name, rules, conventions = self._names[column], self._rules[column], self._conventions
+        brackets = conventions.version > 1 or plain(name) in conventions.list_separators
+        offsets, items = lists_of(parsed.cells[column], conventions.list_separator(name), brackets)
+        keys, rounded = keys_of(items, rules)
+        if rounded is not None:
+            row = int(np.searchsorted(offsets, rounded, "right")) - 1
+            raise UserError(f"{parsed.describe(row, column)} {ROUNDED}")
+        keys = _core.drop_missing(keys, offsets, rules.missing_key, name in self._bags)
+        return pa.LargeListArray.from_arrays(offsets, keys)

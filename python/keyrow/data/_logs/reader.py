@@ -1,28 +1,23 @@
 """The sound rows of a log's files, from any row on."""
 
-import zlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from keyrow._errors import UserError
-from keyrow.data._logs.block import LogFile
+from keyrow.data._logs.bad_lines import LineChecker
+from keyrow.data._logs.block import Block
 from keyrow.data._logs.columns import Columns, positions_in
-from keyrow.data._logs.dialect import Hints
-from keyrow.data._logs.files import open_file
-from keyrow.data._logs.names import listed
-from keyrow.data._logs.parsing import Judge, Parsed, parse
-from keyrow.data._logs.rows import Rows, in_groups, join
-from keyrow.data._threads import in_order
+from keyrow.data._logs.files import Files
+from keyrow.data._logs.parsing import Parsed, Parser
+from keyrow.data._logs.rows import Array, Rows
+from keyrow.data._logs.summary import Summary
+from keyrow.data._threads import on_reader_threads
 
 ROWS_BETWEEN_MARKS = 100_000
-_MOST_THREADS = 8
 
 
 class Mark(NamedTuple):
@@ -34,71 +29,40 @@ class Mark(NamedTuple):
     line: int
 
 
-@dataclass(frozen=True)
-class Summary:
-    rows: int
-    checksum: int  # Of the labels and numbers.
-    clicks: list[tuple[int, int]]  # Rows from the start, and the clicks among them.
-
-    def click_rate(self, rows: int) -> float:
-        """That of most of the first `rows` rows, kept away from 0 and 1."""
-        seen, clicks = max(pair for pair in self.clicks if pair[0] <= rows)
-        return (clicks + 0.5) / (seen + 1)
-
-
-def next_tally(rows: int) -> int:
-    """Clicks are tallied at the same rows in every format, closer together near the start."""
-    return rows + rows // 64 + 1
-
-
-class Files:
-    """Opens each file when it is first needed."""
-
-    def __init__(self, paths: list[Path], hints: Hints) -> None:
-        self.paths, self._hints = paths, hints
-        self._opened: dict[int, LogFile] = {}
-
-    def starting_at(self, first: int = 0) -> Iterator[tuple[int, LogFile]]:
-        """Those that are not empty."""
-        for number in range(first, len(self.paths)):
-            if number not in self._opened:
-                self._opened[number] = open_file(self.paths[number], self._hints)
-            if self._opened[number].names:
-                yield number, self._opened[number]
-
-    def refusal(self, fault: str) -> UserError:
-        return UserError(f"{listed(list(map(str, self.paths)), 3)}: {fault}")
-
-
 class Reader:
-    def __init__(self, files: Files, columns: Columns, logarithm: bool, skips: bool) -> None:
-        self.files, self.columns, self._logarithm = files, columns, logarithm
-        self.judge = Judge(columns.label is not None, skips)
+    def __init__(
+        self, files: Files, columns: Columns, logarithm: bool, leaks: Sequence[str] = ()
+    ) -> None:
+        """`leaks` has a message for each column that gives the label away."""
+        self.files, self.columns, self._logarithm, self.leaks = files, columns, logarithm, leaks
+        self.checker = LineChecker(columns.label is not None, files.hints.reading.skip_bad_lines)
         self.marks = [Mark(0, 0, 0, 0)]
+        self._clicks_before = {self.marks[0]: 0}  # Known once there is a summary.
+        self._summary: Summary | None = None
 
-    @cached_property
+    @property
     def summary(self) -> Summary:
-        """From a quick pass, which checks all lines but makes no keys."""
+        return self.summarise(checks_ids=False)
+
+    def summarise(self, checks_ids: bool) -> Summary:
+        """The first call checks all lines. It is quicker if it need not make keys."""
+        if self._summary is not None:
+            return self._summary
         for _, file in self.files.starting_at():
             positions_in(file, self.columns.used())
-        rows = total = labels_sum = dense_sum = 0
-        clicks, due = [(0, 0)], 1
-        for _, part in self._parts(self.marks[0], replace(self.columns, sparse=(), bags=())):
-            labels_sum, dense_sum = (
-                zlib.crc32(part.labels.tobytes(), labels_sum),
-                zlib.crc32(part.dense.tobytes(), dense_sum),
-            )
-            counts = total + np.cumsum(part.labels == 1)
-            while due <= rows + len(part):
-                clicks.append((due, int(counts[due - rows - 1])))
-                due = next_tally(due)
-            rows, total = rows + len(part), int(counts[-1]) if len(part) else total
-        if rows == 0:
-            skipped = self.judge.first_skipped
+        summary = Summary()
+        columns = self.columns if checks_ids else replace(self.columns, sparse=(), bags=())
+        for mark, rows, gaps in self._parts(self.marks[0], columns):
+            if mark == self.mark_before(mark.row):
+                self._clicks_before[mark] = summary.clicks
+            summary.add(rows, gaps)
+        if summary.rows == 0:
+            skipped = self.checker.first_skipped
             raise self.files.refusal(
                 f"every line is bad, the first at {skipped}" if skipped else "there are no rows"
             )
-        return Summary(rows, labels_sum << 32 | dense_sum, clicks)
+        self._summary = summary
+        return summary
 
     def mark_before(self, row: int) -> Mark:
         return self.marks[bisect_right(self.marks, row, key=lambda mark: mark.row) - 1]
@@ -110,48 +74,56 @@ class Reader:
             )
 
     def rows(self, start: int, stop: int | None) -> Iterator[Rows]:
+        mark = self.mark_before(start)
+        parts = (rows for _, rows, _ in self._parts(mark, self.columns))
+        return self._between(parts, mark.row, start, stop)
+
+    def rows_with_label(self, is_click: bool, start: int, stop: int) -> Iterator[Rows]:
+        """`start` and `stop` count only those."""
+        before = {
+            mark: clicks if is_click else mark.row - clicks
+            for mark, clicks in self._clicks_before.items()
+        }
+        mark = max(mark for mark, count in before.items() if count <= start)
+        parts = (
+            rows[np.flatnonzero(rows.labels == is_click)]
+            for _, rows, _ in self._parts(mark, self.columns)
+        )
+        return self._between(parts, before[mark], start, stop)
+
+    def _between(
+        self, parts: Iterator[Rows], first: int, start: int, stop: int | None
+    ) -> Iterator[Rows]:
+        """`first` is the number of the parts' first row."""
         if stop is not None and start >= stop:
             return
-        for first, part in self._parts(self.mark_before(start), self.columns):
+        for part in parts:
             end = len(part) if stop is None else min(stop - first, len(part))
-            if end > start - first:
+            if end > max(start - first, 0):
                 yield part[max(start - first, 0) : end]
             if first + end == stop:
                 return
+            first += len(part)
         if stop is not None:
             raise self.files.refusal("became shorter while being read; use a finished copy")
 
-    def shuffled(
-        self, start: int, stop: int | None, skipped: int, buffer: int, seeds: tuple[int, int]
-    ) -> Iterator[Rows]:
-        """Each run of `buffer` rows is permuted on its own, so any place is quick to go back to."""
-        window, skipped = divmod(skipped, buffer)
-        for parts in in_groups(self.rows(start + window * buffer, stop), buffer):
-            whole = join(parts)
-            parts.clear()
-            bits = np.random.PCG64([*seeds, window]).random_raw(len(whole))
-            order = np.argsort(bits, kind="stable")[skipped:]
-            yield from (whole[order[at : at + 16_384]] for at in range(0, len(order), 16_384))
-            window, skipped = window + 1, 0
-
-    def _parts(self, mark: Mark, columns: Columns) -> Iterator[tuple[int, Rows]]:
-        """Each with the number of its first row."""
+    def _parts(self, start: Mark, columns: Columns) -> Iterator[tuple[Mark, Rows, Array]]:
+        """Each block's place, its sound rows, and how many come before each skipped line."""
 
         def tasks() -> Iterator[Callable[[], tuple[int, Parsed]]]:
-            for number, file in self.files.starting_at(mark.file):
-                positions = positions_in(file, columns.used())
-                start = (mark.offset, mark.line) if number == mark.file else (0, 0)
-                for block in file.blocks(positions, *start):
-                    yield partial(
-                        numbered, number, file, block, positions, columns, self._logarithm
-                    )
+            for number, file in self.files.starting_at(start.file):
+                parser = Parser(file, columns, self._logarithm)
+                place = (start.offset, start.line) if number == start.file else (0, 0)
+                for block in file.blocks(parser.positions, *place):
+                    yield partial(_parsed, number, parser, block)
 
-        def numbered(number: int, *arguments: object) -> tuple[int, Parsed]:
-            return number, parse(*arguments)  # type: ignore[arg-type]
-
-        row, threads = mark.row, min(torch.get_num_threads(), _MOST_THREADS)
-        for number, parsed in in_order(tasks(), threads, threads + 1):
-            self.note(Mark(row, number, parsed.block.offset, parsed.block.first_line))
-            rows = self.judge.sound_rows(number, parsed)
-            yield row, rows
+        row = start.row
+        for number, parsed in on_reader_threads(tasks()):
+            self.note(mark := Mark(row, number, parsed.block.offset, parsed.block.first_line))
+            rows, gaps = self.checker.sound_rows(number, parsed)
+            yield mark, rows, gaps
             row += len(rows)
+
+
+def _parsed(number: int, parser: Parser, block: Block) -> tuple[int, Parsed]:
+    return number, parser.parse(block)

@@ -1,95 +1,105 @@
-"""A text file's bytes, whatever its compression and encoding."""
+"""A text file as UTF-8, whatever its compression and encoding."""
 
 import codecs
+import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-import pyarrow as pa
+from typing import IO
 
 from keyrow._errors import UserError
+from keyrow.data._logs import version_1
+from keyrow.data._logs.hints import Hints
 
 BLOCK_BYTES = 2 << 20
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
-_WIDE_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet",
-    b"BZh9": "compressed with bzip2",
-    b"\xfd7zXZ": "compressed with xz",
-    b"PAR1": "a Parquet file that was compressed again",
-}
+
+@dataclass(frozen=True)
+class TextStream:
+    path: Path
+    encoding: str = "utf-8-sig"
+    errors: str = "strict"
+
+    @staticmethod
+    def of(path: Path, hints: Hints) -> "TextStream":
+        """A byte-order mark comes before the user's word, and that before a run's."""
+        start, given, saved = first_bytes(path), hints.reading.encoding, hints.saved.encoding
+        shown = json.detect_encoding(start)
+        if shown in ("utf-8-sig", "utf-16", "utf-32") or (shown != "utf-8" and not given):
+            stream = TextStream(path, shown)
+        else:
+            stream = TextStream(path, given or shown)
+        if given or not stream.encoding.startswith("utf-8"):
+            return stream
+        if saved:
+            return stream if stream._first_bad_line() is None else TextStream(path, saved)
+        is_old = hints.saved.version == 1
+        return replace(stream, errors=version_1.DECODING_ERRORS) if is_old else stream
+
+    def chunks(self, offset: int = 0) -> Iterator[bytes]:
+        """From `offset` on, which counts bytes of the result."""
+        decoder = codecs.getincrementaldecoder(self.encoding)(self.errors)
+        try:
+            with reading(self.path), _decompressed(self.path) as stream:
+                if (self.encoding, self.errors) == ("utf-8", "strict") and offset:
+                    offset -= stream.seek(offset)
+                while raw := stream.read(BLOCK_BYTES):
+                    chunk = decoder.decode(raw).encode()
+                    if len(chunk) > offset:
+                        yield chunk[offset:]
+                    offset = max(offset - len(chunk), 0)
+                if rest := decoder.decode(b"", True):
+                    yield rest.encode()
+        except UnicodeError:
+            line = self._first_bad_line() if self.errors == "strict" else None
+            raise UserError(
+                f"{self.path}, line {line or 1}: is not {self.encoding.removesuffix('-sig')} text. "
+                "Name its encoding with --encoding, such as cp1252, gbk or shift_jis, or save it "
+                "as UTF-8."
+            ) from None
+
+    def _first_bad_line(self) -> int | None:
+        line = 1
+        for chunk in replace(self, errors="keyrow.mark").chunks():
+            before, found, _ = chunk.partition(_MARK.encode())
+            line += before.count(b"\n")
+            if found:
+                return line
+        return None
 
 
-def read_chunks(path: Path, offset: int = 0) -> Iterator[bytes]:
-    """The text from `offset` on, counted after decompression and, for UTF-16, after conversion."""
-    with reading(path):
-        with _opened(path) as stream:
-            start = stream.read(512)
-        with _opened(path) as stream:
-            if (encoding := _encoding_of(path, start)) is not None:
-                stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
-            elif start.startswith(codecs.BOM_UTF8):
-                offset += len(codecs.BOM_UTF8)
-            if stream.seekable():
-                stream.seek(min(offset, stream.size()))
-            else:
-                while offset > 0 and (skipped := len(stream.read(min(offset, BLOCK_BYTES)))):
-                    offset -= skipped
-            while chunk := stream.read(BLOCK_BYTES):
-                yield chunk
+_MARK = "\uffff"  # No text has this.
+codecs.register_error("keyrow.mark", lambda error: (_MARK, getattr(error, "end", 0)))
 
 
-def as_utf8(text: bytes) -> bytes:
-    """Bytes that are not UTF-8 are taken for Latin-1, in Windows' form."""
-    return text if text.isascii() else text.decode(errors="keyrow.latin").encode()
+def first_bytes(path: Path) -> bytes:
+    """After decompression."""
+    with reading(path), _decompressed(path) as stream:
+        return stream.read(512)
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, UnicodeError, pa.ArrowInvalid) as error:
+    except (UserError, UnicodeError, MemoryError, ImportError):
+        raise
+    except Exception as error:  # Each decompressor has its own kinds.
         if reason := getattr(error, "strerror", None):
             raise UserError(f"{path}: cannot be read: {reason}") from None
         raise UserError(f"{path}: is damaged or cut short ({error}); copy it again") from None
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[pa.NativeFile]:
-    with path.open("rb") as file:
-        start = file.read(4)
-        file.seek(0)
-        kinds = (kind for magic, kind in _COMPRESSIONS.items() if start.startswith(magic))
-        with pa.input_stream(file, compression=next(kinds, None)) as stream:
-            yield stream
+def _decompressed(path: Path) -> Iterator[IO[bytes]]:
+    from xopen import xopen
 
-
-def _encoding_of(path: Path, start: bytes) -> str | None:
-    for mark, encoding in _WIDE_ENCODINGS.items():
-        if start.startswith(mark):
-            return encoding
-    for encoding, zeros in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if len(start) // 2 >= start.count(0) == zeros.count(0) > len(start) // 4:
-            return encoding
-    kinds = (name for magic, name in _OTHER_FORMATS.items() if start.startswith(magic))
-    if kind := next(kinds, "not text" if 0 in start else None):
-        raise UserError(
-            f"{path}: is {kind}; save it as CSV or TSV, plain, gzip or zstd, or as Parquet"
-        )
-    return None
-
-
-def _latin(error: UnicodeError) -> tuple[str, int]:
-    if not isinstance(error, UnicodeDecodeError):
-        raise error
-    byte = error.object[error.start : error.start + 1]
-    return byte.decode("cp1252", "ignore") or byte.decode("latin-1"), error.start + 1
-
-
-codecs.register_error("keyrow.latin", _latin)
+    # Given a name, xopen trusts it, but a download may be unpacked and still be called .gz.
+    # Only zstd needs its name, since pzstd starts its files with a frame of another kind.
+    with (
+        open(os.open(path, os.O_RDONLY), "rb") as file,
+        xopen(file, "rb", threads=0, format="zst" if path.suffix == ".zst" else None) as stream,
+    ):
+        yield stream

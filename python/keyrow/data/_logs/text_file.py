@@ -1,51 +1,60 @@
 """A CSV or TSV file. The engine finds its sound records, and pyarrow parses them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from pathlib import Path
 
 import pyarrow as pa
 from pyarrow import csv
 
 from keyrow import _core
-from keyrow._errors import UserError
-from keyrow.data._logs.block import Block
-from keyrow.data._logs.dialect import Dialect, Hints, sniff
-from keyrow.data._logs.streams import as_utf8, read_chunks
+from keyrow.data._logs.block import MOST_LINE_BYTES, Block, Declared, line_too_long
+from keyrow.data._logs.dialect import Dialect
+from keyrow.data._logs.header import bare_names, declared_by
+from keyrow.data._logs.streams import TextStream
 
-MOST_LINE_BYTES = 4 << 20
-_SAMPLE_BYTES = 1 << 18
+_UNIT_SEPARATOR = "\x1f"
 
 
 class TextFile:
     unit = "line"
 
-    def __init__(self, path: Path, how: Hints | Dialect) -> None:
-        self.path = path
-        start = self._start()
-        found = how if isinstance(how, Dialect) else sniff(path, as_utf8(start), how)
-        self._dialect = found or Dialect(",", _core.Quoting.STRICT, (), ())
-        self.names, self.decimals = self._dialect.names, self._dialect.decimals
-        self._keeps_empty_rows = isinstance(how, Hints) and how.keeps_empty_rows
-        skipped = start.splitlines(True)[: self._dialect.skipped_lines] if found else []
-        self._first_offset = sum(map(len, skipped))
-        self._header = skipped[-1].rstrip(b"\r\n") if self._dialect.header else b""
+    def __init__(
+        self,
+        stream: TextStream,
+        dialect: Dialect,
+        start: bytes = b"",
+        keeps_empty_rows: bool = False,
+    ) -> None:
+        """`start` holds the lines that the dialect skips."""
+        self.path, self._stream, self._dialect = stream.path, stream, dialect
+        self.written_names, self.decimals = dialect.written_names, dialect.decimals
+        self.names = bare_names(self.written_names)
+        self.declared: Mapping[int, Declared] = {
+            position: kind
+            for position, name in enumerate(self.written_names)
+            if (kind := declared_by(name))
+        }
+        self.separator: str | None = dialect.separator
+        self._delimiter = (
+            dialect.separator if len(dialect.separator.encode()) == 1 else _UNIT_SEPARATOR
+        )
+        self._keeps_empty_rows = keeps_empty_rows
+        self._first_offset = sum(map(len, start.splitlines(True)[: dialect.skipped_lines]))
 
     def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:
         if offset == 0:
             offset, line = self._first_offset, self._dialect.skipped_lines
         shape = (
-            self._dialect.separator,
+            self._delimiter,
             self._dialect.quoting,
             self._keeps_empty_rows,
             len(self.names),
-            self._header,
+            self._delimited(self._dialect.header.encode()),
         )
         text = b""
-        for chunk in chain(read_chunks(self.path, offset), [b""]) if self.names else ():
-            text += chunk
+        for chunk in chain(self._stream.chunks(offset), [b""]) if self.names else ():
+            text = self._delimited(text + chunk)
             size, lines, row_lines, broken, edited = _core.scan_records(
                 text, not chunk, *shape, MOST_LINE_BYTES
             )
@@ -59,38 +68,22 @@ class TextFile:
                     for b in broken
                     if b.fault is not _core.Fault.LENGTH
                 ],
-                partial(self._parse, rows, text.isascii(), len(row_lines), wanted),
+                partial(self._parse, rows, len(row_lines), wanted),
             )
             if broken and broken[-1].fault is _core.Fault.LENGTH:
-                raise self._too_long(line + broken[-1].line + 1)
+                raise line_too_long(self.path, line + broken[-1].line + 1)
             text, offset, line = text[size:], offset + size, line + lines
 
-    def _start(self) -> bytes:
-        """Whole lines, enough to show the dialect."""
-        text = b""
-        with closing(read_chunks(self.path)) as chunks:  # type: ignore[type-var]
-            for chunk in chunks:
-                text += chunk
-                sample = (
-                    text[:_SAMPLE_BYTES]
-                    if text.count(b"\n", 0, _SAMPLE_BYTES) > 200 and text[:_SAMPLE_BYTES].strip()
-                    else text
-                )
-                end = max(sample.rfind(b"\n"), sample.rfind(b"\r", 0, -1)) + 1
-                if len(text) - end > MOST_LINE_BYTES and sample is text:
-                    raise self._too_long(len(text[:end].splitlines()) + 1)
-                if len(text) > _SAMPLE_BYTES and text[:end].strip():
-                    return text[:end]
-                if len(text) > 4 * MOST_LINE_BYTES:
-                    raise UserError(f"{self.path}: starts with megabytes of blank lines")
-        return text
+    def _delimited(self, text: bytes) -> bytes:
+        """The parsers take one byte. Spaces, which cells lose anyway, keep the offsets as is."""
+        if self._delimiter == self._dialect.separator:
+            return text
+        separator = self._dialect.separator.encode()
+        return text.replace(separator, self._delimiter.encode().ljust(len(separator)))
 
-    def _parse(
-        self, text: bytes | memoryview, is_ascii: bool, rows: int, wanted: Sequence[int]
-    ) -> list[pa.Array]:
+    def _parse(self, text: bytes | memoryview, rows: int, wanted: Sequence[int]) -> list[pa.Array]:
         if rows == 0 or not wanted:
             return [pa.array([], pa.binary()) for _ in wanted]
-        text = text if is_ascii else as_utf8(bytes(text))
         names = [str(i) for i in wanted]
         # Every cell stays text until the engine reads it, so that no id passes through a float.
         table = csv.read_csv(
@@ -101,7 +94,7 @@ class TextFile:
                 block_size=len(text) + 1,
             ),
             csv.ParseOptions(
-                delimiter=self._dialect.separator,
+                delimiter=self._delimiter,
                 quote_char=self._dialect.quoting is not _core.Quoting.NONE and '"',
                 newlines_in_values=True,
             ),
@@ -118,10 +111,4 @@ class TextFile:
         return (
             f"column {min(broken.fields, expected) + 1}: expected {expected} columns separated by "
             f"{self._dialect.separator!r}, and found {broken.fields}"
-        )
-
-    def _too_long(self, line: int) -> UserError:
-        return UserError(
-            f"{self.path}, line {line}: is longer than {MOST_LINE_BYTES:,} bytes, which "
-            "is the limit"
         )

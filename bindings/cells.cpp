@@ -1,0 +1,178 @@
+// Columns of a log: their keys, numbers, lists and profiles.
+#include "data/cells.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "data/json_lines.h"
+#include "data/lists.h"
+#include "data/profile.h"
+
+namespace keyrow::bindings {
+namespace {
+
+using data::CellRules;
+using data::Decimal;
+using data::Profile;
+
+// An Arrow array's values. With them go the offsets of text, or which integers are present.
+using ArrowCells = std::pair<Array, std::optional<Array>>;
+using ArrowColumn = std::pair<ArrowCells, const CellRules*>;
+
+data::TextCells text_cells(const ArrowCells& cells) {
+  const auto bytes = span_of<const std::uint8_t>({"read", "text"}, cells.first);
+  if (!cells.second) throw nb::type_error("[read] text needs its offsets");
+  return {ints({"read", "offsets"}, *cells.second),
+          {reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
+}
+
+data::Column column_of(const ArrowColumn& column) {
+  const auto& [values, extra] = column.first;
+  const Argument argument = {"read", "values"};
+  if (values.dtype() == nb::dtype<float>())
+    return {span_of<const float>(argument, values), column.second};
+  if (values.dtype() == nb::dtype<double>())
+    return {span_of<const double>(argument, values), column.second};
+  if (values.dtype() != nb::dtype<std::int64_t>()) return {text_cells(column.first), column.second};
+  data::IntegerCells integers = {span_of<const std::int64_t>(argument, values), {}};
+  if (extra) integers.present = span_of<const bool>({"read", "present"}, *extra);
+  if (extra && extra->size() != values.size()) throw nb::value_error("[read] the sizes differ");
+  return {integers, column.second};
+}
+
+std::vector<data::Column> columns_of(const std::vector<ArrowColumn>& columns) {
+  std::vector<data::Column> views;
+  views.reserve(columns.size());
+  for (const ArrowColumn& column : columns) views.push_back(column_of(column));
+  return views;
+}
+
+nb::bytes bytes_of(const std::string& text) { return nb::bytes(text.data(), text.size()); }
+
+nb::tuple offsets_and_bytes(data::TextBuilder& text) {
+  return nb::make_tuple(numpy_of([&] { return std::move(text.offsets); }), bytes_of(text.bytes));
+}
+
+void bind_reading(nb::module_& module) {
+  module.def(
+      "read_keys",
+      [](const ArrowCells& cells, const MutableArray& keys) {
+        data::read_keys(text_cells(cells), span_of<Key>({"read", "keys"}, keys));
+      },
+      ReleaseGil());
+  module.def(
+      "read_ids",
+      [](const std::vector<ArrowColumn>& columns, const MutableArray& keys) {
+        return data::read_ids(columns_of(columns), matrix_of<Key>({"read", "keys"}, keys));
+      },
+      ReleaseGil());
+  module.def("drop_missing",
+             [](const Array& keys, const MutableArray& offsets, Key missing, bool may_be_empty) {
+               return numpy_of([&] {
+                 return data::drop_missing(span_of<const Key>({"read", "keys"}, keys),
+                                           span_of<std::int64_t>({"read", "offsets"}, offsets),
+                                           missing, may_be_empty);
+               });
+             });
+  module.def(
+      "read_numbers",
+      [](const std::vector<ArrowColumn>& columns, bool logarithm, double missing,
+         const MutableArray& values) {
+        if (values.dtype() == nb::dtype<double>()) {
+          return data::read_numbers(columns_of(columns), logarithm, missing,
+                                    matrix_of<double>({"read", "values"}, values));
+        }
+        data::read_numbers(columns_of(columns), logarithm, missing,
+                           matrix_of<float>({"read", "values"}, values));
+      },
+      ReleaseGil());
+  module.def(
+      "read_labels",
+      [](const ArrowColumn& column, const MutableArray& labels) {
+        data::read_labels(column_of(column), span_of<double>({"read", "labels"}, labels));
+      },
+      ReleaseGil());
+  module.def("split_cells",
+             [](const ArrowCells& cells, const std::string& separator, bool reads_brackets) {
+               data::Lists lists;
+               const auto offsets = numpy_of([&] {
+                 lists = data::split_cells(text_cells(cells), separator, reads_brackets);
+                 return std::move(lists.offsets);
+               });
+               return nb::make_tuple(offsets, offsets_and_bytes(lists.items));
+             });
+}
+
+void bind_json_lines(nb::module_& module) {
+  module.def("json_field_names", [](const nb::bytes& lines, std::size_t most) {
+    nb::list names;
+    for (const std::string& name : data::json_field_names({lines.c_str(), lines.size()}, most))
+      names.append(bytes_of(name));
+    return names;
+  });
+  // Returns each row's line, the broken lines and the columns.
+  module.def("read_json_lines", [](const nb::bytes& lines, const std::vector<nb::bytes>& wanted) {
+    std::vector<std::string> names;
+    names.reserve(wanted.size());
+    for (const nb::bytes& name : wanted) names.emplace_back(name.c_str(), name.size());
+    const std::string_view text(lines.c_str(), lines.size());
+    data::JsonRows rows;
+    const auto row_lines =
+        numpy_of([&] { return std::move((rows = data::read_json_lines(text, names)).row_lines); });
+    nb::list columns;
+    for (data::TextBuilder& column : rows.columns) columns.append(offsets_and_bytes(column));
+    return nb::make_tuple(row_lines, rows.broken_lines, columns);
+  });
+}
+
+void bind_profile(nb::module_& module) {
+  using data::NumberRange;
+  nb::class_<NumberRange>(module, "NumberRange")
+      .def_ro("count", &NumberRange::count)
+      .def_ro("min", &NumberRange::min)
+      .def_ro("max", &NumberRange::max)
+      .def_ro("ascends", &NumberRange::ascends)
+      .def_ro("counts_up", &NumberRange::counts_up);
+  nb::class_<Profile>(module, "Profile")
+      .def(nb::init<std::size_t>())
+      .def(
+          "add", [](Profile& self, const ArrowColumn& column) { self.add(column_of(column)); },
+          ReleaseGil())
+      .def("merge", &Profile::merge)
+      .def_ro("cells", &Profile::cells)
+      .def_ro("marks", &Profile::marks)
+      .def_ro("words", &Profile::words)
+      .def_ro("fractions", &Profile::fractions)
+      .def_ro("padded", &Profile::padded)
+      .def_ro("rounded", &Profile::rounded)
+      .def_ro("numbers", &Profile::numbers)
+      .def_prop_ro("median", &Profile::median)
+      .def_prop_ro("distinct", [](const Profile& self) { return self.sample.distinct(); })
+      .def("examples", [](const Profile& self) {
+        nb::list examples;
+        for (const auto& example : self.sample.examples())
+          examples.append(nb::make_tuple(bytes_of(example.first), example.second));
+        return examples;
+      });
+}
+
+}  // namespace
+
+void bind_cells(nb::module_& module) {
+  nb::enum_<Decimal>(module, "Decimal")
+      .value("POINT", Decimal::kPoint)
+      .value("COMMA", Decimal::kComma)
+      .value("LIKELY_POINT", Decimal::kLikelyPoint)
+      .value("UNKNOWN", Decimal::kUnknown);
+  nb::class_<CellRules>(module, "CellRules")
+      .def(nb::init<const std::vector<std::string>&, Decimal, bool>())
+      .def_prop_ro("missing_key", &CellRules::missing_key);
+  bind_reading(module);
+  bind_json_lines(module);
+  bind_profile(module);
+}
+
+}  // namespace keyrow::bindings

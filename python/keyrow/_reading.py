@@ -1,0 +1,51 @@
+"""What a user says about a log's files, in flags or in arguments."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Each has the flag of its name."""
+
+    label: str | None = None
+    dense: tuple[str, ...] = ()
+    sparse: tuple[str, ...] = ()
+    bags: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    skip_bad_lines: bool = False
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    bag_separator: str | None = None
+    missing: tuple[str, ...] = ()
+    threshold: float | None = None
+
+    def named_columns(self) -> list[str]:
+        sparse = [name for name in self.sparse if name not in self.bags]
+        return [*filter(None, [self.label]), *self.dense, *sparse, *self.bags, *self.ignore]
+
+    def fault(self) -> tuple[str, str] | None:
+        """The first option that cannot be used, and what is wrong with it."""
+        separator = self.separator
+        if separator is not None and (
+            not 0 < len(separator) <= 4
+            or any(c in '"\r\n\0' or (c.isalnum() and len(separator) > 1) for c in separator)
+        ):
+            return "separator", f"{separator!r} must be one character, or a few signs such as ::"
+        if self.decimal not in (None, ".", ","):
+            return "decimal", f"{self.decimal!r} must be . or ,"
+        if self.bag_separator == "":
+            return "bag_separator", "'' must be at least one character"
+        if self.threshold is not None and not math.isfinite(self.threshold):
+            return "threshold", f"{self.threshold} must be a finite number"
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            return "encoding", f"{self.encoding!r} must name an encoding, such as cp1252 or gbk"
+        return None
+
+
+def comma_separated(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(item.strip() for text in texts for item in text.split(",") if item.strip())

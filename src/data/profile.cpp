@@ -1,0 +1,124 @@
+#include "data/profile.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <type_traits>
+
+#include "base/random.h"
+#include "data/text.h"
+
+namespace keyrow::data {
+namespace {
+
+constexpr std::size_t kBytesPerExample = 1024;
+constexpr std::size_t kLeastExamples = 16;  // However long they are.
+
+std::string cell_text(const TextCells& cells, std::size_t i) { return std::string(trim(cells[i])); }
+std::string cell_text(const IntegerCells& cells, std::size_t i) { return text_of(cells.values[i]); }
+template <class Real>
+std::string cell_text(std::span<const Real> cells, std::size_t i) {
+  return text_of(cells[i]);
+}
+
+template <class AnyCells>
+void add_cell(Profile& profile, const CellRules& rules, const AnyCells& cells, std::size_t i) {
+  const Id id = rules.id(cells, i);
+  if (id.key == rules.missing_key()) return;
+  ++profile.cells;
+  profile.rounded += id.is_rounded ? 1 : 0;
+  // Plus a constant, or the key 0 would be in every sample.
+  profile.sample.add(mix64(static_cast<std::uint64_t>(id.key) + 0x9e3779b97f4a7c15), 1,
+                     [&] { return cell_text(cells, i); });
+  const std::optional<double> number = rules.number(cells, i);
+  if (!number || !std::isfinite(*number)) {
+    ++(!number ? profile.marks : std::isnan(*number) ? profile.words : profile.fractions);
+    return;
+  }
+  const double x = *number;
+  profile.fractions += x == std::floor(x) ? 0 : 1;
+  profile.numbers.append({1, x, x, x, x});
+  ++profile.bit_widths[std::bit_width(static_cast<std::uint64_t>(std::min(std::abs(x), 0x1p63)))];
+  if constexpr (std::is_same_v<AnyCells, TextCells>) {
+    const std::string_view text = trim(cells[i]);
+    profile.padded += text.size() > 1 && text[0] == '0' && is_digit(text[1]) ? 1 : 0;
+  }
+}
+
+}  // namespace
+
+template <class Text>
+void DistinctSample::add(std::uint64_t hash, std::size_t count, const Text& text) {
+  if (std::countl_zero(hash) < halvings_) return;
+  const auto [entry, is_new] = entries_.try_emplace(hash);
+  entry->second.second += count;
+  if (!is_new) return;
+  entry->second.first = text();
+  bytes_ += entry->second.first.size();
+  while (entries_.size() > kLeastExamples &&
+         (entries_.size() > capacity_ || bytes_ > capacity_ * kBytesPerExample)) {
+    halve();
+  }
+}
+
+void DistinctSample::halve() {
+  ++halvings_;
+  std::erase_if(entries_, [&](const auto& entry) {
+    const bool goes = std::countl_zero(entry.first) < halvings_;
+    bytes_ -= goes ? entry.second.first.size() : 0;
+    return goes;
+  });
+}
+
+void DistinctSample::merge(const DistinctSample& other) {
+  while (halvings_ < other.halvings_) halve();
+  for (const auto& entry : other.entries_)
+    add(entry.first, entry.second.second, [&] { return entry.second.first; });
+}
+
+std::vector<std::pair<std::string, std::size_t>> DistinctSample::examples() const {
+  std::vector<std::pair<std::string, std::size_t>> examples;
+  examples.reserve(entries_.size());
+  for (auto& entry : std::map(entries_.begin(), entries_.end()))
+    examples.push_back(std::move(entry.second));
+  return examples;
+}
+
+void NumberRange::append(const NumberRange& next) {
+  if (next.count == 0) return;
+  ascends = ascends && next.ascends && (count == 0 || next.first >= last);
+  counts_up = counts_up && next.counts_up && (count == 0 || next.first == last + 1);
+  first = count == 0 ? next.first : first;
+  last = next.last;
+  min = std::min(min, next.min);
+  max = std::max(max, next.max);
+  count += next.count;
+}
+
+void Profile::add(const Column& column) {
+  std::visit(
+      [&](const auto& own) {
+        for (std::size_t i = 0; i < own.size(); ++i) add_cell(*this, *column.rules, own, i);
+      },
+      column.cells);
+}
+
+void Profile::merge(const Profile& next) {
+  cells += next.cells;
+  marks += next.marks;
+  words += next.words;
+  fractions += next.fractions;
+  padded += next.padded;
+  rounded += next.rounded;
+  numbers.append(next.numbers);
+  for (std::size_t i = 0; i < bit_widths.size(); ++i) bit_widths[i] += next.bit_widths[i];
+  sample.merge(next.sample);
+}
+
+double Profile::median() const {
+  int width = 0;
+  for (std::size_t below = bit_widths[0]; 2 * below < numbers.count;) below += bit_widths[++width];
+  return width == 0 ? 0 : std::ldexp(0.75, width);
+}
+
+}  // namespace keyrow::data
