@@ -92,9 +92,10 @@ def test_flags(keyrow, log):
     assert keyrow("train", log)[1].startswith(f"Test AUC {default['auc']:.4f}, log-loss")
 
 
-def test_one_kind_of_label_gives_no_auc(keyrow, log):
-    log.write_text("".join("0" + line[1:] for line in log.read_text().splitlines(True)))
-    assert figures(keyrow("train", log, "--json"))["auc"] is None
+def test_one_kind_of_test_label_gives_no_auc(keyrow, log, tmp_path):
+    lines = log.read_text().splitlines(True)
+    (test := tmp_path / "test").write_text("".join("0" + line[1:] for line in lines))
+    assert figures(keyrow("train", log, "--test", test, "--json"))["auc"] is None
 
 
 @pytest.mark.parametrize(

@@ -171,7 +171,9 @@ def test_a_warm_start_with_a_feature_added_and_one_removed(keyrow, log, tmp_path
     keyrow("train", log, "--out", first, "--model", model)
     names = ["label", *(f"i{i}" for i in range(1, 14)), *(f"c{i}" for i in range(1, 26)), "new"]
     (later := tmp_path / "later").write_text("\t".join(names) + "\n" + log.read_text())
-    status, _, errors = keyrow("train", later, "--init-from", first, "--out", second)
+    status, _, errors = keyrow(
+        "train", later, "--init-from", first, "--drop-features", "--out", second
+    )
     assert status == 0, errors
     assert all(words in errors for words in ("New features: new.", "left out: c26.", "top.0"))
     steps = {t["name"]: t["steps"] for t in figures(keyrow("inspect", second, "--json"))["tables"]}

@@ -38,11 +38,11 @@ def open_file(path: Path, hints: Hints) -> LogFile:
             raise _refusal(path, name)
     stream = TextStream.of(path, hints)
     if 0 in magic and stream.encoding.startswith("utf-8"):
-        raise _refusal(path, "not text")
+        raise _refusal(path, "not text, since it has NUL bytes")
     start = _first_lines(stream)
     text = start.decode()
-    if re.match(r'\s*(\[\s*)?\{\s*"', text):
-        if not count_json_lines(start):
+    if found := re.match(rb'(?:(?:#|//|```).*\n)*(\s*(?:\[\s*)?\{\s*")', start):
+        if not count_json_lines(start[found.start(1) :]):
             raise _refusal(path, "one JSON document")
         return JsonFile(stream)
     if hints.reading.separator is None and (sparse := _sparse_format(text)):
