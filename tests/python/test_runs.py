@@ -87,6 +87,7 @@ def test_each_model_learns_criteo_and_predict_agrees_with_eval(keyrow, real_data
     lines = gzip.decompress(path.read_bytes()).splitlines(True)[trained["train_rows"] :]
     (test := tmp_path / "test").write_bytes(b"".join(lines))
     evaluated = figures(keyrow("eval", run, test, "--json"))
+    assert evaluated.pop("unknown").keys() == {f"C{i}" for i in range(1, 27)}
     assert evaluated == {"auc": trained["auc"], "log_loss": trained["log_loss"], "rows": len(lines)}
     assert keyrow("predict", run, test, "-o", scores)[0] == 0
     labels, predicted = [line.startswith(b"1") for line in lines], np.loadtxt(scores, skiprows=1)
