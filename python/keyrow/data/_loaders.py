@@ -132,8 +132,14 @@ class Loader(EpochDataset):
             len(self._part) + (0 if self._drops_last else self.batch_size - 1)
         ) // self.batch_size
 
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
+        if epoch != self._position[0]:
+            self._position, self._resumed = (epoch, 0), (0, 0)
+
     def state_dict(self) -> dict[str, int]:
         """The position after the last batch that was handed out. It is the same on all ranks."""
+        self._check_position_is_known()
         epoch, batches = self._position
         return {"epoch": epoch, "batches": batches, "batch_size": self.batch_size}
 

@@ -108,6 +108,7 @@ class ClickLog(EpochDataset):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out."""
+        self._check_position_is_known()
         epoch, rows = self._position
         mark = self._reader.mark_before(rows - rows % max(self._buffer, 1))
         return {
@@ -136,8 +137,8 @@ class ClickLog(EpochDataset):
         return {"file_bytes": sizes, "shuffle_buffer": self._buffer, "seed": self._seed}
 
     def _batches(self, epoch: int, turn: Turn) -> Iterator[Batch]:
-        skipped, self._resumed_rows = self._resumed_rows, 0
-        self._position = (epoch, skipped)
+        skipped = self._resumed_rows if epoch == self._position[0] else 0
+        self._position, self._resumed_rows = (epoch, skipped), 0
         part = LogPart(self._reader, None, self._buffer, self._seed)
         return self._tracked(part.batches(self.batch_size, epoch, skipped, turn), epoch, skipped)
 
