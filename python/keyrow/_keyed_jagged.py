@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from keyrow._bags import Bags, join
+from keyrow._escaping import shortened
 from keyrow._jagged import JaggedTensor
 from keyrow._numbers import integer
 
@@ -55,13 +56,16 @@ class KeyedJaggedTensor(Bags):
                 f"and the same {samples}"
             )
         self._offset_per_key: list[int] | None = None
-        if length_per_key is not None and not self._take_counts(
-            [integer("KeyedJaggedTensor", "length_per_key", count) for count in length_per_key]
-        ):
-            raise ValueError(
-                f"[KeyedJaggedTensor] length_per_key = {list(length_per_key)} must share "
-                f"{len(values)} values among {len(keys)} keys"
-            )
+        if length_per_key is not None:
+            counts = [integer("KeyedJaggedTensor", "length_per_key", n) for n in length_per_key]
+            if not self._take_counts(counts):
+                raise ValueError(
+                    f"[KeyedJaggedTensor] length_per_key = {counts} must share "
+                    f"{len(values)} values among {len(keys)} keys"
+                )
+            # On a GPU, that would wait; `sync` and a lookup check there.
+            if (self.offsets() if lengths is None else lengths).is_cpu:
+                self._check_counts()
 
     @staticmethod
     def from_lengths_sync(
@@ -134,6 +138,8 @@ class KeyedJaggedTensor(Bags):
     def sync(self) -> "KeyedJaggedTensor":
         """Checks the bags and reads the number of values of each key to the host."""
         self._check()
+        if self._offset_per_key is not None:
+            self._check_counts()
         self.offset_per_key()
         return self
 
@@ -144,15 +150,8 @@ class KeyedJaggedTensor(Bags):
         return super().to(device, non_blocking)
 
     def offset_per_key(self) -> list[int]:
-        if self._offset_per_key is None:
-            if self._lengths is not None:
-                counts = self._lengths.reshape(len(self._keys), self._stride).sum(1)
-            elif self._stride > 0:
-                counts = self.offsets()[:: self._stride].diff()
-            else:
-                counts = torch.zeros(len(self._keys), dtype=torch.int64, device="cpu")
-            if not self._take_counts(counts.tolist()):
-                self._check()
+        if self._offset_per_key is None and not self._take_counts(self._counts_in_bags()):
+            self._check()
         return self._offset_per_key or []
 
     def length_per_key(self) -> list[int]:
@@ -200,6 +199,22 @@ class KeyedJaggedTensor(Bags):
             f"KeyedJaggedTensor(keys={self._keys}, stride={self._stride}, "
             f"values={list(self._values.shape)})"
         )
+
+    def _counts_in_bags(self) -> list[int]:
+        if self._lengths is not None:
+            return self._lengths.reshape(len(self._keys), self._stride).sum(1).tolist()
+        if self._stride > 0:
+            return self.offsets()[:: self._stride].diff().tolist()
+        return [0] * len(self._keys)
+
+    def _check_counts(self) -> None:
+        counts = zip(self._keys, self.length_per_key(), self._counts_in_bags(), strict=True)
+        for key, stated, actual in counts:
+            if stated != actual:
+                raise ValueError(
+                    f"[KeyedJaggedTensor] length_per_key gives '{shortened(key)}' {stated} values, "
+                    f"but its bags hold {actual}. Correct the bags, or leave length_per_key out"
+                )
 
     def _take_counts(self, counts: list[int]) -> bool:
         fit = len(counts) == len(self._keys) and sum(counts) == len(self._values)

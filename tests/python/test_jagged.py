@@ -76,3 +76,17 @@ def test_a_batch_moves_whole():
     tensors = sparse.values(), sparse.lengths(), batch.labels, batch.dense_features
     assert all(tensor.is_meta for tensor in tensors)
     assert (sparse.keys(), sparse.stride()) == (["a"], 3)
+
+
+@pytest.mark.parametrize(
+    "bags", [{"lengths": torch.tensor([2, 2, 1, 3])}, {"offsets": torch.tensor([0, 2, 4, 5, 8])}]
+)
+def test_length_per_key_must_agree_with_the_bags(bags):
+    def build(counts):
+        return kr.KeyedJaggedTensor(
+            ["user", "item"], torch.arange(8), **bags, length_per_key=counts
+        )
+
+    with pytest.raises(ValueError, match="'user' 3 values, but its bags hold 4"):
+        build([3, 5])
+    assert build([4, 4])["item"].values().tolist() == [4, 5, 6, 7]

@@ -189,3 +189,14 @@ def test_torchrecs_optimizer_wrapper_is_refused_at_once():
     parameters = {"w": torch.nn.Parameter(torch.ones(1))}
     with pytest.raises(TypeError, match="the torch optimizer itself"):
         kr.optim.Combined(torchrec.optim.KeyedOptimizerWrapper(parameters, torch.optim.Adam))
+
+
+@pytest.mark.parametrize("kind", [kr.nn.EmbeddingBagCollection, kr.nn.EmbeddingCollection])
+def test_a_length_per_key_that_disagrees_with_the_bags_is_refused(kind):
+    module = kind([kr.TableConfig("user", 1), kr.TableConfig("item", 1)])
+    features = torchrec.KeyedJaggedTensor(
+        ["user", "item"], torch.arange(8), lengths=torch.tensor([4, 4]), length_per_key=[3, 5]
+    )
+    with pytest.raises(ValueError, match=r"length_per_key|number of ids"):
+        module(features)
+    assert len(module.tables["user"]) == 0

@@ -1,7 +1,7 @@
 """The counterparts of TorchRec's collections: many tables, one native call."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -68,8 +68,12 @@ class _Collection(TableModule):
         bags, form = features.lengths_or_none(), LENGTHS
         if bags is None:
             bags, form = features.offsets(), _core.BagFormat.OFFSETS
-        # A batch remembers these once they have been read, which spares the engine a wait.
-        counts = features.length_per_key() if bags.is_cuda and len(keys) > 1 else ()
+        counts: Sequence[int] = ()
+        if bags.is_cuda and len(keys) > 1:
+            # A batch remembers these once they have been read, which spares the engine a wait.
+            counts = features.length_per_key()
+        elif not isinstance(features, KeyedJaggedTensor):
+            counts = features.length_per_key_or_none() or ()  # TorchRec takes them on trust.
         return bags, form, len(keys), features.stride(), counts
 
 
