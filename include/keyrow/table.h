@@ -64,7 +64,8 @@ class Table {
   // dropped: a key that comes back starts afresh.
   std::size_t erase(IntView keys);
 
-  // No lookup or step changes a frozen table.
+  // No lookup or step changes a frozen table. Its pending gradients count again if it is thawed
+  // before the next step, which otherwise drops them.
   bool frozen() const;
   void set_frozen(bool frozen);
 

@@ -211,6 +211,22 @@ class Table:
             return self._share.gradient_norm()
         return with_torchs_spare_memory(_core.gradient_norm)([self._native])
 
+    def _has_gradient(self) -> bool:
+        """For a sharded table the same on all ranks, without asking them."""
+        if self._share is not None:
+            return self._share.last_backward is not None
+        return _core.has_gradient(self._native)
+
+    def _drop_gradient(self) -> None:
+        _core.drop_gradients([self._native])
+        self._note_no_gradient()
+
+    def _note_no_gradient(self) -> None:
+        """So that reading a sharded table's `grad`, as `zero_grad` does, needs no exchange."""
+        if self._share is not None:
+            self._share.last_backward = None
+            self._share.forget_norm()
+
     def _check_state(self, state: Mapping[str, Any]) -> Restoration:
         check_mark(self.name, self._share, state.get("shard"))
         return Restoration(self._native, self._config, state)
@@ -218,6 +234,7 @@ class Table:
     @with_torchs_spare_memory
     def _restore(self, restoration: Restoration) -> None:
         restoration.apply()
+        self._drop_gradient()
         self._note_seed(restoration.seed)
 
     def _note_seed(self, seed: int | None) -> None:

@@ -11,7 +11,7 @@ std::optional<double> gradient_norm(std::span<const Table> tables) {
   const TableLocks locks(tables, Access::kRead);
   Jobs jobs(locks.tables().size());
   for (const TableState* table : locks.tables()) {
-    if (table->pending.empty()) continue;
+    if (table->pending.empty() || table->frozen) continue;
     jobs.add(table->device, *table->backend, {table->store.get(), table->pending});
   }
   if (jobs.empty()) return std::nullopt;

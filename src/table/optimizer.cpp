@@ -127,7 +127,7 @@ void Optimizer::step() {
   }
   jobs.step();
   for (TableState* table : locks.tables()) {
-    if (!table->pending.empty()) ++table->steps;
+    if (!table->pending.empty() && !table->frozen) ++table->steps;
     locks.drop_pending(*table);
   }
 }

@@ -81,9 +81,9 @@ bool Table::frozen() const {
 }
 
 void Table::set_frozen(bool frozen) {
-  TableLocks locks(*this, Access::kWrite);
+  const TableLocks locks(*this, Access::kWrite);
+  if (state_->frozen != frozen) ++state_->gradient_version;
   state_->frozen = frozen;
-  if (frozen) locks.drop_pending(*state_);
 }
 
 }  // namespace keyrow

@@ -382,10 +382,10 @@ def test_asking_only_for_the_weights_gradient_leaves_the_table_alone():
     assert module.table.get(IDS).unique().tolist() == [1]
 
 
-def test_modules_have_no_parameters_and_to_sets_the_output_type():
+def test_modules_have_no_dense_weight_and_to_sets_the_output_type():
     with torch.device("meta"):
         module = kr.nn.Embedding(2, device="meta")
-    assert list(module.parameters()) == []
+    assert [(p.numel(), p.device.type) for p in module.parameters()] == [(0, "cpu")]
     assert module.to(torch.bfloat16)(IDS).dtype == torch.bfloat16
     assert module.to("cpu").table.config.dtype == torch.float32
     assert module.double()(IDS).dtype == torch.float64

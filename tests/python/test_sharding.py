@@ -144,7 +144,7 @@ def _global_inputs(rank, size):
             model, (features, grid * (rank in (0, last)), weights), len(samples), size
         ).backward()
         # Only the owner's weights have a gradient, so DDP would need find_unused_parameters.
-        for parameter in model.parameters():
+        for parameter in [p for p in model.parameters() if p.numel()]:
             parameter.grad = (
                 torch.zeros_like(parameter) if parameter.grad is None else parameter.grad / size
             )

@@ -71,7 +71,7 @@ class Stepper:
     def check_health(self, batches: Iterable[Batch]) -> None:
         """A step with a finite loss may still have ruined the model. This changes nothing."""
         with torch.no_grad():
-            values = [float(p.abs().max()) for p in self._scorer.model.parameters()]
+            values = [float(p.abs().max()) for p in self._scorer.model.parameters() if p.numel()]
             values += [float(self._loss_sum(batch)) for batch in batches]
         for value in self._team.sums("the check before a save", values):
             finite(value)

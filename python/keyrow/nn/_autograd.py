@@ -49,9 +49,8 @@ class _ToTables(torch.autograd.Function):
     def backward(ctx: Any, gradient: torch.Tensor | None) -> tuple[None, ...]:
         if gradient is not None:
             plan, index = ctx.lookup
-            dense = with_dense_rows(gradient)
-            owner = hold(gradient) if dense is gradient else dense  # Else it is a private copy.
-            plan.backward(raw_matrix(dense), owner, index)
+            values, owner = hold(gradient)
+            plan.backward(values, owner, index)
         return None, None, None, None
 
 

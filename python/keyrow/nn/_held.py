@@ -5,16 +5,20 @@ The tensor may be the caller's own, as in `output.backward(gradient)`, and the c
 it at once. A copy-on-write clone costs nothing unless they do, and then it is they who get the
 copy. That is safe only if every writer goes through torch; so if anything else may know the
 memory, or if torch lacks the private calls that this needs, the engine copies.
+
+Torch fails an internal check after it has enlarged a copy-on-write tensor. So while the clone
+lives, the original is of a subclass that makes its copy before that can happen.
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import torch
 
 from keyrow._arrays import in_memory
+from keyrow.nn._writes import listed
 
 RawMatrix = tuple[int, int, int, int]  # Address, rows, columns and stride.
 
@@ -27,6 +31,42 @@ _storage_address: Callable[[torch.Tensor], int] = getattr(
 )
 
 
+class _Lent(torch.Tensor):
+    """A gradient that has a clone. It is given back before a call that may enlarge it, and when a
+    call hands out another way to its memory."""
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        with torch._C.DisableTorchFunctionSubclass():
+            if name.startswith(("resize", "set_", "__deepcopy")) or "storage" in name:
+                _give_back(args[0])
+            for target in listed(kwargs.get("out")):
+                _give_back(target)
+            result = func(*args, **kwargs)
+            if args and isinstance(source := args[0], _Lent):
+                tensors = (t for t in listed(result) if isinstance(t, torch.Tensor))
+                if any(t is not source and torch._C._is_alias_of(t, source) for t in tensors):
+                    _give_back(source)
+            return result
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _give_back(self).__reduce_ex__(protocol)
+
+    def __coerce_same_metadata_as_tangent__(self, *_: Any) -> Any:
+        """For a compiled backward pass, which expects a plain tensor."""
+        return _give_back(self)
+
+
+def _give_back(tensor: Any) -> Any:
+    if type(tensor) is _Lent:
+        tensor.__class__ = torch.Tensor
+        tensor.data_ptr()  # This asks for write access, which copies if the clone is still there.
+    return tensor
+
+
 class Clone:
     __slots__ = ("__weakref__", "_address", "_clone", "_original")
 
@@ -37,10 +77,12 @@ class Clone:
         # The clone keeps its address from being used again, so it goes after its entry.
         _clones.pop(self._address, None)
         del self._clone
-        # Give the original back as an ordinary tensor: torch cannot resize a copy-on-write one.
-        original = self._original()
-        if original is not None and _storage_address(original) == self._address:
-            original.data_ptr()
+        if type(original := self._original()) is _Lent:
+            original.__class__ = torch.Tensor
+            if _storage_address(original) in _clones:  # It was written to, and has a newer clone.
+                original.__class__ = _Lent
+            else:
+                original.data_ptr()
 
 
 _clones: dict[int, "weakref.ref[Clone]"] = {}  # By the address of their storage.
@@ -51,9 +93,23 @@ def _holders(tensor: torch.Tensor, storage: torch.UntypedStorage) -> tuple[int, 
     return tensor._use_count(), torch._C._storage_Use_Count(storage._cdata)  # type: ignore[attr-defined]
 
 
-def hold(gradient: torch.Tensor) -> Clone | None:
-    """To be called straight from a `backward`, with its argument."""
-    if not _SUPPORTED:
+def hold(gradient: torch.Tensor) -> tuple[RawMatrix, object]:
+    """To be called straight from a `backward`, with its argument. Returns the values and their
+    owner, which is None if the engine must copy them."""
+    if type(gradient) is _Lent:  # It has reached another lookup too.
+        gradient.__class__ = torch.Tensor
+    dense = with_dense_rows(gradient)
+    values = raw_matrix(dense)
+    if dense is not gradient:
+        return values, dense  # A private copy.
+    clone = _clone_of(gradient)
+    if clone is not None and clone._original() is gradient:
+        gradient.__class__ = _Lent
+    return values, clone
+
+
+def _clone_of(gradient: torch.Tensor) -> Clone | None:
+    if not _SUPPORTED or type(gradient) is not torch.Tensor:
         return None
     # Torch would make the copy on the default stream, without waiting for any other.
     if gradient.is_cuda and torch.cuda.current_stream(gradient.device).cuda_stream != 0:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -16,8 +16,11 @@ from keyrow._devices import CPU, Device, resolve
 from keyrow._eager import eager
 from keyrow._table import Table
 from keyrow._table_state import ENTRIES
+from keyrow.nn._anchor import Anchor, anchor_of
 from keyrow.nn._batch import Layout
+from keyrow.nn._dense_tools import keep_anchors_from_dense_tools
 from keyrow.nn._local import pool, read_rows
+from keyrow.nn._state_entry import StateEntry, refuse_distributed_checkpoint
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -29,6 +32,8 @@ _Forward = TypeVar("_Forward", bound=Callable[..., Any])
 
 _INSERT, _PREVIEW, _FIND = _core.LookupMode.INSERT, _core.LookupMode.PREVIEW, _core.LookupMode.FIND
 _tables_in_state = ContextVar("tables_in_state", default=True)
+
+keep_anchors_from_dense_tools()
 
 
 def lookup_call(forward: _Forward) -> _Forward:
@@ -45,7 +50,7 @@ def lookup_call(forward: _Forward) -> _Forward:
 
 
 class TableModule(torch.nn.Module):
-    """Owns tables, which are not among its `parameters()`."""
+    """Owns tables. Among its `parameters()` is an anchor for each, which is not in its state."""
 
     _was_under_ddp = False
 
@@ -61,9 +66,17 @@ class TableModule(torch.nn.Module):
         self._destination: torch.Tensor | None = None
         self._bound: tuple[list[str], _core.Features] | None = None
         self._shards: ModuleShards | None = None
+        self._add_anchors()
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_bound": None, "_was_under_ddp": False}  # type: ignore[no-any-return, no-untyped-call]
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        dense = {name: p for name, p in self._parameters.items() if name not in self._anchors}
+        del state["_anchors"]
+        return state | {"_parameters": dense, "_bound": None, "_was_under_ddp": False}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._add_anchors()
 
     def __getattr__(self, name: str) -> Any:
         if name == "weight":
@@ -78,21 +91,38 @@ class TableModule(torch.nn.Module):
         """That of the tables."""
         return next(iter(self._tables.values()))._device
 
-    def requires_grad_(self, requires_grad: bool = True) -> "Self":
-        """Freezes or thaws this module's tables."""
+    @property
+    def _output_device(self) -> torch.device:
+        return self.device if self._destination is None else self._destination.device
+
+    def _add_anchors(self) -> None:
+        self._anchors: dict[str, Anchor] = {}
         for table in self._tables.values():
-            table.requires_grad_(requires_grad)
-        return super().requires_grad_(requires_grad)
+            name = "anchor_" + table.name.replace(".", "_")  # A parameter's name has no dots.
+            while name in self._anchors or name in self._parameters:
+                name += "_"
+            self._anchors[name] = anchor_of(table)
+        self._parameters = {**self._anchors, **self._parameters}
+        self._place_anchors()
+
+    def _place_anchors(self) -> None:
+        for anchor in self._anchors.values():
+            anchor.place(self._output_dtype, self._output_device)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Self":
-        place = self.device if self._destination is None else self._destination.device
+        place = self._output_device
         moved = fn(torch.empty(0, dtype=self._output_dtype, device=place))
         if self._destination is not None:
             self._destination = torch.empty(0, device=CPU if moved.is_meta else moved.device)
         elif moved.device != place:
             self._move_tables(resolve(moved.device))
         self._output_dtype = moved.dtype
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._place_anchors()
+        self._parameters.update(dict.fromkeys(self._anchors))  # Torch passes over what is None.
+        try:
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        finally:
+            self._parameters.update(self._anchors)
         return self
 
     def _move_tables(self, device: torch.device) -> None:
@@ -114,9 +144,19 @@ class TableModule(torch.nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
+        for name in self._anchors:
+            del destination[prefix + name]
         for table in self._tables.values() if _tables_in_state.get() else ():
-            for name, tensor in table._state().items():
-                destination[prefix + self._state_prefix(table) + name] = tensor
+            state = table._state()
+            # First comes an entry of fixed shape, so that torch.distributed.checkpoint's `load`
+            # meets its refusal before any mismatch of sizes.
+            for name, tensor in ({"seed": state["seed"]} | state).items():
+                entry = tensor.as_subclass(StateEntry)
+                destination[prefix + self._state_prefix(table) + name] = entry
+
+    def _fqn_modifiers(self) -> NoReturn:
+        """`get_state_dict` of torch.distributed.checkpoint asks each module for this."""
+        refuse_distributed_checkpoint()
 
     def _load_from_state_dict(
         self,
@@ -128,10 +168,12 @@ class TableModule(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
+        missing: list[str] = []
         unexpected: list[str] = []
         super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, strict, missing_keys, unexpected, error_msgs
+            state_dict, prefix, local_metadata, strict, missing, unexpected, error_msgs
         )
+        missing_keys += [path for path in missing if path[len(prefix) :] not in self._anchors]
         checked = []
         own: set[str] = set()
         for table in self._tables.values() if _tables_in_state.get() else ():
@@ -211,7 +253,7 @@ def keep_on_cpu(model: _Model, keep: bool = True) -> _Model:
         raise TypeError(f"[keep_on_cpu] model must be a module, not {type(model).__name__}")
     for module in model.modules():
         if isinstance(module, TableModule) and keep == (module._destination is None):
-            place = module.device if module._destination is None else module._destination.device
+            place = module._output_device
             module._move_tables(CPU if keep else place)
             module._destination = torch.empty(0, device=place) if keep else None
     return model

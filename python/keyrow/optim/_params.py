@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from keyrow._table import Table
+from keyrow.nn._anchor import Anchor
 from keyrow.nn._module import tables_in
-from keyrow.optim._anchor import Anchor
 
 Params = torch.nn.Module | Table | Mapping[str, Any] | Iterable[Any]
 

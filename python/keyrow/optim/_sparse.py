@@ -15,7 +15,7 @@ from keyrow._numbers import integer, real
 from keyrow._share import check_mark, mark_of
 from keyrow._table import Table
 from keyrow._table_state import from_arrays, to_arrays
-from keyrow.optim._anchor import anchor_of
+from keyrow.nn._anchor import anchor_of
 from keyrow.optim._base import BaseOptimizer, StateDict
 from keyrow.optim._params import Params, check_distinct, groups_of, tables_of
 
@@ -80,8 +80,7 @@ class SparseOptimizer(BaseOptimizer):
         tables = list(tables_of(name, group["params"]))
         if not tables:
             raise ValueError(
-                f"[{name}] there is no Keyrow table to optimize. Pass a module that has some, "
-                "not its parameters()"
+                f"[{name}] there is no Keyrow table to optimize. Pass a module that has some"
             )
         checked = {**self.defaults, **group, "params": [anchor_of(table) for table in tables]}
         _core.validate_rule(self._rule(checked))
@@ -121,6 +120,8 @@ class SparseOptimizer(BaseOptimizer):
     @with_torchs_spare_memory
     def _apply_step(self) -> None:
         self._native.step()
+        for table, _ in self._members() if self._ranks else ():
+            table._note_no_gradient()
 
     def _group_values(self) -> list[dict[str, Any]]:
         groups, first = [], 0
@@ -205,7 +206,8 @@ class SparseOptimizer(BaseOptimizer):
     def __getstate__(self) -> dict[str, Any]:
         saved = self._state_dict()
         saved["state"] = {number: to_arrays(state) for number, state in saved["state"].items()}
-        return {"defaults": self.defaults, "groups": self.param_groups, "saved": saved}
+        groups = [g | {"params": [a.table for a in g["params"]]} for g in self.param_groups]
+        return {"defaults": self.defaults, "groups": groups, "saved": saved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         SparseOptimizer.__init__(self, state["groups"], state["defaults"])
