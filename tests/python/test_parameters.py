@@ -7,6 +7,7 @@ import math
 import operator
 import pickle
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,8 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from lightning.pytorch.callbacks import BaseFinetuning, EMAWeightAveraging
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, get_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
@@ -51,6 +54,11 @@ def by_name(module, flag):
         parameter.requires_grad_(flag)
 
 
+def by_detaching(module, flag):
+    for parameter in module.parameters():
+        parameter.requires_grad_() if flag else parameter.detach_()
+
+
 def by_lightning(module, flag):
     (Lit(module).unfreeze if flag else Lit(module).freeze)()
 
@@ -59,7 +67,9 @@ def by_finetuning(module, flag):
     (BaseFinetuning.make_trainable if flag else BaseFinetuning.freeze)(module)
 
 
-@pytest.mark.parametrize("route", [by_parent, by_attribute, by_name, by_lightning, by_finetuning])
+@pytest.mark.parametrize(
+    "route", [by_parent, by_attribute, by_name, by_detaching, by_lightning, by_finetuning]
+)
 def test_freezing_and_thawing(route):
     def train(model):
         optimizer, flags = model.sgd(), []
@@ -132,7 +142,10 @@ def test_zero_grad_and_clipping_through_the_model(set_to_none, compiled):
         if compiled and model.sparse:
             torch.compiler.reset()
             take_step = torch.compile(take_step, backend="eager")
-        return [take_step(*pair) for pair in batches().split(2)]
+        # Torch keeps the compiler's settings for each thread.
+        with ThreadPoolExecutor(1) as pool:
+            each = pool.map if set_to_none else map
+            return list(each(lambda pair: take_step(*pair), batches().split(2)))
 
     assert_trains_like_torch(train)
 
@@ -439,8 +452,27 @@ def train_under_ddp(rank, size):
     wrapped.parameters_to_ignore = set()
     for own in (DistributedDataParallel(root), copy.deepcopy(wrapped)):
         assert len(own.reducer._get_zeros_like_grad_buckets()[0].parameters()) == 1
+
+
+def train_under_fsdp(rank, size):
+    mesh = init_device_mesh("cpu", (size,))
+    with pytest.raises(RuntimeError, match="ignored_params"):
+        fully_shard(Model(sparse=True), mesh=mesh)
+    model, twin = kr.distributed.shard(Model(sparse=True)), Model(sparse=False)
+    fully_shard(model, mesh=mesh, ignored_params={p for p in model.parameters() if not p.numel()})
+    runs = [(model, model.sgd()), (twin, twin.sgd())]
+    for number, rows in enumerate(batches()):
+        for own, optimizer in runs:
+            by_attribute(own.bag, number != 2)
+            step(own, optimizer, rows[:4][rank::size] if own is model else rows[:4])
+    assert_close(model(batches()[0]), twin(batches()[0]))
+
+
+def train_wrapped(rank, size):
+    train_under_ddp(rank, size)
+    train_under_fsdp(rank, size)
     return True
 
 
-def test_sharded_tables_under_ddp():
-    assert on_ranks(2, train_under_ddp) == [True, True]
+def test_sharded_tables_under_ddp_and_fsdp():
+    assert on_ranks(2, train_wrapped) == [True, True]

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from multiprocessing.reduction import DupFd
-from typing import IO, Any
+from typing import Any
 
 from torch.utils.data import get_worker_info
 
@@ -23,9 +23,10 @@ _MAX_OPEN_ITERATIONS = 16
 
 
 @cache
-def _file_of(process: int) -> tuple[IO[bytes], Iterator[int]]:
+def _file_of(process: int) -> tuple[int, Iterator[int]]:
     """One file serves all counters that a process makes. With it come the places that are free."""
-    return tempfile.TemporaryFile(), itertools.count(0, _RECORD_BYTES)
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno()), itertools.count(0, _RECORD_BYTES)
 
 
 class EpochCounter:
@@ -33,8 +34,8 @@ class EpochCounter:
     It can be pickled only for a process that is being started."""
 
     def __init__(self) -> None:
-        file, places = _file_of(os.getpid())
-        self._descriptor, self._place = file.fileno(), next(places)
+        self._descriptor, places = _file_of(os.getpid())
+        self._place = next(places)
 
     def __getstate__(self) -> tuple[Any, int]:
         return DupFd(self._descriptor), self._place

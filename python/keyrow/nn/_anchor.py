@@ -44,7 +44,7 @@ class _NoRows(torch.Tensor):
     __deepcopy__ = None  # type: ignore[assignment]  # So that deepcopy goes by __reduce_ex__.
 
 
-class Anchor(_NoRows, torch.nn.Parameter):  # type: ignore[misc]
+class Anchor(_NoRows, torch.nn.Parameter):
     table: Table
     _reading: Reading | None
 
@@ -65,6 +65,9 @@ class Anchor(_NoRows, torch.nn.Parameter):  # type: ignore[misc]
     def requires_grad_(self, requires_grad: bool = True) -> "Anchor":
         self.table.requires_grad_(requires_grad)
         return self
+
+    def detach_(self) -> "Anchor":
+        return self.requires_grad_(False)
 
     @property
     @eager
@@ -96,7 +99,12 @@ class Anchor(_NoRows, torch.nn.Parameter):  # type: ignore[misc]
 
 
 # `torch.compile` must read and set their attributes as Python does, and not as those of a tensor.
-torch._dynamo.config.nontraceable_tensor_subclasses.update((Anchor, _NoRows, Norm))
+# Each thread has its own copy of this setting, which starts from the default.
+for _classes in (
+    torch._dynamo.config.nontraceable_tensor_subclasses,
+    torch._dynamo.config._config["nontraceable_tensor_subclasses"].default,  # type: ignore[attr-defined]
+):
+    _classes.update((Anchor, _NoRows, Norm))
 
 # Both are weak, so that a table's memory goes with its last module or optimizer.
 _anchors: "weakref.WeakKeyDictionary[Table, weakref.ref[Anchor]]" = weakref.WeakKeyDictionary()
@@ -118,7 +126,7 @@ def anchor_of(table: Table) -> Anchor:
         # It is a matrix, as `nn.Embedding`'s weight is, so that loops over matrices meet it.
         empty = torch.empty(0, table.dim, dtype=torch.float32, device=CPU)
         parameter = torch.nn.Parameter(empty)
-    parameter.register_hook(refuse_gradient)  # type: ignore[no-untyped-call]
+    parameter.register_hook(refuse_gradient)
     parameter.__class__ = Anchor  # Only now, since a frozen table's anchor would take no hook.
     anchor = cast(Anchor, parameter)
     anchor.table, anchor._reading = table, None

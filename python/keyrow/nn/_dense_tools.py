@@ -90,7 +90,7 @@ def _ignoring_anchors(init: Callable[..., None]) -> Callable[..., None]:
     def start(ddp: Any, /, module: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
         if names := _anchor_names(module):
             names.update(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
-            DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, names)  # type: ignore[no-untyped-call]
+            DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, names)
         init(ddp, module, *args, **kwargs)
 
     return start

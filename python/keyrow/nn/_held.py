@@ -48,7 +48,7 @@ class _Lent(torch.Tensor):
             result = func(*args, **kwargs)
             if args and isinstance(source := args[0], _Lent):
                 tensors = (t for t in listed(result) if isinstance(t, torch.Tensor))
-                if any(t is not source and torch._C._is_alias_of(t, source) for t in tensors):
+                if any(t is not source and torch._C._is_alias_of(t, source) for t in tensors):  # type: ignore[attr-defined]
                     _give_back(source)
             return result
 
@@ -62,7 +62,7 @@ class _Lent(torch.Tensor):
 
 def _give_back(tensor: Any) -> Any:
     if type(tensor) is _Lent:
-        tensor.__class__ = torch.Tensor
+        tensor.__class__ = torch.Tensor  # type: ignore[assignment]
         tensor.data_ptr()  # This asks for write access, which copies if the clone is still there.
     return tensor
 
@@ -78,7 +78,7 @@ class Clone:
         _clones.pop(self._address, None)
         del self._clone
         if type(original := self._original()) is _Lent:
-            original.__class__ = torch.Tensor
+            original.__class__ = torch.Tensor  # type: ignore[assignment]
             if _storage_address(original) in _clones:  # It was written to, and has a newer clone.
                 original.__class__ = _Lent
             else:
@@ -97,7 +97,7 @@ def hold(gradient: torch.Tensor) -> tuple[RawMatrix, object]:
     """To be called straight from a `backward`, with its argument. Returns the values and their
     owner, which is None if the engine must copy them."""
     if type(gradient) is _Lent:  # It has reached another lookup too.
-        gradient.__class__ = torch.Tensor
+        gradient.__class__ = torch.Tensor  # type: ignore[assignment]
     dense = with_dense_rows(gradient)
     values = raw_matrix(dense)
     if dense is not gradient:

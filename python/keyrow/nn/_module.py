@@ -86,6 +86,15 @@ class TableModule(torch.nn.Module):
             )
         return super().__getattr__(name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if value is not vars(self).get("_anchors", {}).get(name, value):
+            raise RuntimeError(
+                f"[parameters] {name} stands for a table, and cannot be replaced. For FSDP, write "
+                "fully_shard(kr.distributed.shard(model), "
+                "ignored_params={p for p in model.parameters() if not p.numel()})"
+            )
+        super().__setattr__(name, value)
+
     @property
     def device(self) -> torch.device:
         """That of the tables."""

@@ -47,7 +47,7 @@ class StateEntry(torch.Tensor):
         return self._plain().__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        return self._plain().__deepcopy__(memo)  # type: ignore[no-any-return, no-untyped-call]
+        return self._plain().__deepcopy__(memo)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:  # type: ignore[override]
         return repr(self._plain())
