@@ -142,10 +142,7 @@ def test_zero_grad_and_clipping_through_the_model(set_to_none, compiled):
         if compiled and model.sparse:
             torch.compiler.reset()
             take_step = torch.compile(take_step, backend="eager")
-        # Torch keeps the compiler's settings for each thread.
-        with ThreadPoolExecutor(1) as pool:
-            each = pool.map if set_to_none else map
-            return list(each(lambda pair: take_step(*pair), batches().split(2)))
+        return [take_step(*pair) for pair in batches().split(2)]
 
     assert_trains_like_torch(train)
 
@@ -468,11 +465,24 @@ def train_under_fsdp(rank, size):
     assert_close(model(batches()[0]), twin(batches()[0]))
 
 
+def compile_on_a_thread():
+    """Torch keeps the compiler's settings for each thread. This needs a process that then ends:
+    torch 2.11 crashes in any compilation after such a thread has gone."""
+    module = kr.nn.Embedding(1)
+    module(KEY).backward()
+    clear = torch.compile(lambda: module.zero_grad(), backend="eager")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(clear).result()
+    assert next(module.parameters()).grad is None
+
+
 def train_wrapped(rank, size):
     train_under_ddp(rank, size)
     train_under_fsdp(rank, size)
+    if rank == 0:
+        compile_on_a_thread()
     return True
 
 
-def test_sharded_tables_under_ddp_and_fsdp():
+def test_under_ddp_fsdp_and_a_compiler_on_a_thread():
     assert on_ranks(2, train_wrapped) == [True, True]
