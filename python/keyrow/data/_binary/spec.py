@@ -10,12 +10,12 @@ import numpy as np
 import yaml
 
 from keyrow._errors import UserError, as_user_error
+from keyrow._escaping import shortened
 from keyrow._files import replacing
-from keyrow.data._binary.validation import dtype_of, validate
-from keyrow.data._binary.yaml_text import read_yaml
+from keyrow.data._binary.validation import dtype_of, quoted, validate
+from keyrow.data._binary.yaml_text import MAX_BYTES, read_yaml
 
 SPEC_NAME = "feature_spec.yaml"
-_MOST_BYTES = 16 << 20
 
 
 class FeatureSpec:
@@ -57,15 +57,16 @@ class FeatureSpec:
         """`path` is the file, or the directory that has a `feature_spec.yaml`."""
         path = Path(path) / SPEC_NAME if Path(path).is_dir() else Path(path)
         with as_user_error(), path.open("rb") as file:
-            text = file.read(_MOST_BYTES + 1)
+            text = file.read(MAX_BYTES + 1)
         try:
-            if len(text) > _MOST_BYTES:
+            if len(text) > MAX_BYTES:
                 raise UserError("is larger than 16 MB, which is the limit")
             return cls.from_dict(read_yaml(text), path.parent)
-        except (yaml.YAMLError, RecursionError) as error:
-            raise UserError(f"{path}: is not YAML: {' '.join(str(error).split())[:300]}") from None
+        except yaml.YAMLError as error:
+            cause = shortened(" ".join(str(error).split()), 300)
+            raise UserError(f"{path}: is not YAML: {cause}") from None
         except ValueError as error:
-            raise UserError(f"{path}: {error}") from None
+            raise UserError(f"{path}: {shortened(str(error), 400)}") from None
 
     @classmethod
     def default(
@@ -129,7 +130,9 @@ class FeatureSpec:
             for name in self.get_categorical_feature_names()
         }
         for name in (name for name, size in sizes.items() if size == "auto"):
-            raise UserError(f"the cardinality of {name!r} is auto; `keyrow convert` works it out")
+            raise UserError(
+                f"the cardinality of {quoted(name)} is auto; `keyrow convert` works it out"
+            )
         return list(map(int, sizes.values()))
 
     def cat_positions_to_names(self, positions: Sequence[int]) -> list[str]:
@@ -140,7 +143,7 @@ class FeatureSpec:
         if mapping not in self.source_spec:
             raise UserError(
                 f"{self.base_directory}: the spec has no mapping {mapping!r}, only "
-                f"{list(self.source_spec)}"
+                f"{shortened(repr(list(self.source_spec)), 200)}"
             )
         return list(self.source_spec[mapping])
 
