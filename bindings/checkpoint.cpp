@@ -2,6 +2,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -55,6 +56,12 @@ void bind_saver(nb::module_& module) {
              int ranks) { new (self) Self(path, Directory::Use::kJoin, id, rank, ranks); },
           ReleaseGil())
       .def("id", [](Self& self) { return self->id(); })
+      .def(
+          "begin_increment",
+          [](Self& self, const Entries& entries, const std::set<std::string>& roles) {
+            self->begin_increment(tables_from(entries), roles);
+          },
+          ReleaseGil())
       .def(
           "can_extend",
           [](Self& self, const Entries& entries) { return self->can_extend(tables_from(entries)); },

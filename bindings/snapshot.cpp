@@ -62,6 +62,11 @@ void bind_snapshot(nb::module_& module) {
       },
       ReleaseGil());
 
+  module.def(
+      "rows_over_limit",
+      [](const Table& table) { return rows_over_limit(table.options(), table.size()); },
+      ReleaseGil());
+
   module.def("state_snapshot", [](const Optimizer& optimizer, const Table& table) {
     const auto [view, owner] = take(optimizer, table);
     return nb::make_tuple(exported<Key>(view.keys, owner), exported<float>(view.values, owner),

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -25,7 +26,10 @@ struct CheckpointTable {
 struct SaveOptions {
   std::optional<std::string> extra = std::nullopt;  // A JSON text to keep beside the tables.
   // Write only what has changed since these tables were last saved to, or loaded from, the
-  // checkpoint that is now at this path. A table for which that is not known is written in full.
+  // checkpoint that is now at this path. A table for which that is not known is written in full,
+  // as is one whose earlier files are damaged or due for compaction. The checkpoint's `extra` stays
+  // unless another is given. Leaving out a table or an optimizer that it holds is
+  // std::invalid_argument.
   bool incremental = false;
 };
 
@@ -43,10 +47,13 @@ struct LoadResult {
   std::optional<std::string> extra;
   std::vector<std::string> missing;     // Tables, or their optimizer state, that were not saved.
   std::vector<std::string> unexpected;  // Saved tables that were not asked for.
+  // By table, the rows beyond its max_rows, which its next step evicts.
+  std::map<std::string, std::uint64_t> excess_rows;
 };
 
 // Leaves each table with exactly the saved keys and seed, and no pending gradient. Its other
-// options stay. Optimizer state that is not loaded starts afresh.
+// options stay. Optimizer state that is not loaded starts afresh. If a table has max_rows and was
+// saved without use counts, they are estimated from the saved rows and optimizer state.
 //
 // All files that it needs are checked before any table changes. Should it fail after that, the
 // tables throw std::logic_error until a load succeeds.

@@ -6,10 +6,14 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
+#include <ctime>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include "base/error.h"
+#include "checkpoint/names.h"
 
 namespace keyrow::checkpoint {
 namespace {
@@ -44,6 +48,17 @@ class Descriptor {
   int number_;
 };
 
+std::chrono::nanoseconds duration_of(const timespec& time) {
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+// The clock from which files take their times. It ticks every few milliseconds.
+std::chrono::nanoseconds file_clock() {
+  timespec now = {};
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return duration_of(now);
+}
+
 class PosixInput final : public InputFile {
  public:
   PosixInput(Descriptor file, fs::path path) : file_(std::move(file)), path_(std::move(path)) {
@@ -53,6 +68,21 @@ class PosixInput final : public InputFile {
   }
 
   std::uint64_t size() const override { return size_; }
+
+  // The time of the latest change. A second change within the same tick would leave it as it is.
+  std::optional<std::uint64_t> stamp() const override {
+    using std::chrono::milliseconds;
+    struct stat status = {};
+    if (fstat(*file_, &status) != 0) refused(path_, "read it");
+    const auto changed = duration_of(status.st_ctim);
+    // Some file systems keep only whole seconds, or even ones.
+    const auto settled = changed + milliseconds(status.st_ctim.tv_nsec == 0 ? 2000 : 0);
+    constexpr std::uint64_t kWorthWaiting = 16 << 20;  // Reading more takes longer than a tick.
+    for (int waits = 0; size_ >= kWorthWaiting && waits < 20 && file_clock() <= settled; ++waits)
+      std::this_thread::sleep_for(milliseconds(1));
+    if (file_clock() <= settled) return std::nullopt;
+    return changed.count();
+  }
 
   std::size_t read(std::uint64_t offset, std::span<char> bytes) const override {
     std::size_t done = 0;
@@ -119,19 +149,51 @@ void make_directories(const fs::path& path) {
   if (*above >= 0) sync_directory(*above, parent);
 }
 
+// A forked child shares a lock, so closing the descriptor would not release it.
+class Lock {
+ public:
+  explicit Lock(Descriptor file) : file_(std::move(file)) {}
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+  ~Lock() {
+    if (*file_ >= 0 && getpid() == process_) flock(*file_, LOCK_UN);
+  }
+
+  // Waits for the lock. Returns 0, or else the number of the error.
+  int take(int kind) const { return flock(*file_, kind) == 0 ? 0 : errno; }
+
+ private:
+  Descriptor file_;
+  pid_t process_ = getpid();
+};
+
+// NFS locks only regular files, and for a writer only those that are open for writing.
+Descriptor open_lock_file(int directory, const fs::path& path, Directory::Use use) {
+  const bool saves = use == Directory::Use::kSave;
+  Descriptor file(directory, kLockName, (saves ? O_RDWR | O_CREAT : O_RDONLY) | O_NOFOLLOW);
+  const int error = errno;
+  if (*file >= 0 || !saves) return file;
+  Descriptor of_another_user(directory, kLockName, O_RDONLY | O_NOFOLLOW);
+  if (*of_another_user < 0) refused(path / kLockName, "write it", error);
+  return of_another_user;
+}
+
 class PosixDirectory final : public Directory {
  public:
   PosixDirectory(fs::path path, Use use)
       : path_(std::move(path)), self_(AT_FDCWD, path_.c_str(), O_RDONLY | O_DIRECTORY) {
     if (*self_ < 0) refused(path_, "open it as a checkpoint's directory");
-    // A file system without locks can still be used, by one process at a time.
-    if (use != Use::kJoin && flock(*self_, use == Use::kSave ? LOCK_EX : LOCK_SH) != 0 &&
-        errno == EINTR)
-      refused(path_, "lock it");
-  }
-  // A forked child shares the lock, so closing would not release it.
-  ~PosixDirectory() override {
-    if (getpid() == process_) flock(*self_, LOCK_UN);
+    if (use == Use::kJoin) return;
+    // Two saves at once would remove each other's files. A load changes no file and verifies what
+    // it reads, so it goes on where there are no locks.
+    const int kind = use == Use::kSave ? LOCK_EX : LOCK_SH;
+    const int error = file_lock_.emplace(open_lock_file(*self_, path_, use)).take(kind);
+    if (error == EINTR || (error != 0 && use == Use::kSave)) {
+      refused(path_ / kLockName, "lock it, and saving needs a file system with locks", error);
+    }
+    // A load does not make the lock file, and a copy of a checkpoint may lack it.
+    if (directory_lock_.emplace(Descriptor(*self_, ".", O_RDONLY)).take(kind) == EINTR)
+      refused(path_, "lock it", EINTR);
   }
 
   std::string path_of(const std::string& name) const override { return path_ / name; }
@@ -171,7 +233,8 @@ class PosixDirectory final : public Directory {
   fs::path path_;
   fs::path absolute_ = fs::absolute(path_);
   Descriptor self_;
-  pid_t process_ = getpid();
+  std::optional<Lock> file_lock_;
+  std::optional<Lock> directory_lock_;
 };
 
 }  // namespace

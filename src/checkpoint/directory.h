@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,6 +19,8 @@ class InputFile {
   virtual ~InputFile() = default;
 
   virtual std::uint64_t size() const = 0;
+  // A number that any later change to the file changes; or nothing, if that cannot be promised.
+  virtual std::optional<std::uint64_t> stamp() const = 0;
   // Returns less than all only at the end of the file. Threads may read at once.
   virtual std::size_t read(std::uint64_t offset, std::span<char> bytes) const = 0;
 };

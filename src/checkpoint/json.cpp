@@ -36,10 +36,15 @@ const std::string& Json::text() const { return as<std::string>("text"); }
 const Json::Array& Json::items() const { return as<Array>("a list"); }
 const Json::Object& Json::members() const { return as<Object>("an object"); }
 
-const Json& Json::operator[](std::string_view name) const {
+const Json* Json::find(std::string_view name) const {
   for (const auto& [key, value] : members()) {
-    if (key == name) return value;
+    if (key == name) return &value;
   }
+  return nullptr;
+}
+
+const Json& Json::operator[](std::string_view name) const {
+  if (const Json* value = find(name)) return *value;
   throw Malformed("an object lacks \"" + std::string(name) + '"');
 }
 

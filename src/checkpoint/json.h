@@ -48,6 +48,7 @@ class Json {
   const Array& items() const;
   const Object& members() const;
   const Json& operator[](std::string_view name) const;
+  const Json* find(std::string_view name) const;  // Null if there is no such member.
   bool flag() const;
   template <class Number>  // std::int64_t, std::uint64_t or double.
   Number number() const;

@@ -10,6 +10,7 @@
 #include "checkpoint/names.h"
 #include "checkpoint/part_reader.h"
 #include "checkpoint/saver.h"
+#include "table/snapshot.h"
 #include "table/state.h"
 
 namespace keyrow {
@@ -18,7 +19,7 @@ namespace {
 
 constexpr int kMostReaders = 16;
 
-// About so many.
+// An estimate of the rows that this rank will hold, for reserving memory.
 std::uint64_t rows_for(const TableRecord& record, const Share& share) {
   return share.holds_any() ? record.counters.rows / share.holders() : 0;
 }
@@ -91,7 +92,7 @@ LoadResult Loader::match(std::span<const CheckpointTable> tables, bool strict) {
       }
       result.missing.push_back("optimizer:" + label);
     }
-    matches_.push_back({entry, record, with_state});
+    matches_.push_back({entry, record, with_state, needs_usage_estimate(*record, table)});
     used.insert(record);
   }
   for (const TableRecord& record : manifest_.tables) {
@@ -105,6 +106,21 @@ LoadResult Loader::match(std::span<const CheckpointTable> tables, bool strict) {
          " without strict, what matches is loaded");
   }
   return result;
+}
+
+// Throws if LFU would have to choose among the rows without knowing which are busy.
+bool Loader::needs_usage_estimate(const TableRecord& record, const TableState& table) const {
+  if (!table.options.max_rows || evicts(record.options)) return false;
+  const bool possible = UsageEstimate::is_possible(*directory_, record);
+  const bool has_sums = possible && record.optimizer && record.optimizer->width > 0;
+  if (table.options.eviction == Eviction::kLfu && !has_sums &&
+      rows_over_limit(table.options, rows_for(record, table.share)) > 0) {
+    fail("load", path_of(), ": table '", label_of(record.module, record.options.name), "' has ",
+         record.counters.rows,
+         " rows, more than its limit here, and neither counts nor optimizer state that tell LFU "
+         "which are the busiest; raise the limit, or evict by LRU");
+  }
+  return possible;
 }
 
 void Loader::add_checks(std::vector<Check>& checks, const TableRecord& record, bool with_state,
@@ -132,11 +148,12 @@ void Loader::verify_tables() const {
   std::vector<Check> checks;
   std::uint64_t needed = 0;
   std::uint64_t held = 0;
-  for (const auto& [entry, record, with_state] : matches_) {
+  for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
     // The ranks that hold a table share its files out.
     const Share& share = state_of(entry.table).share;
     std::vector<Check> all;
-    if (share.holds_any()) add_checks(all, *record, with_state, entry.table.options().padding_idx);
+    if (share.holds_any())
+      add_checks(all, *record, with_state || estimates_usage, entry.table.options().padding_idx);
     for (const Check& check : all) {
       if ((check.part - record->parts.data()) % share.holders() == share.place())
         checks.push_back(check);
@@ -144,7 +161,7 @@ void Loader::verify_tables() const {
   }
   run(checks);
   // Memory that is plainly too small should not cost the tables what they hold.
-  for (const auto& [entry, record, with_state] : matches_) {
+  for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
     const TableLocks locks(entry.table, Access::kRead);
     const TableState& table = state_of(entry.table);
     if (table.device.type != DeviceType::kCpu) continue;
@@ -181,7 +198,7 @@ std::vector<std::optional<std::uint64_t>> Loader::apply() {
   std::vector<std::optional<std::uint64_t>> seeds = seeds_;
   TableLocks locks(matched_tables(), Access::kWrite);
   std::vector<std::pair<std::unique_ptr<Store>, StateLayout>> fresh;
-  for (const auto& [entry, record, with_state] : matches_) {
+  for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
     const TableState& table = state_of(entry.table);
     StateLayout layout = table.layout;
     if (with_state) {
@@ -193,7 +210,7 @@ std::vector<std::optional<std::uint64_t>> Loader::apply() {
   applied_ = true;
   // All old rows go first, so that memory never holds more than the old or the new model.
   for (std::size_t m = 0; m < matches_.size(); ++m) {
-    const auto& [entry, record, with_state] = matches_[m];
+    const auto& [entry, record, with_state, estimates_usage] = matches_[m];
     TableState& table = state_of(entry.table);
     locks.replace_store(table, std::move(fresh[m].first));
     table.layout = fresh[m].second;
@@ -201,14 +218,17 @@ std::vector<std::optional<std::uint64_t>> Loader::apply() {
     table.steps = with_state && table.share.holds_any() ? record->optimizer->steps : 0;
     table.half_loaded = true;
   }
-  for (const auto& [entry, record, with_state] : matches_) {
+  for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
     TableState& table = state_of(entry.table);
     Store& store = *table.store;
     const Share& share = table.share;
     if (!share.holds_any()) continue;
     store.expect_rows(rows_for(*record, share));
+    std::optional<UsageEstimate> estimate;
+    if (estimates_usage) estimate.emplace(*directory_, *record, table.options);
     for (const Part& part : record->parts)
-      apply_part(*directory_, *record, part, with_state, table.options, share, store);
+      apply_part(*directory_, *record, part, with_state, estimate ? &*estimate : nullptr,
+                 table.options, share, store);
     store.finish_loading(share.place() == 0 ? record->counters : TableStats());
     const Census census = store.census();
     if (share.holders() == 1 && census.stats.rows != record->counters.rows) {
@@ -235,6 +255,11 @@ LoadResult load_from(std::shared_ptr<const Directory> directory,
   }
   loader.verify_tables();
   loader.apply();
+  for (const auto& [table, module, optimizer] : tables) {
+    const std::uint64_t excess = rows_over_limit(table.options(), table.size());
+    if (excess > 0 && loader.manifest().find(module, table.options().name) != nullptr)
+      result.excess_rows[label_of(module, table.options().name)] = excess;
+  }
   return result;
 }
 

@@ -39,6 +39,7 @@ class Loader {
     CheckpointTable entry;
     const TableRecord* record;
     bool with_state;
+    bool estimates_usage;
   };
   struct Check {
     const TableRecord* record;
@@ -49,6 +50,7 @@ class Loader {
 
   static void add_checks(std::vector<Check>& checks, const TableRecord& record, bool with_state,
                          std::optional<Key> padding);
+  bool needs_usage_estimate(const TableRecord& record, const TableState& table) const;
   void run(const std::vector<Check>& checks) const;
   std::vector<Table> matched_tables() const;
 

@@ -22,6 +22,8 @@ struct FileRecord {
   std::string name;
   std::uint64_t bytes = 0;
   std::uint64_t xxh64 = 0;
+  // The file's InputFile::stamp(), when it last had that checksum.
+  std::optional<std::uint64_t> stamp = std::nullopt;
 };
 
 enum class PartKind : std::uint8_t { kRows, kRemoved, kWaiting };

@@ -42,7 +42,9 @@ std::optional<std::int64_t> optional_from(const Json& json) {
 }
 
 Json to_json(const FileRecord& file) {
-  return Json::Object{{"name", file.name}, {"bytes", file.bytes}, {"xxh64", hex(file.xxh64)}};
+  Json::Object members = {{"name", file.name}, {"bytes", file.bytes}, {"xxh64", hex(file.xxh64)}};
+  if (file.stamp) members.emplace_back("stamp", *file.stamp);
+  return members;
 }
 
 FileRecord file_from(const Json& json) {
@@ -51,6 +53,7 @@ FileRecord file_from(const Json& json) {
   const std::string& digits = json["xxh64"].text();
   std::from_chars(digits.data(), digits.data() + digits.size(), file.xxh64, 16);
   if (hex(file.xxh64) != digits) throw Malformed("a checksum is not 16 hexadecimal digits");
+  if (const Json* stamp = json.find("stamp")) file.stamp = stamp->number<std::uint64_t>();
   return file;
 }
 

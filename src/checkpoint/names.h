@@ -11,6 +11,7 @@
 namespace keyrow::checkpoint {
 
 constexpr const char* kManifestName = "keyrow.json";
+constexpr const char* kLockName = ".keyrow.lock";
 constexpr const char* kDocument = "__json__";  // The tensor with the text of a file's value.
 
 std::string hex(std::uint64_t value);  // 16 digits.
@@ -23,5 +24,8 @@ std::string draft_manifest_name(const std::string& id);
 
 // Whether it is one of those two.
 bool is_own_name(std::string_view name);
+
+// The id of the save that gave a file this name.
+std::string_view save_id_of(std::string_view name);
 
 }  // namespace keyrow::checkpoint

@@ -1,11 +1,10 @@
 #include "checkpoint/part_reader.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/buffer.h"
 #include "base/parallel.h"
-#include "math/half.h"
+#include "checkpoint/row_conversion.h"
 
 namespace keyrow::checkpoint {
 namespace {
@@ -79,29 +78,6 @@ class KeyReader {
   Buffer<KeyUsage> usage_;
 };
 
-float element_at(const std::byte* elements, std::size_t i, RowType dtype) {
-  std::uint32_t bits = 0;
-  std::memcpy(&bits, elements + i * element_bytes(dtype), element_bytes(dtype));
-  if (dtype == RowType::kFloat32) return math::Scalar::from_bits(bits);
-  return dtype == RowType::kFloat16 ? math::Float16::widen<math::Scalar>(bits)
-                                    : math::BFloat16::widen<math::Scalar>(bits);
-}
-
-// Rounds to nearest.
-void convert(const std::byte* from, RowType from_type, std::byte* to, RowType to_type,
-             std::size_t count) {
-  parallel_ranges(count, 1 << 16, [=](std::size_t begin, std::size_t end) {
-    for (std::size_t i = begin; i < end; ++i) {
-      const float value = element_at(from, i, from_type);
-      const std::uint32_t bits = to_type == RowType::kFloat32 ? math::Scalar::bits(value)
-                                 : to_type == RowType::kFloat16
-                                     ? math::Float16::nearest<math::Scalar>(value)
-                                     : math::BFloat16::nearest<math::Scalar>(value);
-      std::memcpy(to + i * element_bytes(to_type), &bits, element_bytes(to_type));
-    }
-  });
-}
-
 void read_in_parallel(const TensorReader& file, const char* name, std::uint64_t offset,
                       std::span<char> bytes) {
   const TensorInfo& tensor = file.tensor(name);
@@ -151,10 +127,12 @@ void check_part(const Directory& directory, const TableRecord& record, const Par
 }
 
 void apply_part(const Directory& directory, const TableRecord& record, const Part& part,
-                bool with_state, const TableOptions& options, const Share& share, Store& store) {
+                bool with_state, const UsageEstimate* estimate, const TableOptions& options,
+                const Share& share, Store& store) {
   const bool has_rows = part.kind == PartKind::kRows;
   const std::size_t dim = has_rows ? options.dim : 0;
-  const std::size_t width = with_state && part.state ? record.optimizer->width : 0;
+  const bool estimates = has_rows && estimate != nullptr;
+  const std::size_t width = (with_state || estimates) && part.state ? record.optimizer->width : 0;
   KeyReader reader(directory, record, part, options.padding_idx,
                    kSliceBytes / (64 + 4 * (dim + width)));
   std::optional<TensorReader> state_file;
@@ -167,6 +145,7 @@ void apply_part(const Directory& directory, const TableRecord& record, const Par
   const Buffer<std::byte> saved(reader.most() * saved_bytes);
   const Buffer<std::byte> converted(converts ? reader.most() * row_bytes : 0);
   const Buffer<float> state(reader.most() * width);
+  const Buffer<KeyUsage> estimated(estimates ? reader.most() : 0);
   while (reader.next()) {
     const std::size_t count = reader.keys().size();
     Selection own(reader.keys(), share);
@@ -184,9 +163,12 @@ void apply_part(const Directory& directory, const TableRecord& record, const Par
     if (state_file)
       read_in_parallel(*state_file, "state", reader.first() * width * sizeof(float),
                        chars_of(floats));
+    if (estimates) estimate->fill(reader.keys(), saved.data(), floats, {estimated.data(), count});
     store.put({has_rows ? Members::kRows : Members::kWaiting, own.of(reader.keys()),
                own.of<std::byte>({(converts ? converted : saved).data(), count * row_bytes}),
-               own.of<float>(floats), own.of(reader.usage())});
+               own.of<float>(floats.first(with_state ? floats.size() : 0)),
+               own.of<KeyUsage>(estimates ? std::span<const KeyUsage>(estimated.data(), count)
+                                          : reader.usage())});
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "backend/backend.h"
 #include "checkpoint/tensor_file.h"
+#include "checkpoint/usage_estimate.h"
 #include "table/share.h"
 
 namespace keyrow::checkpoint {
@@ -13,7 +14,9 @@ void check_part(const Directory& directory, const TableRecord& record, const Par
                 std::optional<Key> padding);
 
 // Into a store that is being loaded, and has these options. It gets the keys of its share.
+// `estimate` is null unless it must stand in for the saved usage.
 void apply_part(const Directory& directory, const TableRecord& record, const Part& part,
-                bool with_state, const TableOptions& options, const Share& share, Store& store);
+                bool with_state, const UsageEstimate* estimate, const TableOptions& options,
+                const Share& share, Store& store);
 
 }  // namespace keyrow::checkpoint

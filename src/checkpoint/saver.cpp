@@ -92,6 +92,34 @@ void Saver::remove_all_but(const Manifest* kept) noexcept {
   }
 }
 
+void Saver::begin_increment(std::span<const CheckpointTable> tables,
+                            const std::set<std::string>& roles) {
+  if (!old_) return;
+  const Manifest& old = *old_;
+  const auto refuse = [&](const std::string& what, const char* remedy) {
+    fail("save", directory_->path_of(kManifestName), " holds ", what,
+         ", which this increment would delete; ", remedy, "make a full save to drop it");
+  };
+  const auto would_lose = [&](const char* role) {
+    return old.files.contains(role) && !roles.contains(role);
+  };
+  if (would_lose("model")) refuse("a model's dense state", "");
+  if (would_lose("optimizer")) refuse("an optimizer's state", "pass the optimizer, or ");
+  std::map<std::pair<std::string_view, std::string_view>, const Optimizer*> given;
+  for (const auto& [table, module, optimizer] : tables)
+    given[{module, table.options().name}] = optimizer;
+  for (const TableRecord& saved : old.tables) {
+    const std::string table = "table '" + label_of(saved.module, saved.options.name) + "'";
+    const auto entry = given.find({saved.module, saved.options.name});
+    if (entry == given.end()) refuse(table, "pass the whole model, or ");
+    if (saved.optimizer && entry->second == nullptr)
+      refuse("the optimizer's state of " + table, "pass its optimizer, or ");
+  }
+  if (!would_lose("extra")) return;
+  if (FileRecord extra = old.files.at("extra"); checker_.check(extra))
+    manifest_.files["extra"] = extra;
+}
+
 void Saver::begin_file(const std::string& role, const std::vector<TensorInfo>& tensors) {
   role_ = role;
   file_.emplace(*directory_, tensor_file_name(manifest_.id, role), tensors);
@@ -114,10 +142,11 @@ bool Saver::writes(const CheckpointTable& entry) const {
   return share.ranks > 1 ? share.holds_any() : rank_ == 0;
 }
 
-std::vector<bool> Saver::can_extend(std::span<const CheckpointTable> tables) const {
+std::vector<bool> Saver::can_extend(std::span<const CheckpointTable> tables) {
   const TableLocks locks(order_of(tables), Access::kRead);
   const std::lock_guard journals(Journal::mutex());
-  const TableWriter writer(*directory_, manifest_.id, old_ ? &*old_ : nullptr, rank_, ranks_);
+  const TableWriter writer(*directory_, manifest_.id, old_ ? &*old_ : nullptr, checker_, rank_,
+                           ranks_);
   std::vector<bool> answers;
   for (const CheckpointTable& table : tables)
     answers.push_back(!writes(table) || writer.can_extend(table));
@@ -133,7 +162,7 @@ void Saver::write_tables(std::span<const CheckpointTable> tables,
   {
     const TableLocks locks(order_of(tables), Access::kRead);
     const std::lock_guard journals(Journal::mutex());
-    TableWriter writer(*directory_, manifest_.id, old_ ? &*old_ : nullptr, rank_, ranks_);
+    TableWriter writer(*directory_, manifest_.id, old_ ? &*old_ : nullptr, checker_, rank_, ranks_);
     for (std::size_t t = 0; t < tables.size(); ++t) {
       if (writes(tables[t])) manifest_.tables.push_back(writer.write(tables[t], incremental.at(t)));
     }
@@ -160,7 +189,23 @@ void Saver::merge(std::string_view handed_over) {
   manifest_.merge(other);
 }
 
+void Saver::stamp_new_parts() {
+  const auto stamp = [&](FileRecord& record) {
+    const std::unique_ptr<InputFile> file = directory_->read(record.name);
+    if (!file) fail("save", directory_->path_of(record.name), " was removed during the save");
+    record.stamp = file->stamp();
+  };
+  for (TableRecord& table : manifest_.tables) {
+    for (Part& part : table.parts) {
+      if (save_id_of(part.file.name) != manifest_.id) continue;
+      stamp(part.file);
+      if (part.state) stamp(*part.state);
+    }
+  }
+}
+
 void Saver::commit() {
+  stamp_new_parts();
   std::ranges::sort(manifest_.tables, {}, [&](const TableRecord& table) {
     return order_.at({table.module, table.options.name});
   });
@@ -189,6 +234,9 @@ void save_to(std::shared_ptr<Directory> directory, std::span<const CheckpointTab
     fail("save", "extra must be JSON, but ", error.what());
   }
   Saver saver(std::move(directory));
+  std::set<std::string> roles;
+  if (options.extra) roles.insert("extra");
+  if (options.incremental) saver.begin_increment(tables, roles);
   if (options.extra) {
     saver.begin_file("extra", {{kDocument, "U8", {options.extra->size()}}});
     saver.append(*options.extra);

@@ -3,7 +3,9 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 
+#include "checkpoint/file_checker.h"
 #include "checkpoint/tensor_file.h"
 #include "keyrow/checkpoint.h"
 
@@ -22,6 +24,11 @@ class Saver {
   Saver& operator=(const Saver&) = delete;
   ~Saver();
 
+  // For an increment, on the first rank and before any writing. Throws if the old checkpoint has
+  // tables, weights or optimizer state that this save would lose, and keeps its `extra` unless that
+  // is among `roles`, which are those of the files to come.
+  void begin_increment(std::span<const CheckpointTable> tables, const std::set<std::string>& roles);
+
   // A file other than the tables'. `role` has lower-case letters. The data is copied before it is
   // hashed, so another thread that writes to it cannot spoil the checksum.
   void begin_file(const std::string& role, const std::vector<TensorInfo>& tensors);
@@ -31,7 +38,7 @@ class Saver {
   const std::string& id() const { return manifest_.id; }
 
   // For each table, whether this rank could write an increment. All that share a table must agree.
-  std::vector<bool> can_extend(std::span<const CheckpointTable> tables) const;
+  std::vector<bool> can_extend(std::span<const CheckpointTable> tables);
   void write_tables(std::span<const CheckpointTable> tables, const std::vector<bool>& incremental);
   std::string hand_over();
   void merge(std::string_view handed_over);
@@ -39,12 +46,14 @@ class Saver {
 
  private:
   bool writes(const CheckpointTable& entry) const;
+  void stamp_new_parts();
   void remove_all_but(const Manifest* kept) noexcept;
 
   std::shared_ptr<Directory> directory_;
   int rank_ = 0;
   int ranks_;
   std::optional<Manifest> old_;
+  FileChecker checker_ = FileChecker(*directory_);
   Manifest manifest_;
   std::map<std::pair<std::string, std::string>, std::size_t> order_;  // By module and name.
   std::string role_;

@@ -1,6 +1,7 @@
 #include "checkpoint/table_writer.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "base/buffer.h"
@@ -16,8 +17,26 @@ namespace {
 constexpr std::size_t kPartBytes = std::size_t{512} << 20;
 constexpr int kMostThreads = 16;
 
-// A longer chain is compacted, well before its manifest outgrows what can be read.
+// A checkpoint with more is compacted, well before its manifest outgrows what can be read.
 constexpr std::size_t kMostFilesToExtend = 50'000;
+constexpr std::size_t kMostIncrements = 16;
+constexpr std::uint64_t kLeastBytesToCompact = 64 << 10;
+
+// Whether a table's increments are many, or its files take twice the room of a full save. Only the
+// manifest decides, so all ranks agree.
+bool needs_compaction(const TableRecord& saved) {
+  const Part whole = {PartKind::kRows, saved.counters.rows};
+  std::uint64_t full_bytes = saved.optimizer ? saved.state_tensors_of(whole)[0].bytes() : 0;
+  for (const TensorInfo& tensor : saved.tensors_of(whole)) full_bytes += tensor.bytes();
+  std::uint64_t bytes = 0;
+  std::set<std::string_view> saves;
+  for (const Part& part : saved.parts) {
+    if (part.kind == PartKind::kWaiting) continue;
+    bytes += part.file.bytes + (part.state ? part.state->bytes : 0);
+    saves.insert(save_id_of(part.file.name));
+  }
+  return saves.size() > kMostIncrements || bytes >= std::max(2 * full_bytes, kLeastBytesToCompact);
+}
 
 std::string_view text_of(const void* data, std::size_t bytes) {
   return {static_cast<const char*>(data), bytes};
@@ -58,16 +77,12 @@ TableRecord record_of(const CheckpointTable& entry, const Census& census) {
 
 }  // namespace
 
-bool is_present(const Directory& directory, const FileRecord& record) {
-  const std::unique_ptr<InputFile> file = directory.read(record.name);
-  return file && file->size() == record.bytes;
-}
-
-TableWriter::TableWriter(Directory& directory, std::string id, const Manifest* old, int writer,
-                         int writers)
+TableWriter::TableWriter(Directory& directory, std::string id, const Manifest* old,
+                         FileChecker& checker, int writer, int writers)
     : directory_(directory),
       id_(std::move(id)),
       old_(old),
+      checker_(checker),
       old_files_(old != nullptr ? old->all_files().size() : 0),
       next_number_(writer),
       writers_(writers) {}
@@ -119,14 +134,12 @@ const Baseline* TableWriter::continue_chain(const TableState& table, const Censu
   if (old_ == nullptr || old_files_ > kMostFilesToExtend) return nullptr;
   const TableRecord* saved = old_->find(record.module, record.options.name);
   const Baseline* baseline = table.journal.find(old_->id, record.module, census);
-  if (saved == nullptr || baseline == nullptr || (record.optimizer && !baseline->has_state))
-    return nullptr;
+  if (saved == nullptr || baseline == nullptr || needs_compaction(*saved)) return nullptr;
+  if (record.optimizer ? !baseline->has_state : saved->optimizer.has_value()) return nullptr;
   std::vector<Part> parts;
   for (Part part : saved->parts) {
     if (part.kind == PartKind::kWaiting) continue;
-    if (!record.optimizer) part.state.reset();
-    if (!is_present(directory_, part.file) || (part.state && !is_present(directory_, *part.state)))
-      return nullptr;
+    if (!checker_.check(part.file) || (part.state && !checker_.check(*part.state))) return nullptr;
     if (evicts(record.options)) {
       part.older_by =
           std::min(part.older_by + (census.clock - baseline->census.clock), kLargestCount);

@@ -3,14 +3,12 @@
 
 #include <vector>
 
+#include "checkpoint/file_checker.h"
 #include "checkpoint/tensor_file.h"
 #include "keyrow/checkpoint.h"
 #include "table/state.h"
 
 namespace keyrow::checkpoint {
-
-// Whether the file is there, with its size.
-bool is_present(const Directory& directory, const FileRecord& record);
 
 class TableWriter {
  public:
@@ -19,7 +17,8 @@ class TableWriter {
 
   // `old` is the checkpoint that is being replaced, or null. Files are numbered so that no two
   // of `writers` take the same name.
-  TableWriter(Directory& directory, std::string id, const Manifest* old, int writer, int writers);
+  TableWriter(Directory& directory, std::string id, const Manifest* old, FileChecker& checker,
+              int writer, int writers);
 
   bool can_extend(const CheckpointTable& entry) const;
 
@@ -29,7 +28,7 @@ class TableWriter {
   void note_baselines() const;
 
  private:
-  // Takes over the old parts that still hold, if an increment to them is possible.
+  // Takes over the old parts that still hold, if an increment to them is possible and worthwhile.
   const Baseline* continue_chain(const TableState& table, const Census& census,
                                  TableRecord& record) const;
   void write_parts(const Store& store, TableRecord& record, PartKind kind, std::span<Key> keys);
@@ -37,6 +36,7 @@ class TableWriter {
   Directory& directory_;
   std::string id_;
   const Manifest* old_;
+  FileChecker& checker_;
   std::size_t old_files_;
   std::size_t next_number_;
   std::size_t writers_;

@@ -121,6 +121,10 @@ void copy_contents(const TableState& table, Store& target) {
   target.finish_loading(census.stats);
 }
 
+std::uint64_t rows_over_limit(const TableOptions& options, std::uint64_t rows) {
+  return options.max_rows ? rows - std::min<std::uint64_t>(rows, *options.max_rows) : 0;
+}
+
 void check_snapshot(const Table& table, const Snapshot& snapshot) {
   check_keys(table, snapshot.keys);
   check_usage(table, snapshot.usage);
@@ -133,6 +137,12 @@ void check_snapshot(const Table& table, const Snapshot& snapshot) {
   if (!snapshot.usage.empty() &&
       !std::ranges::equal(snapshot.keys, snapshot.usage, {}, {}, &KeyUsage::key)) {
     refuse(table, "the usage is that of other keys than the rows'");
+  }
+  if (snapshot.usage.empty() && table.options().eviction == Eviction::kLfu &&
+      rows_over_limit(table.options(), snapshot.keys.size()) > 0) {
+    refuse(table, "there are ", snapshot.keys.size(),
+           " rows, more than max_rows, and no counts that tell LFU which are the busiest; raise "
+           "max_rows, or load a checkpoint that kr.save wrote with the optimizer");
   }
 }
 

@@ -9,6 +9,9 @@ namespace keyrow {
 
 Owned<Snapshot> take_snapshot(const Table& table);
 
+// How many of so many rows the next step would evict because of max_rows.
+std::uint64_t rows_over_limit(const TableOptions& options, std::uint64_t rows);
+
 // Throws if restore() would refuse this snapshot.
 void check_snapshot(const Table& table, const Snapshot& snapshot);
 

@@ -112,6 +112,21 @@ TEST(CheckpointFaults, AnyFlippedOrCutByteIsRefusedByTheFilesName) {
   }
 }
 
+TEST(CheckpointFaults, AnIncrementOverAnyDamagedFileLoads) {
+  for (std::size_t n = 0;; ++n) {
+    Trainee model;
+    const auto disk = disk_with_chain(model);
+    const checkpoint::Loader loader(disk);
+    const auto files = loader.manifest().all_files();
+    if (n == files.size()) break;
+    std::string bytes = disk->contents(files[n]->name);
+    bytes.back() = static_cast<char>(~bytes.back());
+    disk->put(files[n]->name, bytes);
+    model.save(disk, true);
+    ASSERT_EQ(contents_on(disk), model.contents()) << n;
+  }
+}
+
 // Checksums are put right, as the fuzzer does, so that the changes reach the parsers and the
 // tables.
 TEST(CheckpointFaults, MutatedManifestsAndHeadersAreRefusedOrSound) {

@@ -94,9 +94,7 @@ TEST(Checkpoint, WhatAnIncrementCannotExpressIsSavedInFull) {
         restore(model.tables[0], take_snapshot(Trainee().tables[0]).view);
       },
       [](Trainee&, const auto& disk) { Trainee(5).save(disk); },
-      [](Trainee& model, const auto& disk) {
-        checkpoint::save_to(disk, model.entries(false), {.incremental = true});
-      },
+      [](Trainee& model, const auto& disk) { checkpoint::save_to(disk, model.entries(false), {}); },
       [](Trainee& model, const auto& disk) {
         checkpoint::load_from(disk, model.entries(false), {});
       },
@@ -114,6 +112,62 @@ TEST(Checkpoint, WhatAnIncrementCannotExpressIsSavedInFull) {
     model.save(disk, true);
     EXPECT_EQ(contents_on(disk), model.contents()) << &event - events.data();
   }
+}
+
+TEST(Checkpoint, AnIncrementReadsOnlyTheFilesThatWereTouched) {
+  Random random(1);
+  const auto disk = std::make_shared<FakeDisk>();
+  Trainee model;
+  model.train(random, 9);
+  model.save(disk);
+  const auto bytes_read_by_increment = [&] {
+    model.train(random);
+    disk->tensor_bytes_read = 0;
+    model.save(disk, true);
+    return disk->tensor_bytes_read;
+  };
+  EXPECT_EQ(bytes_read_by_increment(), 0);
+  const std::string base = checkpoint::Loader(disk).manifest().tables[0].parts[0].file.name;
+  disk->put(base, disk->contents(base));
+  EXPECT_GE(bytes_read_by_increment(), disk->contents(base).size());
+  EXPECT_EQ(bytes_read_by_increment(), 0);
+  EXPECT_EQ(checkpoint::Loader(disk).manifest().tables[0].parts[0].file.name, base);
+}
+
+TEST(Checkpoint, AnIncrementLosesNeitherOptimizerStateNorExtra) {
+  Random random(1);
+  const auto disk = std::make_shared<FakeDisk>();
+  Trainee model;
+  model.train(random, 9);
+  model.save(disk);
+  EXPECT_THROW(checkpoint::save_to(disk, model.entries(false), {.incremental = true}),
+               std::invalid_argument);
+  EXPECT_EQ(contents_on(disk), model.contents());
+  checkpoint::save_to(disk, model.entries(), {.incremental = true});
+  EXPECT_EQ(checkpoint::load_from(disk, model.entries(), {}).extra, "[1]");
+}
+
+// Key k is used in (37 k) % 100 of 100 steps.
+TEST(Checkpoint, ALimitedTableKeepsTheBusiestRowsOfOneThatCountedNothing) {
+  const Table parent = table_of({.dim = 2});
+  Optimizer optimizer(std::vector{parent}, Adagrad{});
+  Keys busiest;
+  for (Key step = 0; step < 100; ++step) {
+    Keys keys = counting(100);
+    std::erase_if(keys, [&](Key key) { return key * 37 % 100 < step; });
+    if (step == 90) busiest = keys;
+    Rows(parent, keys).backward(1);
+    optimizer.step();
+  }
+  const auto disk = std::make_shared<FakeDisk>();
+  checkpoint::save_to(disk, std::vector<CheckpointTable>{{parent, "m", &optimizer}}, {});
+  const Table child = table_of({.dim = 2, .max_rows = 10, .eviction = Eviction::kLfu});
+  Optimizer other(std::vector{child}, Sgd{});
+  const LoadResult result =
+      checkpoint::load_from(disk, std::vector<CheckpointTable>{{child, "m"}}, {});
+  EXPECT_EQ(result.excess_rows.at("m." + child.options().name), 90);
+  other.step();
+  EXPECT_EQ(child.keys(), busiest);
 }
 
 TEST(Checkpoint, ATableLargerThanTheSortingWindow) {

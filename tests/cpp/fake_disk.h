@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "checkpoint/directory.h"
+#include "checkpoint/manifest.h"
 #include "support.h"
 
 namespace keyrow::test {
@@ -16,6 +17,7 @@ class FakeDisk final : public checkpoint::Directory {
   std::size_t fails_from = ~std::size_t{0};
   std::size_t fails_until = ~std::size_t{0};
   mutable std::size_t operations = 0;
+  mutable std::size_t tensor_bytes_read = 0;
 
   // Each unsynced change of a name survives or not, and each file keeps some of its unsynced end.
   std::shared_ptr<FakeDisk> after_power_cut(Random& random) const {
@@ -34,7 +36,7 @@ class FakeDisk final : public checkpoint::Directory {
   }
 
   void put(const std::string& name, const std::string& bytes) {
-    names_[name] = synced_[name] = std::make_shared<File>(File{bytes, bytes.size()});
+    names_[name] = synced_[name] = std::make_shared<File>(File{bytes, bytes.size(), ++clock_});
   }
   std::string contents(const std::string& name) const { return names_.at(name)->bytes; }
   void heal() { fails_from = ~std::size_t{0}; }
@@ -83,6 +85,7 @@ class FakeDisk final : public checkpoint::Directory {
   struct File {
     std::string bytes;
     std::size_t synced = 0;
+    std::uint64_t stamp = 0;
   };
   using Names = std::map<std::string, std::shared_ptr<File>>;
 
@@ -97,8 +100,10 @@ class FakeDisk final : public checkpoint::Directory {
         : disk(owner), file(std::move(opened)) {}
 
     std::uint64_t size() const override { return file->bytes.size(); }
+    std::optional<std::uint64_t> stamp() const override { return file->stamp; }
     std::size_t read(std::uint64_t offset, std::span<char> bytes) const override {
       const auto lock = disk.operate();
+      if (!checkpoint::looks_like_manifest(file->bytes)) disk.tensor_bytes_read += bytes.size();
       return offset > size() ? 0 : file->bytes.copy(bytes.data(), bytes.size(), offset);
     }
     void append(std::string_view bytes) override {
@@ -124,6 +129,7 @@ class FakeDisk final : public checkpoint::Directory {
   }
 
   mutable std::mutex mutex_;
+  std::uint64_t clock_ = 0;
   Names names_;
   Names synced_;
   std::vector<Change> unsynced_;

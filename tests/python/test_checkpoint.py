@@ -132,14 +132,14 @@ def test_an_evicted_key_stays_gone_and_a_broken_chain_is_refused(tmp_path):
         file.write_bytes(whole)
     kr.save(tmp_path, module, optimizer)
     assert len(manifest_of(tmp_path)["tables"][0]["parts"]) == 1
-    assert len(os.listdir(tmp_path)) == 4
+    assert len(list(tmp_path.glob("*.safetensors"))) == 3
 
 
 def test_damage_to_any_file_is_named_and_changes_nothing(tmp_path):
     kr.save(tmp_path, *train(*make(), range(3)), extra={"note": torch.ones(3)})
     target = train(*make(seed=1), range(9, 11))
     before, generator = everything(*target), np.random.default_rng(0)
-    for file in tmp_path.iterdir():
+    for file in tmp_path.glob("[!.]*"):
         whole = file.read_bytes()
         for at in (0, 9, len(whole) - 1, *generator.integers(len(whole), size=3)):
             for broken in (whole[:at], whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :]):
@@ -211,7 +211,7 @@ def test_foreign_and_newer_files(tmp_path):
 
 def test_files_of_others_stay(tmp_path):
     kr.save(tmp_path, model := Model())
-    [own] = tmp_path.glob("*.safetensors")
+    [own] = tmp_path.glob("*-model.safetensors")
     others = [
         "model.safetensors",
         f"{own.name}.bak",
@@ -247,7 +247,8 @@ def test_the_models_own_options_win_and_state_files_are_read_only_if_wanted(tmp_
     for file in [*tmp_path.glob("*-state.*"), *tmp_path.glob("*-optimizer.*")]:
         file.unlink()
     new, optimizer = make(dtype=torch.float16, max_rows=4, min_count=1)
-    kr.load(tmp_path, new)
+    with pytest.warns(UserWarning, match="the next step evicts"):
+        kr.load(tmp_path, new)
     for name, table in old.sparse.tables.items():
         assert torch.equal(
             new.sparse.tables[name].get(table.keys()), table.get(table.keys()).half().float()

@@ -58,15 +58,15 @@ def test_a_saving_process_is_killed_at_random_moments(tmp_path):
         os.kill(child, signal.SIGKILL)
         assert os.waitpid(child, 0)[1] == signal.SIGKILL
         model, optimizer, g = check()
-        manifest = open(path + "/keyrow.json").read()
-        unfinished += any(name not in manifest + "keyrow.json" for name in os.listdir(path))
+        known = open(path + "/keyrow.json").read() + "keyrow.json .keyrow.lock"
+        unfinished += any(name not in known for name in os.listdir(path))
     kr.save(path, model, optimizer, extra=g)
     print(unfinished, g)
     """
     unfinished, generation = map(int, run_python(GENERATIONS + code, tmp_path).split())
     assert unfinished >= 5
     assert generation >= 40
-    assert len(os.listdir(tmp_path)) == 6
+    assert len(os.listdir(tmp_path)) == 7
 
 
 def test_a_write_that_the_system_refuses_leaves_the_old_checkpoint(tmp_path):

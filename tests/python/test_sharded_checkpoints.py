@@ -140,6 +140,43 @@ def test_one_ranks_failure_is_that_of_all_and_changes_nothing(tmp_path):
     on_ranks(2, _fails, tmp_path)
 
 
+def _loads_too_many(rank, size, path):
+    def make(**options):
+        return torch.nn.ModuleList(
+            [shard(kr.nn.Embedding(2, **options)), kr.nn.Embedding(2, **options)]
+        )
+
+    for module in (model := make()):
+        module.table.set(range(100), torch.ones(100, 2))
+    kr.save(path, model)
+    with pytest.warns(UserWarning, match="evicts 180 loaded rows"):
+        assert kr.load(path, make(max_rows=10)).excess_rows == {"0.table": 90, "1.table": 90}
+
+
+def _extends_a_damaged_base(rank, size, path):
+    trained = sharded_model("rows")
+    train(*trained, range(3), rank, size)
+    kr.save(path, *trained)
+    if rank == 0:
+        file = path / manifest_of(path)["tables"][1]["parts"][1]["file"]["name"]
+        file.write_bytes(file.read_bytes()[:-1] + bytes([file.read_bytes()[-1] ^ 1]))
+    dist.barrier()
+    with pytest.raises(ValueError, match="which this increment would delete"):
+        kr.save(path, trained[0], incremental=True)
+    kr.save(path, *trained, incremental=True)
+    kr.load(path, *(loaded := sharded_model("rows", 5)))
+    assert_close(contents(*loaded), contents(*trained), atol=0, rtol=0)
+
+
+def _loses_nothing(rank, size, path):
+    _loads_too_many(rank, size, path / "capped")
+    _extends_a_damaged_base(rank, size, path / "damaged")
+
+
+def test_ranks_agree_on_excess_rows_and_on_what_an_increment_cannot_do(tmp_path):
+    on_ranks(2, _loses_nothing, tmp_path)
+
+
 def _mixes(rank, size, path):
     def make():
         return torch.nn.ModuleList([shard(kr.nn.Embedding(2)), kr.nn.Embedding(2)])

@@ -12,6 +12,7 @@ from keyrow._checkpoint.tensor_files import Stored, read_all
 from keyrow._table import Table
 from keyrow.distributed._ranks import Alone, Ranks
 from keyrow.nn._module import TableModule, without_tables
+from keyrow.nn._pooling import PoolingModule
 
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
 
@@ -31,7 +32,10 @@ class ModelView:
             raise TypeError(f"[{operation}] model must be a module, not {type(model).__name__}")
         self._model = model
         self.paths: dict[Table, str] = {}
+        self.pooling_modules: dict[str, PoolingModule] = {}
         for path, module in model.named_modules():
+            if isinstance(module, PoolingModule):
+                self.pooling_modules[self._plain(path)] = module
             for table in module._tables.values() if isinstance(module, TableModule) else ():
                 self.paths.setdefault(table, self._plain(path))
         shared = [table._share.ranks for table in self.paths if table._share is not None]

@@ -48,6 +48,11 @@ class OptimizerView:
         """All of the model's tables, for the engine."""
         return [(t._native, path, self._owners.get(t)) for t, path in self._model.paths.items()]
 
+    def parameters_left_out(self) -> set[str]:
+        """The names of the model's dense parameters that the optimizer does not have."""
+        names = self._model.parameter_names
+        return {name for p, name in names.items() if p not in self._names} & {*self._model.dense()}
+
     def contents(self) -> dict[str, Any]:
         groups, state = [], {}
         for part in self._parts:

@@ -12,6 +12,7 @@ import torch
 from keyrow import _core
 from keyrow._arrays import capsule
 from keyrow._checkpoint import values
+from keyrow._escaping import shortened
 
 _DOCUMENT = "__json__"
 _PIECE_BYTES = 16 << 20
@@ -39,7 +40,7 @@ class Outgoing:
     """A value that has been found fit to save."""
 
     def __init__(self, role: str, value: object) -> None:
-        self._role = role
+        self.role = role
         self._tensors: dict[str, torch.Tensor] = {_DOCUMENT: torch.empty(0)}
         text = json.dumps(values.encode(value, role, self._add), allow_nan=False)
         self._tensors[_DOCUMENT] = torch.frombuffer(bytearray(text, "ascii"), dtype=torch.uint8)
@@ -47,7 +48,7 @@ class Outgoing:
     def write(self, saver: _core.Saver) -> None:
         # The widest come first, so that all are aligned.
         tensors = sorted(self._tensors.items(), key=lambda item: -item[1].itemsize)
-        saver.begin_file(self._role, [(name, _NAMES[t.dtype], t.shape) for name, t in tensors])
+        saver.begin_file(self.role, [(name, _NAMES[t.dtype], t.shape) for name, t in tensors])
         for _, tensor in tensors:
             for piece in _pieces(tensor):
                 dense = torch.empty(piece.shape, dtype=piece.dtype, device="cpu").copy_(piece)
@@ -118,8 +119,9 @@ def read_file(loader: _core.Loader, role: str, *, lazily: bool = False) -> Any:
     try:
         document = json.loads(get(_DOCUMENT, False, True).numpy().tobytes())
         return values.decode(document, get)
-    except (ValueError, TypeError, KeyError, AttributeError, RuntimeError) as error:
-        raise ValueError(f"[load] {loader.path_of(role)} is not valid: {error!r}") from None
+    except (ValueError, TypeError, KeyError, AttributeError, RuntimeError, OverflowError) as error:
+        cause = shortened(repr(error), 200)
+        raise ValueError(f"[load] {loader.path_of(role)} is not valid: {cause}") from None
 
 
 def read_all(value: Any) -> Any:

@@ -55,13 +55,15 @@ def encode(value: object, where: str, add: AddTensor, depth: int = 0) -> Any:
     )
 
 
-def decode(value: Any, get: GetTensor) -> Any:
+def decode(value: Any, get: GetTensor, depth: int = 0) -> Any:
     def inner(item: Any) -> Any:
-        return decode(item, get)
+        return decode(item, get, depth + 1)
 
     def pairs(items: list[Any]) -> dict[Any, Any]:
         return {inner(key): inner(item) for key, item in items}
 
+    if depth > _MOST_DEPTH:
+        raise ValueError("it is nested too deeply")
     if isinstance(value, list):
         return list(map(inner, value))
     if not isinstance(value, dict):

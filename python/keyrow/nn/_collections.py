@@ -14,6 +14,7 @@ from keyrow._keyed_jagged import VARIABLE_BATCH, KeyedJaggedTensor, position_of
 from keyrow._table import Table
 from keyrow.nn._batch import LENGTHS, Layout
 from keyrow.nn._module import TableModule, lookup_call
+from keyrow.nn._pooling import PoolingModule
 from keyrow.nn._torchrec import as_table_config
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ class _Collection(TableModule):
         return bags, form, len(keys), features.stride(), counts
 
 
-class EmbeddingBagCollection(_Collection):
+class EmbeddingBagCollection(_Collection, PoolingModule):
     """Pools the bags of many features, in many tables, into one tensor.
 
     The output is in table order, then feature order. A feature that is in several tables is named

@@ -14,6 +14,7 @@ from keyrow._arrays import as_float32
 from keyrow._config import TableConfig
 from keyrow._devices import CPU, Device, resolve
 from keyrow._eager import eager
+from keyrow._excess_rows import local_excess, warn_of_excess
 from keyrow._table import Table
 from keyrow._table_state import ENTRIES
 from keyrow.nn._batch import Layout
@@ -146,6 +147,7 @@ class TableModule(torch.nn.Module):
         unexpected_keys += [path for path in unexpected if path not in own]
         for table, restoration in checked:
             table._restore(restoration)
+        warn_of_excess(local_excess(table for table, _ in checked))
 
     def _mode(self, insert: bool) -> _core.LookupMode:
         if DistributedDataParallel._active_ddp_module is not None and self._shards is None:

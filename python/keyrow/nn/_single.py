@@ -12,6 +12,7 @@ from keyrow._devices import Device
 from keyrow._table import Keys, Table, as_keys
 from keyrow.nn._batch import Layout
 from keyrow.nn._module import TableModule, lookup_call
+from keyrow.nn._pooling import PoolingModule
 
 if TYPE_CHECKING:
     from typing_extensions import Never, Self, Unpack
@@ -126,7 +127,7 @@ class Embedding(_SingleTable):
         return own.view(samples, *ids.shape[1:]).to(ids.device)
 
 
-class EmbeddingBag(_SingleTable):
+class EmbeddingBag(_SingleTable, PoolingModule):
     """The `"sum"` or `"mean"` of each bag of ids. `options` are those of `TableConfig`."""
 
     def __init__(
