@@ -29,7 +29,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 .PHONY: demo test bench fuzz gpu-check check lint tidy format sanitize test-isas test-harness test-install package package-with-tests
 
 demo: package
-	$(BIN)/keyrow generate build/demo.tsv --rows 500000
+	$(BIN)/keyrow generate build/demo.tsv --rows 500000 --force
 	$(BIN)/keyrow train build/demo.tsv
 
 test: .venv/dev.stamp package-with-tests

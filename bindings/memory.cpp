@@ -3,10 +3,17 @@
 
 #include "arrays.h"
 #include "base/buffer.h"
+#include "base/region.h"
 
 namespace keyrow::bindings {
 
 void bind_memory(nb::module_& module) {
+  // Raises MemoryError unless this process could take so many more bytes. Mapping them, untouched,
+  // is what tests its limits on address space.
+  module.def("require_memory", [](std::size_t bytes) {
+    expect_memory(bytes);
+    const Region trial(bytes);
+  });
   // `code` and `bits` are those of a DLPack data type.
   module.def("empty",
              [](const std::vector<std::size_t>& shape, std::uint8_t code, std::uint8_t bits) {

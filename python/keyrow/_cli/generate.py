@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -15,14 +16,17 @@ def generate(
     out: Annotated[Path, typer.Argument(help="The file to write; gzipped if it ends in .gz.")],
     rows: Annotated[int, typer.Option(min=1, max=2**62, help="How many rows to write.")],
     seed: Seed = 0,
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write a Criteo-shaped click log with skewed ids and a planted signal."""
     from keyrow._cli.progress import RowProgress
     from keyrow._generate import generate_criteo
 
-    if str(out) == "-" or (out.exists() and not out.is_file()):
+    if str(out) == "-" or (os.path.exists(out) and not out.is_file()):
         raise UserError(f"{out}: is not a regular file; name the file to write")
+    if not force and os.path.exists(out) and out.stat().st_size > 0:
+        raise UserError(f"{out}: exists already; name a new file, or replace it with --force")
     with RowProgress("Writing", rows) as progress:
         result = generate_criteo(out, rows, seed, progress.advance)
     if as_json:

@@ -10,6 +10,7 @@ import typer
 
 from keyrow._cli.options import Json
 from keyrow._errors import as_user_error
+from keyrow._escaping import shortened
 
 
 def inspect(
@@ -75,4 +76,4 @@ def _print(result: dict[str, Any]) -> None:
 def _cell(value: int | str | None) -> str:
     if isinstance(value, int):
         return f"{value:,}"
-    return "-" if not value else value if value.isprintable() else ascii(value)
+    return "-" if not value else shortened(value, 128)

@@ -1,13 +1,15 @@
 """One picture of a run: learning curve, ROC, calibration and table growth."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import font_manager, rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from keyrow._escaping import escaped, shortened
 from keyrow._files import replacing
 from keyrow._train import metrics
 from keyrow._train.scorer import Scores
@@ -70,7 +72,27 @@ def _growth(axes: Any, lines: list[dict[str, Any]]) -> None:
     names = sorted(last, key=last.__getitem__, reverse=True)[:_LARGEST_TABLES]
     curves = axes.plot(rows, [sum(line["keys"].values()) for line in lines], color="black")
     for name in names:
-        curves += axes.plot(rows, np.array([line["keys"][name] for line in lines]))
-    axes.legend(curves, ["All tables", *(name[:30] for name in names)])
+        curves += axes.plot(rows, np.array([line["keys"].get(name, 0) for line in lines]))
+    labels = [_label(name, list(last).index(name) + 1) for name in names]
+    legend = axes.legend(curves, ["All tables", *(label for label, _ in labels)])
+    for text, (_, font) in zip(legend.get_texts()[1:], labels, strict=True):
+        text.set_fontproperties(font)
     axes.set(title="Table growth", ylabel="Keys")
     axes.yaxis.set_major_formatter(EngFormatter())
+
+
+def _label(name: str, number: int) -> tuple[str, font_manager.FontProperties]:
+    """A table's name in the first font that has all its characters, or else its number."""
+    text, default = shortened(escaped(name), 30), font_manager.FontProperties()
+    # Matplotlib's font of last resort draws a box for every character.
+    others = [
+        font.fname
+        for font in font_manager.fontManager.ttflist
+        if font.style == "normal" and not font.name.startswith("Last Resort")
+    ]
+    for path in (font_manager.findfont(default), *others):
+        with suppress(OSError, RuntimeError):  # Matplotlib's list of fonts may be out of date.
+            font = font_manager.get_font(path)
+            if font.scalable and all(font.get_char_index(ord(c)) for c in text):
+                return text, font_manager.FontProperties(fname=path)
+    return f"Table {number}", default

@@ -3,7 +3,8 @@
 import fcntl
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,15 @@ import torch
 
 from keyrow._checkpoint import calls
 from keyrow._errors import UserError, as_user_error
+from keyrow._excess_rows import describe_excess
 from keyrow._files import replacing
 from keyrow._train.record import MANIFEST, Record
 from keyrow._train.team import launcher
 
 SETTINGS, METRICS, PICTURE = "settings.json", "metrics.jsonl", "report.png"
 _LAUNCHER = ".launcher"
-_MOST_INCREMENTS = 16
+_UNSAVED = ".unsaved"  # Is there from a run's start until its first save is whole.
+_CHECKPOINT_FILE = re.compile(r"[0-9a-f]{24}-[a-z0-9-]+\.safetensors")
 
 
 class RunDirectory:
@@ -26,8 +29,6 @@ class RunDirectory:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._increments = _MOST_INCREMENTS
-        self._full_bytes = 0
 
     @staticmethod
     @contextmanager
@@ -42,8 +43,11 @@ class RunDirectory:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise UserError(f"--out: another `keyrow train` is writing to {path}") from None
-            except OSError:
-                pass  # The file system has no locks.
+            except OSError as error:
+                raise UserError(
+                    f"--out: cannot lock {lock.name}: {error.strerror}. Choose a directory on a "
+                    "file system with locks"
+                ) from None
             yield RunDirectory(path)
 
     def has_checkpoint(self) -> bool:
@@ -56,12 +60,18 @@ class RunDirectory:
         return False
 
     def check_free(self) -> None:
-        """Files of these names are replaced only if an earlier run made them."""
-        with suppress(OSError, ValueError, TypeError):
-            if "keyrow_run" in json.loads((self.path / SETTINGS).read_text()):
-                return
+        """Without a checkpoint, only the files of a run that never finished a save are replaced."""
+        if (self.path / _UNSAVED).exists():
+            return
+        with as_user_error():
+            names = sorted(os.listdir(self.path))
+        if any(map(_CHECKPOINT_FILE.fullmatch, names)):
+            raise UserError(
+                f"--out: {self.path} holds a checkpoint's files without their {MANIFEST}, and they "
+                "would be deleted; put that file back, or choose another directory"
+            )
         for name in (SETTINGS, METRICS, PICTURE):
-            if (self.path / name).exists():
+            if name in names:
                 raise UserError(
                     f"--out: {self.path / name} would be replaced; choose another directory"
                 )
@@ -70,6 +80,10 @@ class RunDirectory:
         """Drops the metrics of the steps that the checkpoint does not have."""
         content = {k: v for k, v in record.to_json().items() if k != "progress"} | files
         with as_user_error():
+            if self.has_checkpoint():
+                (self.path / _UNSAVED).unlink(missing_ok=True)
+            else:
+                (self.path / _UNSAVED).touch()
             with replacing(self.path / SETTINGS) as file:
                 file.write(json.dumps(content, indent=1).encode() + b"\n")
             with (self.path / METRICS).open("ab") as file:
@@ -83,28 +97,23 @@ class RunDirectory:
             file.write(json.dumps(line) + "\n")
 
     def metrics(self) -> list[dict[str, Any]]:
+        """Without the lines that a crash has cut, or that something else has spoilt."""
         lines = []
         for line in (self.path / METRICS).read_bytes().splitlines():
-            with suppress(ValueError):  # One that was cut by a crash.
+            with suppress(ValueError, RecursionError):
                 lines.append(json.loads(line))
-        return lines
+        return list(filter(_is_metrics_line, lines))
 
     def save(
         self, record: Record, model: torch.nn.Module, optimizer: torch.optim.Optimizer, last: bool
     ) -> None:
-        """An increment, until the increments are many or take more room than a full save."""
+        """The last save is a full one, so that a finished run holds each row once."""
         with as_user_error():
             with (self.path / METRICS).open("ab") as file:
                 os.fsync(file.fileno())
                 record.progress.metrics_bytes = file.tell()
-            small = self._increments < _MOST_INCREMENTS and self._bytes() < 2 * self._full_bytes
-            incremental = small and not last
-            calls.save(self.path, model, optimizer, extra=record.to_json(), incremental=incremental)
-            self._increments = self._increments + 1 if incremental else 0
-            self._full_bytes = self._full_bytes if incremental else self._bytes()
-
-    def _bytes(self) -> int:
-        return sum(file.stat().st_size for file in self.path.glob("*.safetensors"))
+            calls.save(self.path, model, optimizer, extra=record.to_json(), incremental=not last)
+            (self.path / _UNSAVED).unlink(missing_ok=True)
 
 
 class FollowedDirectory(RunDirectory):
@@ -124,3 +133,24 @@ class FollowedDirectory(RunDirectory):
     ) -> None:
         with as_user_error():  # It is an increment only if all ranks ask for one.
             calls.save(self.path, model, optimizer, incremental=True)
+
+
+def load_run(
+    path: Path,
+    model: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    notice: Callable[[str], None],
+    *,
+    strict: bool = True,
+) -> calls.LoadResult:
+    result = calls.load_without_warning(path, model, optimizer, strict)
+    if result.excess_rows:
+        notice(f"Because of --max-rows, {describe_excess(result.excess_rows)}.")
+    return result
+
+
+def _is_metrics_line(line: object) -> bool:
+    if not isinstance(line, dict) or not isinstance(keys := line.get("keys", {}), dict):
+        return False
+    numbers = [line.get("rows"), line.get("loss", 0), line.get("log_loss", 0), *keys.values()]
+    return all(isinstance(number, int | float) and abs(number) < 1e300 for number in numbers)

@@ -1,7 +1,10 @@
 """A model as settings describe it, on its device, and its scores for rows."""
 
+import hashlib
+import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +17,7 @@ from keyrow import _devices, distributed, models, nn
 from keyrow._config import TableConfig
 from keyrow._errors import UserError, as_user_error
 from keyrow._train.linear import use_onednn_on_amd
+from keyrow._train.memory import ModelSize, Training, require_floats
 from keyrow._train.portions import Portion
 from keyrow._train.settings import ModelName, Place, Placement, Settings
 from keyrow._train.team import Team
@@ -22,6 +26,8 @@ from keyrow.data._logs.names import plain
 
 # Always the same, since a product of matrices rounds differently at another size.
 SCORING_BATCH = 2048
+_MAX_NAME = 128  # Of a table.
+_REMEDY = "Give it more memory, or train a smaller model"
 
 
 @dataclass(frozen=True)
@@ -54,16 +60,24 @@ def has_bfloat16(device: torch.device) -> bool:
 
 class Scorer:
     def __init__(
-        self, settings: Settings, columns: Columns, place: Place, click_rate: float = 0.5
+        self,
+        settings: Settings,
+        columns: Columns,
+        place: Place,
+        click_rate: float = 0.5,
+        training: Training | None = None,
     ) -> None:
         self.device, self._amp = device_of(place), settings.amp
         torch.manual_seed(settings.seed)
-        try:
+        self._size = size = ModelSize.of(settings, columns)
+        if training is not None:
+            training.check_memory(settings, size, self.device, SCORING_BATCH)
+        for device in {_devices.CPU, self.device}:  # The layers are made on the CPU.
+            require_floats(size.weights, device, f"holding {size.weights:,} dense weights", _REMEDY)
+        # Of the largest batch to score that is known to fit.
+        self._checked_rows = 0 if training is None else math.inf
+        with as_user_error():
             self.model = _model_of(settings, columns, click_rate)
-        except RuntimeError as error:
-            if "alloc" not in str(error):
-                raise
-            raise MemoryError("The dense layers are too large.") from None
         use_onednn_on_amd(self.model)
         nn.keep_on_cpu(self.model, place.tables_on_cpu).to(self.device)
         self._learner = self.model
@@ -79,11 +93,8 @@ class Scorer:
         with as_user_error():
             if placement is Placement.TABLES and sizes is not None:
                 mapping = distributed.device_mapping(sizes, team.size)["embedding"]
-                owners = {
-                    _table_name(columns.sparse[t]): rank
-                    for rank, own in enumerate(mapping)
-                    for t in own
-                }
+                names = list(self.model.sparse.tables)
+                owners = {names[t]: rank for rank, own in enumerate(mapping) for t in own}
                 distributed.shard(self.model, owners, inputs="global")
                 features = [columns.sparse[t] for t in mapping[team.rank]]
             else:
@@ -114,6 +125,9 @@ class Scorer:
         self.model.eval()
         try:
             for batch in batches:
+                if (rows := len(batch.labels)) > self._checked_rows:
+                    floats, self._checked_rows = self._size.scoring_floats(rows), rows
+                    require_floats(floats, self.device, f"scoring {rows:,} rows at once", _REMEDY)
                 with torch.no_grad():
                     logits = self.logits(self.placed(batch)).cpu().numpy()
                 yield Scores(logits, batch.labels.numpy() != 0)
@@ -134,16 +148,25 @@ class Scorer:
         return {name: len(table) for name, table in self.model.sparse.tables.items()}
 
 
-def _table_name(column: str) -> str:
-    """It seeds the rows, so it must not depend on how a file spells the column."""
-    name = plain(column)[:128]
-    return name.upper() if re.fullmatch(r"c\d+", name) else name
+def _table_names(columns: Sequence[str]) -> list[str]:
+    """A name seeds its rows, so it must not depend on how a file spells the column."""
+    names = list(map(plain, columns))
+    starts = Counter(name[:_MAX_NAME] for name in names)
+
+    def table_name(name: str) -> str:
+        # Folding the case can lengthen a name: `ß` becomes `ss`.
+        if len(name) > _MAX_NAME and starts[name[:_MAX_NAME]] > 1:
+            digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
+            return f"{name[:55]}~{digest[:16]}~{name[-55:]}"
+        return name.upper() if re.fullmatch(r"c\d+", name) else name[:_MAX_NAME]
+
+    return list(map(table_name, names))
 
 
 def _model_of(settings: Settings, columns: Columns, click_rate: float) -> Any:
     tables = [
         TableConfig(
-            _table_name(name),
+            table,
             settings.dim,
             features=[name],
             pooling="mean" if name in columns.bags else "sum",
@@ -154,7 +177,7 @@ def _model_of(settings: Settings, columns: Columns, click_rate: float) -> Any:
             eviction=settings.eviction.value,
             ttl_steps=settings.ttl_steps,
         )
-        for name in columns.sparse
+        for name, table in zip(columns.sparse, _table_names(columns.sparse), strict=True)
     ]
     shape: dict[str, Any] = {
         "bottom": settings.bottom,

@@ -7,8 +7,9 @@ from pathlib import Path
 from keyrow._checkpoint.calls import load
 from keyrow._errors import UserError, as_user_error
 from keyrow._train.data import TrainingData, open_training, scaling_notice
+from keyrow._train.memory import Training
 from keyrow._train.record import Progress, Record, read_record
-from keyrow._train.run import RunDirectory
+from keyrow._train.run import RunDirectory, load_run
 from keyrow._train.scorer import Scorer, device_of, has_bfloat16
 from keyrow._train.settings import LEAST_AMP_BATCH, SCHEDULE, SCOPE, Job, Place, Settings, flag_of
 from keyrow._train.team import Team
@@ -73,13 +74,14 @@ class Start:
             f"{len(data.train):,} training rows, about {data.click_rate:.2%} clicks; "
             f"{len(data.test):,} test rows."
         )
-        scorer = Scorer(self.settings, data.columns, self._job.place, data.click_rate)
+        training = Training(len(data.train), len(data.test), team, self._notice)
+        scorer = Scorer(self.settings, data.columns, self._job.place, data.click_rate, training)
         portion = scorer.shard(data.columns, self._job.placement, data.sizes, team)
         parts = portion.of(data.train), portion.of(data.test)
         trainer = Trainer(record, scorer, parts, self._run, self._job.save_every, team)
         with as_user_error():
             if self._own is not None and self._run is not None:
-                load(self._run.path, scorer.model, trainer.stepper.optimizer)
+                load_run(self._run.path, scorer.model, trainer.stepper.optimizer, self._notice)
                 self._notice(f"Resuming after step {record.progress.step:,}.")
             elif self._parent is not None and self._job.init_from is not None:
                 warm_start(self._job.init_from, self._parent, record, scorer, trainer, self._notice)
@@ -148,7 +150,7 @@ def warm_start(
     if old_sparse != sparse:
         stale += [model.top[0] if len(model.top) else model.output, *getattr(model, "cross", ())]
     first = {p: p.detach().clone() for layer in stale for p in layer.parameters()}
-    result = load(path, model, optimizer, strict=False)
+    result = load_run(path, model, optimizer, notice, strict=False)
     for parameter, values in first.items():
         parameter.detach().copy_(values)
         optimizer.optimizers[1].state.pop(parameter, None)

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import torch
 
+from keyrow import _core
 from keyrow._config import TableConfig
 from keyrow._numbers import integer
 from keyrow.data import Batch
@@ -67,10 +68,25 @@ class ClickModel(torch.nn.Module):
         return logits.squeeze(1)
 
     def _mlp(self, widths: Sequence[int]) -> torch.nn.Sequential:
+        shapes = list(pairwise(self._size("a layer's size", width) for width in widths))
+        self._require_memory(sum(inputs * outputs for inputs, outputs in shapes))
         layers: list[torch.nn.Module] = []
-        for inputs, outputs in pairwise(self._size("a layer's size", width) for width in widths):
+        for inputs, outputs in shapes:
             layers += [torch.nn.Linear(inputs, outputs), torch.nn.ReLU(inplace=True)]
         return torch.nn.Sequential(*layers)
+
+    def _require_memory(self, weights: int) -> None:
+        """Linux would grant torch the memory, and kill the process while torch fills it."""
+        if torch.get_default_device().type != "cpu":
+            return
+        size = weights * torch.get_default_dtype().itemsize
+        try:
+            _core.require_memory(min(size, 2**62))
+        except MemoryError:
+            raise MemoryError(
+                f"[{type(self).__name__}] {weights:,} dense weights take {size / 1e9:,.1f} GB, "
+                "which is more than this process can get; use smaller layers or fewer features"
+            ) from None
 
     def _size(self, name: str, value: int, least: int = 1) -> int:
         if (size := integer(type(self).__name__, name, value)) < least:

@@ -33,18 +33,18 @@ class DCN(ClickModel):
     ) -> None:
         super().__init__(tables, dense_features, bottom)
         width = self._vectors * self._dim
+        layers = self._size("cross_layers", cross_layers)
+        rank = None if cross_rank is None else self._size("cross_rank", cross_rank)
+        self._require_memory(layers * width * (width if rank is None else 2 * rank))
 
         def layer() -> torch.nn.Module:
-            if cross_rank is None:
+            if rank is None:
                 return torch.nn.Linear(width, width)
-            rank = self._size("cross_rank", cross_rank)
             return torch.nn.Sequential(
                 torch.nn.Linear(width, rank, bias=False), torch.nn.Linear(rank, width)
             )
 
-        self.cross = torch.nn.ModuleList(
-            layer() for _ in range(self._size("cross_layers", cross_layers))
-        )
+        self.cross = torch.nn.ModuleList(layer() for _ in range(layers))
         self._add_top(width, top, click_rate)
 
     def forward(self, batch: Batch) -> torch.Tensor:

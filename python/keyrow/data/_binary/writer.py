@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from keyrow._errors import UserError, as_user_error
+from keyrow._files import copy_access
 from keyrow.data._binary.spec import SPEC_NAME, FeatureSpec
 from keyrow.data._logs.columns import Columns
 from keyrow.data._logs.rows import Array, Rows
@@ -66,6 +67,8 @@ def write_dataset(
         try:
             rows = _fill(draft, columns, mappings, advance, metadata, sizes or {})
             check_replaceable(out)
+            if out.exists():
+                copy_access(out.stat(), draft)
             _swap(draft, out)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
