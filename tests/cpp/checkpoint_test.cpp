@@ -147,25 +147,25 @@ TEST(Checkpoint, AnIncrementLosesNeitherOptimizerStateNorExtra) {
   EXPECT_EQ(checkpoint::load_from(disk, model.entries(), {}).extra, "[1]");
 }
 
-// Key k is used in (37 k) % 100 of 100 steps.
+// Key k is used up to step 5 (7 k % 20). An estimate would not tell closer counts apart.
 TEST(Checkpoint, ALimitedTableKeepsTheBusiestRowsOfOneThatCountedNothing) {
   const Table parent = table_of({.dim = 2});
-  Optimizer optimizer(std::vector{parent}, Adagrad{});
+  Optimizer optimizer(std::vector{parent}, Adagrad{.lr = 1});
   Keys busiest;
-  for (Key step = 0; step < 100; ++step) {
-    Keys keys = counting(100);
-    std::erase_if(keys, [&](Key key) { return key * 37 % 100 < step; });
-    if (step == 90) busiest = keys;
+  for (Key step = 0; step <= 95; ++step) {
+    Keys keys = counting(20);
+    std::erase_if(keys, [&](Key key) { return 5 * (key * 7 % 20) < step; });
+    if (step == 70) busiest = keys;
     Rows(parent, keys).backward(1);
     optimizer.step();
   }
   const auto disk = std::make_shared<FakeDisk>();
   checkpoint::save_to(disk, std::vector<CheckpointTable>{{parent, "m", &optimizer}}, {});
-  const Table child = table_of({.dim = 2, .max_rows = 10, .eviction = Eviction::kLfu});
+  const Table child = table_of({.dim = 2, .max_rows = 6, .eviction = Eviction::kLfu});
   Optimizer other(std::vector{child}, Sgd{});
   const LoadResult result =
       checkpoint::load_from(disk, std::vector<CheckpointTable>{{child, "m"}}, {});
-  EXPECT_EQ(result.excess_rows.at("m." + child.options().name), 90);
+  EXPECT_EQ(result.excess_rows.at("m." + child.options().name), 14);
   other.step();
   EXPECT_EQ(child.keys(), busiest);
 }

@@ -123,7 +123,8 @@ def test_the_models_own_options_win():
     source = kr.nn.Embedding(2, min_count=2)
     source.table.set(range(5), torch.full((5, 2), 1 + 2**-10))
     target = kr.nn.Embedding(2, dtype=torch.bfloat16, max_rows=2)
-    target.load_state_dict(source.state_dict())
+    with pytest.warns(UserWarning, match="evicts 3 loaded rows"):
+        target.load_state_dict(source.state_dict())
     kr.optim.SGD(target).step()
     assert contents(target.table) == ([3, 4], [[1, 1]] * 2)
 
