@@ -6,12 +6,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <fstream>
-#include <limits>
 #include <optional>
-#include <string>
 
 #include "base/error.h"
+#include "base/free_memory.h"
 #include "base/parallel.h"
 #include "keyrow/errors.h"
 
@@ -49,17 +47,10 @@ void* make_room(void* data, std::size_t bytes, std::size_t new_bytes) {
   return moved == MAP_FAILED ? data : moved;
 }
 
-std::optional<std::size_t> available_memory() {
-  std::ifstream file("/proc/meminfo");
-  std::optional<std::size_t> total;
-  std::string name;
-  std::size_t kilobytes = 0;
-  while (file >> name >> kilobytes) {
-    if (name == "MemAvailable:") total = kilobytes << 10;
-    if (name == "SwapFree:" && total) *total += kilobytes << 10;
-    file.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
-  }
-  return total;
+std::optional<FreeMemory> free_memory() {
+  // Never destroyed: other threads may still allocate at exit.
+  static const MemoryGauge* const kGauge = new MemoryGauge();
+  return kGauge->read();
 }
 
 }  // namespace
@@ -109,15 +100,18 @@ MemoryTally::MemoryTally() : outer_(std::exchange(tally, this)) {}
 MemoryTally::~MemoryTally() { tally = outer_; }
 
 void expect_memory(std::size_t bytes) {
-  // Asking the kernel takes tens of microseconds, so ask once per interval and keep a margin.
+  // Asking the kernel takes some 100 microseconds, so ask once per interval and keep a margin.
   constexpr std::size_t kInterval = std::size_t{32} << 20;
+  constexpr std::size_t kMargin = 2 * kInterval;
   static std::atomic<std::size_t> unchecked = 0;
   const std::size_t total = bytes + (tally != nullptr ? tally->bytes_ : 0);
   if (bytes >= kInterval || unchecked.fetch_add(bytes) + bytes >= kInterval) {
-    const std::optional<std::size_t> available = available_memory();
-    if (available && *available - std::min(*available, 2 * kInterval) < total) {
-      fail<OutOfMemory>("allocate", total, " more bytes are needed, and the machine has ",
-                        *available, " left");
+    const std::optional<FreeMemory> left = free_memory();
+    if (left && left->bytes - std::min(left->bytes, kMargin) < total) {
+      fail<OutOfMemory>(
+          "allocate", total, " more bytes are needed, and ",
+          left->by_cgroup ? "the container's memory limit leaves " : "the machine has ",
+          left->bytes, ", of which ", kMargin, " are kept free");
     }
     unchecked = 0;
   }

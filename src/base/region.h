@@ -53,8 +53,9 @@ class Region {
   std::size_t huge_from_ = kHugePage / 4;
 };
 
-// Announces that `bytes` more are about to be touched, and throws OutOfMemory if the machine does
-// not have them. Linux would grant the mapping all the same, and later kill the process.
+// Announces that `bytes` more are about to be touched, and throws OutOfMemory if the machine or
+// the process's control group does not have them. Linux would grant the mapping all the same, and
+// later kill the process.
 void expect_memory(std::size_t bytes);
 
 // A call reserves for all its tables before it touches anything. While one of these lives, this

@@ -24,6 +24,10 @@ std::size_t Ledger::bytes() const {
 
 void Ledger::reserve(std::size_t id_end) {
   const std::size_t entries = 2 * id_end + 64;
+  // Beside a narrow row, this is most of what a key takes.
+  const std::size_t member_bytes = sizeof(Usage) + (keeps_queue() ? 2 * sizeof(RowId) : 0) +
+                                   (keeps_heap() ? 2 * sizeof(Rank) : 0);
+  expect_memory((id_end - std::min(id_end, id_end_)) * member_bytes);
   usage_.reserve(id_end * sizeof(Usage));
   if (keeps_queue()) queue_.reserve(entries * sizeof(RowId));
   if (keeps_heap()) {

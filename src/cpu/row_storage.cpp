@@ -37,7 +37,7 @@ std::size_t RowStorage::bytes() const {
 
 void RowStorage::reserve(std::size_t count) {
   if (count <= free_count_) return;
-  const std::size_t rows = end_ + count - free_count_;
+  const std::size_t rows = end_after(count);
   if (rows > std::numeric_limits<RowId>::max()) {
     fail<OutOfMemory>("insert", rows - 1, " rows are more than a table holds in one process, ",
                       std::numeric_limits<RowId>::max() - 1);

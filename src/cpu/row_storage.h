@@ -24,6 +24,10 @@ class RowStorage {
 
   // One more than the highest row ever handed out.
   std::size_t end() const { return end_; }
+  // The same after `count` calls of take().
+  std::size_t end_after(std::size_t count) const {
+    return end_ + count - (count < free_count_ ? count : free_count_);
+  }
 
   // Makes room for `count` calls of take().
   void reserve(std::size_t count);

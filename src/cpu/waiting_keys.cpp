@@ -12,7 +12,6 @@ void WaitingKeys::reserve(std::size_t count) {
   if (end > std::numeric_limits<RowId>::max()) {
     fail<OutOfMemory>("step", end, " keys cannot wait for admission; set max_rows or ttl_steps");
   }
-  expect_memory((end - end_) * sizeof(Ledger::Usage));
   ledger_.reserve(end);
   free_.reserve(end * sizeof(RowId));
   index_.reserve(count);
