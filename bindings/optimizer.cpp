@@ -1,6 +1,7 @@
 #include "keyrow/optimizer.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
@@ -40,7 +41,15 @@ void bind_optimizer(nb::module_& module) {
           },
           ReleaseGil())
       .def("set_rule", &Optimizer::set_rule, ReleaseGil())
-      .def("step", &Optimizer::step, ReleaseGil())
+      // Returns the names of the tables that have skipped updates.
+      .def(
+          "step",
+          [](Optimizer& optimizer) {
+            std::vector<std::string> names;
+            for (const Table& table : optimizer.step()) names.push_back(table.options().name);
+            return names;
+          },
+          ReleaseGil())
       .def("check", &Optimizer::check, ReleaseGil())
       .def("zero_grad", &Optimizer::zero_grad, ReleaseGil());
 }

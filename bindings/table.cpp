@@ -53,7 +53,8 @@ void bind_table(nb::module_& module) {
       .def_ro("bytes", &TableStats::bytes)
       .def_ro("inserts", &TableStats::inserts)
       .def_ro("evictions", &TableStats::evictions)
-      .def_ro("misses", &TableStats::misses);
+      .def_ro("misses", &TableStats::misses)
+      .def_ro("skipped_updates", &TableStats::skipped_updates);
   nb::class_<Table>(module, "Table")
       .def(nb::init<const TableOptions&, Device>(), ReleaseGil())
       .def("move_to", &Table::move_to, ReleaseGil())

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "keyrow/rules.h"
 #include "keyrow/table.h"
@@ -29,7 +30,11 @@ class Optimizer {
   // Gives each key touched since the last step one update with its summed gradient, and consumes
   // what is pending; then admits and evicts. The bits of the result do not depend on the number of
   // threads.
-  void step();
+  //
+  // An update that would leave a row or its state not finite is skipped: both stay as they were,
+  // and TableStats::skipped_updates rises. Returns the tables in which that has happened. A step
+  // does not wait for a GPU, so a table there is returned by a later one.
+  std::vector<Table> step();
 
   // Throws as step() would if a newer optimizer has taken over one of the tables.
   void check() const;

@@ -28,6 +28,9 @@ struct TableStats {
   std::uint64_t inserts = 0;    // Rows ever made.
   std::uint64_t evictions = 0;  // Rows ever removed, other than by erase().
   std::uint64_t misses = 0;     // Ids that a lookup read as zeros for want of a row.
+  // Updates of a row that were left out, since it or its optimizer state would not have been
+  // finite. Unlike the other counts, it is neither saved nor changed by a load.
+  std::uint64_t skipped_updates = 0;
 };
 
 struct TableState;
@@ -57,7 +60,9 @@ class Table {
   void get(IntView keys, MatrixView<float> rows) const;
 
   // Writes one row per key, inserting as needed and whatever `min_count` says. An existing row
-  // keeps its optimizer state, and the last of several equal keys wins.
+  // keeps its optimizer state, unless that is not finite: then it starts afresh. The last of
+  // several equal keys wins. Throws std::invalid_argument unless all values are finite in the row
+  // type.
   void set(IntView keys, MatrixView<const float> rows);
 
   // Removes the keys that exist and returns their number. Their pending gradients and counts are

@@ -158,8 +158,8 @@ class Table:
     @eager
     @with_torchs_spare_memory
     def set(self, keys: Keys, values: torch.Tensor | npt.NDArray[Any]) -> None:
-        """Writes a row for each key. An existing row keeps its optimizer state; the last of
-        several equal keys wins."""
+        """Writes a row of finite values for each key. An existing row keeps its optimizer state,
+        unless that is not finite; the last of several equal keys wins."""
         flat, shape = _flatten("set", keys, self._device)
         if isinstance(values, np.ndarray):
             values = torch.from_numpy(values.copy(order="C"))
@@ -185,10 +185,11 @@ class Table:
 
     @eager
     def stats(self) -> dict[str, int]:
-        """`rows` and `bytes` now; `inserts`, `evictions` and `misses` so far. A miss is an id that
-        a lookup read as zeros for want of a row."""
+        """`rows` and `bytes` now; `inserts`, `evictions`, `misses` and `skipped_updates` so far. A
+        miss is an id that a lookup read as zeros for want of a row. A row's update is skipped if
+        it would leave the row or its optimizer state not finite."""
         stats = self._native.stats()
-        names = ("rows", "bytes", "inserts", "evictions", "misses")
+        names = ("rows", "bytes", "inserts", "evictions", "misses", "skipped_updates")
         return {name: getattr(stats, name) for name in names}
 
     @with_torchs_spare_memory

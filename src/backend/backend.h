@@ -39,6 +39,8 @@ class Store {
   virtual ~Store() = default;
 
   virtual TableStats stats() const = 0;
+  // That count of stats() as far as the host knows it. It never waits for a GPU, and so may lag.
+  virtual std::uint64_t known_skipped_updates() const = 0;
   virtual std::vector<Key> sorted_keys() const = 0;
   virtual void contains(IntView keys, std::span<bool> found) const = 0;
   virtual void get(IntView keys, MatrixView<float> rows) const = 0;
@@ -134,9 +136,10 @@ class Backend {
   virtual void weight_gradient(const DevicePlan& plan, MatrixView<const float> gradient,
                                std::span<float> result) const = 0;
 
-  // Sums each row's gradients, in the order in which they were given, and updates the row. Then
-  // ages every job's table, whether or not it has gradients, and admits and evicts.
-  // Calls `ready`, which may throw, after all that can fail and before the first change.
+  // Sums each row's gradients, in the order in which they were given, and updates the row, unless
+  // that would leave it or its state not finite. Then ages every job's table, whether or not it has
+  // gradients, and admits and evicts. Calls `ready`, which may throw, after all that can fail and
+  // before the first change.
   virtual void step(std::span<const StepJob> jobs, const std::function<void()>& ready) const = 0;
 
   // Over the summed gradients of all jobs. It does not depend on the order of the rows.

@@ -1,5 +1,7 @@
 #include "backend/faults.h"
 
+#include <cmath>
+
 #include "base/error.h"
 
 namespace keyrow {
@@ -38,6 +40,15 @@ void report_bad_index(std::int64_t index, std::size_t position, std::size_t rows
                       const char* note) {
   fail<std::out_of_range>("gather", "index ", index, ", at flat position ", position,
                           ", is outside [0, ", rows, ")", note);
+}
+
+void report_bad_value(Key key, std::size_t column, float value, RowType dtype) {
+  if (!std::isfinite(value)) {
+    fail("set", "column ", column, " of key ", key, " is ", value,
+         ", and rows must be finite; replace the value or leave the key out");
+  }
+  fail("set", "column ", column, " of key ", key, " is ", value, ", which overflows ",
+       dtype == RowType::kFloat16 ? "float16" : "bfloat16", "; scale it down or use float32 rows");
 }
 
 }  // namespace keyrow

@@ -1,4 +1,4 @@
-// What is wrong with offsets, lengths or indices, in the same words on every device.
+// What is wrong with offsets, lengths, indices or values, in the same words on every device.
 #pragma once
 
 #include <cstddef>
@@ -6,6 +6,7 @@
 
 #include "base/inline.h"
 #include "keyrow/batch.h"
+#include "keyrow/options.h"
 
 namespace keyrow {
 
@@ -61,5 +62,17 @@ KEYROW_INLINE BagFault first_fault(const Values& bags, std::size_t size, BagForm
 // Throws std::out_of_range.
 [[noreturn]] void report_bad_index(std::int64_t index, std::size_t position, std::size_t rows,
                                    const char* note = "");
+
+// Whether a value is finite, also once it is rounded to the nearest of the row type.
+KEYROW_INLINE bool stays_finite(float value, RowType dtype) {
+  // The least magnitudes that round to infinity.
+  const std::uint32_t overflow = dtype == RowType::kFloat32   ? 0x7f800000U
+                                 : dtype == RowType::kFloat16 ? 0x477ff000U
+                                                              : 0x7f7f8000U;
+  return (__builtin_bit_cast(std::uint32_t, value) & 0x7fffffffU) < overflow;
+}
+
+// Throws std::invalid_argument, for a value that does not stay finite.
+[[noreturn]] void report_bad_value(Key key, std::size_t column, float value, RowType dtype);
 
 }  // namespace keyrow

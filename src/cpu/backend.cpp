@@ -62,13 +62,16 @@ class CpuBackend final : public Backend {
     for_each_gradient_sum(jobs, ready, [&](const SumBlock& block) {
       const StepJob& job = jobs[block.job];
       const CpuStore& store = store_of(job);
-      kernels().update({.rows = store.rows().view(),
-                        .coefficients = job.coefficients,
-                        .noise_seed = derive(store.initial().seed, job.step),
-                        .ids = block.ids,
-                        .count = block.count,
-                        .sums = block.sums,
-                        .is_first = block.is_first});
+      const std::size_t skipped =
+          kernels().update({.rows = store.rows().view(),
+                            .coefficients = job.coefficients,
+                            .noise_seed = derive(store.initial().seed, job.step),
+                            .ids = block.ids,
+                            .count = block.count,
+                            .sums = block.sums,
+                            .scratch = block.scratch,
+                            .is_first = block.is_first});
+      if (skipped > 0) store.count_skipped(skipped);
       for (std::size_t i = 0; store.changes().started() && i < block.count; ++i) {
         store.changes().note_change(block.ids[i]);
       }

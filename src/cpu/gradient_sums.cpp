@@ -65,10 +65,13 @@ struct Schedule {
 
 struct Workspace {
   explicit Workspace(const Schedule& schedule)
-      : sorted(schedule.sorting), scattered(schedule.scattering) {}
+      : sorted(schedule.sorting),
+        scattered(schedule.scattering),
+        scratch((math::kMostSlots + 1) * schedule.sorting.dim) {}
 
   SortedSums sorted;
   ScatteredSums scattered;
+  Buffer<float> scratch;
 };
 
 }  // namespace
@@ -83,8 +86,8 @@ void for_each_gradient_sum(std::span<const StepJob> jobs, const std::function<vo
 
   const auto run = [&](std::size_t t, int worker) {
     const Task& task = schedule.tasks[t];
-    const SumBlock block = {.job = task.job, .worker = worker};
     Workspace& space = workspaces[worker];
+    const SumBlock block = {.job = task.job, .worker = worker, .scratch = space.scratch.data()};
     if (task.may_scatter && space.scattered.run(jobs[task.job], task.ids, block, consume)) return;
     space.sorted.run(jobs[task.job], task.part, task.parts, block, consume);
   };

@@ -16,7 +16,8 @@ namespace keyrow::cpu {
 
 struct SumBlock {
   std::size_t job;
-  int worker;  // Below num_threads().
+  int worker;      // Below num_threads().
+  float* scratch;  // The worker's: room for a row and its state, in floats.
   const RowId* ids = nullptr;
   std::size_t count = 0;
   float* sums = nullptr;  // `count` rows of the table's dim.

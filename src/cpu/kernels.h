@@ -84,8 +84,9 @@ struct UpdateTask {
   std::uint64_t noise_seed;  // For rounding 16-bit rows; differs by table and step.
   const RowId* ids;
   std::size_t count;
-  float* sums;    // May be overwritten.
-  bool is_first;  // No earlier task has read ahead into these ids.
+  float* sums;     // May be overwritten.
+  float* scratch;  // Room for a row and its state, in floats.
+  bool is_first;   // No earlier task has read ahead into these ids.
 };
 
 // Output row i, from `begin` to `end`, is row index[i] of the matrix. Sizes are in bytes.
@@ -133,11 +134,12 @@ struct Kernels {
   void (*pool)(const PoolTask& task);
   RowId (*scatter)(const ScatterTask& task);  // Returns the next task's `started`.
   void (*sum)(const SumTask& task);
-  void (*update)(const UpdateTask& task);
+  // Leaves a row and its state alone unless both would stay finite. Returns the number left alone.
+  std::size_t (*update)(const UpdateTask& task);
   // Gives rows their first values and state.
   void (*initialize)(const RowsView& rows, const math::InitialRule& rule, const Key* keys,
                      const RowId* ids, std::size_t count);
-  // Stores one row, rounded to nearest.
+  // Stores one row, rounded to nearest. State that is not finite starts afresh.
   void (*write)(const RowsView& rows, RowId id, const float* values);
   float (*dot)(const RowsView& rows, RowId id, const float* values);
   // Returns the position of the first number outside the matrix, or `end`.

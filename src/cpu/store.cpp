@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/faults.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/sort_keys.h"
@@ -30,6 +31,20 @@ std::size_t find_typed(const IndexView& index, const std::int32_t* keys, std::si
   return misses;
 }
 
+void check_values(IntView keys, MatrixView<const float> rows, RowType dtype) {
+  const auto is_bad = [dtype](float value) { return !stays_finite(value, dtype); };
+  parallel_ranges(rows.rows, kElementGrain / rows.columns, [&](std::size_t begin, std::size_t end) {
+    for (std::size_t i = begin; i < end; ++i) {
+      const std::span row(rows.data + i * rows.stride, rows.columns);
+      unsigned bad = 0;  // A loop with no early exit is vectorized.
+      for (const float value : row) bad |= is_bad(value) ? 1 : 0;
+      if (bad == 0) continue;
+      const auto found = std::ranges::find_if(row, is_bad);
+      report_bad_value(keys[i], found - row.begin(), *found, dtype);
+    }
+  });
+}
+
 }  // namespace
 
 Buffer<RowId> row_list(std::size_t count) {
@@ -53,7 +68,12 @@ TableStats CpuStore::stats() const {
                    (retention_ ? retention_->bytes() : 0),
           .inserts = inserts_,
           .evictions = evictions_,
-          .misses = misses_.load(std::memory_order_relaxed)};
+          .misses = misses_.load(std::memory_order_relaxed),
+          .skipped_updates = known_skipped_updates()};
+}
+
+std::uint64_t CpuStore::known_skipped_updates() const {
+  return skipped_.load(std::memory_order_relaxed);
 }
 
 std::vector<Key> CpuStore::sorted_keys() const {
@@ -98,7 +118,7 @@ Buffer<RowId> CpuStore::find_or_insert(IntView keys, bool fills_rows) {
 void CpuStore::reserve(std::size_t count) {
   rows_.reserve(count);
   changes_.reserve(rows_.end() + count);
-  if (retention_ && retention_->rows) retention_->rows->reserve(rows_.end() + count);
+  if (retention_ && retention_->rows) retention_->rows->reserve(rows_.end_after(count));
   index_.reserve(count);
 }
 
@@ -129,6 +149,7 @@ void CpuStore::set(IntView keys, MatrixView<const float> rows) {
       fail("set", "keys[", i, "] = ", keys[i], " is the table's padding_idx, which has no row");
     }
   }
+  check_values(keys, rows, rows_.view().dtype);
   const Buffer<RowId> ids = find_or_insert(keys);
   // Each thread writes its own rows, in order, so that the last of equal keys wins.
   const int threads = threads_for(keys.size() * dim_, kElementGrain);

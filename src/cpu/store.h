@@ -23,6 +23,7 @@ class CpuStore final : public Store {
   CpuStore(const TableOptions& options, const math::InitialRule& initial);
 
   TableStats stats() const override;
+  std::uint64_t known_skipped_updates() const override;
   std::vector<Key> sorted_keys() const override;
   void contains(IntView keys, std::span<bool> found) const override;
   void get(IntView keys, MatrixView<float> rows) const override;
@@ -94,6 +95,10 @@ class CpuStore final : public Store {
     misses_.fetch_add(count, std::memory_order_relaxed);
   }
 
+  void count_skipped(std::size_t count) const {
+    skipped_.fetch_add(count, std::memory_order_relaxed);
+  }
+
  private:
   // Like find(), on all threads.
   Buffer<RowId> find_all(IntView keys, std::size_t* misses = nullptr) const;
@@ -111,6 +116,7 @@ class CpuStore final : public Store {
   std::uint64_t inserts_ = 0;
   std::uint64_t evictions_ = 0;
   mutable std::atomic<std::uint64_t> misses_ = 0;
+  mutable std::atomic<std::uint64_t> skipped_ = 0;
 };
 
 }  // namespace keyrow::cpu

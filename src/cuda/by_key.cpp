@@ -45,6 +45,9 @@ void Writer::write(const TableView& table, Ints keys, std::size_t count,
   for (const auto& [part, data, stride] : parts) {
     if (part == RowPart::kUsage ? table.keys.usage == nullptr : data == nullptr) continue;
     call_.launch(count << shift, WriteRows{{table, keys, part, stride, shift}, data});
+    if (part == RowPart::kValues && table.rows.state_pitch > 0) {
+      call_.launch(count << shift, MendState{table, keys, shift});
+    }
   }
   call_.launch(count, MarkKeys{table.keys, keys, /*clear=*/true});
 }

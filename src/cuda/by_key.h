@@ -43,6 +43,7 @@ class Writer {
   Writer(const Call& call, std::size_t most);
 
   // Inserts the keys that are new, for which there must be room, and writes these parts of all.
+  // With kValues, state that is not finite starts afresh.
   void write(const TableView& table, Ints keys, std::size_t count,
              std::initializer_list<Part> parts) const;
 

@@ -95,9 +95,11 @@ void KeySet::track(const Call& call, std::size_t log_size) {
 
 Tally KeySet::settle(const Call& call) const {
   const Tally tally = call.read(tally_.data());
-  *mirror_ = {promised_, tally.inserts, tally.removals};
+  *mirror_ = {promised_, tally.inserts, tally.removals, tally.skipped_updates};
   return tally;
 }
+
+std::uint64_t KeySet::known_skipped_updates() const { return load(mirror_->skipped_updates); }
 
 void KeySet::reserve(const Call& call, std::size_t count, Headroom headroom,
                      std::span<const Column> columns) {

@@ -46,6 +46,9 @@ class KeySet {
   // Waits for the GPU, and makes the bound exact.
   Tally settle(const Call& call) const;
 
+  // As of the latest report or settle().
+  std::uint64_t known_skipped_updates() const;
+
   std::uint64_t epoch = 1;
   std::uint64_t clock = std::uint64_t{1} << 63;  // No age reaches back further.
 

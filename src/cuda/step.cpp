@@ -39,6 +39,7 @@ struct Cohort {
                        .rows = table.rows,
                        .members = table.keys.members,
                        .saved = table.keys.saved,
+                       .tally = table.keys.tally,
                        .coefficients = job.coefficients,
                        .noise_seed = derive(table.initial.seed, job.step),
                        .aligned = aligned});
@@ -137,6 +138,17 @@ void hold_back_other_streams(const Call& call, std::span<const StepJob> jobs) {
   }
 }
 
+// The host learns of skipped updates from the report of a lookup that may insert. These tables are
+// trained without one.
+std::vector<TableView> unreported_tables(std::span<const StepJob> jobs) {
+  std::vector<TableView> views;
+  const auto counts = [](const PendingGradient& gradient) { return feature_of(gradient).counts; };
+  for (const StepJob& job : jobs) {
+    if (!std::ranges::all_of(job.gradients, counts)) views.push_back(store_of(job).view());
+  }
+  return views;
+}
+
 }  // namespace
 
 Gradient keep(const Call& call, const Gradient& gradient) {
@@ -167,10 +179,13 @@ void step(const Call& call, std::span<const StepJob> jobs, const std::function<v
   std::vector<Summation> summations;
   summations.reserve(cohorts.size());
   for (const Cohort& cohort : cohorts) summations.emplace_back(call, cohort);
+  const std::vector<TableView> unreported = unreported_tables(jobs);
+  const Buffer<TableView> unreported_here = call.upload(unreported);
   ready();
   for (const Summation& summation : summations) summation.update();
   hold_back_other_streams(call, jobs);
   retention.run();
+  call.launch(unreported.size(), ReportTallies{unreported_here.data()});
 }
 
 double squared_norm(const Call& call, std::span<const StepJob> jobs) {

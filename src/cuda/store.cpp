@@ -20,6 +20,19 @@ Missing count_missing(const Call& call, const TableView& table, Ints keys, std::
   return call.read(reinterpret_cast<const Missing*>(result.data()));
 }
 
+void check_values(const Call& call, Ints keys, MatrixView<const float> rows, RowType dtype) {
+  const Buffer<std::uint64_t> result = call.zeros<std::uint64_t>(1);
+  call.launch(rows.rows * rows.columns,
+              FindBadValue{rows.data, rows.columns, rows.stride, dtype, result.data()});
+  const std::uint64_t found = call.read(result.data());
+  if (found == 0) return;
+  const std::size_t row = ~found / rows.columns;
+  const std::size_t column = ~found % rows.columns;
+  const Key key = keys.wide ? call.read(static_cast<const std::int64_t*>(keys.data) + row)
+                            : call.read(static_cast<const std::int32_t*>(keys.data) + row);
+  report_bad_value(key, column, call.read(rows.data + row * rows.stride + column), dtype);
+}
+
 }  // namespace
 
 GpuStore::GpuStore(const Call& call, const TableOptions& options, const math::InitialRule& initial)
@@ -93,8 +106,11 @@ TableStats GpuStore::stats(const Tally& tally) const {
                    (waiting_ ? waiting_->bytes() : 0),
           .inserts = tally.inserts + restored_.inserts,
           .evictions = tally.evictions + restored_.evictions,
-          .misses = tally.misses + restored_.misses};
+          .misses = tally.misses + restored_.misses,
+          .skipped_updates = tally.skipped_updates};
 }
+
+std::uint64_t GpuStore::known_skipped_updates() const { return keys_.known_skipped_updates(); }
 
 std::vector<Key> GpuStore::sorted_keys() const {
   const Call call(context_, "keys");
@@ -124,6 +140,10 @@ void GpuStore::set(IntView keys, MatrixView<const float> rows) {
   const auto staged = StagedInts::sliced(call, keys, std::max(rows.stride, rows.columns) * 4);
   const StagedInput<float> values(call, rows, staged.slice_size());
   const Writer writer(call, staged.slice_size());
+  staged.for_each([&](std::size_t first, std::size_t count, Ints slice) {
+    check_values(call, slice, {values.slice(first, count), count, rows.columns, rows.stride},
+                 options_.dtype);
+  });
   reserve_missing(call, staged);
   staged.for_each([&](std::size_t first, std::size_t count, Ints slice) {
     writer.write(view(), slice, count,

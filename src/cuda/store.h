@@ -15,6 +15,7 @@ class GpuStore final : public Store {
   GpuStore(const Call& call, const TableOptions& options, const math::InitialRule& initial);
 
   TableStats stats() const override;
+  std::uint64_t known_skipped_updates() const override;
   std::vector<Key> sorted_keys() const override;
   void contains(IntView keys, std::span<bool> found) const override;
   void get(IntView keys, MatrixView<float> rows) const override;

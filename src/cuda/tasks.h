@@ -7,7 +7,8 @@
 // A task with a `shift` gives 2^shift adjacent threads, its lanes, to each item; a lane takes every
 // 2^shift-th group of four columns. Where lanes must add something up, the body has two halves:
 // `share(task, item, lane, carry)` and, with the lanes' total, `finish(task, item, lane, carry,
-// total)`.
+// total)`. If there is a `share_again`, it runs between them with the first total, and `finish`
+// gets the total of its results.
 #pragma once
 
 #include <cstddef>
@@ -193,6 +194,21 @@ struct WriteRows : RowAccess {
   const void* data;  // Null for a Usage that is as good as new.
 };
 
+// For marked keys too: state that is not finite starts afresh.
+struct MendState {
+  TableView table;
+  Ints keys;
+  int shift;
+};
+
+struct FindBadValue {
+  const float* values;
+  std::size_t columns;
+  std::size_t stride;
+  RowType dtype;
+  std::uint64_t* first;  // The greatest ~position of one that would not stay finite.
+};
+
 // kernels/pool.h
 
 struct PoolFeature {
@@ -291,6 +307,7 @@ struct Target {
   RowsView rows;
   const Member* members;
   std::uint32_t* saved;
+  Tally* tally;
   math::Coefficients coefficients;
   std::uint64_t noise_seed;
   bool aligned;  // All of its terms allow 16-byte accesses.

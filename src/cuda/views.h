@@ -46,6 +46,7 @@ struct Tally {
   std::uint64_t removals;
   std::uint64_t evictions;
   std::uint64_t misses;
+  std::uint64_t skipped_updates;
 };
 
 // A recent Tally in host memory. It includes all inserts of the first `covered` that were promised.
@@ -53,6 +54,7 @@ struct Mirror {
   std::uint64_t covered;
   std::uint64_t inserts;
   std::uint64_t removals;
+  std::uint64_t skipped_updates;
 };
 
 struct SetView {

@@ -31,4 +31,11 @@ KEYROW_INLINE Lanes splat(Value value) {
   return value - Lanes{};
 }
 
+// Zero if `x` is finite, and NaN otherwise. Multiplying the result by further values extends the
+// test to them, so a whole row takes one operation for each value and no branch.
+template <class F>
+KEYROW_INLINE F zero_if_finite(F x) {
+  return x * 0.0F;
+}
+
 }  // namespace keyrow::math

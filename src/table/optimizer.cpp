@@ -106,9 +106,9 @@ void Optimizer::set_rule(std::size_t group, const UpdateRule& rule) {
   state_->groups = std::move(next);
 }
 
-void Optimizer::step() {
+std::vector<Table> Optimizer::step() {
   const auto groups = state_->current();
-  if (groups->members.empty()) return;
+  if (groups->members.empty()) return {};
   TableLocks locks(groups->tables, Access::kWrite);
 
   Jobs jobs(groups->members.size());
@@ -125,11 +125,17 @@ void Optimizer::step() {
               .sign = maximizes(rule) ? -1.0F : 1.0F,
               .step = table.steps + 1});
   }
+  std::vector<Table> skipping;
+  skipping.reserve(groups->members.size());  // Nothing may fail once rows have changed.
   jobs.step();
   for (TableState* table : locks.tables()) {
     if (!table->pending.empty()) ++table->steps;
     locks.drop_pending(*table);
   }
+  for (const State::Member& member : groups->members) {
+    if (state_of(member.table).take_news_of_skips()) skipping.push_back(member.table);
+  }
+  return skipping;
 }
 
 void Optimizer::check() const {

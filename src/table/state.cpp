@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 #include "base/error.h"
 #include "base/fork.h"
@@ -58,6 +59,11 @@ void TableState::check_optimizer(const char* operation, const void* candidate) c
                          "'; a table has one optimizer at a time");
 }
 
+bool TableState::take_news_of_skips() {
+  const std::uint64_t known = earlier_skips + store->known_skipped_updates();
+  return std::exchange(reported_skips, known) < known;
+}
+
 LockOrder::LockOrder(ShortList<TableState*> tables) : tables_(std::move(tables)) {
   std::ranges::sort(tables_);
   tables_.erase(std::unique(tables_.begin(), tables_.end()), tables_.end());
@@ -89,6 +95,7 @@ TableLocks::TableLocks(LockOrder order, Access access) : held_(std::move(order),
 
 void TableLocks::replace_store(TableState& table, std::unique_ptr<Store> store) noexcept {
   drop_pending(table);
+  table.earlier_skips += table.store->known_skipped_updates();
   table.store = std::move(store);
   table.journal = {};
   ++table.stores;

@@ -25,6 +25,9 @@ struct TableState {
   // Throws std::logic_error if a load has failed halfway.
   void check_whole(const char* operation) const;
 
+  // Whether the store is known to have skipped updates that no earlier call has told of.
+  bool take_news_of_skips();
+
   // An empty store for this table, with a seed and optimizer state of its own.
   std::unique_ptr<Store> new_store(const Backend& home, std::uint64_t store_seed,
                                    const StateLayout& store_layout) const;
@@ -51,7 +54,9 @@ struct TableState {
   const void* optimizer = nullptr;  // Identifies the one that may step this table.
   std::uint64_t steps = 0;          // Of that optimizer, in which the table had a gradient.
   math::RuleKind rule = math::RuleKind::kSgd;
-  StateLayout layout;  // Of that optimizer.
+  StateLayout layout;                // Of that optimizer.
+  std::uint64_t earlier_skips = 0;   // Updates that its earlier stores have skipped.
+  std::uint64_t reported_skips = 0;  // Of all its stores, those that a step has told of.
   int passes_without_optimizer = 0;
   std::atomic<bool> read_since_backward = false;  // Also set under the shared lock.
 };

@@ -36,7 +36,9 @@ std::size_t Table::size() const { return stats().rows; }
 
 TableStats Table::stats() const {
   const TableLocks locks(*this, Access::kRead);
-  return state_->store->stats();
+  TableStats stats = state_->store->stats();
+  stats.skipped_updates += state_->earlier_skips;
+  return stats;
 }
 
 std::vector<Key> Table::keys() const {

@@ -125,10 +125,12 @@ constexpr HalfFormat kBFloat16 = {RowType::kBFloat16, 8, -133, 0x1.fep127};
 
 TEST(HalfRows, SetRoundsToNearestEven) {
   for (const HalfFormat& format : {kFloat16, kBFloat16}) {
+    const double overflow = format.largest + format.last_digit(format.largest) / 2;
     Floats values;
     for (std::uint32_t high = 1; high < 1 << 20; high += high % 64 < 32 ? 1 : 3) {
       for (const std::uint32_t low : {0U, 1U, 0xfffU}) {
-        values.push_back(std::bit_cast<float>(high << 12 | low));
+        const auto value = std::bit_cast<float>(high << 12 | low);
+        if (std::abs(value) < overflow) values.push_back(value);  // The others are refused.
       }
     }
     values.resize(values.size() / 29 * 29);
@@ -138,13 +140,11 @@ TEST(HalfRows, SetRoundsToNearestEven) {
     const Floats stored = rows_of(table, keys);
     for (std::size_t i = 0; i < values.size(); ++i) {
       double expected = values[i];
-      if (std::isfinite(expected) && expected != 0) {
+      if (expected != 0) {
         expected =
             std::nearbyint(expected / format.last_digit(expected)) * format.last_digit(expected);
-        if (std::abs(expected) > format.largest) expected *= INFINITY;
       }
-      ASSERT_TRUE(stored[i] == expected || (std::isnan(stored[i]) && std::isnan(expected)))
-          << values[i] << " became " << stored[i];
+      ASSERT_EQ(stored[i], expected) << values[i] << " became " << stored[i];
     }
   }
 }

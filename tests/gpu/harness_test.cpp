@@ -1,6 +1,7 @@
 // What only the harness can show: waits, stream order, exhausted memory and a second GPU.
 #include "../harness/harness.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "gpu_support.h"
@@ -49,6 +50,36 @@ TEST_F(Harness, ASteadyStepNeverLetsTheGpuRunDryAndMemoryStaysLevel) {
     EXPECT_EQ(std::pair(harness::waits(), harness::used_bytes()), before);
     EXPECT_EQ(table.size(), options.max_rows.value_or(2100));
   }
+}
+
+TEST_F(Harness, ALaterStepTellsOfSkippedUpdatesWithoutWaiting) {
+  const Table table({.dim = 8}, device());
+  Optimizer optimizer({&table, 1}, AdamW{});
+  const GpuRows good(table, keys_from(0, 200), 1);
+  const GpuRows bad(table, keys_from(0, 3), NAN);
+  const auto step = [&](const GpuRows& batch) {
+    batch.backward(batch.look_up());
+    return optimizer.step().size();
+  };
+  for (int i = 0; i < 20; ++i) step(good);
+  const std::uint64_t before = harness::waits();
+  std::size_t reports = step(bad);
+  for (int i = 0; i < 20; ++i) reports += step(good);
+  EXPECT_EQ(harness::waits(), before);
+  EXPECT_EQ(reports, 1);
+  EXPECT_EQ(table.stats().skipped_updates, 3);
+}
+
+TEST_F(Harness, SkippedUpdatesAreToldOfWhenNoLookupInserts) {
+  Table table({.dim = 1}, device());
+  set_rows(table, {1}, {0});
+  Optimizer optimizer({&table, 1}, Sgd{});
+  std::size_t reports = 0;
+  for (const float gradient : {NAN, 1.0F, 1.0F}) {
+    Rows(table, {1}, LookupMode::kFind).backward(gradient);
+    reports += optimizer.step().size();
+  }
+  EXPECT_EQ(reports, 1);
 }
 
 TEST_F(Harness, TablesGrowWhileTheHostRunsAhead) {

@@ -148,6 +148,15 @@ TEST_F(Twins, TheNormShowsInfinitiesAndNans) {
   }
 }
 
+TEST_F(Twins, SetFindsABadValueInGpuMemory) {
+  Table table({.dim = 2}, device());
+  const GpuArray<Key> keys({7, 8, 9});
+  const GpuArray<float> values({1, 2, NAN, 3, INFINITY, NAN, NAN, 4, NAN});  // With gaps.
+  const std::string message = message_of([&] { table.set(keys.ints(), {values.data(), 3, 2, 3}); });
+  EXPECT_TRUE(message.starts_with("[set] column 1 of key 8 is inf")) << message;
+  EXPECT_EQ(table.size(), 0);
+}
+
 TEST_F(Twins, OneOptimizerStepsTablesOnBothDevices) {
   const std::vector tables = {Table({.dim = 1, .init = Constant{0}}),
                               Table({.dim = 1, .init = Constant{0}}, device())};

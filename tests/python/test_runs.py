@@ -185,7 +185,8 @@ def test_a_ruined_model_never_replaces_a_good_checkpoint(keyrow, log, tmp_path, 
     def ruinous(self, number, *batch):  # The step's own loss is finite.
         step(self, number, *batch)
         for table in self._scorer.model.sparse.tables.values() if number == 4 else ():
-            table.set(table.keys(), torch.full((len(table), 16), ruin))
+            ruined = table._state() | {"rows": torch.full((len(table), 16), ruin)}
+            table._restore(table._check_state(ruined))  # `set` would refuse a NaN.
 
     monkeypatch.setattr(Stepper, "step", ruinous)
     for batch_size in (100, 200):  # In mid-run, and at the very end.

@@ -57,6 +57,7 @@ def test_stats(pytestconfig):
         8 << 20 if pytestconfig.getoption("engine") else 1000 * (16 + 64)
     )  # A GPU maps 2 MB pages.
     assert 1000 * (16 + 12) < counts.pop("bytes") < most
+    assert counts.pop("skipped_updates") == 0
     assert counts == {"rows": 1000, "inserts": 1000, "evictions": 0, "misses": 2}
 
 

@@ -12,8 +12,9 @@ from keyrow._train.scorer import Scorer
 from keyrow._train.settings import DenseOptimizerName, OptimizerName, Settings
 from keyrow._train.team import Team
 from keyrow.data import Batch
+from keyrow.optim._sparse import SparseOptimizer
 
-_OPTIMIZERS: dict[OptimizerName, Callable[..., torch.optim.Optimizer]] = {
+_OPTIMIZERS: dict[OptimizerName, Callable[..., SparseOptimizer]] = {
     OptimizerName.ADAMW: optim.AdamW,
     OptimizerName.ADAM: optim.Adam,
     OptimizerName.ADAGRAD: optim.Adagrad,
@@ -35,6 +36,8 @@ class Stepper:
             sparse = _OPTIMIZERS[settings.optimizer](scorer.model, lr=settings.table_lr)
         except ValueError as error:
             raise UserError(f"--lr: {error}") from None
+        self._overflowed: list[str] = []  # Tables that have skipped an update.
+        sparse._report_skips = self._overflowed.extend
         adam = settings.dense_optimizer is DenseOptimizerName.ADAM
         kind = torch.optim.Adam if adam else torch.optim.SGD
         dense = kind(scorer.model.parameters(), lr=settings.layer_lr, fused=True)
@@ -54,7 +57,8 @@ class Stepper:
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self._unread.append((rows, loss.detach()))
+        # A table's skipped update is a divergence too. All ranks learn of it through the loss.
+        self._unread.append((rows, loss.detach() + math.inf if self._overflowed else loss.detach()))
 
     def losses(self, at_once: bool) -> list[tuple[int, float]]:
         """The rows and the loss of each step since the last call that returned any."""

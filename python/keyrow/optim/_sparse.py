@@ -13,6 +13,7 @@ from keyrow._devices import with_torchs_spare_memory
 from keyrow._eager import eager
 from keyrow._numbers import integer, real
 from keyrow._share import check_mark, mark_of
+from keyrow._skipped_updates import warn_of_skipped_updates
 from keyrow._table import Table
 from keyrow._table_state import from_arrays, to_arrays
 from keyrow.optim._anchor import anchor_of
@@ -40,6 +41,7 @@ class SparseOptimizer(BaseOptimizer):
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         self._native = _core.Optimizer()
+        self._report_skips: Callable[[list[str]], None] = warn_of_skipped_updates
         # By group: the values that the engine has, unless they may change in place.
         self._known_values: dict[int, list[Any] | None] = {}
         self._ranks: dict[Ranks, None] = {}
@@ -120,7 +122,8 @@ class SparseOptimizer(BaseOptimizer):
 
     @with_torchs_spare_memory
     def _apply_step(self) -> None:
-        self._native.step()
+        if tables := self._native.step():
+            self._report_skips(tables)
 
     def _group_values(self) -> list[dict[str, Any]]:
         groups, first = [], 0

@@ -94,6 +94,21 @@ struct Lanes {
     }
   }
 
+  static KEYROW_INLINE bool has_nan(F x) {
+#ifdef __AVX512F__
+    if constexpr (N == 16) return _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q) != 0;
+#endif
+#ifdef __AVX2__
+    if constexpr (N == 8) return _mm256_movemask_ps(_mm256_cmp_ps(x, x, _CMP_UNORD_Q)) != 0;
+#endif
+#ifdef __x86_64__
+    if constexpr (N == 4) return _mm_movemask_ps(_mm_cmpunord_ps(x, x)) != 0;
+#endif
+    bool found = false;
+    for (int i = 0; i < N; ++i) found |= __builtin_isnan(x[i]) != 0;
+    return found;
+  }
+
   // A store that bypasses the cache. `to` is aligned to the vector.
   static KEYROW_INLINE void stream(float* to, F x) {
 #ifdef __AVX512F__
@@ -119,6 +134,7 @@ struct Lanes<1> : math::Scalar {
     *to = static_cast<std::uint16_t>(x);
   }
   static KEYROW_INLINE float total(F x) { return x; }
+  static KEYROW_INLINE bool has_nan(F x) { return __builtin_isnan(x) != 0; }
   static KEYROW_INLINE void stream(float* to, F x) { *to = x; }
 };
 
@@ -159,6 +175,21 @@ KEYROW_INLINE float reduce_columns(std::size_t dim, const Product& product) {
     }
   });
   return Lanes<kLanes>::total(wide) + rest;
+}
+
+// Whether body(lanes, column) is finite over a whole row. All columns are visited.
+template <class Body>
+KEYROW_INLINE bool all_finite(std::size_t dim, const Body& body) {
+  typename Lanes<kLanes>::F wide = {};
+  bool rest = false;
+  for_columns(dim, [&]<class L>(L lanes, std::size_t column) KEYROW_INLINE_LAMBDA {
+    if constexpr (L::kCount == kLanes) {
+      wide *= body(lanes, column);  // As in math::zero_if_finite.
+    } else {
+      rest |= L::has_nan(math::zero_if_finite(body(lanes, column)));
+    }
+  });
+  return !Lanes<kLanes>::has_nan(wide) && !rest;
 }
 
 // A run of columns whose running sums fit in registers.

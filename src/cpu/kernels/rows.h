@@ -5,6 +5,13 @@
 
 namespace keyrow::cpu::KEYROW_ISA {
 
+KEYROW_INLINE void reset_state(const RowsView& rows, RowId id) {
+  float* state = rows.state + id * rows.state_width;
+  for_columns(rows.state_width, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
+    store(state + column, math::splat<typename L::F>(rows.initial_state));
+  });
+}
+
 inline void initialize(const RowsView& shared_rows, const math::InitialRule& shared_rule,
                        const Key* keys, const RowId* ids, std::size_t count) {
   const RowsView rows = shared_rows;
@@ -21,10 +28,7 @@ inline void initialize(const RowsView& shared_rows, const math::InitialRule& sha
         Format::template write_nearest<L>(
             row + column, math::initial_value<L>(rule, stream, L::columns_from(column)));
       });
-      float* state = rows.state + ids[i] * rows.state_width;
-      for_columns(rows.state_width, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
-        store(state + column, math::splat<typename L::F>(rows.initial_state));
-      });
+      reset_state(rows, ids[i]);
     }
   });
 }
@@ -36,6 +40,10 @@ inline void write(const RowsView& rows, RowId id, const float* values) {
       Format::template write_nearest<L>(row + column, load<typename L::F>(values + column));
     });
   });
+  const float* state = rows.state + id * rows.state_width;
+  const auto read = [&]<class L>(L, std::size_t column)
+                        KEYROW_INLINE_LAMBDA { return load<typename L::F>(state + column); };
+  if (!all_finite(rows.state_width, read)) reset_state(rows, id);
 }
 
 inline float dot(const RowsView& rows, RowId id, const float* values) {

@@ -1,4 +1,7 @@
 // Summed gradients to new rows and state.
+//
+// A row is updated in place, and its old values are set aside on the way. If a new value, as it is
+// stored, is not finite, they are put back. That is rare, so a usual row takes a single pass.
 #pragma once
 
 #include "cpu/kernels/formats.h"
@@ -6,8 +9,9 @@
 namespace keyrow::cpu::KEYROW_ISA {
 
 // Calls body(row, state, gradient, noise stream) for each row of the task, prefetching as it goes.
+// Returns the number of calls that returned false.
 template <class Format, class Body>
-KEYROW_INLINE void for_rows(const UpdateTask& task, const Body& body) {
+KEYROW_INLINE std::size_t for_rows(const UpdateTask& task, const Body& body) {
   const RowsView& rows = task.rows;
   const std::size_t row_bytes = rows.dim * sizeof(typename Format::Element);
   const std::size_t state_bytes = rows.state_width * sizeof(float);
@@ -20,46 +24,91 @@ KEYROW_INLINE void for_rows(const UpdateTask& task, const Body& body) {
     if constexpr (Format::kRounds) prefetch_line(rows.keys + id);
   };
   for (std::size_t i = 0; task.is_first && i < lesser(ahead, task.count); ++i) fetch(task.ids[i]);
+  std::size_t skipped = 0;
   for (std::size_t i = 0; i < task.count; ++i) {
     fetch(task.ids[i + ahead]);
     const RowId id = task.ids[i];
     std::uint64_t stream = 0;
     if constexpr (Format::kRounds) stream = math::row_stream(task.noise_seed, rows.keys[id]);
-    body(row_at<Format>(rows, id), rows.state + id * rows.state_width, task.sums + i * rows.dim,
-         stream);
+    if (!body(row_at<Format>(rows, id), rows.state + id * rows.state_width,
+              task.sums + i * rows.dim, stream)) [[unlikely]] {
+      ++skipped;
+    }
   }
+  return skipped;
 }
+
+// Room for the old values of a row and of kSlots kinds of state. For a known, short row it is an
+// array of its own, which the compiler can keep in registers.
+template <class Format, std::size_t kDim, int kSlots>
+class Backup {
+ public:
+  using Element = typename Format::Element;
+
+  KEYROW_INLINE Backup(float* scratch, std::size_t dim) : scratch_(scratch), dim_(dim) {}
+
+  template <class L>
+  KEYROW_INLINE void keep(std::size_t column, typename L::F weight, const typename L::F* slots) {
+    store(data() + column, weight);
+    for (int s = 0; s < kSlots; ++s) store(data() + (s + 1) * dim_ + column, slots[s]);
+  }
+
+  // Widening was exact, so rounding gives the old bits.
+  KEYROW_INLINE void restore(Element* row, float* state) {
+    for_columns(dim_, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
+      using F = typename L::F;
+      Format::template write_nearest<L>(row + column, load<F>(data() + column));
+      for (int s = 0; s < kSlots; ++s) {
+        store(state + s * dim_ + column, load<F>(data() + (s + 1) * dim_ + column));
+      }
+    });
+  }
+
+ private:
+  KEYROW_INLINE float* data() { return kDim > 0 ? own_ : scratch_; }
+
+  alignas(kCacheLine) float own_[kDim > 0 ? (kSlots + 1) * kDim : 1];
+  float* scratch_;
+  std::size_t dim_;
+};
 
 // Here and below, a `kDim` of 0 stands for any.
 template <class Format, std::size_t kDim, class Rule>
-[[gnu::noinline]] void update_elementwise(const UpdateTask& shared) {
+[[gnu::noinline]] std::size_t update_elementwise(const UpdateTask& shared) {
   UpdateTask task = shared;
   const std::size_t dim = task.rows.dim = kDim > 0 ? kDim : task.rows.dim;
   task.rows.state_width = Rule::kSlots * dim;
-  for_rows<Format>(task, [&](auto* row, float* state, const float* gradient,
-                             std::uint64_t stream) KEYROW_INLINE_LAMBDA {
-    for_columns(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
+  return for_rows<Format>(task, [&](auto* row, float* state, const float* gradient,
+                                    std::uint64_t stream) KEYROW_INLINE_LAMBDA {
+    Backup<Format, kDim, Rule::kSlots> backup(task.scratch, dim);
+    const bool finite = all_finite(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
       using F = typename L::F;
       F slots[Rule::kSlots + 1];
       for (int s = 0; s < Rule::kSlots; ++s) slots[s] = load<F>(state + s * dim + column);
-      const F weight =
-          Rule::template apply<L>(task.coefficients, Format::template read<L>(row + column),
-                                  load<F>(gradient + column), slots);
+      const F old = Format::template read<L>(row + column);
+      const F sum = load<F>(gradient + column);
+      backup.template keep<L>(column, old, slots);
+      const F weight = Rule::template apply<L>(task.coefficients, old, sum, slots);
       for (int s = 0; s < Rule::kSlots; ++s) store(state + s * dim + column, slots[s]);
       Format::template write_stochastic<L>(row, column, weight, stream);
+      return math::finite_if_all_are<Rule::kSlots>(Format::template read<L>(row + column), slots);
     });
+    if (!finite) [[unlikely]] {
+      backup.restore(row, state);
+    }
+    return finite;
   });
 }
 
 template <class Format, std::size_t kDim>
-[[gnu::noinline]] void update_rowwise(const UpdateTask& shared) {
+[[gnu::noinline]] std::size_t update_rowwise(const UpdateTask& shared) {
   UpdateTask task = shared;
   const std::size_t dim = task.rows.dim = kDim > 0 ? kDim : task.rows.dim;
   task.rows.state_width = 1;
   const float per_column = 1.0F / static_cast<float>(dim);
   const float l2 = task.coefficients.l2;
-  for_rows<Format>(task, [&](auto* row, float* state, float* gradient,
-                             std::uint64_t stream) KEYROW_INLINE_LAMBDA {
+  return for_rows<Format>(task, [&](auto* row, float* state, float* gradient,
+                                    std::uint64_t stream) KEYROW_INLINE_LAMBDA {
     if (l2 != 0) {
       for_columns(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
         store(gradient + column,
@@ -71,19 +120,32 @@ template <class Format, std::size_t kDim>
           const auto value = load<typename L::F>(gradient + column);
           return value * value;
         });
-    const float rate = math::rowwise_rate(task.coefficients, squares * per_column, *state);
-    for_columns(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
-      const auto weight =
-          Format::template read<L>(row + column) - rate * load<typename L::F>(gradient + column);
+    float accumulator = *state;
+    const float rate = math::rowwise_rate(task.coefficients, squares * per_column, accumulator);
+    if (!__builtin_isfinite(accumulator)) [[unlikely]] {
+      return false;
+    }
+    Backup<Format, kDim, 0> backup(task.scratch, dim);
+    const bool finite = all_finite(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
+      const auto old = Format::template read<L>(row + column);
+      const auto weight = old - rate * load<typename L::F>(gradient + column);
+      backup.template keep<L>(column, old, nullptr);
       Format::template write_stochastic<L>(row, column, weight, stream);
+      return Format::template read<L>(row + column);
     });
+    if (finite) [[likely]] {
+      *state = accumulator;
+    } else {
+      backup.restore(row, state);
+    }
+    return finite;
   });
 }
 
 // A short row takes less time than the loops around it, unless the compiler knows its length. So
 // float32 rows have code for each power of two up to `kDim`.
 template <class Format, std::size_t kDim = Format::kRounds ? 0 : 128>
-void update_as(const UpdateTask& task) {
+std::size_t update_as(const UpdateTask& task) {
   if constexpr (kDim > 0) {
     if (task.rows.dim != kDim) return update_as<Format, (kDim > 4 ? kDim / 2 : 0)>(task);
   }
@@ -101,10 +163,12 @@ void update_as(const UpdateTask& task) {
     case math::RuleKind::kFtrl:
       return update_elementwise<Format, kDim, math::FtrlRule>(task);
   }
+  __builtin_unreachable();
 }
 
-inline void update(const UpdateTask& task) {
-  with_format(task.rows.dtype, [&]<class Format>(Format) { update_as<Format>(task); });
+inline std::size_t update(const UpdateTask& task) {
+  return with_format(task.rows.dtype,
+                     [&]<class Format>(Format) { return update_as<Format>(task); });
 }
 
 }  // namespace keyrow::cpu::KEYROW_ISA

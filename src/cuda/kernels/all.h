@@ -22,6 +22,11 @@ concept SumsLanes = requires(const Task& task) {
 };
 
 template <class Task>
+concept SumsLanesTwice = requires(const Task& task, Lane lane, RowwiseCarry carry) {
+  share_again(task, lane, carry, 0.0F);
+};
+
+template <class Task>
 KEYROW_INLINE std::size_t thread_count(const Task& task, std::size_t most) {
   if constexpr (Limited<Task>) most = limit(task) < most ? limit(task) : most;
   return most;
@@ -36,7 +41,7 @@ KEYROW_INLINE std::size_t thread_count(const Task& task, std::size_t most) {
   X(ReadLengths) X(CheckOffsets) X(ExplainRefusal)                                               \
   X(FindRows) X(ClaimSlots) X(SettleMisses) X(CountMissing) X(ContainsKeys) X(EraseKeys)         \
   X(MarkKeys) X(EraseUnmarked) X(RefillSlots) X(ListKeys) X(ReportTallies)                       \
-  X(ForgetAdmitted) X(MarkSaved) X(ReadRows) X(WriteRows)                                        \
+  X(ForgetAdmitted) X(MarkSaved) X(ReadRows) X(WriteRows) X(MendState) X(FindBadValue)           \
   X(PoolRows<false>) X(PoolRows<true>) X(AddWeightGradients)                                     \
   X(ListGradients) X(ListIndexed) X(FindSegments) X(SumPieces<float>) X(SumPieces<double>)       \
   X(WriteSums<float>) X(WriteSums<double>)                                                       \

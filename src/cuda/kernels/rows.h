@@ -78,4 +78,32 @@ KEYROW_INLINE void run(const WriteRows& task, std::size_t thread) {
                     set.clock - (age < kOldestAge ? age : kOldestAge)};
 }
 
+// Carries the row, or kNoRow if a later one of equal keys sees to it.
+KEYROW_INLINE RowId carry_of(const MendState& /*task*/) { return kNoRow; }
+
+KEYROW_INLINE float share(const MendState& task, const Lane& lane, RowId& carry) {
+  const RowsView& rows = task.table.rows;
+  const RowId row = find(task.table.keys, task.keys[lane.item]);
+  if (task.table.keys.members[row].mark != lane.item + 1) return 0;
+  carry = row;
+  float test = 0;
+  for (std::uint32_t at = lane.column / 4; at < rows.state_pitch; at += lane.step / 4) {
+    test += math::zero_if_finite(state_of(rows, row)[at]);
+  }
+  return test;
+}
+
+KEYROW_INLINE void finish(const MendState& task, const Lane& lane, RowId row, float test) {
+  const RowsView& rows = task.table.rows;
+  if (test == 0) return;
+  for (std::uint32_t at = lane.column / 4; at < rows.state_pitch; at += lane.step / 4) {
+    state_of(rows, row)[at] = rows.initial_state;
+  }
+}
+
+KEYROW_INLINE void run(const FindBadValue& task, std::size_t i) {
+  const float value = task.values[i / task.columns * task.stride + i % task.columns];
+  if (!stays_finite(value, task.dtype)) atomic(*task.first).fetch_max(~std::uint64_t{i}, kRelaxed);
+}
+
 }  // namespace keyrow::gpu

@@ -132,6 +132,7 @@ KEYROW_INLINE void run(const ReportTallies& task, std::size_t t) {
   if (set.mirror == nullptr) return;
   shared_with_host(set.mirror->inserts).store(set.tally->inserts, kRelaxed);
   shared_with_host(set.mirror->removals).store(set.tally->removals, kRelaxed);
+  shared_with_host(set.mirror->skipped_updates).store(set.tally->skipped_updates, kRelaxed);
   shared_with_host(set.mirror->covered).store(set.promised, cuda::std::memory_order_release);
 }
 

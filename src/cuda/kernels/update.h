@@ -1,4 +1,6 @@
 // A row's summed gradient, straight from registers into its update or into the norm.
+//
+// No lane writes until all of the row's lanes know that its new values and state are finite.
 #pragma once
 
 #include <cuda/std/bit>
@@ -7,57 +9,111 @@
 
 namespace keyrow::gpu {
 
-KEYROW_INLINE void write_stochastic(const Summand& summand, std::uint32_t column,
-                                    const Quad<float>& quad) {
-  const RowsView& rows = summand.rows;
-  if (column == 0) note_change(summand.target.saved, summand.row);
-  if (rows.dtype == RowType::kFloat32) {
-    return store(values_of<float>(rows, summand.row) + column, quad);
-  }
+// Rounded stochastically to the row type, and so what a later read would give.
+KEYROW_INLINE Quad<float> rounded(const Summand& summand, std::uint32_t column,
+                                  const Quad<float>& quad) {
+  const RowType dtype = summand.rows.dtype;
+  if (dtype == RowType::kFloat32) return quad;
   const std::uint64_t stream =
       math::row_stream(summand.target.noise_seed, summand.target.members[summand.row].key);
   Quad<std::uint16_t> halves;
   KEYROW_UNROLL
   for (std::uint32_t c = 0; c < 4; ++c) {
     const std::uint32_t noise = column_bits(stream, column + c);
-    halves.at[c] = rows.dtype == RowType::kFloat16
+    halves.at[c] = dtype == RowType::kFloat16
                        ? math::Float16::stochastic<Scalar>(quad.at[c], noise)
                        : math::BFloat16::stochastic<Scalar>(quad.at[c], noise);
   }
-  store(values_of<std::uint16_t>(rows, summand.row) + column, halves);
+  return widen(dtype, halves);
+}
+
+KEYROW_INLINE float zero_if_finite(const Quad<float>& quad) {
+  return math::zero_if_finite(quad.at[0]) * quad.at[1] * quad.at[2] * quad.at[3];
+}
+
+// Whether a row's update is kept, given the lanes' total of zero_if_finite. It notes either case.
+KEYROW_INLINE bool is_kept(const Summand& summand, const Lane& lane, float test) {
+  if (lane.column == 0) {
+    if (test == 0) {
+      note_change(summand.target.saved, summand.row);
+    } else {
+      increment(summand.target.tally->skipped_updates);
+    }
+  }
+  return test == 0;
+}
+
+// The new values of four columns.
+template <class Rule>
+struct Updated {
+  Quad<float> weights;
+  Quad<float> states[Rule::kSlots + 1];
+};
+
+template <class Rule>
+KEYROW_INLINE Updated<Rule> updated(const Summand& summand, std::uint32_t column) {
+  // The row and its state are on their way while the gradients are summed.
+  const RowsView& rows = summand.rows;
+  const float* state = state_of(rows, summand.row) + column;
+  Updated<Rule> result = {};
+  KEYROW_UNROLL
+  for (int s = 0; s < Rule::kSlots; ++s) result.states[s] = load(state + s * rows.pitch);
+  Quad<float> weights = read(rows, summand.row, column);
+  const Quad<float> gradient = summand.sum<float>(column);
+  const math::Coefficients coefficients = summand.target.coefficients;
+  KEYROW_UNROLL
+  for (int c = 0; c < 4; ++c) {
+    float slots[Rule::kSlots + 1];
+    KEYROW_UNROLL
+    for (int s = 0; s < Rule::kSlots; ++s) slots[s] = result.states[s].at[c];
+    weights.at[c] =
+        Rule::template apply<Scalar>(coefficients, weights.at[c], gradient.at[c], slots);
+    KEYROW_UNROLL
+    for (int s = 0; s < Rule::kSlots; ++s) result.states[s].at[c] = slots[s];
+  }
+  result.weights = rounded(summand, column, weights);
+  return result;
+}
+
+// A lane keeps its last four columns. In a row wider than 128, it works the others out twice.
+template <class Rule>
+KEYROW_INLINE Updated<Rule> carry_of(const UpdateRows<Rule>& /*task*/) {
+  return {};
 }
 
 template <class Rule>
-KEYROW_INLINE void run(const UpdateRows<Rule>& task, std::size_t thread) {
-  const Lane lane(thread, task.shift);
+KEYROW_INLINE float share(const UpdateRows<Rule>& task, const Lane& lane, Updated<Rule>& carry) {
+  const Summand summand(task, lane);
+  float test = 0;
+  for (std::uint32_t column = lane.column; column < summand.rows.pitch; column += lane.step) {
+    carry = updated<Rule>(summand, column);
+    test += zero_if_finite(carry.weights);
+    KEYROW_UNROLL
+    for (int s = 0; s < Rule::kSlots; ++s) test += zero_if_finite(carry.states[s]);
+  }
+  return test;
+}
+
+template <class Rule>
+KEYROW_INLINE void finish(const UpdateRows<Rule>& task, const Lane& lane,
+                          const Updated<Rule>& carry, float test) {
   const Summand summand(task, lane);
   const RowsView& rows = summand.rows;
-  for (std::uint32_t column = lane.column; column < rows.pitch; column += lane.step) {
-    // The row and its state are on their way while the gradients are summed.
+  if (!is_kept(summand, lane, test) || lane.column >= rows.pitch) return;
+  const auto write = [&](std::uint32_t column, const Updated<Rule>& values) {
     float* state = state_of(rows, summand.row) + column;
-    Quad<float> states[Rule::kSlots + 1];
     KEYROW_UNROLL
-    for (int s = 0; s < Rule::kSlots; ++s) states[s] = load(state + s * rows.pitch);
-    Quad<float> weights = read(rows, summand.row, column);
-    const Quad<float> gradient = summand.sum<float>(column);
-    const math::Coefficients coefficients = summand.target.coefficients;
-    KEYROW_UNROLL
-    for (int c = 0; c < 4; ++c) {
-      float slots[Rule::kSlots + 1];
-      KEYROW_UNROLL
-      for (int s = 0; s < Rule::kSlots; ++s) slots[s] = states[s].at[c];
-      weights.at[c] =
-          Rule::template apply<Scalar>(coefficients, weights.at[c], gradient.at[c], slots);
-      KEYROW_UNROLL
-      for (int s = 0; s < Rule::kSlots; ++s) states[s].at[c] = slots[s];
-    }
-    KEYROW_UNROLL
-    for (int s = 0; s < Rule::kSlots; ++s) store(state + s * rows.pitch, states[s]);
-    write_stochastic(summand, column, weights);
+    for (int s = 0; s < Rule::kSlots; ++s) store(state + s * rows.pitch, values.states[s]);
+    write_nearest(rows, summand.row, column, values.weights);
+  };
+  const std::uint32_t last = lane.column + ((rows.pitch - 1 - lane.column) & ~(lane.step - 1));
+  write(last, carry);
+  for (std::uint32_t column = lane.column; column < last; column += lane.step) {
+    write(column, updated<Rule>(summand, column));
   }
 }
 
-// A lane keeps its first four columns. In a row wider than 128, it sums the others twice.
+// A lane keeps its first four columns. In a row wider than 128, it sums the others in each round.
 struct Columns {
   Quad<float> weights;
   Quad<float> gradient;
@@ -66,6 +122,7 @@ struct Columns {
 struct RowwiseCarry {
   Columns first;
   float accumulator;
+  float rate;
 };
 
 KEYROW_INLINE Columns with_decay(const Summand& summand, std::uint32_t column) {
@@ -99,18 +156,40 @@ KEYROW_INLINE float share(const UpdateRowwise& task, const Lane& lane, RowwiseCa
   return sum;
 }
 
-KEYROW_INLINE void finish(const UpdateRowwise& task, const Lane& lane, const RowwiseCarry& carry,
-                          float total) {
+KEYROW_INLINE Quad<float> stepped(const Summand& summand, std::uint32_t column, Columns columns,
+                                  float rate) {
+  add_scaled(columns.weights, columns.gradient, -rate);
+  return rounded(summand, column, columns.weights);
+}
+
+// Leaves the new accumulator, and the new weights of the first columns, in `carry`.
+KEYROW_INLINE float share_again(const UpdateRowwise& task, const Lane& lane, RowwiseCarry& carry,
+                                float total) {
   const Summand summand(task, lane);
   const float per_column = 1.0F / static_cast<float>(summand.rows.dim);
-  float accumulator = carry.accumulator;
-  const float rate =
-      math::rowwise_rate(summand.target.coefficients, total * per_column, accumulator);
-  if (lane.column == 0) *state_of(summand.rows, summand.row) = accumulator;
+  carry.rate =
+      math::rowwise_rate(summand.target.coefficients, total * per_column, carry.accumulator);
+  float test = math::zero_if_finite(carry.accumulator);
   for (std::uint32_t column = lane.column; column < summand.rows.pitch; column += lane.step) {
-    Columns columns = column == lane.column ? carry.first : with_decay(summand, column);
-    add_scaled(columns.weights, columns.gradient, -rate);
-    write_stochastic(summand, column, columns.weights);
+    const bool is_first = column == lane.column;
+    const Quad<float> weights =
+        stepped(summand, column, is_first ? carry.first : with_decay(summand, column), carry.rate);
+    if (is_first) carry.first.weights = weights;
+    test += zero_if_finite(weights);
+  }
+  return test;
+}
+
+KEYROW_INLINE void finish(const UpdateRowwise& task, const Lane& lane, const RowwiseCarry& carry,
+                          float test) {
+  const Summand summand(task, lane);
+  if (!is_kept(summand, lane, test)) return;
+  if (lane.column == 0) *state_of(summand.rows, summand.row) = carry.accumulator;
+  for (std::uint32_t column = lane.column; column < summand.rows.pitch; column += lane.step) {
+    write_nearest(summand.rows, summand.row, column,
+                  column == lane.column
+                      ? carry.first.weights
+                      : stepped(summand, column, with_decay(summand, column), carry.rate));
   }
 }
 

@@ -42,7 +42,10 @@ __global__ void __launch_bounds__(kBlock, kResidentBlocks<Task>)
     if constexpr (SumsLanes<Task>) {
       const Lane lane(i, task.shift);
       auto carry = carry_of(task);
-      const auto total = sum_of_lanes(share(task, lane, carry), task.shift);
+      auto total = sum_of_lanes(share(task, lane, carry), task.shift);
+      if constexpr (SumsLanesTwice<Task>) {
+        total = sum_of_lanes(share_again(task, lane, carry, total), task.shift);
+      }
       finish(task, lane, carry, total);
     } else {
       run(task, i);

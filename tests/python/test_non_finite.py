@@ -1,0 +1,117 @@
+"""Values that are not finite never reach a row or its optimizer state."""
+
+import math
+import warnings
+
+import pytest
+import torch
+
+import keyrow as kr
+from helpers import figures
+from keyrow._train.stepper import Stepper
+
+OPTIMIZERS = ["SGD", "Adagrad", "RowwiseAdagrad", "Adam", "AdamW", "FTRL"]
+
+
+def made(name, **options):
+    module = kr.nn.Embedding(3, seed=1, **options)
+    return module, getattr(kr.optim, name)(module, lr=0.5)
+
+
+def step(module, optimizer, gradients):
+    module(torch.tensor(list(gradients))).backward(torch.tensor(list(gradients.values())))
+    optimizer.step()
+    module.table.stats()  # This waits for a GPU, whose skips a later step reports.
+    optimizer.step()
+
+
+def everything(module, optimizer):
+    state = optimizer.state_dict()["state"][0]
+    arrays = [value for value in state.values() if isinstance(value, torch.Tensor)]
+    return [array.tolist() for array in [module.state_dict()["table.rows"], *arrays]]
+
+
+@pytest.mark.parametrize(
+    ("name", "bad", "dtype"),
+    [(name, bad, torch.float32) for name in OPTIMIZERS for bad in (math.nan, math.inf)]
+    + [("FTRL", 1e30, torch.float32), ("SGD", 1e6, torch.float16)],
+)
+def test_a_bad_update_is_skipped_with_a_warning_and_a_count(name, bad, dtype):
+    guarded, twin = made(name, dtype=dtype), made(name, dtype=dtype)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for pair in (guarded, twin):
+            step(*pair, {1: [1.0, 2, 3], 2: [4.0, 5, 6]})
+        step(*twin, {2: [1.0, 1, 1]})
+    with pytest.warns(RuntimeWarning, match="table 'table' skipped updates") as caught:
+        step(*guarded, {1: [1, bad, 1], 2: [1.0, 1, 1]})
+    assert len(caught) == 1
+    assert everything(*guarded) == everything(*twin)
+    assert [pair[0].table.stats()["skipped_updates"] for pair in (guarded, twin)] == [1, 0]
+
+
+def test_the_count_is_not_part_of_what_is_stored(tmp_path):
+    module, optimizer = made("Adam")
+    with pytest.warns(RuntimeWarning):
+        step(module, optimizer, {1: [math.nan] * 3})
+    kr.save(tmp_path / "saved", module)
+    for target, count in [(module, 1), (made("Adam")[0], 0)]:
+        target.load_state_dict(module.state_dict())
+        kr.load(tmp_path / "saved", target)
+        assert target.table.stats()["skipped_updates"] == count
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS[1:])
+def test_set_mends_a_row_that_was_stored_ruined(name):
+    (module, optimizer), fresh = made(name), made(name)
+    for pair in ((module, optimizer), fresh):
+        step(*pair, {1: [0.0, 0, 0]})
+    rows, state = module.state_dict(), optimizer.state_dict()
+    for array in (rows["table.rows"], *state["state"][0].values()):
+        if isinstance(array, torch.Tensor) and array.is_floating_point():
+            array[0, -1] = math.nan
+    module.load_state_dict(rows)
+    optimizer.load_state_dict(state)
+    for pair in ((module, optimizer), fresh):
+        pair[0].table.set(1, torch.ones(3))
+        step(*pair, {1: [1.0, 2, 3]})
+    assert everything(module, optimizer) == everything(*fresh)
+
+
+@pytest.mark.parametrize(
+    ("bad", "dtype", "reason"),
+    [
+        (math.nan, torch.float32, "must be finite"),
+        (1e300, torch.float32, "must be finite"),
+        (-7e4, torch.float16, "overflows float16"),
+        (3.4e38, torch.bfloat16, "overflows bfloat16"),
+    ],
+)
+def test_values_that_a_row_cannot_hold_are_refused(bad, dtype, reason):
+    values = torch.tensor([[1, 2], [3, bad]], dtype=torch.float64)
+    table = kr.Table(kr.TableConfig("t", 2, dtype=dtype))
+    with pytest.raises(ValueError, match=f"column 1 of key 9 .*{reason}"):
+        table.set([8, 9], values)
+    assert len(table) == 0
+    with pytest.raises(ValueError, match=f"column 1 of key 1 .*{reason}"):
+        kr.nn.Embedding.from_pretrained(values, dtype=dtype)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_training_stops_at_a_skipped_update_and_keeps_its_checkpoint(
+    keyrow, log, tmp_path, monkeypatch
+):
+    real = Stepper.step
+
+    def overflowing(self, number, *batch):  # The losses and the dense layers stay finite.
+        if number == 4:
+            monkeypatch.setattr(type(self._settings), "table_lr", 1e30)
+        real(self, number, *batch)
+
+    monkeypatch.setattr(Stepper, "step", overflowing)
+    flags = "--save-every", 2, "--batch-size", 100, "--row-dtype", "float16", "--optimizer", "sgd"
+    status, _, errors = keyrow("train", log, "--out", tmp_path / "run", *flags)
+    assert status == 2
+    assert "diverged" in errors
+    assert "The checkpoint is that of step 2." in errors
+    assert figures(keyrow("eval", tmp_path / "run", log, "--json"))["log_loss"] < 1
