@@ -30,6 +30,7 @@ KEYROW_INLINE F ratio_or_zero(F numerator, F denominator) {
 }
 
 // A rule maps a weight, its summed gradient and its kSlots values of state to the new weight.
+// If the new weight and the last value of state are finite, so is the rest of the state.
 struct SgdRule {
   static constexpr int kSlots = 0;
 
@@ -85,15 +86,6 @@ struct FtrlRule {
     return ratio_or_zero(clamped - z, (c.eps + root) / c.rate + c.l2);
   }
 };
-
-// A value that is finite just if a weight and its state are. An update is kept only if this holds
-// in every column.
-template <int kSlots, class F>
-KEYROW_INLINE F finite_if_all_are(F weight, const F* state) {
-  if constexpr (kSlots > 0) weight = zero_if_finite(weight);
-  for (int s = 0; s < kSlots; ++s) weight *= state[s];
-  return weight;
-}
 
 // Row-wise Adagrad: adds a row's mean squared gradient to its accumulator and returns its rate.
 KEYROW_INLINE float rowwise_rate(const Coefficients& c, float mean_square, float& accumulator) {

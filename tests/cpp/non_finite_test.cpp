@@ -111,6 +111,46 @@ TEST(NonFinite, WhatCountsIsTheRoundedValue) {
   EXPECT_EQ(trained.table.stats().skipped_updates, stayed);
 }
 
+// Weights, gradients and settings of any magnitude, so that each term gets to overflow first.
+TEST(NonFinite, NoFiniteInputRuinsARow) {
+  Random random(1);
+  const auto magnitude = [&] { return std::ldexp(1.9F, static_cast<int>(random() % 277) - 149); };
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  Keys keys(64);
+  std::iota(keys.begin(), keys.end(), 0);
+  std::uint64_t skipped = 0;
+  for (int round = 0; round < 60; ++round) {
+    const std::int64_t dim = round % 2 == 0 ? 4 : 9;
+    const auto values = [&] {
+      Floats result = random_floats(random, keys.size() * dim);
+      for (std::size_t i = 0; i < result.size(); i += dim) {
+        const float scale = magnitude();
+        for (std::int64_t c = 0; c < dim; ++c) result[i + c] *= scale;
+      }
+      return result;
+    };
+    const double lr = magnitude();
+    const double eps = round % 3 == 0 ? 0 : magnitude();
+    const double decay = round % 5 == 0 ? magnitude() : 0;
+    for (const UpdateRule& rule : std::vector<UpdateRule>{
+             Sgd{.lr = lr, .weight_decay = decay},
+             Adagrad{.lr = lr, .weight_decay = decay, .eps = eps},
+             RowwiseAdagrad{.lr = lr, .weight_decay = decay, .eps = eps},
+             Adam{.lr = lr, .eps = eps, .weight_decay = decay, .amsgrad = round % 4 < 2},
+             Ftrl{.lr = lr, .beta = eps, .l2 = decay}}) {
+      Trained trained({.dim = dim}, rule);
+      set_rows(trained.table, keys, values());
+      for (int step = 0; step < 3; ++step) trained.step(keys, values());
+      ASSERT_TRUE(std::ranges::all_of(rows_of(trained.table, keys), is_finite)) << round;
+      ASSERT_TRUE(std::ranges::all_of(trained.state(), is_finite)) << round;
+      skipped += trained.table.stats().skipped_updates;
+    }
+  }
+  const std::uint64_t updates = keys.size() * 60 * 5 * 3;
+  EXPECT_GT(skipped, updates / 10);
+  EXPECT_LT(skipped, updates / 2);
+}
+
 TEST(NonFinite, ThreadsThatShareATableCountEverySkip) {
   const ThreadCount threads(3);
   Trained trained({.dim = 100, .init = Constant{1}}, Sgd{.lr = 1});

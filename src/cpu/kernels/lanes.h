@@ -177,20 +177,24 @@ KEYROW_INLINE float reduce_columns(std::size_t dim, const Product& product) {
   return Lanes<kLanes>::total(wide) + rest;
 }
 
-// Whether body(lanes, column) is finite over a whole row. All columns are visited.
-template <class Body>
-KEYROW_INLINE bool all_finite(std::size_t dim, const Body& body) {
-  typename Lanes<kLanes>::F wide = {};
-  bool rest = false;
-  for_columns(dim, [&]<class L>(L lanes, std::size_t column) KEYROW_INLINE_LAMBDA {
+// Whether all values of a row are finite, at one multiplication for each vector.
+class FiniteTest {
+ public:
+  template <class L>
+  KEYROW_INLINE void add(typename L::F values) {
     if constexpr (L::kCount == kLanes) {
-      wide *= body(lanes, column);  // As in math::zero_if_finite.
+      wide_ *= values;  // As in math::zero_if_finite.
     } else {
-      rest |= L::has_nan(math::zero_if_finite(body(lanes, column)));
+      rest_ |= L::has_nan(math::zero_if_finite(values));
     }
-  });
-  return !Lanes<kLanes>::has_nan(wide) && !rest;
-}
+  }
+
+  KEYROW_INLINE bool passed() const { return !Lanes<kLanes>::has_nan(wide_) && !rest_; }
+
+ private:
+  Lanes<kLanes>::F wide_ = {};
+  bool rest_ = false;
+};
 
 // A run of columns whose running sums fit in registers.
 template <int kColumns>

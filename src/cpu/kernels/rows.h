@@ -41,9 +41,11 @@ inline void write(const RowsView& rows, RowId id, const float* values) {
     });
   });
   const float* state = rows.state + id * rows.state_width;
-  const auto read = [&]<class L>(L, std::size_t column)
-                        KEYROW_INLINE_LAMBDA { return load<typename L::F>(state + column); };
-  if (!all_finite(rows.state_width, read)) reset_state(rows, id);
+  FiniteTest test;
+  for_columns(rows.state_width, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
+    test.add<L>(load<typename L::F>(state + column));
+  });
+  if (!test.passed()) reset_state(rows, id);
 }
 
 inline float dot(const RowsView& rows, RowId id, const float* values) {

@@ -38,39 +38,19 @@ KEYROW_INLINE std::size_t for_rows(const UpdateTask& task, const Body& body) {
   return skipped;
 }
 
-// Room for the old values of a row and of kSlots kinds of state. For a known, short row it is an
-// array of its own, which the compiler can keep in registers.
-template <class Format, std::size_t kDim, int kSlots>
-class Backup {
- public:
-  using Element = typename Format::Element;
-
-  KEYROW_INLINE Backup(float* scratch, std::size_t dim) : scratch_(scratch), dim_(dim) {}
-
-  template <class L>
-  KEYROW_INLINE void keep(std::size_t column, typename L::F weight, const typename L::F* slots) {
-    store(data() + column, weight);
-    for (int s = 0; s < kSlots; ++s) store(data() + (s + 1) * dim_ + column, slots[s]);
-  }
-
-  // Widening was exact, so rounding gives the old bits.
-  KEYROW_INLINE void restore(Element* row, float* state) {
-    for_columns(dim_, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
-      using F = typename L::F;
-      Format::template write_nearest<L>(row + column, load<F>(data() + column));
-      for (int s = 0; s < kSlots; ++s) {
-        store(state + s * dim_ + column, load<F>(data() + (s + 1) * dim_ + column));
-      }
-    });
-  }
-
- private:
-  KEYROW_INLINE float* data() { return kDim > 0 ? own_ : scratch_; }
-
-  alignas(kCacheLine) float own_[kDim > 0 ? (kSlots + 1) * kDim : 1];
-  float* scratch_;
-  std::size_t dim_;
-};
+// `old` holds a row, and then its kinds of state, as floats. Widening was exact, so rounding gives
+// the old bits.
+template <class Format, int kSlots>
+KEYROW_INLINE void put_back(const float* old, std::size_t dim, typename Format::Element* row,
+                            float* state) {
+  for_columns(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
+    using F = typename L::F;
+    Format::template write_nearest<L>(row + column, load<F>(old + column));
+    for (int s = 0; s < kSlots; ++s) {
+      store(state + s * dim + column, load<F>(old + (s + 1) * dim + column));
+    }
+  });
+}
 
 // Here and below, a `kDim` of 0 stands for any.
 template <class Format, std::size_t kDim, class Rule>
@@ -80,23 +60,30 @@ template <class Format, std::size_t kDim, class Rule>
   task.rows.state_width = Rule::kSlots * dim;
   return for_rows<Format>(task, [&](auto* row, float* state, const float* gradient,
                                     std::uint64_t stream) KEYROW_INLINE_LAMBDA {
-    Backup<Format, kDim, Rule::kSlots> backup(task.scratch, dim);
-    const bool finite = all_finite(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
+    // The old values of a short row need not go to memory.
+    constexpr bool kIsShort = kDim > 0 && kDim <= 2 * kLanes;
+    float registers[kIsShort ? (Rule::kSlots + 1) * kDim : 1];
+    float* kept = kIsShort ? registers : task.scratch;
+    FiniteTest test;
+    for_columns(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
       using F = typename L::F;
       F slots[Rule::kSlots + 1];
       for (int s = 0; s < Rule::kSlots; ++s) slots[s] = load<F>(state + s * dim + column);
       const F old = Format::template read<L>(row + column);
       const F sum = load<F>(gradient + column);
-      backup.template keep<L>(column, old, slots);
+      store(kept + column, old);
+      for (int s = 0; s < Rule::kSlots; ++s) store(kept + (s + 1) * dim + column, slots[s]);
       const F weight = Rule::template apply<L>(task.coefficients, old, sum, slots);
       for (int s = 0; s < Rule::kSlots; ++s) store(state + s * dim + column, slots[s]);
       Format::template write_stochastic<L>(row, column, weight, stream);
-      return math::finite_if_all_are<Rule::kSlots>(Format::template read<L>(row + column), slots);
+      if constexpr (Rule::kSlots > 0) test.add<L>(slots[Rule::kSlots - 1]);
+      test.add<L>(Format::template read<L>(row + column));
     });
-    if (!finite) [[unlikely]] {
-      backup.restore(row, state);
+    if (test.passed()) [[likely]] {
+      return true;
     }
-    return finite;
+    put_back<Format, Rule::kSlots>(kept, dim, row, state);
+    return false;
   });
 }
 
@@ -125,20 +112,29 @@ template <class Format, std::size_t kDim>
     if (!__builtin_isfinite(accumulator)) [[unlikely]] {
       return false;
     }
-    Backup<Format, kDim, 0> backup(task.scratch, dim);
-    const bool finite = all_finite(dim, [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
-      const auto old = Format::template read<L>(row + column);
-      const auto weight = old - rate * load<typename L::F>(gradient + column);
-      backup.template keep<L>(column, old, nullptr);
+    const auto step = [&]<class L>(L, std::size_t column) KEYROW_INLINE_LAMBDA {
+      const auto weight =
+          Format::template read<L>(row + column) - rate * load<typename L::F>(gradient + column);
       Format::template write_stochastic<L>(row, column, weight, stream);
-      return Format::template read<L>(row + column);
-    });
-    if (finite) [[likely]] {
-      *state = accumulator;
+    };
+    // The gradients are below 2^64, since their squares are finite. A change below 2^103 is less
+    // than half the last digit of the largest float32, and so cannot overflow.
+    if (!Format::kRounds && rate < 0x1p38F) [[likely]] {
+      for_columns(dim, step);
     } else {
-      backup.restore(row, state);
+      FiniteTest test;
+      for_columns(dim, [&]<class L>(L lanes, std::size_t column) KEYROW_INLINE_LAMBDA {
+        store(task.scratch + column, Format::template read<L>(row + column));
+        step(lanes, column);
+        test.add<L>(Format::template read<L>(row + column));
+      });
+      if (!test.passed()) [[unlikely]] {
+        put_back<Format, 0>(task.scratch, dim, row, state);
+        return false;
+      }
     }
-    return finite;
+    *state = accumulator;
+    return true;
   });
 }
 

@@ -30,6 +30,10 @@ template <>
 constexpr int kResidentBlocks<SumPieces<double>> = 3;
 template <>
 constexpr int kResidentBlocks<WriteSums<double>> = 3;
+template <>
+constexpr int kResidentBlocks<UpdateRows<math::AdagradRule>> = 3;
+template <>
+constexpr int kResidentBlocks<UpdateRows<math::FtrlRule>> = 3;
 template <bool kAmsgrad>
 constexpr int kResidentBlocks<UpdateRows<math::AdamRule<kAmsgrad>>> = 3;
 
