@@ -36,6 +36,7 @@ class Stepper:
             sparse = _OPTIMIZERS[settings.optimizer](scorer.model, lr=settings.table_lr)
         except ValueError as error:
             raise UserError(f"--lr: {error}") from None
+        self._tables = [table for table, _ in sparse._members()]
         self._overflowed: list[str] = []  # Tables that have skipped an update.
         sparse._report_skips = self._overflowed.extend
         adam = settings.dense_optimizer is DenseOptimizerName.ADAM
@@ -77,6 +78,9 @@ class Stepper:
         with torch.no_grad():
             values = [float(p.abs().max()) for p in self._scorer.model.parameters()]
             values += [float(self._loss_sum(batch)) for batch in batches]
+        # A GPU's skips may not have reached `_overflowed` yet.
+        skipped = any(table.stats()["skipped_updates"] for table in self._tables)
+        values.append(math.inf if skipped else 0.0)
         for value in self._team.sums("the check before a save", values):
             finite(value)
 
