@@ -11,7 +11,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import capacity, checkpoints, data, gather, lookups, raw_ids, sharded, trainer
+from bench import capacity, checkpoints, crowding, data, gather, lookups, raw_ids, sharded, trainer
 from bench.results import Result, publish
 from keyrow import _core
 
@@ -33,6 +33,7 @@ ROWS: dict[str, Callable[[], Iterator[Result]]] = {
     "data/pairs": data.pairs,
     **{f"sharded/{n}": partial(sharded.sharded, n) for n in ("onehot16", "onehot64", "multihot")},
     "trainer": trainer.speed,
+    "crowding": crowding.two_at_once,
     "quality": trainer.quality,
 }
 OUTPUT = Path("build/bench.json")

@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "arrays.h"
+#include "base/spare_threads.h"
 #include "keyrow/errors.h"
 #include "keyrow/runtime.h"
 
@@ -27,6 +28,7 @@ NB_MODULE(_core, module) {
     }
   });
   module.def("instruction_set", &keyrow::instruction_set);
+  module.def("start_spare_threads", &keyrow::start_spare_threads, ReleaseGil());
   bind_device(module);
   bind_memory(module);
   bind_table(module);

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/spare_threads.h"
 
 namespace keyrow {
 namespace {
@@ -92,6 +93,14 @@ int num_threads() {
 void set_num_threads(int threads) {
   if (threads < 1) fail("set_num_threads", "threads = ", threads, " must be at least 1");
   omp_set_num_threads(threads);
+}
+
+void start_spare_threads() {
+  if (in_forked_child()) return;
+#pragma omp parallel default(none) num_threads(omp_get_num_procs() + 1)
+  {
+#pragma omp barrier  // An empty region would be optimized away.
+  }
 }
 
 void run_tasks(std::size_t tasks, int threads, Handout handout,

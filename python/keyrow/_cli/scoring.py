@@ -32,12 +32,14 @@ def evaluate(
 ) -> None:
     """Report a trained model's AUC and log-loss on all rows of click logs."""
     from keyrow._cli.progress import RowProgress, notice
+    from keyrow._train.cores import sharing_cores
     from keyrow._train.data import open_scoring
     from keyrow._train.metrics import quality_of
     from keyrow._train.scorer import SCORING_BATCH
     from keyrow._train.start import trained_scorer
 
     check_engine()
+    context.with_resource(sharing_cores())
     scorer, record = trained_scorer(run, Place(device, tables_on_cpu))
     with as_user_error():
         columns = dataclasses.replace(record.columns, label=label or record.columns.label)
@@ -72,12 +74,14 @@ def predict(
     from pyarrow import csv
 
     from keyrow._cli.progress import RowProgress, notice
+    from keyrow._train.cores import sharing_cores
     from keyrow._train.data import open_scoring
     from keyrow._train.metrics import probabilities
     from keyrow._train.scorer import SCORING_BATCH
     from keyrow._train.start import trained_scorer
 
     check_engine()
+    context.with_resource(sharing_cores())
     scorer, record = trained_scorer(run, Place(device, tables_on_cpu))
     part = open_scoring(
         data, record.columns, record.log_dense, options.reading_of(context), False, notice

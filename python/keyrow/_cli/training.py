@@ -13,6 +13,7 @@ import typer
 from keyrow._cli.options import check_engine
 from keyrow._cli.progress import RowProgress, notice
 from keyrow._errors import UserError, as_user_error
+from keyrow._train.cores import sharing_cores
 from keyrow._train.data import TrainingData
 from keyrow._train.heap import keep_freed_memory
 from keyrow._train.metrics import Quality
@@ -27,6 +28,7 @@ from keyrow._train.trainer import Trainer
 from keyrow.distributed._ranks import RankError
 
 
+@sharing_cores()
 def run_job(job: Job, as_json: bool) -> None:
     check_engine()
     keep_freed_memory()
