@@ -30,6 +30,7 @@ KEYROW_INLINE F ratio_or_zero(F numerator, F denominator) {
 }
 
 // A rule maps a weight, its summed gradient and its kSlots values of state to the new weight.
+// If the new weight and the last value of state are finite, so is the rest of the state.
 struct SgdRule {
   static constexpr int kSlots = 0;
 
@@ -64,6 +65,8 @@ struct AdamRule {
     return c.keep * weight - c.rate * ratio_or_zero(state[0], spread);
   }
 };
+
+constexpr int kMostSlots = AdamRule<true>::kSlots;
 
 // The state is the paper's z and n.
 struct FtrlRule {

@@ -35,6 +35,7 @@ def evaluate(
 
     from keyrow._cli.progress import RowProgress, notice
     from keyrow._cli.score_files import check_finite
+    from keyrow._train.cores import sharing_cores
     from keyrow._train.data import open_scoring
     from keyrow._train.logs import with_label
     from keyrow._train.metrics import quality_of
@@ -43,6 +44,7 @@ def evaluate(
     from keyrow._train.unknown_ids import UnknownIds, describe_unknown
 
     check_engine()
+    context.with_resource(sharing_cores())
     scorer, record = trained_scorer(run, Place(device, tables_on_cpu))
     with as_user_error():
         columns = with_label(record.columns, label)
@@ -90,6 +92,7 @@ def predict(
 
     from keyrow._cli.progress import RowProgress, notice
     from keyrow._cli.score_files import check_finite, check_output, writing_scores
+    from keyrow._train.cores import sharing_cores
     from keyrow._train.data import open_scoring
     from keyrow._train.metrics import probabilities
     from keyrow._train.scorer import SCORING_BATCH
@@ -98,6 +101,7 @@ def predict(
     from keyrow.data._parts import LogPart
 
     check_engine()
+    context.with_resource(sharing_cores())
     with as_user_error():
         check_output(output, run, data)
     scorer, record = trained_scorer(run, Place(device, tables_on_cpu))

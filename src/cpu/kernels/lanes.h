@@ -94,6 +94,21 @@ struct Lanes {
     }
   }
 
+  static KEYROW_INLINE bool has_nan(F x) {
+#ifdef __AVX512F__
+    if constexpr (N == 16) return _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q) != 0;
+#endif
+#ifdef __AVX2__
+    if constexpr (N == 8) return _mm256_movemask_ps(_mm256_cmp_ps(x, x, _CMP_UNORD_Q)) != 0;
+#endif
+#ifdef __x86_64__
+    if constexpr (N == 4) return _mm_movemask_ps(_mm_cmpunord_ps(x, x)) != 0;
+#endif
+    bool found = false;
+    for (int i = 0; i < N; ++i) found |= __builtin_isnan(x[i]) != 0;
+    return found;
+  }
+
   // A store that bypasses the cache. `to` is aligned to the vector.
   static KEYROW_INLINE void stream(float* to, F x) {
 #ifdef __AVX512F__
@@ -119,6 +134,7 @@ struct Lanes<1> : math::Scalar {
     *to = static_cast<std::uint16_t>(x);
   }
   static KEYROW_INLINE float total(F x) { return x; }
+  static KEYROW_INLINE bool has_nan(F x) { return __builtin_isnan(x) != 0; }
   static KEYROW_INLINE void stream(float* to, F x) { *to = x; }
 };
 
@@ -160,6 +176,25 @@ KEYROW_INLINE float reduce_columns(std::size_t dim, const Product& product) {
   });
   return Lanes<kLanes>::total(wide) + rest;
 }
+
+// Whether all values of a row are finite, at one multiplication for each vector.
+class FiniteTest {
+ public:
+  template <class L>
+  KEYROW_INLINE void add(typename L::F values) {
+    if constexpr (L::kCount == kLanes) {
+      wide_ *= values;  // As in math::zero_if_finite.
+    } else {
+      rest_ |= L::has_nan(math::zero_if_finite(values));
+    }
+  }
+
+  KEYROW_INLINE bool passed() const { return !Lanes<kLanes>::has_nan(wide_) && !rest_; }
+
+ private:
+  Lanes<kLanes>::F wide_ = {};
+  bool rest_ = false;
+};
 
 // A run of columns whose running sums fit in registers.
 template <int kColumns>
