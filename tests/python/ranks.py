@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import socket
 import tempfile
 import time
@@ -30,8 +31,8 @@ def _main(pipe, store, rank, size, timeout, function, arguments):
     pipe.poll(None)  # A rank that has failed stays alive, so that its death hides no hang.
 
 
-def on_ranks(size, function, *arguments, timeout=100):
-    """Each rank's result, or "died"."""
+def on_ranks(size, function, *arguments, timeout=100, killed=None):
+    """Each rank's result. The rank `killed` must die of SIGKILL, and gives None; no other may."""
     with tempfile.TemporaryDirectory() as folder:
         pipes, processes = [], []
         for rank in range(size):
@@ -42,24 +43,30 @@ def on_ranks(size, function, *arguments, timeout=100):
             far.close()
             pipes.append(near)
         try:
-            return _results(pipes)
+            return _results(pipes, processes, killed)
         finally:
             for process in processes:
                 process.kill()
                 process.join()
 
 
-def _results(pipes):
+def _results(pipes, processes, killed):
     results, deadline = {}, time.monotonic() + _PATIENCE_SECONDS
     while waiting := [pipe for pipe in pipes if pipe not in results]:
         ready = wait(waiting, deadline - time.monotonic())
         assert ready, f"ranks {list(map(pipes.index, waiting))} hang"
         for pipe in ready:
+            rank = pipes.index(pipe)
             try:
                 passed, results[pipe] = pipe.recv()
             except (EOFError, ConnectionError):
-                passed, results[pipe] = True, "died"
-            assert passed, f"rank {pipes.index(pipe)}:\n{results[pipe]}"
+                processes[rank].join(_PATIENCE_SECONDS)
+                status, results[pipe] = processes[rank].exitcode, None
+                expected = rank == killed and status == -signal.SIGKILL
+                assert expected, f"rank {rank} died with status {status}"
+            else:
+                assert passed, f"rank {rank}:\n{results[pipe]}"
+                assert rank != killed, f"rank {rank} was to be killed, and lives"
     return [results[pipe] for pipe in pipes]
 
 

@@ -103,7 +103,7 @@ def _dies_in_a_save(rank, size, path, victim, meeting):
 @pytest.mark.parametrize("victim", [0, 2])
 def test_a_rank_that_is_killed_in_a_save_leaves_a_whole_checkpoint(tmp_path, victim):
     for meeting, steps in enumerate([3, 3, 3, 6]):
-        assert on_ranks(3, _dies_in_a_save, tmp_path, victim, meeting)[victim] == "died"
+        on_ranks(3, _dies_in_a_save, tmp_path, victim, meeting, killed=victim)
         single = whole_model(1)
         assert kr.load(tmp_path, *single).extra == steps
         assert_close(contents(*single), contents(*whole_model(steps)), atol=1e-5, rtol=1e-5)

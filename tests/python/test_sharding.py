@@ -432,10 +432,9 @@ def _loses_a_rank(rank, size, placement, fate):
     ],
 )
 def test_no_rank_waits_for_one_that_is_lost(placement, fate):
-    results = on_ranks(
-        3, _loses_a_rank, placement, fate, timeout=6 if fate == "stays away" else 100
-    )
-    assert results == [True, "died" if fate == "is killed" else fate, True]
+    timeout, killed = 6 if fate == "stays away" else 100, 1 if fate == "is killed" else None
+    results = on_ranks(3, _loses_a_rank, placement, fate, timeout=timeout, killed=killed)
+    assert results == [True, None if killed else fate, True]
 
 
 def _zeros(placement="rows", **options):
@@ -536,3 +535,38 @@ def _overlapping(rank, size):
 
 def test_groups_can_be_made_after_a_subgroup_has_sharded():
     assert on_ranks(3, _overlapping, timeout=20) == [0] * 3
+
+
+def _shards_among_unequals(rank, size):
+    """Rank 0 belongs to more groups than rank 1, and rank 2 takes no part."""
+    dist.new_group([0, 2])
+    group = dist.new_group([0, 1])
+    if rank == 2:
+        return None
+    with mock.patch.object(dist, "new_group", side_effect=AssertionError("rank 2 is not here")):
+        pairs = [_zeros(group=group, gradient="sum") for _ in range(2)]
+    for factor, (module, optimizer) in enumerate(pairs, 1):
+        (factor * module(torch.arange(6)[:, None])).sum().backward()
+        optimizer.step()
+    return [module(torch.arange(6)[:, None]).unique().tolist() for module, _ in pairs]
+
+
+def test_a_subgroup_shards_without_the_other_ranks():
+    assert on_ranks(3, _shards_among_unequals, timeout=20) == [[[-2], [-4]], [[-2], [-4]], None]
+
+
+def _fails_in_a_subgroup(rank, size):
+    module, _ = _zeros(group=dist.new_group([0, 1]))
+    failure = mock.Mock(side_effect=MemoryError)
+    if rank == 1:
+        mock.patch.object(_by_rows, "with_torchs_spare_memory", failure).start()
+    with pytest.raises((RuntimeError, MemoryError)[rank]) as error:  # noqa: PT012
+        module(torch.arange(6)[:, None]).sum().backward()
+        module(torch.arange(6)[:, None])
+    return str(error.value)
+
+
+def test_a_subgroup_does_not_wait_for_a_rank_that_has_failed():
+    assert re.search(
+        "lost another rank.* by peer", on_ranks(2, _fails_in_a_subgroup, timeout=20)[0]
+    )

@@ -5,6 +5,7 @@ fixed size. So ranks that are in different calls, or one that has refused its in
 before any message is sent whose size they would disagree on.
 """
 
+import atexit
 import json
 import weakref
 import zlib
@@ -19,6 +20,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 import torch.distributed as dist
+from torch.distributed.constants import default_pg_timeout
 
 from keyrow._arrays import empty
 from keyrow.distributed._scheduling import poll, starting_patient_threads
@@ -54,7 +56,7 @@ class Ranks:
     def __init__(self, parent: dist.ProcessGroup | None, width: int = 1) -> None:
         whole = parent or dist.group.WORLD
         with starting_patient_threads():
-            self._group: Any = _group_like(whole)
+            self._groups = _groups_like(whole)
         self.rank, self.size = dist.get_rank(whole), dist.get_world_size(whole)
         self._width, self._meets_again, self.meetings = 1, False, 0
         self._serial = next(_serials)
@@ -111,10 +113,10 @@ class Ranks:
     ) -> torch.Tensor:
         """All to all, of 1-D tensors."""
         received = empty([sum(sizes)], sent.dtype, sent.device) if into is None else into
-        if self._group is None:
+        if not self._groups:
             raise RankError("[shard] an earlier call failed halfway; start the job again")
         try:
-            work = self._group.alltoall_base(received, sent, sizes, sent_sizes)
+            work = self._groups[sent.is_cuda].alltoall_base(received, sent, sizes, sent_sizes)
             if sent.is_cpu:
                 poll(work)
             work.wait()
@@ -149,8 +151,8 @@ class Ranks:
         return self._texts(text, sizes.tolist())
 
     def _close(self) -> None:
-        group, self._group, self._meets_again = self._group, None, False
-        if group is not None:
+        groups, self._groups, self._meets_again = self._groups, [], False
+        for group in set(groups):
             with suppress(RuntimeError, ValueError, AssertionError):
                 group.abort()
                 dist.destroy_process_group(group)
@@ -181,20 +183,26 @@ def _code_of(what: str) -> int:
     return zlib.crc32(what.encode())
 
 
-def _group_like(parent: Any) -> Any:
-    backend = "cpu:gloo,cuda:nccl" if "nccl" in dist.get_backend_config(parent) else "gloo"
-    members, timeout = dist.get_process_group_ranks(parent), _timeout_of(parent)
+def _groups_like(parent: Any) -> list[Any]:
+    """Connections among the ranks of `parent`: one for CPU tensors, and one for CUDA tensors."""
+    has_nccl, timeout = "nccl" in dist.get_backend_config(parent), _timeout_of(parent)
     if parent is dist.group.WORLD:
-        return dist.new_group(members, timeout, backend)
-    # Torch names a group by the number of those made before, on which all processes must agree.
-    # Only the members make this one, so it is numbered apart.
-    world, own = dist.distributed_c10d._world, tuple(members)
-    made, world.group_count = world.group_count, 2**32 + _subgroups[own]
-    _subgroups[own] += 1
-    try:
-        return dist.new_group(members, timeout, backend, use_local_synchronization=True)
-    finally:
-        world.group_count = made
+        return [dist.new_group(None, timeout, "cpu:gloo,cuda:nccl" if has_nccl else "gloo")] * 2
+    # `new_group` would involve the processes outside `parent`: they must agree on its name, and
+    # join in NCCL's split. So the members meet under a prefix of their own in the parent's store.
+    members = tuple(dist.get_process_group_ranks(parent))
+    _subgroups[members] += 1
+
+    store, place = parent.get_group_store(), (parent.rank(), parent.size())
+    prefix, timeout = f"keyrow/{_subgroups[members]}", timeout or default_pg_timeout
+    gloo = dist.ProcessGroupGloo(dist.PrefixStore(f"{prefix}/cpu", store), *place, timeout)
+    if not has_nccl:
+        return [gloo, gloo]
+    options = dist.ProcessGroupNCCL.Options()
+    options._timeout, options.global_ranks_in_group = timeout, list(members)
+    nccl = dist.ProcessGroupNCCL(dist.PrefixStore(f"{prefix}/cuda", store), *place, options)
+    atexit.register(nccl.abort)  # `destroy_process_group` does not know of it.
+    return [gloo, nccl]
 
 
 def _timeout_of(group: Any) -> Any:
