@@ -1,7 +1,10 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
-find_package(nanobind 3.1 CONFIG REQUIRED)
+find_package(nanobind CONFIG REQUIRED)  # A version here would rule out later major ones.
+if(nanobind_VERSION VERSION_LESS 2.5)
+  message(FATAL_ERROR "Keyrow needs nanobind 2.5 or newer, and found ${nanobind_VERSION}.")
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP ${sources})

@@ -40,15 +40,25 @@ endif()
 if(NOT DEFINED CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
+# Before 3.25.2, CMake does not know that nvcc has C++20. So it probes with C++17, and is then told.
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+set(CMAKE_CUDA_EXTENSIONS OFF)
 enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
+if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+endif()
 message(STATUS "Keyrow: building with CUDA for ${CMAKE_CUDA_ARCHITECTURES}")
+message(NOTICE "Keyrow's CUDA back end has not yet run on a GPU. Test it with scripts/gpu-check.sh "
+               "before you rely on it, or leave it out with KEYROW_CUDA=OFF.")
 
 file(GLOB sources CONFIGURE_DEPENDS src/cuda/native/*.cpp src/cuda/native/*.cu)
 add_library(keyrow_cuda OBJECT ${sources})
 keyrow_configure(keyrow_cuda)
 target_include_directories(keyrow_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(keyrow_cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;-fmad=false;-lineinfo;--threads=0>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-lineinfo;--threads=0>")
 
 # With KEYROW_WERROR, a kernel of ours that spills a register or uses local memory fails the build.
 set_source_files_properties(src/cuda/native/launch.cu PROPERTIES COMPILE_OPTIONS
@@ -56,4 +66,4 @@ set_source_files_properties(src/cuda/native/launch.cu PROPERTIES COMPILE_OPTIONS
 
 target_sources(keyrow PRIVATE $<TARGET_OBJECTS:keyrow_gpu> $<TARGET_OBJECTS:keyrow_cuda>)
 set_target_properties(keyrow PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
-target_link_libraries(keyrow PRIVATE CUDA::cudart_static)
+target_link_libraries(keyrow PRIVATE $<LINK_ONLY:CUDA::cudart_static>)

@@ -1,6 +1,7 @@
 """From torch's devices to the engine's."""
 
 import ctypes
+import warnings
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import ParamSpec, TypeVar
@@ -47,6 +48,11 @@ def native(device: torch.device) -> _core.Device:
         raise RuntimeError(
             f"[device] {device} cannot be used: this torch has no CUDA, or sees no GPU"
         )
+    warnings.warn(
+        "Keyrow's CUDA back end has not yet run on a GPU. Before you rely on it, test it on yours "
+        "with scripts/gpu-check.sh of Keyrow's sources",
+        stacklevel=1,
+    )
     torch.cuda.init()
     getter = ctypes.CDLL("libtorch_cuda.so").aoti_torch_get_current_cuda_stream
     _core.follow_streams(ctypes.cast(getter, ctypes.c_void_p).value or 0)
