@@ -56,7 +56,7 @@ def _compare(row: str, name: str, optimizer: str | None, targets: tuple[float, f
     alone = {who: statistics.median(turn[who] for turn in turns) for who in figures}
     one_thread = ", ".join(f"{seconds * 1e3:.3g}" for seconds in alone.values())
     note = f"on one thread {one_thread}; floor {floor * 1e3:.2g}"
-    return speed_up(row, figures, targets, note, one_thread_seconds=alone, floor_seconds=floor)
+    return speed_up(row, figures, targets, note, alone, floor_seconds=floor)
 
 
 def training_step(name: str, optimizer: str) -> Iterator[Result]:

@@ -44,10 +44,15 @@ def speed_up(
     figures: Mapping[str, Figure],
     targets: tuple[float, float],
     note: str = "",
+    one_thread: Mapping[str, float] | None = None,
     **raw: Any,
 ) -> Result:
-    """Keyrow against the fastest of the others."""
-    best = min(figure.median for who, figure in figures.items() if who != "Keyrow")
+    """Keyrow against the fastest of the others, each in the better of its runs."""
+    runs = [(who, figure.median) for who, figure in figures.items()]
+    if one_thread is not None:
+        runs += one_thread.items()
+        raw["one_thread_seconds"] = one_thread
+    best = min(seconds for who, seconds in runs if who != "Keyrow")
     times = ", ".join(f"{who} {figure.milliseconds()}" for who, figure in figures.items())
     return Result(
         name,

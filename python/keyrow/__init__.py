@@ -1,4 +1,4 @@
-"""Embedding tables for recommenders that take raw 64-bit ids, grow and never collide."""
+"""Embedding tables for recommenders that take raw 64-bit ids and grow as keys arrive."""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING

@@ -45,7 +45,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Train recommenders on raw ids, with embedding tables that grow and never collide."""
+    """Train recommenders on raw ids, with embedding tables that grow as keys arrive."""
 
 
 def main() -> None:

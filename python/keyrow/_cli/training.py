@@ -123,7 +123,7 @@ def _run(
 
 def _draw(run: RunDirectory, scores: Scores, quality: Quality) -> None:
     if importlib.util.find_spec("matplotlib") is None:
-        notice(f"Saved in {run.path}. For a picture too, install keyrow[plot].")
+        notice(f"Saved in {run.path}. For a picture too: pip install matplotlib")
         return
     from keyrow._train.picture import draw
 
