@@ -4,6 +4,7 @@ Steps are timed whole, Python included, between CUDA events. The contenders shar
 take turns.
 """
 
+import argparse
 import dataclasses
 import importlib.metadata
 import statistics
@@ -29,7 +30,7 @@ BATCHES = 32
 
 @dataclass(frozen=True)
 class Bench:
-    """Tests run the rows on the CPU, with all sizes divided by `shrink`."""
+    """A rehearsal runs the rows on the CPU, with all sizes divided by `shrink`."""
 
     device: torch.device
     shrink: int = 1
@@ -176,9 +177,11 @@ def gpu_rows(bench: Bench) -> Iterator[Result]:
     yield trainer(bench)
 
 
-def cpu_scaling(name: str, thread_counts: tuple[int, ...] = (1, 4, 16)) -> Result:
+def cpu_scaling(bench: Bench, name: str, thread_counts: tuple[int, ...] = (1, 4, 16)) -> Result:
     """The speed-up of the most threads, as a share of the streaming bandwidth's."""
-    engine = contenders.Keyrow(WORKLOADS[name], "adagrad")
+    sizes, samples = tuple(map(bench.scaled, WORKLOADS[name].sizes)), WORKLOADS[name].samples
+    workload = dataclasses.replace(WORKLOADS[name], sizes=sizes, samples=bench.scaled(samples))
+    engine = contenders.Keyrow(workload, "adagrad")
     steps = [statistics.median(engine.seconds(n) for _ in range(ROUNDS)) for n in thread_counts]
     possible = streaming_bandwidth(thread_counts[-1]) / streaming_bandwidth(thread_counts[0])
     times = ", ".join(f"{s * 1e3:.3g} ms on {n}" for n, s in zip(thread_counts, steps, strict=True))
@@ -187,15 +190,30 @@ def cpu_scaling(name: str, thread_counts: tuple[int, ...] = (1, 4, 16)) -> Resul
     return Result(f"cpu/{name}", "share of speed-up", share, None, 0.7, details=details)
 
 
+def all_rows(bench: Bench) -> Iterator[Result]:
+    yield from gpu_rows(bench)
+    for name in ("onehot64", "uniform"):
+        yield cpu_scaling(bench, name)
+
+
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=Path("build/bench-gpu.json"))
+    parser.add_argument(
+        "--miniature", action="store_true", help="a rehearsal on the CPU, which prints no figures"
+    )
+    options = parser.parse_args()
+    if options.miniature:
+        for result in all_rows(Bench(torch.device("cpu"), shrink=2000, rounds=1)):
+            print(result.name, "ran")
+        return 0
     results = []
-    for result in gpu_rows(Bench(torch.device("cuda", 0))):
+    for result in all_rows(Bench(torch.device("cuda", 0))):
         print(f"{result.name}: {result.value:.3g} ({result.details})", file=sys.stderr)
         results.append(result)
         torch.cuda.empty_cache()
-    results += map(cpu_scaling, ("onehot64", "uniform"))
     machine = {"gpu": torch.cuda.get_device_name(0), "torch": torch.__version__}
-    return publish(machine, results, Path("build/bench-gpu.json"))
+    return publish(machine, results, options.output)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 import importlib.util
 import os
+import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -24,12 +26,14 @@ def pytest_addoption(parser):
     parser.addoption(
         "--engine",
         help="Run every table on a GPU while the tests' tensors stay on the CPU: 'cuda', or the "
-        "path of the extension module that is linked to the harness.",
+        "path of the extension module that is linked to the harness. Leaves out cpu_engine tests.",
     )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cpu_engine: is about the CPU back end, or has no GPU part")
+    config.addinivalue_line("markers", "slow: is not run again on the oldest and newest versions")
+    config.addinivalue_line("markers", "kernels: runs a GPU's kernels briefly, for its sanitizer")
     if (engine := config.getoption("engine")) is None:
         return
     import keyrow
@@ -41,6 +45,23 @@ def pytest_configure(config):
     from keyrow import _core, _devices
 
     _devices.native = lambda device: _core.Device.cuda(0)
+    # Inductor takes minutes, and has no part in a table's work.
+    torch.compile = partial(torch.compile, backend="aot_eager")
+    # A GPU machine may lack it, so a test that reads a text log must be marked cpu_engine.
+    sys.modules["xopen"] = None
+
+
+def pytest_ignore_collect(collection_path, config):
+    """With --engine, the files of cpu_engine tests are not imported, nor is what they need."""
+    is_candidate = config.getoption("engine") and collection_path.match("test_*.py")
+    if is_candidate and re.search(r"(?m)^pytestmark = .*cpu_engine", collection_path.read_text()):
+        return True
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("engine"):
+        items[:] = [item for item in items if not item.get_closest_marker("cpu_engine")]
 
 
 @pytest.fixture(autouse=True)

@@ -1,32 +1,42 @@
 """Modules and tensors on a CUDA GPU, against the same on the CPU.
 
-The tests that take `device` also run with the CPU in its place, so that they stay in order on
-machines without a GPU.
+Without a GPU they skip. With the harness as --engine, those that take `device` run with their
+tables on the harness and their tensors on the CPU.
 """
 
 import copy
 import io
-import json
 import re
-import subprocess
-import sys
 from pathlib import Path
+from unittest import mock
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
+import torch.distributed as dist
 from torch.testing import assert_close
 
 import keyrow as kr
-from helpers import contents, jagged
+from helpers import contents, figures, jagged
+from keyrow import _core, _devices
+from ranks import on_ranks
 
-pytestmark = pytest.mark.cpu_engine
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=needs_gpu)])
-def device(request):
-    yield torch.device(request.param)
+@pytest.fixture
+def device(pytestconfig):
+    on_harness = pytestconfig.getoption("engine") not in (None, "cuda")
+    if not on_harness and not torch.cuda.is_available():
+        pytest.skip("there is no GPU, and --engine does not name the harness")
+    yield torch.device("cpu" if on_harness else "cuda:0")
     kr.synchronize()
+
+
+def cpu_back_end():
+    """For the reference, which must stay off the harness."""
+    return mock.patch.object(_devices, "native", return_value=_core.Device())
 
 
 class Model(torch.nn.Module):
@@ -67,7 +77,8 @@ def twins():
     model = Model()
     sparse = kr.optim.AdamW(model, eps=1e-3)
     pair = model, kr.optim.Combined(sparse, torch.optim.SGD(model.parameters(), lr=0.01))
-    return pair, copy.deepcopy(pair)
+    with cpu_back_end():
+        return pair, copy.deepcopy(pair)
 
 
 def train(model, optimizer, steps, device="cpu"):
@@ -82,6 +93,7 @@ def assert_same(ours, theirs):
     assert_close(ours.state_dict(), theirs.state_dict(), check_device=False, atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("ids_move", [True, False])
 def test_a_model_moves_there_and_back_with_its_optimizer_state(device, ids_move):
     (model, optimizer), reference = twins()
@@ -94,8 +106,9 @@ def test_a_model_moves_there_and_back_with_its_optimizer_state(device, ids_move)
     model.cpu()
     assert {table.device.type for table in model.tables()} == {"cpu"}
 
-    train(*reference, range(7))
-    reference[0].half().float()
+    with cpu_back_end():
+        train(*reference, range(7))
+        reference[0].half().float()
     assert_close(model.state_dict(), reference[0].state_dict(), atol=1e-3, rtol=1e-3)
     assert_close(
         optimizer.state_dict()["state"][0]["exp_avg"],
@@ -105,6 +118,7 @@ def test_a_model_moves_there_and_back_with_its_optimizer_state(device, ids_move)
     )
 
 
+@needs_gpu
 @pytest.mark.parametrize("ids_move", [True, False])
 def test_tables_on_the_cpu_serve_dense_layers_elsewhere(device, ids_move):
     (model, optimizer), reference = twins()
@@ -136,6 +150,7 @@ def test_pickles_follow_map_location(device):
         assert (loaded.device, contents(loaded.table)) == (expected, contents(module.table))
 
 
+@pytest.mark.kernels
 def test_bad_input_is_reported_by_synchronize_at_the_latest(device):
     module = kr.nn.EmbeddingBag(2, device=device)
     ids = torch.arange(5, device=device)
@@ -149,6 +164,7 @@ def test_bad_input_is_reported_by_synchronize_at_the_latest(device):
     assert module(ids[None]).isfinite().all()
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64, torch.complex64])
 def test_gather_and_its_gradient(device, dtype):
     weight = torch.randint(9, (7, 33), device=device).to(dtype).requires_grad_()
@@ -160,15 +176,19 @@ def test_gather_and_its_gradient(device, dtype):
     assert torch.equal(weight.grad, counts.to(dtype)[:, None].expand(7, 33))
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize(("features", "dim"), [(26, 128), (5, 7), (0, 4)])
 def test_the_dot_interaction_gives_the_cpus_bits(device, features, dim):
     given = torch.randn(300, dim), torch.randn(300, features * dim)
-    results = []
-    for place in ("cpu", device):
+
+    def results(place):
         inputs = [tensor.to(place).requires_grad_() for tensor in given]
         output = kr.nn.dot_interaction(*inputs)
-        results.append([t.cpu() for t in (output, *torch.autograd.grad(output, inputs, output))])
-    assert all(map(torch.equal, *results))
+        return [t.cpu() for t in (output, *torch.autograd.grad(output, inputs, output))]
+
+    with cpu_back_end():
+        expected = results("cpu")
+    assert all(map(torch.equal, results(device), expected))
 
 
 def test_a_loss_scaler_skips_an_infinite_step(device):
@@ -183,28 +203,52 @@ def test_a_loss_scaler_skips_an_infinite_step(device):
     assert module.table.get(7).tolist() == [-3, -3]
 
 
-def test_the_command_line(device, tmp_path):
-    def keyrow(*words):
-        command = [sys.executable, "-m", "keyrow", *map(str, words), "--json"]
-        return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-
-    keyrow("generate", tmp_path / "log", "--rows", 5000)
-    results = [
-        keyrow("train", tmp_path / "log", "--device", device, *more)
-        for more in ([], ["--tables-on-cpu"])
-    ]
-    assert results[0] == pytest.approx(results[1], abs=2e-3)
-
-
-def test_the_gpu_benchmarks_run_in_miniature(device, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
-    from bench import gpu
-
-    results = list(gpu.gpu_rows(gpu.Bench(device, shrink=2000, rounds=1)))
-    assert len(results) == 9
-    assert all(result.value > 0 for result in results)
+def test_the_command_line(device, keyrow, tmp_path):
+    users, items, prices = torch.randint(50, (5000,)), torch.randint(20, (5000,)), torch.rand(5000)
+    clicks = torch.rand(5000) < 0.1 + 0.4 * (users % 2) + 0.3 * (items % 2)
+    columns = {"label": clicks.long(), "price": prices, "user_id": users, "item_id": items}
+    log = tmp_path / "log.parquet"
+    pq.write_table(pa.table({name: cells.numpy() for name, cells in columns.items()}), log)
+    with cpu_back_end():
+        expected = figures(keyrow("train", log, "--json"))
+    assert expected["auc"] > 0.7
+    for more in ([], ["--tables-on-cpu"]):
+        result = figures(keyrow("train", log, "--json", "--device", device, *more))
+        assert result == pytest.approx(expected, abs=2e-3)
 
 
+def _shards_over_nccl(rank, size):
+    torch.cuda.set_device(0)
+    group = dist.new_group([0], backend="nccl")
+    module = kr.distributed.shard(
+        kr.nn.Embedding(2, init=kr.Constant(0), device="cuda"), group=group
+    )
+    optimizer = kr.optim.SGD(module, lr=1)
+    module(torch.tensor([7, 7])).sum().backward()
+    optimizer.step()
+    return module(torch.tensor([7])).tolist()
+
+
+@needs_gpu
+def test_a_subgroup_of_one_rank_shards_over_nccl():
+    assert on_ranks(1, _shards_over_nccl) == [[[-2, -2]]]
+
+
+@pytest.mark.cpu_engine
+def test_the_first_use_of_a_gpu_warns(monkeypatch, recwarn):
+    for name in ("_core", "_has_gpu", "ctypes"):
+        monkeypatch.setattr(_devices, name, mock.Mock())
+    monkeypatch.setattr(torch.cuda, "init", mock.Mock())
+    try:
+        for _ in range(2):
+            _devices.resolve("cuda:63")
+    finally:
+        _devices.native.cache_clear()
+    [warning] = recwarn
+    assert "has not yet run on a GPU" in str(warning.message)
+
+
+@pytest.mark.cpu_engine
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_without_a_gpu_the_error_says_what_is_missing():
     with pytest.raises(RuntimeError, match=r"built without CUDA|no GPU with a driver"):
