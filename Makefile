@@ -1,19 +1,21 @@
 # make demo    set up .venv, generate a click log and train on it
 # make test    run the C++ and Python tests
 # make bench   run the benchmarks; ONLY=name picks rows
-# make check   all else that CI runs: linters, sanitizers, instruction sets, packaging
-# make gpu-check  build for this machine's GPU, test and benchmark on it; needs no network
+# make check   all else that CI runs: linters, sanitizers, instruction sets, packaging, versions
+# make gpu-check  build for this machine's GPU, test and benchmark on it; STAGES picks stages
 # make fuzz    run libFuzzer on the checkpoint parsers for SECONDS, by default ten minutes
 # make format  format all code
 
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint requirements/constraints.txt
+# CI takes "uv pip", which is faster, but does not read pip's configuration.
+INSTALLER ?= pip
+INSTALL := $(BIN)/python -m $(INSTALLER) install --quiet --constraint requirements/constraints.txt
 NEED := scripts/need-packages.sh
 JOBS ?= $(shell nproc)
 BUILD := build/dev
 # Two at a time. Idle OpenMP threads must then sleep, or they would take each other's cores.
-PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2 --dist worksteal
+pytest = OMP_WAIT_POLICY=passive $(1)/bin/python -m pytest -q -n 2 --dist worksteal
 HARNESS := tests/gpu/keyrow_tests_harness --gtest_brief=1
 CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
@@ -26,7 +28,8 @@ export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 .NOTPARALLEL:
-.PHONY: demo test bench fuzz gpu-check check lint tidy format sanitize test-isas test-harness test-install package package-with-tests
+.PHONY: demo test bench fuzz gpu-check check lint tidy format sanitize test-isas test-harness test-install \
+  test-oldest test-newest environments package package-with-tests
 
 demo: package
 	$(BIN)/keyrow generate build/demo.tsv --rows 500000
@@ -34,7 +37,7 @@ demo: package
 
 test: .venv/dev.stamp package-with-tests
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
-	$(PYTEST)
+	$(call pytest,.venv)
 
 bench: .venv/dev.stamp package
 	$(BIN)/python -m bench $(ONLY)
@@ -44,9 +47,10 @@ fuzz:
 	scripts/fuzz.sh $(or $(SECONDS),600)
 
 gpu-check:
-	scripts/gpu-check.sh $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) $(GTEST_SOURCE)
+	scripts/gpu-check.sh --python $(or $(wildcard $(BIN)/python),$(PYTHON)) \
+	  $(addprefix --gtest ,$(GTEST_SOURCE)) $(addprefix --logs ,$(LOGS)) $(STAGES)
 
-check: lint tidy test-isas test-harness sanitize test-install
+check: lint tidy test-isas test-harness sanitize test-install test-oldest test-newest
 
 lint: .venv/dev.stamp
 	@$(NEED) clang-format
@@ -68,9 +72,9 @@ format: .venv/dev.stamp
 test-isas: package-with-tests
 	scripts/test-isas.sh $(BUILD) '-Checkpoint*'
 
-# The Python tests of the engine, with every table on the GPU harness.
+# A rehearsal of gpu-check, with every table on the harness. `make test` has run its C++ tests.
 test-harness: .venv/dev.stamp package-with-tests
-	$(PYTEST) -m 'not cpu_engine' --engine=$$(echo $(BUILD)/tests/harness/_core*.so)
+	scripts/gpu-check.sh --harness --built $(BUILD) engine tensors bench
 
 sanitize: .venv/base.stamp
 	@$(NEED) gtest
@@ -82,26 +86,44 @@ sanitize: .venv/base.stamp
 	KEYROW_TEST_DEVICE=cuda setarch -R build/tsan/$(HARNESS) \
 	  --gtest_filter='Threads.*:Gather.*:Twins.*:Faults.*:Harness.*'
 
-test-install: .venv/base.stamp
+test-install: build/oldest/stamp
 	@$(NEED) git
-	scripts/test-install.sh
+	scripts/test-install.sh build/oldest
+
+# The wheel that test-install has installed, with every dependency at its lower bound.
+test-oldest: test-install
+	$(call pytest,build/oldest) -m 'not slow'
+
+# The newest torch that there is. The module does not link to torch, so the same build serves.
+test-newest: build/newest/stamp package-with-tests
+	scripts/copy-package.sh $(BUILD) build/newest
+	$(call pytest,build/newest) -m 'not slow'
+
+environments: build/oldest/stamp build/newest/stamp
+
+build/%/stamp: .venv/tools.stamp pyproject.toml CMakeLists.txt requirements/test.txt
+	scripts/make-environment.sh $* $(@D)
+	@touch $@
 
 # An editable install: Python changes take effect at once, and C++ is rebuilt where it changed.
 package package-with-tests: .venv/base.stamp
 	@$(if $(findstring tests,$@),$(NEED) gtest)
-	$(PIP) --no-build-isolation --no-deps --editable . -Cbuild-dir=$(BUILD) \
+	$(BIN)/python -m pip install --quiet --no-build-isolation --no-deps --editable . -Cbuild-dir=$(BUILD) \
 	  -Ccmake.define.KEYROW_TESTS=$(if $(findstring tests,$@),ON,OFF) $(CONFIG)
 
-.venv/base.stamp: requirements/base.txt requirements/constraints.txt
+.venv/tools.stamp:
 	@PYTHON=$(PYTHON) $(NEED) compiler python
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip uv
+	@touch $@
+
+.venv/base.stamp: .venv/tools.stamp requirements/base.txt requirements/constraints.txt
 	@echo "Installing PyTorch and the build tools into .venv. This takes a few minutes, once."
-	$(PIP) --upgrade pip
-	$(PIP) --requirement requirements/base.txt
+	$(INSTALL) --requirement requirements/base.txt
 	@touch $@
 
 # TorchRec asks for the GPU build of FBGEMM, so its dependencies are listed by hand.
-.venv/dev.stamp: .venv/base.stamp requirements/dev.txt
-	$(PIP) --requirement requirements/dev.txt
-	$(PIP) --no-deps torchrec
+.venv/dev.stamp: .venv/base.stamp requirements/dev.txt requirements/test.txt
+	$(INSTALL) --requirement requirements/dev.txt
+	$(INSTALL) --no-deps torchrec
 	@touch $@

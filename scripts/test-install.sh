@@ -1,28 +1,37 @@
 #!/usr/bin/env bash
-# Installs Keyrow as its users do, and uses it outside the checkout.
+# Installs Keyrow as its users do, and uses it outside the checkout. It builds with the oldest tools
+# that we support, into the given environment of make-environment.sh.
 set -euo pipefail
-root=$PWD
+root=$PWD env=$(realpath "$1")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+PATH=$("$env/bin/python" -c 'import cmake; print(cmake.CMAKE_BIN_DIR)'):$PATH
 cd "$scratch"
 
-echo "cmake --install and find_package"
-cmake -S "$root" -B library -G Ninja -DCMAKE_UNITY_BUILD=ON --log-level=WARNING >/dev/null
-cmake --build library -- --quiet
-cmake --install library --prefix prefix >/dev/null
-cmake -S "$root/examples/cpp" -B example -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix" >/dev/null
-cmake --build example -- --quiet
-example/train
+# One build covers pip's ways in: it builds the last commit in isolation, and leaves a wheel.
+echo "A wheel without CUDA, built by $(cmake --version | sed -n 1p)"
+git clone --quiet "$root" source
+pip=(python -m pip --python "$env/bin/python" --quiet)
+CMAKE_EXECUTABLE=$(command -v cmake) KEYROW_CUDA=OFF "${pip[@]}" wheel --no-deps --wheel-dir wheels \
+  --build-constraint "$env/lower-bounds.txt" -Cbuild-dir="$scratch/build" \
+  -Ccmake.define.CMAKE_UNITY_BUILD=ON ./source
 
-# One build covers pip's three ways in: it clones the last commit, builds the tree in isolation as
-# `pip install .` does, and leaves a wheel. The new environment borrows torch, which is large.
-echo "A wheel from git+file://"
-python -m pip wheel --quiet --no-deps --wheel-dir wheels -Ccmake.define.CMAKE_UNITY_BUILD=ON "git+file://$root"
-python -m venv --without-pip env
-site='import sysconfig; print(sysconfig.get_path("purelib"))'
-python -c "$site" >"$(env/bin/python -c "$site")/borrowed.pth"
-python -m pip --python env/bin/python install --quiet --no-deps --ignore-installed wheels/*.whl
-env/bin/python -c "import keyrow; assert keyrow.__file__.startswith('$scratch'), keyrow.__file__"
+# In the wheel's build folder, so that the engine is not compiled again.
+for cuda in OFF ON; do
+  echo "cmake --install and find_package, with KEYROW_CUDA=$cuda"
+  cmake -S source -B build -DKEYROW_PYTHON=OFF -DKEYROW_CUDA=$cuda -DCMAKE_MAKE_PROGRAM="$(command -v ninja)" >/dev/null
+  cmake --build build -- --quiet
+  cmake --install build --prefix "$scratch/prefix" >/dev/null
+  cmake -S source/examples/cpp -B example -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix" >/dev/null
+  cmake --build example -- --quiet
+  example/train
+done
+
+echo "The README's code and commands, from the wheel"
+"${pip[@]}" install --no-deps --force-reinstall wheels/*.whl
+"${pip[@]}" check
+ln -s "$env" env
+env/bin/python -c "import keyrow; assert '/site-packages/' in keyrow.__file__, keyrow.__file__"
 awk '/^```/ { inside = /python/; next } inside' "$root/README.md" >readme.py
 grep -q 'import keyrow' readme.py
 env/bin/python readme.py
@@ -38,6 +47,4 @@ kr.load("run", model, strict=False)
 mean = model.sparse.tables["C1"].get(kr.hash_keys(sys.argv[1:])).mean(0)
 served = torch.tensor([list(map(float, line.split())) for line in sys.stdin])
 assert mean.all() and torch.allclose(served, mean.expand(4, 16)), (served, mean)' $ids
-if ! command -v nvidia-smi >/dev/null; then
-  { env/bin/keyrow train log.tsv --device cuda 2>&1 || true; } | grep 'built without CUDA'
-fi
+{ env/bin/keyrow train log.tsv --device cuda 2>&1 || true; } | grep 'built without CUDA'

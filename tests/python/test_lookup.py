@@ -306,6 +306,7 @@ def test_tensors_whose_memory_does_not_hold_their_values():
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no jit.trace")
 def test_tracing_is_refused():
     with pytest.raises(RuntimeError, match="as a constant"):
         torch.jit.trace(kr.nn.Embedding(2), IDS)
