@@ -137,7 +137,11 @@ void bind_profile(nb::module_& module) {
       .def_ro("ascends", &NumberRange::ascends)
       .def_ro("counts_up", &NumberRange::counts_up);
   nb::class_<Profile>(module, "Profile")
-      .def(nb::init<std::size_t>())
+      .def("__init__",
+           [](Profile* self, std::size_t capacity) {
+             new (self) Profile(data::DistinctSample(capacity));
+           })
+      .def("sequel", [](const Profile& self) { return Profile(self.sample.sequel()); })
       .def(
           "add", [](Profile& self, const ArrowColumn& column) { self.add(column_of(column)); },
           ReleaseGil())

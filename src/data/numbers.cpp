@@ -118,11 +118,12 @@ double read_number(std::string_view text, Decimal decimal) {
     for (; i < text.size() && is_digit(text[i]); ++i) value = 10 * value + (text[i] - '0');
     if (i > 0 && i == text.size()) return static_cast<double>(value);
   }
+  bool is_word = false;  // Without a branch, which would be guessed wrong for hexadecimal ids.
+  for (const char c : text) is_word |= static_cast<unsigned char>(c - 'a') < 26 && c != 'e';
+  if (is_word) return NAN;
   if (decimal == Decimal::kPoint || decimal == Decimal::kLikelyPoint) {
     if (const double value = plain_number(text); !std::isnan(value)) return value;
   }
-  const auto is_word = [](char c) { return c >= 'a' && c <= 'z' && c != 'e'; };
-  if (std::ranges::any_of(text, is_word)) return NAN;
   const bool is_ascii = std::ranges::none_of(text, [](char c) { return (c & 0x80) != 0; });
   return is_ascii ? decorated_number(text, decimal)
                   : decorated_number(trim(narrowed(text)), decimal);

@@ -21,6 +21,13 @@ class DistinctSample {
  public:
   explicit DistinctSample(std::size_t capacity) : capacity_(capacity) {}
 
+  // An empty sample that turns away at once what this one would when they are merged.
+  DistinctSample sequel() const {
+    DistinctSample empty(capacity_);
+    empty.halvings_ = halvings_;
+    return empty;
+  }
+
   // `text()` is called only for a value that joins the sample.
   template <class Text>
   void add(std::uint64_t hash, std::size_t count, const Text& text);
@@ -55,7 +62,7 @@ struct NumberRange {
 
 // Counts of the cells that are not missing.
 struct Profile {
-  explicit Profile(std::size_t capacity) : sample(capacity) {}
+  explicit Profile(DistinctSample empty) : sample(std::move(empty)) {}
 
   void add(const Column& column);
   // `next` has the rows that follow.

@@ -1,6 +1,7 @@
 """Whether a column holds points in time, which tell a model nothing about later rows."""
 
 import re
+from itertools import islice
 
 from keyrow.data._logs import names
 from keyrow.data._logs.survey import ColumnSurvey
@@ -28,14 +29,18 @@ _DATE = re.compile(
     rf"\[?(?:[^\W\d_]{{2,10}}\.?,? )?(?:{'|'.join(_DATES)})(?:[-T ,:_+Z\]].*)?", re.IGNORECASE
 )
 _DIGITS = re.compile(rf"{_YEAR}{_PADDED_MONTH}{_PADDED_DAY}(?:\d\d){{0,3}}(?:\.0)?")
+_DIGIT = re.compile(r"\d")
 _LONGEST = 64
+_TELLING_EXAMPLES = 200
 
 
 def has_written_dates(column: ColumnSurvey) -> bool:
     """Such as 2024-03-01 10:00, 1. März 2024 or Mar 1, 2024."""
-    texts = [text for text in column.examples if re.search(r"\d", text)]
-    dates = sum(len(text) <= _LONGEST and bool(_DATE.fullmatch(text)) for text in texts)
-    return dates > 0.9 * len(texts) and 2 * len(texts) >= len(column.examples)
+    examples = list(islice(column.examples, _TELLING_EXAMPLES))
+    texts = list(filter(_DIGIT.search, examples))
+    others = (text for text in texts if len(text) > _LONGEST or not _DATE.fullmatch(text))
+    allowed = len(texts) // 10
+    return 2 * len(texts) >= len(examples) > 0 and len(list(islice(others, allowed + 1))) <= allowed
 
 
 def has_counted_dates(column: ColumnSurvey) -> bool:

@@ -13,7 +13,6 @@ from keyrow.data._logs.lines import Line, Sample, sample_of
 
 # On a tie the first wins: the later ones are common inside cells.
 _SEPARATORS = ("\t", "\x01", ";", ",", "::", "|", " ")
-_TITLE_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -73,17 +72,12 @@ def _best_sample(text: str, hints: Hints) -> Sample:
 
     def merit(sample: Sample) -> tuple[int, bool, bool, float]:
         """A header with known names counts most, then the separator that a run was trained with."""
-        headers = (
-            header.known_names(line, hints)
-            for line in sample.lines[:_TITLE_LINES]
-            if sample.agreement >= 0.5
-            and 0 <= sample.width - len(line.cells) <= 1 < len(line.cells)
-        )
+        known = header.names_in_header(sample, hints)
         is_saved = sample.separator == hints.saved.separator and sample.agreement > 0.9
         if sample.separator == " ":
             agreement = sample.agreement if sample.agreement > 0.9 else -1
-            return max(headers, default=0), is_saved, False, agreement
-        return max(headers, default=0), is_saved, sample.agreement > 0, sample.agreement
+            return known, is_saved, False, agreement
+        return known, is_saved, sample.agreement > 0, sample.agreement
 
     marks = dict.fromkeys([*_SEPARATORS, *filter(None, [hints.saved.separator])])
     samples = [sample_of(text, mark) for mark in marks if mark in text or mark == ","]

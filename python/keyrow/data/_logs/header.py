@@ -29,9 +29,19 @@ def after_titles(sample: Sample, hints: Hints) -> int:
     return next((i for i, line in enumerate(lines) if not _is_title(line, width, hints)), 0)
 
 
+def names_in_header(sample: Sample, hints: Hints) -> int:
+    """The known names in the first full line, which may lack a name as R's does."""
+    for line in sample.lines if sample.agreement >= 0.5 else ():
+        if 0 <= sample.width - len(line.cells) <= 1 and len(_filled(line)) > max(
+            sample.width / 2, 1
+        ):
+            return known_names(line, hints)
+    return 0
+
+
 def known_names(line: Line, hints: Hints) -> int:
     return sum(
-        hints.is_known(bare) or hints.is_known(written)
+        hints.is_known(bare) or (bare != written and hints.is_wanted(written))
         for bare, written in zip(bare_names(line.cells), line.cells, strict=True)
         if bare and not bare.isdigit()
     )

@@ -44,9 +44,10 @@ class Inference:
             p for p in range(len(self._names)) if p not in self._roles and p != self._label
         ]
         self._guessed = [position for position in undecided if position not in self._kinds]
-        label = self._label if self._hints.labelled and self._guessed else None
+        self._sampled = [p for p in self._guessed if not names.is_id(self._names[p])]
+        label = self._label if self._hints.labelled and self._sampled else None
         is_fixed = is_criteo and not self._guessed
-        self._survey = Survey(files, self._conventions, undecided, label, is_fixed)
+        self._survey = Survey(files, self._conventions, undecided, label, self._sampled, is_fixed)
         for position in undecided:
             self._roles[position] = self._surveyed_role(position)
 
@@ -87,8 +88,8 @@ class Inference:
     def leaks(self) -> list[str]:
         """A message for each column that alone tells the label, unless the user chose it."""
         messages = []
-        for position in self._guessed if self._survey.sample.rows >= _LEAK_ROWS else ():
-            if self._roles[position].kind is Kind.LEFT_OUT or names.is_id(self._names[position]):
+        for position in self._sampled if self._survey.sample.rows >= _LEAK_ROWS else ():
+            if self._roles[position].kind is Kind.LEFT_OUT:
                 continue
             aucs = self._survey.sample.aucs(position)
             if aucs is not None and (auc := max(aucs[:2])) >= _LEAK_AUC:
@@ -200,7 +201,8 @@ class Inference:
             raise UserError(f"{self._survey.describe(position, doubt.cell)} {doubt.rest}") from None
         if plain(column.name) == "y" and position in self._guessed and column.profile.distinct <= 2:
             return left_out("another outcome")
-        if role.is_guess and (aucs := self._survey.sample.aucs(position, _TRAINING_SHARE)):
+        is_open = role.is_guess and position in self._sampled
+        if is_open and (aucs := self._survey.sample.aucs(position, _TRAINING_SHARE)):
             as_ids, as_numbers, chance = aucs
             if abs(as_ids - as_numbers) > _CLEAR_GAIN + chance:
                 role = Role(Kind.IDS if as_ids > as_numbers else Kind.NUMBERS)

@@ -1,7 +1,7 @@
 """Whether a column's text cells are lists, and what separates their items."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from itertools import pairwise
 
@@ -12,6 +12,7 @@ from keyrow.data._logs.cells import lists_of, numbers_in
 
 _USUAL = ("\x02", "|", "^", ";", ",", " ")
 _RARE = ("-", "_", ":", "/", "+", "#", "&", "~", "\t", "\n", "，", "、")  # noqa: RUF001
+_NESTED = re.compile(r"\[\s*[\[{]")
 
 
 class Split:
@@ -109,10 +110,9 @@ def splits_of(examples: Iterable[str], given: str | None = None) -> list[Split]:
     return [Split(cells, separator) for separator in separators if separator in joined]
 
 
-def has_nested_lists(examples: Iterable[str]) -> bool:
+def has_nested_lists(examples: Collection[str]) -> bool:
     """As JSON's arrays of objects or of arrays."""
-    nested = [bool(re.match(r"\[\s*[\[{]", cell)) for cell in examples]
-    return sum(nested) > len(nested) / 2
+    return len(list(filter(_NESTED.match, examples))) > len(examples) / 2
 
 
 def may_be_grouped(split: Split) -> bool:

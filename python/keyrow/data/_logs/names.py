@@ -38,15 +38,16 @@ _NUMBER_WORDS = _set(
     "duration seconds minutes days length size weight height width depth views clicks dense int"
 )
 _LIST_WORDS = _set("history hist seq sequence list ids tags genres items keywords categories")
+_GAPS, _WORD, _HUMP = map(re.compile, (r"[\s_-]+", r"[^\W_]+", r"(?<=[a-z])(?=[A-Z])"))
 
 
 def plain(name: str) -> str:
     """Names that differ in letter case, or in spaces, hyphens and underscores, are the same."""
-    return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
+    return _GAPS.sub("_", name.strip()).casefold()
 
 
 def words_of(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return _WORD.findall(_HUMP.sub(" ", name).casefold())
 
 
 def natural_order(name: str) -> list[str]:
@@ -66,7 +67,7 @@ def position_in(name: str) -> int | None:
 
 
 def is_label(name: str) -> bool:
-    return len(name) < 40 and "".join(words_of(name)) in _LABELS
+    return len(name) < 40 and "".join(_WORD.findall(name)).casefold() in _LABELS
 
 
 def is_unnamed(name: str) -> bool:

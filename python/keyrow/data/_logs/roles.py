@@ -61,7 +61,7 @@ def named_role(column: ColumnSurvey, kind: Kind, bag_separator: str | None) -> R
     if column.profile.words == 0:
         return Role(kind)
     if kind is Kind.NUMBERS:
-        for split in splits_of(_words(column)):
+        for split in splits_of(column.words):
             is_numbers = not np.isnan(numbers_in(list(split.items))).any()
             is_most = column.profile.words > column.profile.numbers.count
             if is_numbers and is_most and split.separator in "|^;, " and split.others:
@@ -96,7 +96,7 @@ def inferred_role(
         return left_out("nested")
     if role := _list_role(column, bag_separator, file_separator):
         return role
-    if all(text.lower() in ("true", "false") for text in _unmarked(column)):
+    if all(text.lower() in ("true", "false") for text in column.values):
         return Role(Kind.NUMBERS)
     if column.declared is Declared.ID or (names.is_id(name) and column.declared is None):
         return Role(Kind.IDS)
@@ -109,21 +109,6 @@ def inferred_role(
 def _is_unique(column: ColumnSurvey) -> bool:
     counts = column.examples.values()
     return len(counts) >= max(0.99 * sum(counts), 5)
-
-
-def _unmarked(column: ColumnSurvey) -> list[str]:
-    texts = list(column.examples)
-    return [
-        text
-        for text, x in zip(texts, numbers_in(texts, missing=-np.inf), strict=True)
-        if x != -np.inf
-    ]
-
-
-def _words(column: ColumnSurvey) -> list[str]:
-    """The most frequent first."""
-    texts = sorted(column.examples, key=lambda text: -column.examples[text])
-    return [text for text, x in zip(texts, numbers_in(texts), strict=True) if np.isnan(x)]
 
 
 def _vector(lengths: set[int], separator: str | None, cell: str | None) -> Role:
@@ -145,7 +130,7 @@ def _bag_separator(column: ColumnSurvey, given: str | None) -> str:
 def _list_role(column: ColumnSurvey, given: str | None, file_separator: str | None) -> Role | None:
     profile = column.profile
     are_numbers = profile.words <= _FEW_BAD_CELLS * profile.cells
-    for split in splits_of(_unmarked(column), given):
+    for split in splits_of(column.values, given):
         if are_numbers and split.separator in ", " and split.separator != given:
             if _are_bags_that_read_as_numbers(column, split, file_separator):
                 return Role(Kind.BAGS, separator=split.separator)
@@ -178,7 +163,8 @@ def _are_bags_that_read_as_numbers(
 def _is_measured(column: ColumnSurvey) -> bool:
     """Whether its numbers are plainly amounts."""
     profile = column.profile
-    is_money = any(_CURRENCY.search(text[:40]) or text.endswith("%") for text in column.examples)
+    joined = "\0".join(column.examples)
+    is_money = "%" in joined or bool(_CURRENCY.search(joined))
     return (
         profile.fractions > 0.1 * profile.numbers.count
         or (is_money and profile.words < profile.numbers.count)
@@ -196,9 +182,9 @@ def _crowds_near_zero(column: ColumnSurvey) -> bool:
 
 def _refuse_spoilt_numbers(column: ColumnSurvey) -> None:
     """As ids, amounts would lose their order without a word."""
-    profile, words = column.profile, _words(column)
+    profile, words = column.profile, column.words
     is_varied = profile.distinct > _MANY_VALUES
-    with_units = [text for text in words if _WITH_UNIT.fullmatch(text)]
+    with_units = list(filter(_WITH_UNIT.fullmatch, words))
     if is_varied and with_units and len(with_units) > 0.9 * len(column.examples):
         has_fractions = sum(bool(re.search(r"\d[.,]\d", text)) for text in with_units)
         if has_fractions > len(with_units) / 10 or names.is_number(column.name):
@@ -207,7 +193,7 @@ def _refuse_spoilt_numbers(column: ColumnSurvey) -> None:
                 "is a number with a unit. Remove the units, or name the column with --sparse or "
                 "--ignore.",
             )
-    numbers = len(_unmarked(column)) - len(words)
+    numbers = len(column.values) - len(words)
     if numbers <= len(words) or (words and all(map(_VERSION.fullmatch, words))):
         return
     has_order = _is_measured(column) or (_crowds_near_zero(column) and len(words) <= 3)

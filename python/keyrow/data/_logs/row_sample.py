@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from keyrow import _core
 from keyrow._auc import exact_auc
+from keyrow._columns import cells_of
 from keyrow._core import CellRules
-from keyrow.data._logs.cells import is_list, keys_of, numbers_of
+from keyrow.data._logs.cells import is_list
 from keyrow.data._logs.rows import Array
 
 _MOST_ROWS, _LEAST_ROWS, _MOST_CELLS = 5000, 200, 1_000_000  # For each label.
@@ -26,58 +28,75 @@ class RowSample:
             [
                 ("row", np.int64),
                 ("hash", np.uint64),
+                ("label", np.bool_),
                 ("keys", np.int64, (len(positions),)),
                 ("numbers", np.float64, (len(positions),)),
             ]
         )
-        self._kept = {label: np.empty(0, self._kind) for label in (False, True)}
-        self._bounds = dict.fromkeys(self._kept, np.uint64(2**64 - 1))
+        self._parts, self._waiting = [np.empty(0, self._kind)], 0
+        self._bounds = np.full(2, 2**64 - 1, np.uint64)  # By label: no greater hash is needed.
         self.rows = 0  # All that were seen.
 
     def add(self, labels: Array, cells: Mapping[int, tuple[pa.Array, CellRules]]) -> None:
         hashes = _mixed(np.arange(self.rows, self.rows + len(labels), dtype=np.uint64))
-        for label, has_it in ((False, (labels == 0) | (labels == -1)), (True, labels == 1)):
-            rows = np.flatnonzero(has_it & (hashes <= self._bounds[label]))
-            rows = rows[np.argsort(hashes[rows])[: self._most]]
+        is_click = labels == 1
+        is_wanted = np.isin(labels, (-1, 0, 1)) & (hashes <= self._bounds[is_click.view(np.uint8)])
+        rows = np.flatnonzero(is_wanted)
+        rows = rows[self._least(hashes[rows], is_click[rows])]
+        own = {p: cells[p] for p in self._places if p in cells and not is_list(cells[p][0])}
+        if len(rows):
             new = np.zeros(len(rows), self._kind)
-            new["row"], new["hash"] = self.rows + rows, hashes[rows]
-            for position, (column, rules) in cells.items() if len(rows) else ():
-                if not is_list(column):
-                    own, place = column.take(rows), self._places[position]
-                    new["keys"][:, place] = keys_of(own, rules)[0]
-                    new["numbers"][:, place] = numbers_of(own, rules, _MISSING)
-            self._kept[label] = np.concatenate([self._kept[label], new])
-            if len(self._kept[label]) > 1.25 * self._most:
-                self._trim(label)
-        self.rows += len(labels)
+            new["row"], new["hash"], new["label"] = self.rows + rows, hashes[rows], is_click[rows]
+            taken = pa.record_batch([column for column, _ in own.values()], list(map(str, own)))
+            columns = [
+                (cells_of(column), rules)
+                for column, (_, rules) in zip(
+                    taken.take(rows) if own else (), own.values(), strict=True
+                )
+            ]
+            keys, numbers = (
+                np.empty((len(own), len(rows)), np.int64),
+                np.empty((len(rows), len(own))),
+            )
+            _core.read_ids(columns, keys)
+            _core.read_numbers(columns, False, _MISSING, numbers)
+            places = [self._places[position] for position in own]
+            new["keys"][:, places], new["numbers"][:, places] = keys.T, numbers
+            self._parts.append(new)
+        self.rows, self._waiting = self.rows + len(labels), self._waiting + len(rows)
+        if self._waiting > self._most:
+            self._trim()
 
     def aucs(self, position: int, share: float = 1) -> tuple[float, float, float] | None:
         """Of the column as ids and as numbers, and the most that chance would add to either, on
         the first `share` of the log. `None` if a label is too rare."""
-        parts = []
-        for label in self._kept:
-            self._trim(label)
-            kept, place = self._kept[label], self._places[position]
-            own = kept["row"] < share * self.rows
-            parts.append((kept["keys"][own, place], kept["numbers"][own, place]))
-        fewest = min(len(keys) for keys, _ in parts)
+        if self._waiting:
+            self._trim()
+        [kept], place = self._parts, self._places[position]
+        own = kept["row"] < share * self.rows
+        labels = kept["label"][own]
+        fewest = min(labels.sum(), (~labels).sum())
         if fewest < _LEAST_OF_EACH:
             return None
-        keys, numbers = (np.concatenate(own) for own in zip(*parts, strict=True))
-        labels = np.arange(len(keys)) >= len(parts[0][0])
-        numbers = np.nan_to_num(numbers, nan=_MISSING)
+        numbers = np.nan_to_num(kept["numbers"][own, place], nan=_MISSING)
         edges = np.sort(numbers)[:: max(len(numbers) // _BUCKETS, 1)]
         buckets = np.searchsorted(edges, numbers) + np.searchsorted(edges, numbers, "right")
         rising = exact_auc(numbers, labels) or 0
         as_numbers = max(rising, 1 - rising, _held_out_auc(buckets, labels))
-        return _held_out_auc(keys, labels), as_numbers, 1.5 / fewest**0.5
+        return _held_out_auc(kept["keys"][own, place], labels), as_numbers, 1.5 / fewest**0.5
 
-    def _trim(self, label: bool) -> None:
-        kept = self._kept[label]
-        if len(kept) > self._most or not (kept["hash"][:-1] <= kept["hash"][1:]).all():
-            self._kept[label] = kept = kept[np.argsort(kept["hash"])[: self._most]]
-        if len(kept) == self._most:
-            self._bounds[label] = kept["hash"][-1]
+    def _trim(self) -> None:
+        kept = np.concatenate(self._parts)
+        self._parts, self._waiting = [kept[self._least(kept["hash"], kept["label"])]], 0
+
+    def _least(self, hashes: Array, labels: Array) -> Array:
+        """The places of each label's least hashes. Later rows need not be taken beyond them."""
+        order, places = np.argsort(hashes), []
+        for label in (0, 1):
+            places.append(own := order[labels[order] == label][: self._most])
+            if len(own) == self._most:
+                self._bounds[label] = min(self._bounds[label], hashes[own[-1]])
+        return np.concatenate(places)
 
 
 def _held_out_auc(groups: Array, labels: Array) -> float:

@@ -1,5 +1,6 @@
 """The pass over all rows from which columns get their roles."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from pyarrow import compute
 from keyrow._columns import cells_of
 from keyrow._core import CellRules, Decimal, Profile
 from keyrow.data._logs.block import Block, Declared, LogFile, describe_cell
-from keyrow.data._logs.cells import is_list, keys_of, labels_of
+from keyrow.data._logs.cells import is_list, keys_of, labels_of, numbers_in
 from keyrow.data._logs.columns import places_by_name
 from keyrow.data._logs.conventions import Conventions
 from keyrow.data._logs.files import Files
@@ -38,6 +39,22 @@ class ColumnSurvey:
         """A fair sample of the distinct cells, with their counts."""
         return {text.decode(errors="replace"): count for text, count in self.profile.examples()}
 
+    @cached_property
+    def values(self) -> dict[str, float]:
+        """The examples that are no marks such as NA, the most frequent first, each as a number."""
+        texts = sorted(self.examples, key=self.examples.__getitem__, reverse=True)
+        numbers = numbers_in(texts, missing=-math.inf).tolist()
+        return {text: x for text, x in zip(texts, numbers, strict=True) if x != -math.inf}
+
+    @cached_property
+    def words(self) -> list[str]:
+        """Those of them that are no numbers."""
+        return [text for text, x in self.values.items() if math.isnan(x)]
+
+    def sequel(self) -> "ColumnSurvey":
+        """An empty one, to be merged into this."""
+        return ColumnSurvey(self.name, self.declared, self.profile.sequel(), self.items.sequel())
+
     def merge(self, later: "ColumnSurvey") -> None:
         self.profile.merge(later.profile)
         self.items.merge(later.items)
@@ -63,14 +80,16 @@ class Survey:
         conventions: Conventions,
         positions: Sequence[int],
         label: int | None,
+        sampled: Sequence[int],
         first_block_only: bool,
     ) -> None:
+        """The columns `sampled` are also compared with the label, on some rows."""
         self._files, self._conventions, self._label = files, conventions, label
         self._capacity = max(
             min(_ALL_EXAMPLES // max(len(positions), 1), _MOST_EXAMPLES), _LEAST_EXAMPLES
         )
         self.columns = {position: self._empty(position) for position in positions}
-        self.sample = RowSample(positions)
+        self.sample = RowSample(sampled)
         self.separators: Counter[str | None] = Counter()
         for read in on_reader_threads(self._tasks(first_block_only)) if positions else ():
             for position, column in read.columns.items():
@@ -136,7 +155,7 @@ class Survey:
         labels = None
         if self._label in cells:
             labels = labels_of(*cells.pop(self._label), self._conventions.threshold)
-        columns = {position: self._empty(position) for position in cells}
+        columns = {position: self.columns[position].sequel() for position in cells}
         for position, (own, own_rules) in cells.items():
             column = columns[position]
             if not is_list(own):
