@@ -47,6 +47,7 @@ std::optional<Id> scientific_integer(std::string_view text) {
   const std::string_view whole = take_digits(rest);
   const bool has_point = take_any(rest, ".");
   const std::string_view fraction = take_digits(rest);
+  const bool is_capital = rest.starts_with('E');
   if (whole.empty() || (whole[0] == '0' && whole.size() > 1) || !take_any(rest, "eE")) return {};
   const bool has_plus = take_any(rest, "+");
   const std::string_view power = take_digits(rest);
@@ -61,11 +62,11 @@ std::optional<Id> scientific_integer(std::string_view text) {
   if (std::from_chars(digits.data(), digits.data() + digits.size(), value).ec != std::errc())
     return Id{static_cast<Key>(xxh64(text)), true};
 
-  // Java and R leave out nothing but zeros: 1.23456E7, 1e+05. Spreadsheets and printf keep a fixed
-  // number of digits, at most seven: 4.00000E+11, 1.23457e+06, 4E+11.
+  // Java leaves out nothing but zeros, as in 1.23456E7, and so does R where that is shorter, as in
+  // 1.25e+08. Spreadsheets and printf cut digits off: 4.00000E+11, 1.23E+08, 1.23457e+06, 4E+11.
   const double size = std::abs(static_cast<double>(value));
   const bool is_padded = fraction.size() > 1 && fraction.ends_with('0');
-  const bool is_cut = has_plus && fraction.size() <= 6 && (fraction.size() > 1 || size >= 1e11);
+  const bool is_cut = has_plus && (fraction.size() > (is_capital ? 1 : 3) || size >= 1e11);
   return Id{value, size >= kExactDoubles || (fraction.size() < exponent && (is_padded || is_cut))};
 }
 

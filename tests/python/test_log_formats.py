@@ -78,9 +78,11 @@ def test_the_folders_of_partitions_are_columns(tmp_path):
 def test_a_table_with_a_log_of_its_files_is_refused_by_name(tmp_path, name, log):
     (tmp_path / "t" / log).parent.mkdir(parents=True)
     (tmp_path / "t" / log).write_text("{}")
-    write_log(tmp_path / "t/part.csv", CITIES)
-    with pytest.raises(ValueError, match=f"is a table of {name}"):
-        read(tmp_path)
+    (tmp_path / "t/day=1").mkdir()
+    write_log(tmp_path / "t/day=1/part.csv", CITIES)
+    for folder in (tmp_path, tmp_path / "t/day=1"):
+        with pytest.raises(ValueError, match=f"is a table of {name}"):
+            read(folder)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +95,7 @@ def test_a_table_with_a_log_of_its_files_is_refused_by_name(tmp_path, name, log)
         ("1 2.0 'first| a b:0.5\n0 | c d\n", "Vowpal Wabbit"),
         ('[{"click": 1, "user": "a"},\n {"click": 0, "user": "b"}]\n', "one JSON document"),
         ('{\n "click": [1, 0]\n}\n', "one JSON document"),
+        ('{"click":{"0":1,"1":0},"user":{"0":"a","1":"b"}}', "one JSON document"),
     ],
 )
 def test_other_formats_are_refused_by_name(tmp_path, text, name):
@@ -256,3 +259,18 @@ def test_control_characters_in_names_are_escaped(keyrow, tmp_path):
     for _, output, errors in results:
         assert (output + errors).replace("\n", "").isprintable()
         assert r"a\x1b[2J\x07\u202e" in errors
+
+
+@pytest.mark.parametrize("lacking", [0, 1])
+def test_a_part_of_json_lines_may_lack_a_field(tmp_path, lacking):
+    for part in (0, 1):
+        record = {"click": part, "user": {"$numberLong": "7"}}
+        record |= {} if part == lacking else {"coupon": "c"}
+        (tmp_path / f"part-{part}.json").write_text(json.dumps(record))
+    coupons = single_keys("" if part == lacking else "c" for part in (0, 1))
+    assert read(tmp_path) == {"label": [0, 1], "user": [[7], [7]], "coupon": coupons}
+
+
+def test_numpys_header_and_a_rating_as_the_label(tmp_path):
+    (tmp_path / "log").write_text("# user rating\n7 5\n8 2\n9 4\n")
+    assert read(tmp_path / "log", threshold=4) == {"label": [1, 0, 1], "user": [[7], [8], [9]]}

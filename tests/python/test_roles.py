@@ -29,7 +29,9 @@ def price(draw):
     return round(draw.random() * 90, 2)
 
 
-@pytest.mark.parametrize("other", ["target", "y", "Labels", "isClick", "Is Purchased"])
+@pytest.mark.parametrize(
+    "other", ["target", "y", "Labels", "isClick", "Is Purchased", "long_view", "label2"]
+)
 def test_a_second_outcome_is_left_out(path, other):
     columns = drawn(50, user=user)
     write_log(path, {"label": columns["click"], other: columns["click"], "user": columns["user"]})
@@ -47,6 +49,7 @@ def test_y_beside_x_is_a_coordinate(path):
 LEAKS = {
     "rating": lambda liked, i: (4 + i % 2) if liked else 1 + i % 3,
     "verdict": lambda liked, i: ("good", "fine")[i % 2] if liked else "poor",
+    "event_type": lambda liked, i: "click" if liked else "view",
     "watched": lambda liked, i: 30 + i / 7 if liked else i % 29 + 0.5,
     "receipt": lambda liked, i: f"r{i}" if liked else "",
     "middle": lambda liked, i: 50 + i % 97 / 10 if liked else i % 2 * 90 + i % 89 / 10,
@@ -243,6 +246,7 @@ def test_money_and_percentages_are_numbers(path, spell, factor):
     [
         (lambda draw: f"{price(draw)} kg", "a number with a unit"),
         (lambda draw: f"USD {price(draw)}", "a number with a unit"),
+        (lambda draw: f"Rs. {draw.randrange(9999)}", "a number with a unit"),
         (lambda draw: f"{draw.choice('$€')}{price(draw)}", "another currency"),
     ],
 )
@@ -270,7 +274,17 @@ def test_an_id_with_an_exponent_keeps_its_key(path):
     assert [136490000000] not in found
 
 
-@pytest.mark.parametrize("rounded", ["4.00000E+11", "4E+11", "1.23457E+17", "9007199254740994.0"])
+@pytest.mark.parametrize(
+    "rounded",
+    [
+        "4.00000E+11",
+        "4E+11",
+        "1.23457E+17",
+        "2.0000001e+09",
+        "1.23456789012e+14",
+        "9007199254740994.0",
+    ],
+)
 @pytest.mark.parametrize("options", [{}, {"columns": Columns("click", sparse=["user"])}])
 def test_rounded_ids_are_an_error(path, rounded, options):
     write_log(path, {"click": [1, 0, 1], "user": [7, rounded, 8]})
@@ -355,3 +369,65 @@ def test_recboles_types_give_the_roles(path):
     log = ClickLog(write_log(path, columns, delimiter="\t"), 1)
     assert log.columns == Columns("label", ["b", "d[0]", "d[1]"], ["a", "c"], ["c"])
     assert read(path, label="label:float")["c"] == keys(["New", "York"], ["York"], [])
+
+
+def auth0(draw):
+    return draw.choice(["auth0|", "google-oauth2|", "samlp|acme|u"]) + str(draw.randrange(999))
+
+
+def version(draw):
+    return f"{draw.randint(10, 12)}.{draw.randint(10, 12)}.{draw.randint(10, 28)}"
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "role"),
+    [
+        ("ctr_by_item", lambda draw: draw.random(), "dense"),
+        ("hist_ctr_category", lambda draw: draw.random(), "dense"),
+        ("c1", lambda draw: draw.random(), "dense"),
+        ("delta", lambda draw: draw.randint(-500, 500), "dense"),
+        ("dwell_time_ns", lambda draw: draw.randrange(10**7, 10**10), "dense"),
+        ("bytes", lambda draw: draw.randrange(7 * 10**8, 2 * 10**9), "dense"),
+        ("diagnosis_code", lambda draw: round(draw.random() * 900, 1), "sparse"),
+        ("app_version", version, "sparse"),
+        ("member_no", lambda draw: draw.randrange(10**9, 15 * 10**8), "sparse"),
+        ("segment", lambda draw: draw.choice(["unknown", "none", "missing"]), "sparse"),
+        ("user_id", auth0, "sparse"),
+        ("ad_id", lambda draw: f"{draw.randrange(40)}|{draw.randrange(40)}", "sparse"),
+        ("item_id", lambda draw: "_".join(map(str, history(draw))), "sparse"),
+        ("item_id", lambda draw: "^".join(map(str, history(draw))), "bags"),
+        ("recent_clicks", lambda draw: ",".join(str(100 + i) for i in history(draw, 900)), "bags"),
+    ],
+)
+def test_a_name_and_its_cells_are_weighed_together(path, name, make, role):
+    write_log(path, drawn(400, **{name: make}))
+    roles = {role: [name]} | ({"sparse": [name]} if role == "bags" else {})
+    assert ClickLog(path, 1).columns == Columns("click", **roles)
+    if role != "dense":  # That flag leaves only plain lists with bars as bags.
+        assert ClickLog(path, 1, sparse=name).columns == Columns("click", sparse=[name])
+
+
+def test_lists_with_bars_stay_bags_under_sparse(path):
+    columns = drawn(99, tags=lambda draw: "|".join(draw.sample("abcde", draw.randint(1, 3))))
+    assert ClickLog(write_log(path, columns), 1, sparse="tags").columns.bags == ("tags",)
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "is_numbers"),
+    [
+        ("v", lambda draw: float(draw.randrange(5)), True),
+        ("genres", lambda draw: draw.randrange(2), True),
+        ("item_ids", lambda draw: float(draw.randrange(5000)), False),
+        ("v", lambda draw: draw.randrange(5000), False),
+    ],
+)
+def test_lists_of_whole_numbers_have_one_role_in_every_format(path, name, make, is_numbers):
+    columns = drawn(60, **{name: lambda draw: [make(draw) for _ in range(4)]})
+    as_text = read(write_log(path, columns))
+    parquet.write_table(pa.table(columns), path)
+    assert read(path) == as_text
+    assert (f"{name}[3]" in as_text, name in as_text) == (is_numbers, not is_numbers)
+
+
+def test_rs_short_spelling_of_an_id_is_exact(path):
+    assert read(write_log(path, {"click": [1], "user": ["1.25e+08"]}))["user"] == [[125_000_000]]

@@ -91,6 +91,7 @@ def test_a_log_sorted_by_label_trains_as_well_as_any(keyrow, tmp_path, monkeypat
         "rising": labels.__getitem__,
         "falling": lambda i: -labels[i],
         "day by day": lambda i: (i // 1000, labels[i]),
+        "clicks appended": lambda i: i > 3200 and labels[i],
     }
     first, *others = (
         figures(
@@ -98,7 +99,7 @@ def test_a_log_sorted_by_label_trains_as_well_as_any(keyrow, tmp_path, monkeypat
         )
         for name, key in orders.items()
     )
-    assert others == [others[0]] * 3
+    assert others == [others[0]] * 4
     assert others[0]["auc"] == pytest.approx(first["auc"], abs=0.03)
     assert first["auc"] > 0.75
     keyrow("convert", tmp_path / "rising", "--out", tmp_path / "set")
@@ -284,14 +285,31 @@ def test_a_run_on_a_converted_log_reads_logs_as_the_conversion_did(train, scores
 
 
 def test_a_renamed_column_does_not_lose_its_table_in_silence(train, keyrow, tmp_path):
-    columns = planted(100) | {"item": ["a", "b"] * 50}
+    columns = planted(100) | {"item": [1, 2] * 50}
     train(write_log(tmp_path / "log", columns))
     renamed = write_log(tmp_path / "new", without(columns, "user") | {"user_id": columns["user"]})
     command = ["train", renamed, "--init-from", tmp_path / "run", "--out", tmp_path / "child"]
     status, _, errors = keyrow(*command)
     assert status == 2
-    assert "lacks user," in errors
+    assert "trained on user," in errors
     assert "has user_id instead" in errors
     assert "--drop-features" in errors
+    assert keyrow("train", tmp_path / "log", *command[2:], "--dense", "item")[0] == 2
     status, _, errors = keyrow(*command, "--drop-features")
     assert (status, "Features left out: user." in errors) == (0, True)
+
+
+def test_a_later_log_may_have_another_bag_separator(train, tmp_path):
+    columns = planted(100) | {"seen": ["1|2", "3"] * 50, "tags": ["a|b", "a"] * 50}
+    train(write_log(tmp_path / "log", columns))
+    later = write_log(tmp_path / "later", columns | {"seen": ["1>2", "3"] * 50})
+    result = train(later, "--init-from", tmp_path / "run", "--bag-separator", ">", out="child")
+    assert result["unknown"] == {"seen": 0, "tags": 0, "user": 0}
+
+
+def test_few_rows_without_a_header_are_not_guessed_at(train, keyrow, tmp_path):
+    columns = without(planted(100), "price") | {"day": ["2024-01-02"] * 100}
+    train(write_log(tmp_path / "log", columns, header=False), "--label", "column1")
+    (tmp_path / "new").write_text("1,u3\n0,u4\n")
+    status, _, errors = keyrow("predict", tmp_path / "run", tmp_path / "new", "-o", "-")
+    assert (status, "too few rows to tell" in errors) == (2, True)

@@ -73,16 +73,16 @@ class Start:
 
     def _check_features(self, old: Columns, new: Columns) -> None:
         """A column that was renamed would lose all that was learnt about it."""
-        accounted = set(map(plain, [*new.used(), *new.ignored]))
-        lost = [
-            name for name in [*old.sparse, *old.number_sources()] if plain(name) not in accounted
-        ]
+        ids, others = set(map(plain, [*new.sparse, *new.ignored])), set(map(plain, new.used()))
+        lost = [name for name in old.sparse if plain(name) not in ids]
+        lost += [name for name in old.number_sources() if plain(name) not in ids | others]
         if lost and not self._job.drop_features:
-            added = [name for name in new.used() if plain(name) not in map(plain, old.used())]
+            known = set(map(plain, old.used()))
+            added = [name for name in new.used() if plain(name) not in known]
             raise UserError(
-                f"--init-from: {self._job.data[0]} lacks {listed(lost)}, which the run in "
-                f"{self._job.init_from} was trained on"
-                f"{f', and has {listed(added)} instead' * bool(added)}. Give a renamed column its "
+                f"--init-from: the run in {self._job.init_from} was trained on {listed(lost)}, "
+                f"which {self._job.data[0]} lacks in that role"
+                f"{f'; it has {listed(added)} instead' * bool(added)}. Give a renamed column its "
                 "old name, or add --drop-features to go on without what was learnt about it."
             )
 

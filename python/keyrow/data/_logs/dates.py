@@ -1,6 +1,7 @@
 """Whether a column holds points in time, which tell a model nothing about later rows."""
 
 import re
+import time
 from itertools import islice
 
 from keyrow.data._logs import names
@@ -30,6 +31,8 @@ _DATE = re.compile(
 )
 _DIGITS = re.compile(rf"{_YEAR}{_PADDED_MONTH}{_PADDED_DAY}(?:\d\d){{0,3}}(?:\.0)?")
 _DIGIT = re.compile(r"\d")
+_FIRST_SECOND, _LAST_SECOND = 0.6e9, 2.2e9  # In 1989 and in 2039.
+_SECONDS_AHEAD = 3e7  # A year.
 _LONGEST = 64
 _TELLING_EXAMPLES = 200
 
@@ -48,18 +51,15 @@ def has_counted_dates(column: ColumnSurvey) -> bool:
     numbers, is_named = column.profile.numbers, names.is_time(column.name)
     if all(map(_DIGITS.fullmatch, column.examples)) and (is_named or len(column.examples) > 2):
         return True
-    if is_named:
-        is_date = not {"date", "datetime", "timestamp", "at"}.isdisjoint(
-            names.words_of(column.name)
-        )
-        # A median, since 0 or -1 may stand for "never".
-        is_epoch = column.profile.median >= 5e8 and numbers.max < 2.2e18
-        return (
-            numbers.min >= 1e7 or is_epoch or (is_date and 30e3 < numbers.min <= numbers.max < 60e3)
-        )
+    usual = numbers.min if numbers.min > 0 else column.profile.median  # 0 may stand for "never".
+    if is_named and numbers.max < 3 * usual:  # Durations spread more widely.
+        words = names.words_of(column.name)
+        is_date = not {"date", "datetime", "timestamp", "at"}.isdisjoint(words)
+        return usual >= 1e7 or (is_date and 30e3 < numbers.min <= numbers.max < 60e3)
+    last = _LAST_SECOND if numbers.ascends else time.time() + _SECONDS_AHEAD
     is_epoch = any(
-        0.6 * scale <= numbers.min and numbers.max < 2.2 * scale
-        for scale in (1e9, 1e12, 1e15, 1e18)
+        _FIRST_SECOND * scale <= numbers.min and numbers.max < last * scale
+        for scale in (1, 1e3, 1e6, 1e9)
     )
-    is_varied = numbers.ascends or column.profile.distinct > numbers.count / 2
-    return is_epoch and numbers.count > 20 and is_varied and not names.is_number(column.name)
+    is_varied = column.profile.distinct > numbers.count / 2 and not names.is_number(column.name)
+    return is_epoch and numbers.count > 20 and (numbers.ascends or is_varied)

@@ -8,6 +8,7 @@ from keyrow.data._logs.block import LogFile
 from keyrow.data._logs.folders import Paths, expand
 from keyrow.data._logs.formats import open_file
 from keyrow.data._logs.hints import Hints
+from keyrow.data._logs.json_file import JsonFile
 from keyrow.data._logs.partitions import PartitionedFile, partitions_of
 
 
@@ -17,6 +18,7 @@ class Files:
         self.hints = hints
         self._partitions = partitions_of(self.paths, hints)
         self._opened: dict[int, LogFile] = {}
+        self._has_shared_fields = False
         if (first := next(self.starting_at(), None)) is None:
             raise self.refusal("there are no rows")
         self.first = first[1]
@@ -24,15 +26,26 @@ class Files:
     def starting_at(self, first: int = 0) -> Iterator[tuple[int, LogFile]]:
         """Those that are not empty."""
         for number in range(first, len(self.paths)):
-            if number not in self._opened:
-                file, partition = (
-                    open_file(self.paths[number], self.hints),
-                    self._partitions[number],
-                )
-                is_in_folders = partition and file.names
-                self._opened[number] = PartitionedFile(file, partition) if is_in_folders else file
-            if self._opened[number].names:
-                yield number, self._opened[number]
+            file, partition = self._open(number), self._partitions[number]
+            if isinstance(file, JsonFile) and not self._has_shared_fields:
+                self._share_fields()
+            if file.names:
+                yield number, PartitionedFile(file, partition) if partition else file
+
+    def _open(self, number: int) -> LogFile:
+        if number not in self._opened:
+            self._opened[number] = open_file(self.paths[number], self.hints)
+        return self._opened[number]
+
+    def _share_fields(self) -> None:
+        """Writers of JSON leave out a field that is null, so a whole part may lack it."""
+        parts = [
+            file for file in map(self._open, range(len(self.paths))) if isinstance(file, JsonFile)
+        ]
+        fields = list(dict.fromkeys(field for part in parts for field in part.fields))
+        for part in parts:
+            part.set_fields(fields)
+        self._has_shared_fields = True
 
     def describe_column(self, position: int) -> str:
         """One of the first file's, as the start of a message."""

@@ -14,10 +14,21 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _DATA = (".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".dat", ".inter")
-_NOTES = ("readme", "license", "licence", "notice", "changelog", "copying", "manifest")
+_NOTES = (
+    "readme",
+    "license",
+    "licence",
+    "notice",
+    "changelog",
+    "copying",
+    "manifest",
+    "description",
+    "md5sums",
+    "sha256sums",
+)
 _NOT_DATA = frozenset(
     ".md .rst .html .pdf .png .jpg .svg .yaml .yml .toml .ini .xml .pbtxt .avsc .crc .md5 .sha256 "  # noqa: SIM905
-    ".py .ipynb .sh .sql .safetensors .pt .db .lock .bak .tmp .part .crdownload .inprogress "
+    ".py .ipynb .sh .sql .safetensors .pt .db .dvc .lock .bak .tmp .part .crdownload .inprogress "
     "._copying_".split()
 )
 _WRITTEN_BY_KEYROW = ("keyrow.json", "settings.json", "feature_spec.yaml")
@@ -36,6 +47,9 @@ def expand(paths: Paths) -> tuple[list[Path], list[Path]]:
     for path in given:
         with reading(path):
             if path.is_dir():
+                inner = path.resolve()
+                while "=" in inner.name or inner.name == "data":  # It may be a part of a table.
+                    _refuse_table(inner := inner.parent)
                 entries = sorted(_walk(path, set()), key=lambda e: (natural_order(str(e[0])), e[0]))
                 files += (found := [entry for entry, is_data in entries if is_data])
                 skipped += (others := [entry for entry, is_data in entries if not is_data])
@@ -56,12 +70,7 @@ def expand(paths: Paths) -> tuple[list[Path], list[Path]]:
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, bool]]:
     """Each entry, and whether it is a data file. What links lead to twice counts once."""
-    for name, pattern in _TABLE_FORMATS.items():
-        if any(folder.glob(pattern)):
-            raise UserError(
-                f"{folder}: is a table of {name}, whose folder may hold removed files, so that "
-                "rows would count twice. Export it as Parquet, or name its live files."
-            )
+    _refuse_table(folder)
     seen.add(folder.resolve())
     for entry in sorted(folder.iterdir(), key=lambda entry: (entry.is_symlink(), entry)):
         if entry.resolve() in seen:
@@ -72,6 +81,15 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, bool]]:
             if is_data := entry.is_file() and _is_data(entry):
                 seen.add(entry.resolve())
             yield entry, is_data
+
+
+def _refuse_table(folder: Path) -> None:
+    for name, pattern in _TABLE_FORMATS.items():
+        if any(folder.glob(pattern)):
+            raise UserError(
+                f"{folder}: is a table of {name}, whose folder may hold removed files, so that "
+                "rows would count twice. Export it as Parquet, or name its live files."
+            )
 
 
 def _may_hold_data(folder: Path) -> bool:

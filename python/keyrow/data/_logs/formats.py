@@ -22,6 +22,7 @@ _BINARY_FORMATS = {
     b"Obj\x01": "an Avro file",
     b"ARROW1\0": "an Arrow file",
 }
+_DATA_FRAME = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{\s*"\d+"|\{"columns":|\{"schema":')  # Of pandas.
 _NUMBER = r"[-+]?[\d.]+(?:e[-+]?\d+)?"
 _PAIR = re.compile(rf"(?:\d+|qid):{_NUMBER}", re.IGNORECASE)
 _TRIPLE = re.compile(rf"\d+:\d+:{_NUMBER}", re.IGNORECASE)
@@ -42,7 +43,8 @@ def open_file(path: Path, hints: Hints) -> LogFile:
     start = _first_lines(stream)
     text = start.decode()
     if found := re.match(rb'(?:(?:#|//|```).*\n)*(\s*(?:\[\s*)?\{\s*")', start):
-        if not count_json_lines(start[found.start(1) :]):
+        lines = count_json_lines(start[found.start(1) :])
+        if lines == 0 or (lines == 1 and _DATA_FRAME.match(text)):
             raise _refusal(path, "one JSON document")
         return JsonFile(stream)
     if hints.reading.separator is None and (sparse := _sparse_format(text)):

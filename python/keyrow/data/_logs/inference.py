@@ -32,6 +32,7 @@ class Inference:
         self._reading, self._places = self._hints.reading, places_by_name(self._file)
         self._names = list(self._file.names)
         self._roles: dict[int, Role] = {}  # Those that are settled.
+        self._earlier_bags: dict[int, Role] = {}  # Unless the cells have the user's separator.
         self._kinds = self._named_kinds()  # Those that the cells only give their details.
         self._label = self._choose_label()
         self._conventions = self._hints.saved.updated(self._reading)
@@ -44,7 +45,7 @@ class Inference:
             p for p in range(len(self._names)) if p not in self._roles and p != self._label
         ]
         self._guessed = [position for position in undecided if position not in self._kinds]
-        self._sampled = [p for p in self._guessed if not names.is_id(self._names[p])]
+        self._sampled = [p for p in self._guessed if not names.is_key(self._names[p])]
         label = self._label if self._hints.labelled and self._sampled else None
         is_fixed = is_criteo and not self._guessed
         self._survey = Survey(files, self._conventions, undecided, label, self._sampled, is_fixed)
@@ -125,6 +126,8 @@ class Inference:
             or [position for position in usual if plain(file.names[position]) != "y"]
             or usual
         )
+        if not found and self._reading.threshold is not None:
+            found = [position for position in free if plain(file.names[position]) == "rating"]
         if not self._hints.labelled or len(found) == 1:
             return found[0] if found else None
         if found:
@@ -157,11 +160,14 @@ class Inference:
             for position in self._places.get(plain(name), ()):
                 named = self._kinds.get(position)
                 agrees = named in (None, role.kind) or (named, role.kind) == (Kind.IDS, Kind.BAGS)
-                is_new_split = named is Kind.BAGS and self._reading.bag_separator is not None
                 if plain(name) != plain(self._names[position]):
                     self._names[position] = name
-                if agrees and not is_new_split and position != self._label:
-                    self._roles.setdefault(position, role)
+                if not agrees or position == self._label or position in self._roles:
+                    continue
+                if role.kind is Kind.BAGS and self._reading.bag_separator is not None:
+                    self._kinds[position], self._earlier_bags[position] = Kind.BAGS, role
+                else:
+                    self._roles[position] = role
 
     def _leave_out_by_name(self) -> None:
         for position, name in enumerate(self._file.names):
@@ -199,8 +205,11 @@ class Inference:
                 role = inferred_role(column, separator, self._file.separator)
         except DoubtError as doubt:
             raise UserError(f"{self._survey.describe(position, doubt.cell)} {doubt.rest}") from None
-        if plain(column.name) == "y" and position in self._guessed and column.profile.distinct <= 2:
+        is_outcome = position not in self._kinds and names.may_be_outcome(column.name)
+        if is_outcome and column.values and are_labels(list(column.values)):
             return left_out("another outcome")
+        if position in self._earlier_bags and not any(map(role.splits, column.examples)):
+            return self._earlier_bags[position]
         is_open = role.is_guess and position in self._sampled
         if is_open and (aucs := self._survey.sample.aucs(position, _TRAINING_SHARE)):
             as_ids, as_numbers, chance = aucs

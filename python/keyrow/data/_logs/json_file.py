@@ -1,5 +1,6 @@
 """A file of JSON Lines: one object for each row."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
@@ -32,14 +33,22 @@ class JsonFile:
         for _, _, text in self._whole_lines(0, 0, _BLOCK_CELLS):
             fields |= dict.fromkeys(_core.json_field_names(text, MOST_COLUMNS + 1))
             if len(fields) > MOST_COLUMNS:
-                raise too_many_columns(self.path)
-        self._fields = list(fields)
-        self.names = self.written_names = tuple(name.decode(errors="replace") for name in fields)
+                break
         self.declared: Mapping[int, Declared] = {}
+        self.set_fields(list(fields))
+
+    def set_fields(self, fields: list[bytes]) -> None:
+        """Those that it lacks are empty."""
+        if len(fields) > MOST_COLUMNS:
+            raise too_many_columns(self.path)
+        self.fields = fields
+        self.written_names = tuple(name.decode(errors="replace") for name in fields)
+        # MongoDB wraps a value in its type, as in {"$numberLong": "7"}.
+        self.names = tuple(re.sub(r"(\.\$\w+)+$", "", name) for name in self.written_names)
         self.decimals = (_core.Decimal.LIKELY_POINT,) * len(fields)
 
     def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:
-        fields, most = [self._fields[i] for i in wanted], _BLOCK_CELLS // max(len(wanted), 1)
+        fields, most = [self.fields[i] for i in wanted], _BLOCK_CELLS // max(len(wanted), 1)
         for start, first, text in self._whole_lines(offset, line, most):
             row_lines, broken, columns = _core.read_json_lines(text, fields)
             yield Block(

@@ -77,14 +77,26 @@ def _as_trained(path: Path, columns: Cells, earlier: Columns, hints: Hints) -> t
     positions = [position_in(name) for name in [*earlier.used(), *earlier.ignored]]
     trained, width = max(p + 1 for p in [0, *positions] if p is not None), len(columns)
     label = position_in(earlier.label or "")
-    layouts = [_numbered(width)]
+    layouts, is_unclear = [_numbered(width)], False
     if label is not None and not hints.labelled and label < width < trained:
         without = (*_numbered(trained)[:label], *_numbered(trained)[label + 1 :])[:width]
-        is_told = without[label] not in earlier.conventions.like_labels
-        layouts.insert(1 if is_told and _show_labels(columns[label]) else 0, without)
-    for names in layouts:
-        if _fits(dict(zip(names, columns, strict=True)), earlier, hints.labelled):
-            return names
+        has_labels = without[label] not in earlier.conventions.like_labels and are_labels(
+            columns[label]
+        )
+        layouts.insert(1 if has_labels else 0, without)
+        is_unclear = has_labels and len(columns[label]) < _TELLING_ROWS
+    fitting = [
+        names
+        for names in layouts
+        if _fits(dict(zip(names, columns, strict=True)), earlier, hints.labelled)
+    ]
+    if len(fitting) > 1 and is_unclear:
+        raise UserError(
+            f"{path}: has no header, and too few rows to tell whether it lacks the label or the "
+            f"last column. Add a header with the columns' names, among column1 to column{trained}."
+        )
+    if fitting:
+        return fitting[0]
     raise UserError(
         f"{path}: has no header, and its {width} columns do not fit the {trained} that the model "
         f"was trained on. Add a header with their names, column1 to column{trained}."

@@ -54,6 +54,8 @@ def sample_of(text: str, separator: str) -> Sample:
             cells, end = _quoted_cells(text, begin, separator, cell)
         else:
             cells = text[begin:end].split(separator, MOST_COLUMNS)
+        if separator == " " and cells[0] == "#" and not lines:  # NumPy's header.
+            del cells[0]
         at = end + (2 if text.startswith("\r\n", end) else 1)
         number += 1 + len(_LINE_END.findall(text, begin, end))
         budget += len(cells)

@@ -47,6 +47,10 @@ class Split:
         numbers = numbers_in(list(self.items))
         return bool(np.isfinite(numbers).all() and (numbers % 1 != 0).any())
 
+    @property
+    def are_written_as_floats(self) -> bool:
+        return all(re.fullmatch(r"-?\d+\.\d*", item) for item in self.items)
+
     @cached_property
     def is_compound(self) -> bool:
         """Like `auth0|111`: one id, whose parts are of different kinds."""
@@ -60,6 +64,11 @@ class Split:
     @property
     def varies(self) -> bool:
         return len(self.lengths) > 1
+
+    def is_beyond_doubt(self) -> bool:
+        """Enough to overrule a name or a flag that says "one id"."""
+        is_one_kind = self.overlap >= 0.5 or (self.are_alike and len(self.lengths) >= 3)
+        return self.separator in _USUAL and self.varies and is_one_kind and self.is_convincing()
 
     def is_convincing(self) -> bool:
         """The more usual a separator is within names and titles, the more it takes."""

@@ -13,30 +13,35 @@ def _set(text: str) -> frozenset[str]:
 CRITEO_DENSE = tuple(f"I{i}" for i in range(1, 14))
 CRITEO_SPARSE = tuple(f"C{i}" for i in range(1, 27))
 
-# These two are without separators, so that `isClick` and `is_click` are one name.
-_OUTCOMES = _set(
-    "click clicked clk isclick isclicked hasclick hasclicked liked islike isliked conversion "
-    "converted isconversion isconverted isattributed purchased ispurchase ispurchased"
+# These are without separators, so that `isClick` and `is_click` are one name.
+_LABELS = _set(
+    "label labels target y click clicked clk isclick isclicked hasclick liked islike conversion "
+    "converted isattributed purchased"
 )
-_LABELS = _OUTCOMES | _set("label labels target y")
+_OTHER_OUTCOME = re.compile(
+    r"(is|has|did|was)?(click(ed)?|liked?|conver(sion|ted)|purchased?|buy|bought|order(ed)?|"
+    r"addtocart|cart|follow|comment|forward|hate|shared?|longview|finish(ed)?|install(ed)?)|"
+    r"(label|target|y)(\d+|true)|label.+|.+label"
+)
 
 _ROW_NAMES = _set(
     "id idx index row rowid row_id row_number row_num uuid line_id record_id sample_id event_id "
     "request_id impression_id click_id"
 )
-_TIME_WORDS = _set("time timestamp ts date datetime hour day at epoch dt")
-_ID_WORDS = _set(
-    "id ids uid key code zip zipcode type category cat class group user item movie product sku "
-    "campaign ad app site device ip os channel country city region brand gender version"
+_TIME_WORDS = _set("time timestamp ts date datetime hour day at epoch dt created updated")
+_KEY_WORDS = _set("id ids uid key sku")
+_ENTITIES = _set(
+    "user item movie product campaign ad app site device ip account article author book customer "
+    "doc game page post query seller session shop song store tag track video visitor"
 )
-_ID_OWNERS = _ID_WORDS | _set(
-    "account article author book customer doc game page post query seller session shop song store "
-    "tag track video visitor"
-)
+_CODE_WORDS = _set("code zip zipcode version no")
+_KIND_WORDS = _set("type category cat class group os channel country city region brand gender")
 _NUMBER_WORDS = _set(
     "count counts cnt num n number total sum avg mean age price amount cost score rate ratio "
-    "duration seconds minutes days length size weight height width depth views clicks dense int"
+    "duration seconds minutes days length size weight height width depth views clicks dense int "
+    "bytes dwell elapsed latency ms ns"
 )
+_PREPOSITIONS = _set("by per on to for in")
 _LIST_WORDS = _set("history hist seq sequence list ids tags genres items keywords categories")
 _GAPS, _WORD, _HUMP = map(re.compile, (r"[\s_-]+", r"[^\W_]+", r"(?<=[a-z])(?=[A-Z])"))
 
@@ -70,6 +75,13 @@ def is_label(name: str) -> bool:
     return len(name) < 40 and "".join(_WORD.findall(name)).casefold() in _LABELS
 
 
+def may_be_outcome(name: str) -> bool:
+    """If its cells are labels too."""
+    return len(name) < 40 and bool(
+        _OTHER_OUTCOME.fullmatch("".join(words_of(name))) or plain(name) == "y"
+    )
+
+
 def is_unnamed(name: str) -> bool:
     return bool(re.fullmatch(r"|unnamed:_\d+|_index_level_\d+_", plain(name)))
 
@@ -82,15 +94,32 @@ def is_time(name: str) -> bool:
     return not _TIME_WORDS.isdisjoint(words_of(name))
 
 
+def is_key(name: str) -> bool:
+    """Such as `user`, `item_id` or `adid`, but not `clicks_per_user`."""
+    last = _subject(name)
+    owner = re.sub("ids?$", "", last)
+    return last in _KEY_WORDS or owner in _ENTITIES or (owner != last and owner in _KIND_WORDS)
+
+
+def is_code(name: str) -> bool:
+    """Whose values may have points, as 250.83 or 11.2 do."""
+    last = _subject(name)
+    return last in _CODE_WORDS or last in _KEY_WORDS or (last.endswith("id") and is_key(name))
+
+
 def is_id(name: str) -> bool:
+    """Of any kind, `event_type` too."""
+    is_numbered = re.fullmatch(r"(c|cat_?|sparse_?)\d+(\.bin)?", plain(name))
+    return bool(is_numbered) or _subject(name) in _KIND_WORDS | _CODE_WORDS or is_key(name)
+
+
+def _subject(name: str) -> str:
+    """The last word, unless the name is that of a measure."""
     words = words_of(name)
     if not words or words[0] in _NUMBER_WORDS:
-        return False
-    return (
-        words[-1] in _ID_WORDS
-        or re.sub("ids?$", "", words[-1]) in _ID_OWNERS
-        or bool(re.fullmatch(r"(c|cat_?|sparse_?)\d+(\.bin)?", plain(name)))
-    )
+        return ""
+    is_measure = not _PREPOSITIONS.isdisjoint(words[1:-1]) and words[-1] not in _KEY_WORDS
+    return "" if is_measure else words[-1]
 
 
 def is_number(name: str) -> bool:

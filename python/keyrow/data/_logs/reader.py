@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keyrow._errors import UserError
 from keyrow.data._logs.bad_lines import LineChecker
 from keyrow.data._logs.block import Block
 from keyrow.data._logs.columns import Columns, positions_in
@@ -49,7 +50,11 @@ class Reader:
         if self._summary is not None:
             return self._summary
         for _, file in self.files.starting_at():
-            positions_in(file, self.columns.used())
+            try:
+                positions_in(file, self.columns.used())
+            except UserError as error:
+                remedy = " If it is no part of the log, move it away." * (len(self.files.paths) > 1)
+                raise UserError(f"{error}{remedy}") from None
         summary = Summary()
         columns = self.columns if checks_ids else replace(self.columns, sparse=(), bags=())
         for mark, rows, gaps in self._parts(self.marks[0], columns):

@@ -89,7 +89,9 @@ def reading(path: Path) -> Iterator[None]:
     except Exception as error:  # Each decompressor has its own kinds.
         if reason := getattr(error, "strerror", None):
             raise UserError(f"{path}: cannot be read: {reason}") from None
-        raise UserError(f"{path}: is damaged or cut short ({error}); copy it again") from None
+        raise UserError(
+            f"{path}: cannot be read ({error}). If it is damaged or cut short, copy it again."
+        ) from None
 
 
 @contextmanager
