@@ -3,10 +3,10 @@
 import copy
 import multiprocessing
 import pickle
-from itertools import islice
+from itertools import islice, repeat
 
 import pytest
-from torch.utils.data import ChainDataset, DataLoader
+from torch.utils.data import ChainDataset, DataLoader, IterableDataset, get_worker_info
 
 import keyrow as kr
 
@@ -109,3 +109,20 @@ def test_a_sequence_loader_shuffles_anew_with_workers():
     first, second = orders(2)
     assert first != second
     assert [first, second] == orders(0)
+
+
+class EndlessForOneWorker(IterableDataset):
+    """In its first iteration, it keeps the second worker from what follows it in a chain."""
+
+    begun = False
+
+    def __iter__(self):
+        is_endless, self.begun = get_worker_info().id == 1 and not self.begun, True
+        return repeat(0) if is_endless else iter(())
+
+
+def test_persistent_workers_stay_in_step_after_one_missed_an_epoch():
+    expected, chain = first_epochs(generated()), ChainDataset([EndlessForOneWorker(), generated()])
+    loader = DataLoader(chain, None, num_workers=2, persistent_workers=True)
+    assert ids(islice(loader, 1)) == expected[0][:1]
+    assert [ids(loader), ids(loader)] == expected[1:3]
