@@ -23,6 +23,9 @@ class Initializer:
     def _native(self) -> Any:
         return self._native_type(*(getattr(self, field.name) for field in fields(self)))
 
+    def _largest_magnitude(self) -> float:
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class Uniform(Initializer):
@@ -31,6 +34,9 @@ class Uniform(Initializer):
     low: float = -0.01
     high: float = 0.01
     _native_type = _core.Uniform
+
+    def _largest_magnitude(self) -> float:
+        return max(abs(self.low), abs(self.high))
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,9 @@ class Normal(Initializer):
     std: float = 1.0
     _native_type = _core.Normal
 
+    def _largest_magnitude(self) -> float:
+        return abs(self.mean) + 5.3 * self.std  # The engine's 23 random bits reach no farther.
+
 
 @dataclass(frozen=True)
 class TruncatedNormal(Initializer):
@@ -50,6 +59,9 @@ class TruncatedNormal(Initializer):
     std: float = 1.0
     _native_type = _core.TruncatedNormal
 
+    def _largest_magnitude(self) -> float:
+        return abs(self.mean) + 2 * self.std
+
 
 @dataclass(frozen=True)
 class Constant(Initializer):
@@ -57,3 +69,6 @@ class Constant(Initializer):
 
     value: float = 0.0
     _native_type = _core.Constant
+
+    def _largest_magnitude(self) -> float:
+        return abs(self.value)

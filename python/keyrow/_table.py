@@ -35,10 +35,19 @@ class Table:
 
     _share: TableShare | None = None
 
-    @with_torchs_spare_memory
     def __init__(self, config: TableConfig, device: Device = None) -> None:
         if not isinstance(config, TableConfig):
             raise TypeError(f"[table] config must be a kr.TableConfig, not {config!r}")
+        if config.init._largest_magnitude() > (most := torch.finfo(config.dtype).max):
+            raise ValueError(
+                f"[table] init = {config.init} gives values beyond {most:g}, the largest of "
+                f"{config.dtype}. Choose a smaller init"
+            )
+        self._start(config, device)
+
+    @with_torchs_spare_memory
+    def _start(self, config: TableConfig, device: Device) -> None:
+        """Without the checks for a new table, which a stored one need not pass."""
         if config.seed is None:
             seed = int(torch.randint(2**63 - 1, (), device="cpu"))
             config = dataclasses.replace(config, seed=seed)
@@ -52,7 +61,8 @@ class Table:
         most = config.max_rows
         if most is not None and owner is None:
             most = (most + ranks.size - 1 - ranks.rank) // ranks.size
-        table = Table(dataclasses.replace(config, max_rows=most), device)
+        table = Table.__new__(Table)
+        table._start(dataclasses.replace(config, max_rows=most), device)
         table._config, table._share = config, TableShare(ranks, owner, table._native)
         return table
 
@@ -122,7 +132,7 @@ class Table:
     def __setstate__(self, state: dict[str, Any]) -> None:
         device = None if state["place"] is None else state["place"].device
         if state["share"] is None:
-            Table.__init__(self, state["config"], device)
+            self._start(state["config"], device)
         else:
             vars(self).update(vars(Table._sharded(state["config"], device, *state["share"])))
         self._restore(self._check_state(from_arrays(state["contents"])))

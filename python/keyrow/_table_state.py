@@ -47,7 +47,13 @@ class Restoration:
 
         nothing = torch.empty(0, dtype=torch.int64, device="cpu")
         keys = entry("keys", -1)
-        rows = entry("rows", len(keys), config.dim).to(config.dtype)
+        saved = entry("rows", len(keys), config.dim)
+        rows = saved.to(config.dtype)
+        if saved.dtype != rows.dtype and rows.isinf().sum() > saved.isinf().sum():
+            raise ValueError(
+                f"[load] table {config.name!r} has values that overflow {config.dtype}. Give it "
+                "dtype=torch.float32"
+            )
         self._native = native
         self._tensors = (
             keys,

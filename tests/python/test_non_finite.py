@@ -1,6 +1,7 @@
 """Values that are not finite never reach a row or its optimizer state."""
 
 import math
+import pickle
 import warnings
 
 import pytest
@@ -115,3 +116,33 @@ def test_training_stops_at_a_skipped_update_and_keeps_its_checkpoint(
     assert "diverged" in errors
     assert "The checkpoint is that of step 2." in errors
     assert figures(keyrow("eval", tmp_path / "run", log, "--json"))["log_loss"] < 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fitting", "overflowing"),
+    [
+        (torch.float16, kr.Constant(-65504), kr.Constant(-1e5)),
+        (torch.float16, kr.Uniform(-65504, 1), kr.Uniform(-7e4, 1)),
+        (torch.float16, kr.Normal(0, 12000), kr.Normal(0, 2e4)),
+        (torch.float16, kr.TruncatedNormal(5000, 3e4), kr.TruncatedNormal(1e4, 3e4)),
+        (torch.float32, kr.Normal(0, 6e37), kr.Normal(0, 2e38)),
+    ],
+)
+def test_an_initializer_must_fit_the_rows_type(dtype, fitting, overflowing):
+    assert kr.nn.Embedding(64, dtype=dtype, init=fitting)(torch.arange(5000)).isfinite().all()
+    with pytest.raises(ValueError, match="smaller init"):
+        kr.nn.Embedding(64, dtype=dtype, init=overflowing)
+
+
+def test_a_pickled_table_opens_whatever_its_initializer():
+    module = kr.nn.Embedding.from_pretrained(torch.ones(1, 2), dtype=torch.float16)
+    object.__setattr__(module.table.config, "init", kr.Constant(1e5))
+    assert pickle.loads(pickle.dumps(module)).table.get(0).tolist() == [1, 1]
+
+
+def test_a_state_dict_that_overflows_the_rows_type_is_refused():
+    state = kr.nn.Embedding.from_pretrained(torch.tensor([[1.0, 1e5]])).state_dict()
+    module = kr.nn.Embedding.from_pretrained(torch.ones(1, 2), dtype=torch.float16)
+    with pytest.raises(ValueError, match="values that overflow"):
+        module.load_state_dict(state)
+    assert module.table.get(0).tolist() == [1, 1]
