@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 import keyrow as kr
@@ -72,6 +73,21 @@ def test_a_renamed_feature_and_a_sorted_state_dict_give_the_same_scores(tmp_path
     kr.load(tmp_path, first)
     second.load_state_dict(dict(sorted(saved.state_dict().items())))
     assert scores(first, "z") == scores(second, "z") == expected
+
+
+def test_the_order_of_tables_is_checked_in_a_dict_that_was_rebuilt():
+    wrapped = torch.nn.DataParallel(dlrm("abc")).state_dict()
+    state = {name.removeprefix("module."): value for name, value in wrapped.items()}
+    dlrm("abc").load_state_dict(state)
+    with pytest.raises(RuntimeError, match="table 'a' was saved where this has 'c'"):
+        dlrm("cab").load_state_dict(state)
+
+
+def test_a_state_dict_loads_from_safetensors():
+    saved, other = dlrm("cab"), dlrm("cab")
+    saved.sparse.tables["a"].set([5], torch.ones(1, saved.sparse.tables["a"].dim))
+    other.load_state_dict(safetensors.torch.load(safetensors.torch.save(saved.state_dict())))
+    assert other.sparse.tables["a"].keys().tolist() == [5]
 
 
 def test_the_order_of_tables_is_checked_in_what_an_earlier_release_stored():

@@ -57,6 +57,18 @@ class PoolingModule(TableModule):
                 return f"table '{shortened(old)}' was saved where this has '{shortened(new)}'"
         return None
 
+    def _saved_order(self, state_dict: dict[str, Any], prefix: str) -> list[str]:
+        """The tables whose entries are still in the order in which they were written. A dict that
+        was sorted, as by safetensors, has none."""
+        places = {key: place for place, key in enumerate(state_dict)}
+        order = {}
+        for table in self._tables.values():
+            start = prefix + self._state_prefix(table)
+            keys, rows, inserts = (places.get(start + n, -1) for n in ("keys", "rows", "inserts"))
+            if 0 <= keys < rows < inserts:
+                order[keys] = table.name
+        return [order[place] for place in sorted(order)]
+
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if (metadata := getattr(destination, "_metadata", {}).get(prefix[:-1])) is not None:
@@ -75,9 +87,8 @@ class PoolingModule(TableModule):
         difference = None
         if _METADATA_KEY in local_metadata:
             difference = self._output_difference(local_metadata[_METADATA_KEY])
-        elif "version" in local_metadata:  # The dict is torch's own, and so is its order.
-            names = {f"{prefix}{self._state_prefix(t)}keys": t.name for t in self._tables.values()}
-            difference = self._order_difference([names[key] for key in state_dict if key in names])
+        else:
+            difference = self._order_difference(self._saved_order(state_dict, prefix))
         # Torch tells no module whether a load is strict. If it is, a missing key raises.
         if difference is not None:
             missing_keys.append(f"outputs:{prefix[:-1]} ({difference})")
