@@ -486,3 +486,41 @@ def train_wrapped(rank, size):
 
 def test_under_ddp_fsdp_and_a_compiler_on_a_thread():
     assert on_ranks(2, train_wrapped) == [True, True]
+
+
+def with_gradient():
+    """A row of zeros, whose gradient is [3, 4]."""
+    module = kr.nn.Embedding(2, init=kr.Constant(0))
+    optimizer = kr.optim.SGD(module, lr=1)
+    module(KEY).backward(torch.tensor([[3.0, 4.0]]))
+    return module, optimizer, next(module.parameters())
+
+
+def test_dividing_the_data_of_a_gradient_scales_it_once():
+    module, optimizer, anchor = with_gradient()
+    anchor.grad.data /= 4
+    with pytest.raises(RuntimeError, match="assigning to it"):
+        anchor.grad.data = anchor.grad.data.clamp(-1, 1)
+    optimizer.step()
+    assert module.table.get(KEY).tolist() == [[-0.75, -1]]
+
+
+def test_a_copy_of_a_gradient_is_a_plain_number():
+    _, _, anchor = with_gradient()
+    torch.save(anchor.grad, file := io.BytesIO())
+    file.seek(0)
+    for duplicate in (copy.deepcopy(anchor.grad), torch.load(file, weights_only=True)):
+        assert type(duplicate) is torch.Tensor
+        assert duplicate.mul_(2).tolist() == [10]
+    assert anchor.grad.tolist() == [5]
+
+
+def test_gradients_and_state_entries_format_as_numbers():
+    module, _, anchor = with_gradient()
+    assert f"{anchor.grad[0]:.1f} {module.state_dict()['table.inserts']:d}" == "5.0 1"
+
+
+def test_new_tensors_like_the_first_parameter_are_ordinary_even_if_empty():
+    first = next(kr.nn.Embedding(2).double().parameters())
+    for empty in (first.new_zeros(0, 3), first.data.new()):
+        assert_close(empty.resize_(2).fill_(1), torch.ones(2, dtype=torch.float64))

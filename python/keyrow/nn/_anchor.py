@@ -33,7 +33,8 @@ class _NoRows(torch.Tensor):
             _check_inputs(kwargs.get("inputs", args[1] if len(args) > 1 else ()))
         with torch._C.DisableTorchFunctionSubclass():
             result = func(*args, **kwargs)
-            is_derived = isinstance(first_argument(args, kwargs), _NoRows)
+            # `new_zeros` and its like take only the dtype and the device.
+            is_derived = isinstance(first_argument(args, kwargs), _NoRows) and name[:3] != "new"
             if is_derived and type(result) is torch.Tensor and result.numel() == 0:
                 return result.as_subclass(_NoRows)
             return result

@@ -56,6 +56,9 @@ class Norm(torch.Tensor):
     ) -> Any:
         name, kwargs = func.__name__, kwargs or {}
         with torch._C.DisableTorchFunctionSubclass():
+            # `grad.data /= n` scales, and then assigns the tensor to itself.
+            if name == "__set__" and _is_same_number(*args):
+                return None
             _check_call(name, args, kwargs)
             scalings = list(_scalings(name, args, kwargs))
             result = func(*args, **kwargs)
@@ -70,6 +73,20 @@ class Norm(torch.Tensor):
             ):
                 return _norm(result, source.reading)
             return result
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A copy is a plain number, and takes no table with it."""
+        return self.clone().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return self.clone()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.clone(), spec)
+
+
+def _is_same_number(norm: torch.Tensor, other: object) -> bool:
+    return isinstance(other, Norm) and other.data_ptr() == norm.data_ptr()
 
 
 def _norm(value: torch.Tensor, reading: Reading) -> Norm:
@@ -94,7 +111,8 @@ def _scalings(name: str, args: Sequence[Any], kwargs: Any) -> Iterator[tuple[Nor
             value = torch.tensor(float(operand), dtype=torch.float64, device="cpu")
             factor = float(value if name in _MULTIPLICATIONS else 1 / value)
         else:
-            raise refusal("writing to it with out=" if "out" in kwargs else name)
+            action = "assigning to it" if name in ("__set__", "__setitem__") else name
+            raise refusal("writing to it with out=" if "out" in kwargs else action)
         if not norm.reading.is_current():
             raise RuntimeError("[grad] the table's gradient has changed since this grad was read")
         yield norm, factor

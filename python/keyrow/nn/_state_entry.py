@@ -52,6 +52,9 @@ class StateEntry(torch.Tensor):
     def __repr__(self) -> str:  # type: ignore[override]
         return repr(self._plain())
 
+    def __format__(self, spec: str) -> str:
+        return format(self._plain(), spec)
+
     def __create_write_items__(self, *_: Any) -> NoReturn:
         refuse_distributed_checkpoint()
 
