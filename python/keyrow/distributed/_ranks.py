@@ -195,12 +195,13 @@ def _groups_like(parent: Any) -> list[Any]:
 
     store, place = parent.get_group_store(), (parent.rank(), parent.size())
     prefix, timeout = f"keyrow/{_subgroups[members]}", timeout or default_pg_timeout
-    gloo = dist.ProcessGroupGloo(dist.PrefixStore(f"{prefix}/cpu", store), *place, timeout)
+    prefixed = dist.PrefixStore  # type: ignore[attr-defined]
+    gloo = dist.ProcessGroupGloo(prefixed(f"{prefix}/cpu", store), *place, timeout)
     if not has_nccl:
         return [gloo, gloo]
     options = dist.ProcessGroupNCCL.Options()
     options._timeout, options.global_ranks_in_group = timeout, list(members)
-    nccl = dist.ProcessGroupNCCL(dist.PrefixStore(f"{prefix}/cuda", store), *place, options)
+    nccl = dist.ProcessGroupNCCL(prefixed(f"{prefix}/cuda", store), *place, options)
     atexit.register(nccl.abort)  # `destroy_process_group` does not know of it.
     return [gloo, nccl]
 
