@@ -16,6 +16,9 @@ JOBS ?= $(shell nproc)
 BUILD := build/dev
 # Two at a time. Idle OpenMP threads must then sleep, or they would take each other's cores.
 pytest = OMP_WAIT_POLICY=passive $(1)/bin/python -m pytest -q -n 2 --dist worksteal
+# For other versions of the dependencies: no slow tests, no real logs and fewer random examples.
+brief_pytest = KEYROW_TEST_DATA= $(pytest) -m 'not slow' --hypothesis-profile brief
+LOG_TESTS := $(patsubst %,tests/python/test_%.py,click_log log_formats roles scoring)
 HARNESS := tests/gpu/keyrow_tests_harness --gtest_brief=1
 CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
@@ -26,10 +29,12 @@ sanitized = cmake -S . -B build/$(1) -G Ninja -DKEYROW_TESTS=ON -DKEYROW_SANITIZ
 
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+# uv installs no bytecode. Unless Python may write it, each new process compiles torch's sources.
+unexport PYTHONDONTWRITEBYTECODE
 
 .NOTPARALLEL:
 .PHONY: demo test bench fuzz gpu-check check lint tidy format sanitize test-isas test-harness test-install \
-  test-oldest test-newest environments package package-with-tests
+  test-oldest test-newest package package-with-tests
 
 demo: package
 	$(BIN)/keyrow generate build/demo.tsv --rows 500000 --force
@@ -92,14 +97,13 @@ test-install: build/oldest/stamp
 
 # The wheel that test-install has installed, with every dependency at its lower bound.
 test-oldest: test-install
-	$(call pytest,build/oldest) -m 'not slow'
+	$(call brief_pytest,build/oldest)
 
 # The newest torch that there is. The module does not link to torch, so the same build serves.
+# Reading logs is pyarrow's work, of which .venv has the newest.
 test-newest: build/newest/stamp package-with-tests
 	scripts/copy-package.sh $(BUILD) build/newest
-	$(call pytest,build/newest) -m 'not slow'
-
-environments: build/oldest/stamp build/newest/stamp
+	$(call brief_pytest,build/newest) $(addprefix --ignore ,$(LOG_TESTS))
 
 build/%/stamp: .venv/tools.stamp pyproject.toml CMakeLists.txt requirements/test.txt
 	scripts/make-environment.sh $* $(@D)

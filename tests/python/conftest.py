@@ -16,6 +16,7 @@ settings.register_profile(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+settings.register_profile("brief", settings.get_profile("seeded"), max_examples=20)
 settings.load_profile("seeded")
 
 # A GPU machine may have no way to install it.

@@ -6,7 +6,7 @@ import pytest
 
 from helpers import run_python
 
-pytestmark = pytest.mark.cpu_engine
+pytestmark = [pytest.mark.cpu_engine, pytest.mark.slow]
 
 # Generation g holds the keys from 500 g on, and each row has the number of its last generation.
 GENERATIONS = """

@@ -46,6 +46,7 @@ def logistic_regression_auc(lines, train_rows):
 MARGIN = 0.035
 
 
+@pytest.mark.slow
 def test_training_finds_the_planted_signal(keyrow, tmp_path):
     path = tmp_path / "[bold]log.tsv"
     best = figures(keyrow("generate", path, "--rows", 40_000, "--seed", 1, "--json"))["best_auc"]
@@ -55,6 +56,7 @@ def test_training_finds_the_planted_signal(keyrow, tmp_path):
         assert linear - MARGIN < result["auc"] < best, optimizer
 
 
+@pytest.mark.slow
 def test_the_defaults_suit_rare_clicks(keyrow, tmp_path):
     path = tmp_path / "log.tsv"
     best = figures(keyrow("generate", path, "--rows", 150_000, "--json"))["best_auc"]

@@ -443,6 +443,7 @@ def test_the_click_rate_knows_nothing_of_later_rows(tmp_path):
     assert ClickLog(tmp_path / "log", 1)._reader.summary.click_rate(800) < 1 / 1500
 
 
+@pytest.mark.slow
 def test_memory_does_not_follow_the_size_of_the_log(tmp_path):
     generate_criteo(tmp_path / "part", 20_000, 0, lambda _: None)
     for name, copies in (("small", 10), ("large", 60)):

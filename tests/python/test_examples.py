@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("name", ["two_tower", "next_item", "preferences"])
+@pytest.mark.slow
 def test_an_example_learns(name):
     # Guessing would get 1 in 20 of the first, 1 in 500 of the second and half of the third.
     assert runpy.run_path(ROOT / "examples" / f"{name}.py")["main"]() > 0.8
@@ -49,6 +50,7 @@ def test_the_commands_in_the_docs_run(page, count, keyrow, tmp_path, monkeypatch
         assert status == 0, errors
 
 
+@pytest.mark.slow
 def test_the_torchrun_command_in_the_docs_runs(keyrow, log, monkeypatch):
     monkeypatch.chdir(log.parent)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

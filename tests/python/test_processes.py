@@ -92,6 +92,7 @@ def test_a_model_and_its_optimizer_reach_a_spawned_process():
     assert near.recv() == near.recv() != first
 
 
+@pytest.mark.slow
 def test_a_thread_with_the_stated_stack_is_enough(tmp_path):
     output = run_python(f"""
         import threading

@@ -38,6 +38,7 @@ def metrics_of(run):
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_and_resumed_ends_with_the_same_bits(keyrow, log, tmp_path):
     flags = "--batch-size 7 --epochs 2 --min-count 2 --max-rows 40 --row-dtype bfloat16 --top 8"
     flags += " --warmup-steps 20 --decay-steps 300 --eval-every 50 --shuffle-buffer 150 --json"
@@ -231,6 +232,7 @@ def test_the_schedule_has_nvidias_values():
     assert rates == pytest.approx([0.003, 12, 24, 24, 6, 0, 0])
 
 
+@pytest.mark.slow
 def test_every_setting_has_an_effect(keyrow, log):
     changes = [
         "--bottom 8,8",

@@ -10,7 +10,7 @@ import torch
 from keyrow._train import cores
 from keyrow._train.stepper import Stepper
 
-pytestmark = pytest.mark.cpu_engine
+pytestmark = [pytest.mark.cpu_engine, pytest.mark.slow]
 
 
 @pytest.fixture(autouse=True)

@@ -170,6 +170,7 @@ def test_two_launchers_run_one_job(keyrow, log):
     assert json.loads(outputs[0]) == pytest.approx(figures(keyrow("train", log, *FLAGS)), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_job_that_loses_a_rank_is_restarted_and_ends_with_the_same_bits(log, tmp_path):
     words = [log, *FLAGS, "--epochs", 12, "--lr", 1]
     job = [
