@@ -98,6 +98,7 @@ def test_values_that_a_row_cannot_hold_are_refused(bad, dtype, reason):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.cpu_engine
 def test_training_stops_at_a_skipped_update_and_keeps_its_checkpoint(
     keyrow, log, tmp_path, monkeypatch
 ):

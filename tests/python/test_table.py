@@ -155,7 +155,9 @@ def key_by_the_rule(text):
         number = Fraction(data.decode())
         if number.denominator == 1 and -(2**63) <= number < 2**63:
             return int(number)
-    return int.from_bytes(xxhash.xxh64(b"" if data == b"\\N" else data).digest(), "big", signed=True)
+    return int.from_bytes(
+        xxhash.xxh64(b"" if data == b"\\N" else data).digest(), "big", signed=True
+    )
 
 
 @given(st.lists(st.text() | st.text("0123456789.-+e \t", max_size=22) | st.text(min_size=30)))

@@ -10,6 +10,8 @@ from torch.utils.data import ChainDataset, DataLoader
 
 import keyrow as kr
 
+pytestmark = pytest.mark.cpu_engine
+
 
 def generated():
     dataset = kr.data.RandomRecDataset(2, 12, ["a"], [10**6])
