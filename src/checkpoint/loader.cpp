@@ -124,10 +124,10 @@ bool Loader::needs_usage_estimate(const TableRecord& record, const TableState& t
 }
 
 void Loader::add_checks(std::vector<Check>& checks, const TableRecord& record, bool with_state,
-                        std::optional<Key> padding) {
+                        const TableOptions& options) {
   for (const Part& part : record.parts) {
-    if (with_state && part.state) checks.push_back({&record, &part, true, padding});
-    checks.push_back({&record, &part, false, padding});
+    if (with_state && part.state) checks.push_back({&record, &part, true, options});
+    checks.push_back({&record, &part, false, options});
   }
 }
 
@@ -136,11 +136,11 @@ void Loader::run(const std::vector<Check>& checks) const {
   for (const Check& check : checks) bytes += check.part->file.bytes;
   parallel_for(checks.size(), std::min(threads_for(bytes, kChunkBytes), kMostReaders),
                [&](std::size_t c, int /*worker*/) {
-                 const auto& [record, part, is_state, padding] = checks[c];
+                 const auto& [record, part, is_state, options] = checks[c];
                  const TensorReader file(*directory_, is_state ? *part->state : part->file);
                  file.verify_checksum();
                  if (is_state) return file.expect(record->state_tensors_of(*part));
-                 check_part(*directory_, *record, *part, padding);
+                 check_part(*directory_, *record, *part, options);
                });
 }
 
@@ -153,7 +153,7 @@ void Loader::verify_tables() const {
     const Share& share = state_of(entry.table).share;
     std::vector<Check> all;
     if (share.holds_any())
-      add_checks(all, *record, with_state || estimates_usage, entry.table.options().padding_idx);
+      add_checks(all, *record, with_state || estimates_usage, entry.table.options());
     for (const Check& check : all) {
       if ((check.part - record->parts.data()) % share.holders() == share.place())
         checks.push_back(check);
@@ -177,7 +177,7 @@ void Loader::verify_all() {
   for (const auto& entry : manifest_.files) file(entry.first);
   std::vector<Check> checks;
   for (const TableRecord& record : manifest_.tables)
-    add_checks(checks, record, true, record.options.padding_idx);
+    add_checks(checks, record, true, record.options);
   run(checks);
 }
 

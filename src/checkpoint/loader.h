@@ -45,11 +45,11 @@ class Loader {
     const TableRecord* record;
     const Part* part;
     bool is_state;
-    std::optional<Key> padding;
+    TableOptions options;  // Of the table that is to take the part.
   };
 
   static void add_checks(std::vector<Check>& checks, const TableRecord& record, bool with_state,
-                         std::optional<Key> padding);
+                         const TableOptions& options);
   bool needs_usage_estimate(const TableRecord& record, const TableState& table) const;
   void run(const std::vector<Check>& checks) const;
   std::vector<Table> matched_tables() const;

@@ -1,8 +1,11 @@
 #include "checkpoint/part_reader.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "backend/faults.h"
 #include "base/buffer.h"
+#include "base/error.h"
 #include "base/parallel.h"
 #include "checkpoint/row_conversion.h"
 
@@ -121,8 +124,25 @@ class Selection {
 }  // namespace
 
 void check_part(const Directory& directory, const TableRecord& record, const Part& part,
-                std::optional<Key> padding) {
-  for (KeyReader reader(directory, record, part, padding, 1 << 14); reader.next();) {
+                const TableOptions& options) {
+  const RowType saved_type = record.options.dtype;
+  const bool may_overflow = part.kind == PartKind::kRows && options.dtype != saved_type &&
+                            options.dtype != RowType::kFloat32;
+  const std::size_t dim = may_overflow ? options.dim : 0;
+  KeyReader reader(directory, record, part, options.padding_idx, kSliceBytes / (256 + 4 * dim));
+  const std::size_t saved_bytes = dim * element_bytes(saved_type);
+  const Buffer<std::byte> saved(reader.most() * saved_bytes);
+  while (reader.next()) {
+    if (!may_overflow) continue;
+    const std::size_t count = reader.keys().size();
+    reader.file().read(reader.file().tensor("rows"), reader.first() * saved_bytes,
+                       chars_of(std::span(saved.data(), count * saved_bytes)));
+    for (std::size_t i = 0; i < count * dim; ++i) {
+      const float value = element_at(saved.data(), i, saved_type);
+      if (stays_finite(value, options.dtype) || !std::isfinite(value)) continue;
+      fail("load", "table '", options.name, "' was saved with the value ", value, " for key ",
+           reader.keys()[i / dim], ", which overflows its dtype here; use float32 rows");
+    }
   }
 }
 

@@ -8,10 +8,10 @@
 
 namespace keyrow::checkpoint {
 
-// Throws unless its keys ascend and are fit for a table with this padding key, and its usage is
-// not negative.
+// Throws unless its keys ascend, its usage is not negative, and its keys and values are fit for a
+// table with these options.
 void check_part(const Directory& directory, const TableRecord& record, const Part& part,
-                std::optional<Key> padding);
+                const TableOptions& options);
 
 // Into a store that is being loaded, and has these options. It gets the keys of its share.
 // `estimate` is null unless it must stand in for the saved usage.

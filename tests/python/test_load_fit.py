@@ -176,3 +176,18 @@ def test_lfu_refuses_to_choose_among_rows_of_which_nothing_is_known(tmp_path):
     with pytest.raises(ValueError, match="which are the busiest; raise"):
         capped.load_state_dict(module.state_dict())
     assert len(capped.table) == 0
+
+
+@pytest.mark.parametrize("saved", [torch.float32, torch.bfloat16])
+def test_rows_that_overflow_the_tables_dtype_are_refused(tmp_path, saved):
+    wide, narrow = (kr.nn.Embedding(2, dtype=dtype) for dtype in (saved, torch.float16))
+    narrow.table.set(torch.tensor([1]), torch.ones(1, 2))
+    wide.table.set(torch.tensor([5, 7]), torch.tensor([[1, 2], [3, 2.0**20]]))
+    kr.save(tmp_path, wide)
+    with pytest.raises(ValueError, match="for key 7, which overflows"):
+        kr.load(tmp_path, narrow)
+    assert narrow.table.keys().tolist() == [1]
+    wide.table.set(torch.tensor([7]), torch.tensor([[3, 2.0**15]]))
+    kr.save(tmp_path, wide)
+    kr.load(tmp_path, narrow)
+    assert narrow.table.get(torch.tensor([7])).tolist() == [[3, 2**15]]
