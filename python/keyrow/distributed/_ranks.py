@@ -193,14 +193,17 @@ def _groups_like(parent: Any) -> list[Any]:
     members = tuple(dist.get_process_group_ranks(parent))
     _subgroups[members] += 1
 
-    store, place = parent.get_group_store(), (parent.rank(), parent.size())
-    prefix, timeout = f"keyrow/{_subgroups[members]}", timeout or default_pg_timeout
-    gloo = dist.ProcessGroupGloo(dist.PrefixStore(f"{prefix}/cpu", store), *place, timeout)
+    def store(device: str) -> Any:
+        prefix = f"keyrow/{_subgroups[members]}/{device}"
+        return dist.PrefixStore(prefix, parent.get_group_store())  # type: ignore[attr-defined]
+
+    place, timeout = (parent.rank(), parent.size()), timeout or default_pg_timeout
+    gloo = dist.ProcessGroupGloo(store("cpu"), *place, timeout)
     if not has_nccl:
         return [gloo, gloo]
     options = dist.ProcessGroupNCCL.Options()
     options._timeout, options.global_ranks_in_group = timeout, list(members)
-    nccl = dist.ProcessGroupNCCL(dist.PrefixStore(f"{prefix}/cuda", store), *place, options)
+    nccl = dist.ProcessGroupNCCL(store("cuda"), *place, options)
     atexit.register(nccl.abort)  # `destroy_process_group` does not know of it.
     return [gloo, nccl]
 
