@@ -19,8 +19,6 @@ pytest = OMP_WAIT_POLICY=passive $(1)/bin/python -m pytest -q -n 2 --dist workst
 # For other versions of the dependencies: no slow tests, no real logs and fewer random examples.
 brief_pytest = KEYROW_TEST_DATA= $(pytest) -m 'not slow' --hypothesis-profile brief
 LOG_TESTS := $(patsubst %,tests/python/test_%.py,click_log log_formats roles scoring)
-# It expects the stored AUC of 40 rows, most with tied scores, which another torch's rounding moves.
-TIED_SCORES := tests/python/test_stored.py::test_a_run_is_resumed_and_is_started_from[bare]
 HARNESS := tests/gpu/keyrow_tests_harness --gtest_brief=1
 CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
@@ -105,8 +103,7 @@ test-oldest: test-install
 # Reading logs is pyarrow's work, of which .venv has the newest.
 test-newest: build/newest/stamp package-with-tests
 	scripts/copy-package.sh $(BUILD) build/newest
-	$(call brief_pytest,build/newest) $(addprefix --ignore ,$(LOG_TESTS)) \
-	  --deselect '$(TIED_SCORES)'
+	$(call brief_pytest,build/newest) $(addprefix --ignore ,$(LOG_TESTS))
 
 build/%/stamp: .venv/tools.stamp pyproject.toml CMakeLists.txt requirements/test.txt
 	scripts/make-environment.sh $* $(@D)
