@@ -67,7 +67,7 @@ class Split:
 
     def is_beyond_doubt(self) -> bool:
         """Enough to overrule a name or a flag that says "one id"."""
-        is_one_kind = self.overlap >= 0.5 or (self.are_alike and len(self.lengths) >= 3)
+        is_one_kind = self.overlap >= 0.5 or self.are_alike
         return self.separator in _USUAL and self.varies and is_one_kind and self.is_convincing()
 
     def is_convincing(self) -> bool:
