@@ -358,5 +358,5 @@ def test_a_run_on_unscaled_numbers_reads_a_log_unscaled(keyrow, tmp_path):
 
 def test_a_spec_that_is_nested_without_end_is_refused(tmp_path):
     (tmp_path / "feature_spec.yaml").write_text("[" * 200_000)
-    with pytest.raises(ValueError, match="is not YAML"):
+    with pytest.raises(ValueError, match=r"nested more than 64|nesting depth"):  # By libyaml's age.
         kr.data.FeatureSpec.from_yaml(tmp_path)

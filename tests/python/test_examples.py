@@ -24,6 +24,8 @@ def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
+    if any("torchrec" in block for block in blocks):
+        pytest.importorskip("torchrec")
     exec("\n".join(blocks), {})
 
 

@@ -133,8 +133,12 @@ def test_a_capped_run_keeps_the_busiest_ids_of_an_uncapped_parent(keyrow, tmp_pa
 
     model = kr.models.DLRM([kr.TableConfig("user_id", 16)])
     kr.load(tmp_path / "b", model)
-    busiest = [user for user, _ in Counter(users[:11_900].tolist()).most_common(80)]
-    assert model.sparse.tables["user_id"].contains(busiest).all()
+    keys, uses = torch.tensor(Counter(users[:11_900].tolist()).most_common()).T.contiguous()
+    kept = model.sparse.tables["user_id"].contains(keys)
+    # Uses are estimated, so a key with a dozen of them can be unlucky.
+    assert kept[uses >= 25].all()
+    assert kept[:100].sum() >= 95
+    assert uses[kept].sum() > 0.9 * uses[:1000].sum()
 
 
 def test_deeply_nested_settings_are_one_short_message(keyrow, tmp_path):
