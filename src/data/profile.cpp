@@ -21,6 +21,18 @@ std::string cell_text(std::span<const Real> cells, std::size_t i) {
   return text_of(cells[i]);
 }
 
+// Most ids that are text have a digit and a small letter. No number or mark has both, but for the e
+// of an exponent.
+bool is_surely_a_word(std::string_view text) {
+  bool has_digit = false;
+  bool has_letter = false;
+  for (const char c : text) {
+    has_digit |= is_digit(c);
+    has_letter |= static_cast<unsigned char>((c - 'a') | (c == 'e' ? 0x80 : 0)) < 26;
+  }
+  return has_digit && has_letter;
+}
+
 template <class AnyCells>
 void add_cell(Profile& profile, const CellRules& rules, const AnyCells& cells, std::size_t i) {
   const Id id = rules.id(cells, i);
@@ -30,6 +42,12 @@ void add_cell(Profile& profile, const CellRules& rules, const AnyCells& cells, s
   // Plus a constant, or the key 0 would be in every sample.
   profile.sample.add(mix64(static_cast<std::uint64_t>(id.key) + 0x9e3779b97f4a7c15), 1,
                      [&] { return cell_text(cells, i); });
+  if constexpr (std::is_same_v<AnyCells, TextCells>) {
+    if (is_surely_a_word(cells[i])) {
+      ++profile.words;
+      return;
+    }
+  }
   const std::optional<double> number = rules.number(cells, i);
   if (!number || !std::isfinite(*number)) {
     ++(!number ? profile.marks : std::isnan(*number) ? profile.words : profile.fractions);

@@ -22,6 +22,7 @@ _WITH_UNIT = re.compile(
     r"[-+]?\d[\d.,]{0,30} ?[^\W\d_][^\d]{0,11}|"
     r"(?:[A-Z]{3}|[A-Z][a-z]\.|[<>~≈≤≥]=?|[A-Z]{0,2}[$€£¥₹]) ?[-+]?\d[\d.,]{0,30}"
 )
+_PLAIN_IDS = re.compile(r"[\da-f\0]*|(?:[A-Za-z][A-Za-z_]*\d+\0)*[A-Za-z][A-Za-z_]*\d+")
 _VERSION = re.compile(r"\d+(\.\d+){2,}.*|\d+\.\d+[-_ ]?[a-z]+\d+", re.IGNORECASE)
 
 
@@ -102,6 +103,9 @@ def inferred_role(
         return named_role(column, kind, bag_separator or " ")
     is_id = column.declared is Declared.ID or (column.declared is None and names.is_id(name))
     may_be_time = names.is_time(name) or not (is_id or names.is_number(name))
+    is_text = profile.words > profile.numbers.count and not names.is_number(name)
+    if is_text and _PLAIN_IDS.fullmatch("\0".join(column.examples)):
+        return Role(Kind.IDS)  # A wide log has no time for the questions below.
     if may_be_time and has_written_dates(column):
         return left_out("timestamp")
     if has_nested_lists(column.examples):

@@ -12,7 +12,7 @@ from keyrow._core import CellRules
 from keyrow.data._logs.cells import is_list
 from keyrow.data._logs.rows import Array
 
-_MOST_ROWS, _LEAST_ROWS, _MOST_CELLS = 5000, 200, 1_000_000  # For each label.
+_MOST_ROWS, _LEAST_ROWS, _MOST_CELLS = 2500, 200, 1_000_000  # For each label.
 _LEAST_OF_EACH = 10
 _BUCKETS = 32
 _MISSING = -np.finfo(np.float64).max
