@@ -1,6 +1,7 @@
 """A load into a model that is not the saved one: other outputs, or room for fewer rows."""
 
 import io
+import random
 import warnings
 from functools import partial
 from pathlib import Path
@@ -81,6 +82,14 @@ def test_the_order_of_tables_is_checked_in_a_dict_that_was_rebuilt():
     dlrm("abc").load_state_dict(state)
     with pytest.raises(RuntimeError, match="table 'a' was saved where this has 'c'"):
         dlrm("cab").load_state_dict(state)
+
+
+def test_a_state_dict_loads_with_its_entries_in_any_order():
+    model, draw = dlrm("cab"), random.Random(0)
+    entries = list(model.state_dict().items())
+    for _ in range(300):
+        draw.shuffle(entries)
+        assert model.load_state_dict(dict(entries)).missing_keys == []
 
 
 def test_a_state_dict_loads_from_safetensors():

@@ -1,11 +1,12 @@
 """The order and pooling of a module's outputs, on which the layers after it depend."""
 
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
 
 from keyrow._escaping import shortened
 from keyrow.nn._module import TableModule
 
+_LANDMARKS = ["keys", "rows", "inserts"]  # Entries of every table, in the order of their writing.
 _METADATA_KEY = "keyrow_outputs"
 
 
@@ -58,16 +59,18 @@ class PoolingModule(TableModule):
         return None
 
     def _saved_order(self, state_dict: dict[str, Any], prefix: str) -> list[str]:
-        """The tables whose entries are still in the order in which they were written. A dict that
-        was sorted, as by safetensors, has none."""
-        places = {key: place for place, key in enumerate(state_dict)}
-        order = {}
-        for table in self._tables.values():
-            start = prefix + self._state_prefix(table)
-            keys, rows, inserts = (places.get(start + n, -1) for n in ("keys", "rows", "inserts"))
-            if 0 <= keys < rows < inserts:
-                order[keys] = table.name
-        return [order[place] for place in sorted(order)]
+        """The order of the tables, if their entries still stand as they were written: each table's
+        together, and in their own order. A dict that was sorted or shuffled, as by safetensors,
+        has none."""
+        names = {prefix + self._state_prefix(table): table.name for table in self._tables.values()}
+        order = []
+        for start, keys in groupby(state_dict, lambda key: key[: key.rfind(".") + 1]):
+            if start in names:
+                entries = [key.removeprefix(start) for key in keys]
+                if [entry for entry in entries if entry in _LANDMARKS] != _LANDMARKS:
+                    return []
+                order.append(names[start])
+        return order
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
