@@ -18,7 +18,8 @@ BUILD := build/dev
 pytest = OMP_WAIT_POLICY=passive $(1)/bin/python -m pytest -q -n 2 --dist worksteal
 # For other versions of the dependencies: no slow tests, no real logs and fewer random examples.
 brief_pytest = KEYROW_TEST_DATA= $(pytest) -m 'not slow' --hypothesis-profile brief
-LOG_TESTS := $(patsubst %,tests/python/test_%.py,click_log log_formats roles scoring)
+LOG_TESTS := $(patsubst %,tests/python/readers/test_%.py,click_log log_formats roles) \
+  tests/python/learn/test_scoring.py
 HARNESS := tests/gpu/keyrow_tests_harness --gtest_brief=1
 CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bench import capacity, checkpoints, crowding, data, gather, lookups, raw_ids, sharded, trainer
 from bench.results import Result, publish
-from keyrow import _core
+from keyrow._base import _core
 
 ROWS: dict[str, Callable[[], Iterator[Result]]] = {
     **{

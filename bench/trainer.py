@@ -21,8 +21,8 @@ from bench.contenders import load_fbgemm
 from bench.harness import THREADS, Contender, Remote, race
 from bench.results import Result, speed_up
 from keyrow._cli import main
-from keyrow._generate import generate_criteo
-from keyrow._train.scorer import has_bfloat16
+from keyrow._readers.generator import generate_criteo
+from keyrow._torch.training.scorer import has_bfloat16
 
 BATCH, STEPS, DIM, BOTTOM, TOP = 4096, 200, 16, [64], [256, 64]
 

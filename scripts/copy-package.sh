@@ -6,11 +6,11 @@ build=$1 python=$2/bin/python
 package=$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/keyrow
 rm -rf "$package"
 cp -r python/keyrow "$package"
-cp --remove-destination "$build"/bindings/_core*.so "$package"
+cp --remove-destination "$build"/bindings/_core*.so "$package/_base"
 "$python" - "$package" <<'PYTHON'
 import sys
 
-from keyrow import _core
+from keyrow._base import _core
 
 if not _core.__file__.startswith(sys.argv[1]):
     sys.exit(f"Another Keyrow comes first: {_core.__file__}")

@@ -106,11 +106,11 @@ stage_engine() {
   if "$python" -c 'import xdist' 2>/dev/null; then
     pytest+=("--numprocesses=$((cores < 4 ? cores : 4))" --dist=worksteal)
   fi
-  "${pytest[@]}" --engine="$(engine)" --ignore tests/python/test_gpu.py
+  "${pytest[@]}" --engine="$(engine)" --ignore tests/python/pytorch/test_gpu.py
 }
 
 # In one process, since a test takes all of the GPU's memory.
-stage_tensors() { "${pytest[@]}" ${harness:+"--engine=$(engine)"} tests/python/test_gpu.py; }
+stage_tensors() { "${pytest[@]}" ${harness:+"--engine=$(engine)"} tests/python/pytorch/test_gpu.py; }
 
 sanitize() {
   local tool=(compute-sanitizer --tool "$1" --error-exitcode 1 --report-api-errors no) command
@@ -118,7 +118,7 @@ sanitize() {
   if [ "$has_gtest" = ON ]; then
     command=("$cpp_tests" --gtest_filter='Twins.*:Faults.A*')
   else
-    command=("${pytest[@]}" -m kernels ${harness:+"--engine=$(engine)"} tests/python/test_gpu.py)
+    command=("${pytest[@]}" -m kernels ${harness:+"--engine=$(engine)"} tests/python/pytorch/test_gpu.py)
   fi
   # Torch's cache would hide a write past the end of a tensor.
   KEYROW_TEST_DEVICE=cuda PYTORCH_NO_CUDA_MEMORY_CACHING=1 "${tool[@]}" "${command[@]}" && return

@@ -7,23 +7,23 @@ __version__ = "0.1.0"
 
 # Names are imported on first use, so that the command line starts without torch.
 _HOMES = {
-    "Batch": "data",
-    "Constant": "_initializers",
-    "JaggedTensor": "_jagged",
-    "KeyedJaggedTensor": "_keyed_jagged",
-    "KeyedTensor": "_keyed",
-    "LoadResult": "_checkpoint.calls",
-    "Normal": "_initializers",
-    "Table": "_table",
-    "TableConfig": "_config",
-    "TruncatedNormal": "_initializers",
-    "Uniform": "_initializers",
-    "clip_grad_norm_": "_clipping",
-    "gather": "_gather",
-    "hash_keys": "_text",
-    "load": "_checkpoint.calls",
-    "save": "_checkpoint.calls",
-    "synchronize": "_devices",
+    "Batch": "_torch.data.batch",
+    "Constant": "_tables.initializers",
+    "JaggedTensor": "_torch.jagged.jagged_tensor",
+    "KeyedJaggedTensor": "_torch.jagged.keyed_jagged_tensor",
+    "KeyedTensor": "_torch.jagged.keyed_tensor",
+    "LoadResult": "_torch.checkpoint.calls",
+    "Normal": "_tables.initializers",
+    "Table": "_torch.table",
+    "TableConfig": "_tables.config",
+    "TruncatedNormal": "_tables.initializers",
+    "Uniform": "_tables.initializers",
+    "clip_grad_norm_": "_torch.optim.clipping",
+    "gather": "_torch.gather",
+    "hash_keys": "_torch.keys",
+    "load": "_torch.checkpoint.calls",
+    "save": "_torch.checkpoint.calls",
+    "synchronize": "_torch.devices",
 }
 _SUBPACKAGES = ("data", "distributed", "models", "nn", "optim")
 
@@ -54,17 +54,17 @@ __all__ = [
 
 if _TYPE_CHECKING:
     from keyrow import data, distributed, models, nn, optim
-    from keyrow._checkpoint.calls import LoadResult, load, save
-    from keyrow._clipping import clip_grad_norm_
-    from keyrow._config import TableConfig
-    from keyrow._devices import synchronize
-    from keyrow._gather import gather
-    from keyrow._initializers import Constant, Normal, TruncatedNormal, Uniform
-    from keyrow._jagged import JaggedTensor
-    from keyrow._keyed import KeyedTensor
-    from keyrow._keyed_jagged import KeyedJaggedTensor
-    from keyrow._table import Table
-    from keyrow._text import hash_keys
+    from keyrow._tables.config import TableConfig
+    from keyrow._tables.initializers import Constant, Normal, TruncatedNormal, Uniform
+    from keyrow._torch.checkpoint.calls import LoadResult, load, save
+    from keyrow._torch.devices import synchronize
+    from keyrow._torch.gather import gather
+    from keyrow._torch.jagged.jagged_tensor import JaggedTensor
+    from keyrow._torch.jagged.keyed_jagged_tensor import KeyedJaggedTensor
+    from keyrow._torch.jagged.keyed_tensor import KeyedTensor
+    from keyrow._torch.keys import hash_keys
+    from keyrow._torch.optim.clipping import clip_grad_norm_
+    from keyrow._torch.table import Table
     from keyrow.data import Batch
 else:
 

@@ -20,7 +20,7 @@ settings.register_profile("brief", settings.get_profile("seeded"), max_examples=
 settings.load_profile("seeded")
 
 # A GPU machine may have no way to install it.
-collect_ignore = [] if importlib.util.find_spec("torchrec") else ["test_torchrec.py"]
+collect_ignore = [] if importlib.util.find_spec("torchrec") else ["pytorch/test_torchrec.py"]
 
 
 def pytest_addoption(parser):
@@ -37,15 +37,16 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "kernels: runs a GPU's kernels briefly, for its sanitizer")
     if (engine := config.getoption("engine")) is None:
         return
-    import keyrow
+    import keyrow._base
 
     if engine != "cuda":
-        spec = importlib.util.spec_from_file_location("keyrow._core", engine)
-        keyrow._core = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(keyrow._core)
-    from keyrow import _core, _devices
+        spec = importlib.util.spec_from_file_location("keyrow._base._core", engine)
+        keyrow._base._core = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(keyrow._base._core)
+    from keyrow._base import _core
+    from keyrow._torch import devices
 
-    _devices.native = lambda device: _core.Device.cuda(0)
+    devices.native = lambda device: _core.Device.cuda(0)
     # Inductor takes minutes, and has no part in a table's work.
     torch.compile = partial(torch.compile, backend="aot_eager")
     # A GPU machine may lack it, so a test that reads a text log must be marked cpu_engine.

@@ -3,10 +3,14 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import torch
 
 import keyrow as kr
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = Path(__file__).with_name("fixtures")
 
 
 def spread(rows):

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 import keyrow as kr
-from keyrow.nn._module import tables_in
+from keyrow._torch.nn.module import tables_in
 from ranks import gathered
 
 FEATURES = ["user", "item", "history", "words", "unused"]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.cpu_engine
+from helpers import ROOT
 
-ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.cpu_engine
 
 
 @pytest.mark.parametrize("name", ["two_tower", "next_item", "preferences"])

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 from unittest.mock import ANY
 
 import pytest
@@ -10,11 +9,11 @@ import torch
 
 import keyrow as kr
 import stored
-from helpers import figures
+from helpers import FIXTURES, figures
 
 pytestmark = pytest.mark.cpu_engine
 
-RELEASE = Path(__file__).with_name("fixtures") / "release-370e650"
+RELEASE = FIXTURES / "release-370e650"
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
 
 

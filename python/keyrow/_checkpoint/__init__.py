@@ -1,1 +1,1 @@
-"""`kr.save` and `kr.load`. The engine does the tables and the files; this does the rest."""
+"""Named tables and arrays, to and from disk."""

@@ -7,13 +7,13 @@ import typer
 from typer.core import TyperGroup
 
 from keyrow import __version__
+from keyrow._base.errors import UserError
+from keyrow._base.escaping import escaped
 from keyrow._cli.convert import convert
 from keyrow._cli.generate import generate
 from keyrow._cli.inspect import inspect
 from keyrow._cli.scoring import evaluate, predict
 from keyrow._cli.train import train
-from keyrow._errors import UserError
-from keyrow._escaping import escaped
 
 
 class _Commands(TyperGroup):

@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
+from keyrow._base.errors import UserError, as_user_error
 from keyrow._cli.progress import RowProgress, notice
-from keyrow._errors import UserError, as_user_error
-from keyrow._reading import Reading
-from keyrow._train.data import spec_among
-from keyrow._train.logs import checked, open_with_columns, open_with_roles
-from keyrow.data import Columns, FeatureSpec
-from keyrow.data._binary.csv_chunks import read_csv_mapping
-from keyrow.data._binary.writer import check_replaceable, write_dataset
-from keyrow.data._parts import split_log
+from keyrow._learn.data import spec_among
+from keyrow._readers.binary.csv_chunks import read_csv_mapping
+from keyrow._readers.binary.spec import FeatureSpec
+from keyrow._readers.binary.writer import check_replaceable, write_dataset
+from keyrow._readers.commands import checked, open_with_columns, open_with_roles
+from keyrow._readers.logs.columns import Columns
+from keyrow._readers.options import Reading
+from keyrow._readers.parts import split_log
 
 
 def run_conversion(

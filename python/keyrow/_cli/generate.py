@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
+from keyrow._base.errors import UserError
 from keyrow._cli.options import Json, Seed
-from keyrow._errors import UserError
 
 
 def generate(
@@ -21,7 +21,7 @@ def generate(
 ) -> None:
     """Write a Criteo-shaped click log with skewed ids and a planted signal."""
     from keyrow._cli.progress import RowProgress
-    from keyrow._generate import generate_criteo
+    from keyrow._readers.generator import generate_criteo
 
     if str(out) == "-" or (os.path.exists(out) and not out.is_file()):
         raise UserError(f"{out}: is not a regular file; name the file to write")

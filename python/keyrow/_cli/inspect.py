@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
+from keyrow._base.errors import as_user_error
+from keyrow._base.escaping import shortened
 from keyrow._cli.options import Json
-from keyrow._errors import as_user_error
-from keyrow._escaping import shortened
 
 
 def inspect(
@@ -18,7 +18,7 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """List a checkpoint's tables, rows and bytes, and verify every file's checksum."""
-    from keyrow import _core
+    from keyrow._base import _core
 
     with as_user_error(), closing(_core.Loader(str(path))) as loader:
         loader.verify_all()

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from keyrow._errors import UserError
-from keyrow._reading import Reading, comma_separated
-from keyrow._train.settings import flag_of
+from keyrow._base.errors import UserError
+from keyrow._readers.options import Reading, comma_separated
+from keyrow._runs.settings import flag_of
 
 
 def panel(title: str) -> Any:
@@ -57,7 +57,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON
 
 def check_engine() -> None:
     """Loads the engine, and reports a KEYROW_ISA that cannot run here."""
-    from keyrow import _core
+    from keyrow._base import _core
 
     try:
         _core.instruction_set()

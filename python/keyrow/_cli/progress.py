@@ -8,7 +8,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from keyrow._escaping import escaped
+from keyrow._base.escaping import escaped
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_BARS = 0.1

@@ -11,13 +11,13 @@ import numpy.typing as npt
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from keyrow._errors import UserError
-from keyrow._files import replacing
-from keyrow._train.data import spec_among
-from keyrow._train.record import MANIFEST
-from keyrow._train.run import METRICS, PICTURE, SETTINGS
-from keyrow.data._binary.spec import SPEC_NAME
-from keyrow.data._logs.folders import expand
+from keyrow._base.errors import UserError
+from keyrow._base.files import replacing
+from keyrow._learn.data import spec_among
+from keyrow._readers.binary.spec import SPEC_NAME
+from keyrow._readers.logs.folders import expand
+from keyrow._runs.directory import METRICS, PICTURE, SETTINGS
+from keyrow._runs.record import MANIFEST
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _PARQUET, _JSON_LINES = (".parquet", ".pq"), (".jsonl", ".ndjson")

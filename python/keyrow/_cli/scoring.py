@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from keyrow._base.errors import UserError, as_user_error
 from keyrow._cli import options
 from keyrow._cli.options import Data, Device, Json, TablesOnCpu, check_engine
-from keyrow._errors import UserError, as_user_error
-from keyrow._train.settings import Place
+from keyrow._runs.settings import Place
 
 Run = Annotated[Path, typer.Argument(help="A directory that `keyrow train --out` has made.")]
 
@@ -35,13 +35,13 @@ def evaluate(
 
     from keyrow._cli.progress import RowProgress, notice
     from keyrow._cli.score_files import check_finite
-    from keyrow._train.cores import sharing_cores
-    from keyrow._train.data import open_scoring
-    from keyrow._train.logs import with_label
-    from keyrow._train.metrics import quality_of
-    from keyrow._train.scorer import SCORING_BATCH
-    from keyrow._train.start import trained_scorer
-    from keyrow._train.unknown_ids import UnknownIds, describe_unknown
+    from keyrow._learn.cores import sharing_cores
+    from keyrow._learn.data import open_scoring
+    from keyrow._learn.start import trained_scorer
+    from keyrow._learn.unknown_ids import UnknownIds, describe_unknown
+    from keyrow._readers.commands import with_label
+    from keyrow._runs.metrics import quality_of
+    from keyrow._torch.training.scorer import SCORING_BATCH
 
     check_engine()
     context.with_resource(sharing_cores())
@@ -92,13 +92,13 @@ def predict(
 
     from keyrow._cli.progress import RowProgress, notice
     from keyrow._cli.score_files import check_finite, check_output, writing_scores
-    from keyrow._train.cores import sharing_cores
-    from keyrow._train.data import open_scoring
-    from keyrow._train.metrics import probabilities
-    from keyrow._train.scorer import SCORING_BATCH
-    from keyrow._train.start import trained_scorer
-    from keyrow._train.unknown_ids import UnknownIds, describe_unknown
-    from keyrow.data._parts import LogPart
+    from keyrow._learn.cores import sharing_cores
+    from keyrow._learn.data import open_scoring
+    from keyrow._learn.start import trained_scorer
+    from keyrow._learn.unknown_ids import UnknownIds, describe_unknown
+    from keyrow._readers.parts import LogPart
+    from keyrow._runs.metrics import probabilities
+    from keyrow._torch.training.scorer import SCORING_BATCH
 
     check_engine()
     context.with_resource(sharing_cores())

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
+from keyrow._base.errors import UserError
 from keyrow._cli import options
 from keyrow._cli.options import Data, Device, Json, Seed, TablesOnCpu
-from keyrow._errors import UserError
-from keyrow._train.settings import (
+from keyrow._runs.settings import (
     DEEPFM_LR_DIVISOR,
     DEFAULT_DENSE_LR,
     DEFAULT_LR,

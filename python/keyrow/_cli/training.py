@@ -10,23 +10,23 @@ from dataclasses import replace
 
 import typer
 
+from keyrow._base.errors import UserError, as_user_error
+from keyrow._base.escaping import escaped
 from keyrow._cli.options import check_engine
 from keyrow._cli.progress import RowProgress, notice
-from keyrow._errors import UserError, as_user_error
-from keyrow._escaping import escaped
-from keyrow._train.cores import sharing_cores
-from keyrow._train.data import TrainingData
-from keyrow._train.heap import keep_freed_memory
-from keyrow._train.metrics import Quality
-from keyrow._train.run import PICTURE, FollowedDirectory, RunDirectory
-from keyrow._train.scorer import Scores, device_of
-from keyrow._train.settings import Job
-from keyrow._train.signals import StoppedError
-from keyrow._train.start import Start
-from keyrow._train.stepper import DivergedError
-from keyrow._train.team import Team, joined_team, own_place
-from keyrow._train.trainer import Trainer
-from keyrow.distributed._ranks import RankError
+from keyrow._learn.cores import sharing_cores
+from keyrow._learn.data import TrainingData
+from keyrow._learn.heap import keep_freed_memory
+from keyrow._learn.loop import Trainer
+from keyrow._learn.signals import StoppedError
+from keyrow._learn.start import Start
+from keyrow._runs.directory import PICTURE, FollowedDirectory, RunDirectory
+from keyrow._runs.metrics import Quality
+from keyrow._runs.settings import Job
+from keyrow._torch.distributed.ranks import RankError
+from keyrow._torch.training.process_group import Team, joined_team, own_place
+from keyrow._torch.training.scorer import Scores, device_of
+from keyrow._torch.training.stepper import DivergedError
 
 
 @sharing_cores()
@@ -129,7 +129,7 @@ def _draw(run: RunDirectory, scores: Scores, quality: Quality) -> None:
     if importlib.util.find_spec("matplotlib") is None:
         notice(f"Saved in {run.path}. For a picture too: pip install matplotlib")
         return
-    from keyrow._train.picture import draw
+    from keyrow._runs.picture import draw
 
     with as_user_error():
         draw(run.path / PICTURE, run.metrics(), scores, quality)

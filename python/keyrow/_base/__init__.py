@@ -1,0 +1,1 @@
+"""What every layer needs: the engine's module, errors, escaping, files and threads."""

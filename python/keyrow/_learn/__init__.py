@@ -1,0 +1,1 @@
+"""The training loop of all models: hold-out, tests, saves, signals and resuming."""

@@ -1,0 +1,86 @@
+"""The rows of a mapping whose chunks are comma-separated files, side by side."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from keyrow._base._core import Decimal, Quoting
+from keyrow._base.errors import UserError
+from keyrow._readers.binary.spec import FeatureSpec
+from keyrow._readers.logs.bad_lines import LineChecker
+from keyrow._readers.logs.columns import Columns
+from keyrow._readers.logs.dialect import Dialect
+from keyrow._readers.logs.hints import Hints
+from keyrow._readers.logs.parsing import Parser
+from keyrow._readers.logs.rows import Rows, in_groups, join
+from keyrow._readers.logs.streams import TextStream
+from keyrow._readers.logs.text_file import TextFile
+from keyrow._readers.options import Reading
+
+_GROUP_ROWS = 16_384
+
+
+def read_csv_mapping(spec: FeatureSpec, mapping: str) -> Iterator[Rows]:
+    """Numbers stay as they are. Ids must lie below their cardinality."""
+    numerical, categorical = (
+        spec.get_numerical_feature_names(),
+        spec.get_categorical_feature_names(),
+    )
+    label = spec.channel_spec["label"][0]
+    chunks = [chunk for chunk in spec._chunks(mapping) if chunk["features"]]
+    if any(chunk["type"] != "csv" for chunk in chunks):
+        raise UserError(
+            f"{spec.base_directory}: {mapping!r} has split_binary chunks, which need no conversion"
+        )
+    roles = [
+        Columns(
+            label if label in chunk["features"] else None,
+            tuple(name for name in chunk["features"] if name in numerical),
+            tuple(name for name in chunk["features"] if name in categorical),
+        )
+        for chunk in chunks
+    ]
+    streams = [
+        in_groups(_chunk_rows(spec, *pair), _GROUP_ROWS) for pair in zip(chunks, roles, strict=True)
+    ]
+    for groups in zip_longest(*streams, fillvalue=[]):
+        sizes = [sum(map(len, group)) for group in groups]
+        if min(sizes) != max(sizes):
+            short, long = (
+                spec.base_directory / chunks[sizes.index(f(sizes))]["files"][-1] for f in (min, max)
+            )
+            raise UserError(f"{short}: has fewer rows than {long}")
+        columns: dict[str, Any] = {}
+        for own, rows in zip(roles, map(join, groups), strict=True):
+            columns |= dict(zip(own.dense, rows.dense.T, strict=True)) | dict(
+                zip(own.sparse, rows.keys, strict=True)
+            )
+            columns |= {} if own.label is None else {label: rows.labels}
+        dense = np.array([columns[name] for name in numerical], np.float32).reshape(
+            len(numerical), sizes[0]
+        )
+        keys = np.array([columns[name] for name in categorical], np.int64).reshape(
+            len(categorical), sizes[0]
+        )
+        yield Rows(columns[label], dense.T, keys, {})
+
+
+def _chunk_rows(spec: FeatureSpec, chunk: dict[str, Any], columns: Columns) -> Iterator[Rows]:
+    dialect = Dialect(
+        ",", Quoting.STRICT, (Decimal.POINT,) * len(chunk["features"]), tuple(chunk["features"])
+    )
+    checker = LineChecker(columns.label is not None, skips=None)
+    for path in chunk["files"]:
+        file = TextFile(TextStream.of(spec.base_directory / path, Hints(Reading())), dialect)
+        parser = Parser(file, columns, logarithm=False)
+        for parsed in map(parser.parse, file.blocks(parser.positions)):
+            rows, _ = checker.sound_rows(0, parsed)
+            for feature, name in enumerate(columns.sparse):
+                size = spec.feature_spec[name]["cardinality"]
+                end = 2**40 if size == "auto" else int(size)
+                for row in np.flatnonzero(rows.keys[feature].view(np.uint64) >= end)[:1]:
+                    cell = parsed.describe(row, parser.first_id + feature)
+                    raise UserError(f"{cell} is not an index from 0 to {end - 1}")
+            yield rows

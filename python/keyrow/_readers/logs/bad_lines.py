@@ -1,0 +1,99 @@
+"""Refuses or skips the lines that cannot be rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from keyrow._base.errors import UserError
+from keyrow._readers.logs.parsing import Parsed
+from keyrow._readers.logs.rows import Array, Rows
+
+_NO_GAPS = np.empty(0, np.int64)
+_THRESHOLD = "For ratings or counts, --threshold X makes X and above a click."
+
+
+class LineChecker:
+    """Sees the blocks in order."""
+
+    def __init__(self, labelled: bool, skips: bool | None) -> None:
+        """`skips` is `None` where there are no flags to advise."""
+        self._labelled, self._skips = labelled, skips
+        self.negative: int | None = None  # The label beside 1, once it is known: 0 or -1.
+        self.skipped = 0
+        self.first_skipped: str | None = None
+        self._counted = (0, 0)  # The file and line up to which `skipped` goes.
+        self._labels = self._graded = 0  # All that were seen, and the numbers other than 0 and ±1.
+
+    def sound_rows(self, number: int, parsed: Parsed) -> tuple[Rows, Array]:
+        """With the number of those rows before each skipped line. `number` is that of the file."""
+        rows, block, gaps = parsed.rows, parsed.block, _NO_GAPS
+        bad_labels = self._bad_labels(parsed)
+        bad = bad_labels.copy()
+        if not np.isfinite(rows.dense).all():
+            for row, place in np.argwhere(np.isinf(rows.dense))[:1]:
+                raise UserError(
+                    f"{parsed.describe(row, parsed.parser.column_of(place))} is ambiguous: a "
+                    "fraction, or thousands? Name the decimal mark with --decimal."
+                )
+            bad |= np.isnan(rows.dense).any(1)
+        if block.broken or bad.any():
+            lines = sorted([*(line for line, _ in block.broken), *block.lines[bad].tolist()])
+            self._skip(number, lines, self._first_fault(parsed, bad, bad_labels))
+            rows, gaps = rows[np.flatnonzero(~bad)], np.searchsorted(block.lines[~bad], lines)
+        return replace(rows, labels=np.maximum(rows.labels, 0).astype(np.float32)), gaps
+
+    def _bad_labels(self, parsed: Parsed) -> Array:
+        labels = parsed.rows.labels
+        if not self._labelled:
+            return np.zeros(len(labels), np.bool_)
+        self._refuse_grades(parsed)
+        if self.negative is None:
+            self.negative = 0 if (labels == 0).any() else -1 if (labels == -1).any() else None
+        for row in np.flatnonzero(labels == 0)[:1] if self.negative == -1 else ():
+            raise UserError(
+                f"{parsed.describe(row, 0)} is a third label after -1 and 1. If -1 marks rows "
+                "without a label, remove those; otherwise correct this line."
+            )
+        return np.asarray((labels != 1) & (labels != (self.negative or 0)))
+
+    def _refuse_grades(self, parsed: Parsed) -> None:
+        """Skipping the other grades would leave the worst ratings, as clicks."""
+        sizes = np.abs(parsed.rows.labels)
+        graded = np.flatnonzero((sizes > 0) & (sizes != 1))
+        self._labels, self._graded = self._labels + len(sizes), self._graded + len(graded)
+        is_most = self._graded > max(self._labels / 2, int(bool(self._skips)))
+        is_common = self._graded > max(self._labels / 20, 2) or len(graded) >= 50
+        if len(graded) and self._skips is not None and (is_most or (is_common and not self._skips)):
+            raise UserError(f"{parsed.describe(graded[0], 0)} is not 0 or 1. {_THRESHOLD}")
+
+    def _first_fault(self, parsed: Parsed, bad: Array, bad_labels: Array) -> tuple[str, str]:
+        """What it is, and what may help besides correcting or skipping it."""
+        block, row = parsed.block, int(bad.argmax()) if bad.any() else None
+        if row is None or (block.broken and block.broken[0][0] < block.lines[row]):
+            line, why = block.broken[0]
+            return f"{parsed.parser.file.path}, line {line}, {why}", ""
+        if not bad_labels[row]:
+            column = parsed.parser.column_of(int(np.isnan(parsed.rows.dense[row]).argmax()))
+            if (width := parsed.parser.width_of(column)) is not None:
+                return f"{parsed.describe(row, column)} is not a list of {width} finite numbers", ""
+            advice = " If it marks a missing number, name it with --missing; for ids, use --sparse."
+            return f"{parsed.describe(row, column)} is neither a finite number nor empty", advice
+        cell, label = parsed.describe(row, 0), parsed.rows.labels[row]
+        if label == -1:
+            return f"{cell} is a third label after 0 and 1; it may mark a row that has none", ""
+        if parsed.parser.columns.conventions.threshold is not None:
+            return f"{cell} is not a number that --threshold can judge", ""
+        advice = "" if np.isnan(label) else f" {_THRESHOLD}"
+        return f"{cell} is not a label: 0 or 1, -1 or 1, true or false, yes or no", advice
+
+    def _skip(self, number: int, lines: list[int], fault: tuple[str, str]) -> None:
+        what, advice = fault
+        if self._skips is None:
+            raise UserError(f"{what}. Correct it.")
+        if not self._skips:
+            raise UserError(
+                f"{what}. Correct it, or skip such lines with --skip-bad-lines.{advice}"
+            )
+        self.first_skipped = self.first_skipped or what
+        self.skipped += sum((number, line) > self._counted for line in lines)
+        self._counted = max(self._counted, (number, lines[-1]))

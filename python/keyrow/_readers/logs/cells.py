@@ -1,0 +1,66 @@
+"""The engine's readings of whole columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from keyrow._base import _core
+from keyrow._base._core import CellRules, Decimal
+from keyrow._base.arrow import cells_of, text_array
+from keyrow._readers.logs.rows import Array
+
+
+def is_list(column: pa.Array) -> bool:
+    return bool(pa.types.is_large_list(column.type))
+
+
+def keys_of(column: pa.Array, rules: CellRules) -> tuple[Array, int | None]:
+    """With the place of an id that has been rounded, if there is one."""
+    keys = np.empty((1, len(column)), np.int64)
+    rounded = _core.read_ids([(cells_of(column), rules)], keys)
+    return keys[0], None if rounded is None else rounded[1]
+
+
+def numbers_of(
+    column: pa.Array, rules: CellRules, missing: float, logarithm: bool = False
+) -> Array:
+    """A bad cell is NaN, and an ambiguous one infinite."""
+    values = np.empty((len(column), 1))
+    _core.read_numbers([(cells_of(column), rules)], logarithm, missing, values)
+    return values[:, 0]
+
+
+def numbers_in(
+    texts: Sequence[str], decimal: Decimal = Decimal.LIKELY_POINT, missing: float = 0
+) -> Array:
+    return numbers_of(pa.array(texts, pa.large_string()), CellRules([], decimal, True), missing)
+
+
+def labels_of(column: pa.Array, rules: CellRules, threshold: float | None) -> Array:
+    """A cell's number, or NaN. With a threshold, 1 or 0 for a number."""
+    labels = np.full(len(column), np.nan)
+    if not is_list(column):
+        _core.read_labels((cells_of(column), rules), labels)
+    return labels if threshold is None else np.where(np.isnan(labels), labels, labels >= threshold)
+
+
+def labels_in(texts: Sequence[str]) -> Array:
+    rules = CellRules([], Decimal.LIKELY_POINT, True)
+    return labels_of(pa.array(texts, pa.large_string()), rules, None)
+
+
+def are_labels(texts: Sequence[str]) -> bool:
+    return bool(np.isin(labels_in(texts), (-1, 0, 1)).all())
+
+
+def lists_of(column: pa.Array, separator: str, brackets: bool = True) -> tuple[Array, pa.Array]:
+    """Where each cell's items start, and the items. Only text is split."""
+    if is_list(column):
+        lengths = compute.list_value_length(column).fill_null(0).to_numpy()
+        return np.concatenate([[0], lengths.cumsum(dtype=np.int64)]), column.flatten()
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return np.arange(len(column) + 1), column
+    offsets, items = _core.split_cells(cells_of(column), separator, brackets)
+    return offsets, text_array(*items)

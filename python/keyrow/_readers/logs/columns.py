@@ -1,0 +1,95 @@
+"""Which columns of a log are used for what."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from keyrow._base.errors import UserError
+from keyrow._base.escaping import shortened
+from keyrow._readers.logs import version_1
+from keyrow._readers.logs.block import LogFile
+from keyrow._readers.logs.conventions import Conventions
+from keyrow._readers.logs.names import listed, plain
+
+
+@dataclass(frozen=True)
+class Columns:
+    """`dense` and `sparse` are in the order of a batch. A list of numbers `v` is in `dense` as
+    `v[0]`, `v[1]` and so on. `bags` are those sparse ones whose cells hold any number of ids.
+    `ignored` says why each other column is left out, and `conventions` how cells are read."""
+
+    label: str | None
+    dense: tuple[str, ...] = ()
+    sparse: tuple[str, ...] = ()
+    bags: tuple[str, ...] = ()
+    ignored: Mapping[str, str] = field(default_factory=dict, compare=False)
+    conventions: Conventions = field(default_factory=Conventions, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("dense", "sparse", "bags"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        names = [*([] if self.label is None else [self.label]), *self.dense, *self.sparse]
+        if len(set(map(plain, names))) < len(names):
+            raise ValueError(f"[Columns] a column is used twice among {listed(names, 45)}")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"conventions": version_1.CONVENTIONS} | state)
+
+    def number_sources(self) -> dict[str, list[int]]:
+        """The columns that hold numbers, each with its places in `dense`."""
+        sources: dict[str, list[int]] = {}
+        for place, name in enumerate(self.dense):
+            item = re.fullmatch(r"(.*)\[\d+\]", name, re.DOTALL)
+            is_item = item is not None and plain(item[1]) in self.conventions.widths
+            sources.setdefault(item[1] if item and is_item else name, []).append(place)
+        return sources
+
+    def used(self) -> list[str]:
+        return [*([] if self.label is None else [self.label]), *self.number_sources(), *self.sparse]
+
+    def __str__(self) -> str:
+        threshold, bags = self.conventions.threshold, set(self.bags)
+        label = "" if threshold is None else f"{threshold:g} and above"
+        separators = {name: self.conventions.list_separator(name) for name in self.bags}
+        groups = {
+            "Label": {} if self.label is None else {self.label: label},
+            "Numbers": {
+                name: f"a list of {len(places)}" * (plain(name) in self.conventions.widths)
+                for name, places in self.number_sources().items()
+            },
+            "Ids": {name: "" for name in self.sparse if name not in bags},
+            "Bags of ids": {name: f"at {s!r}" * (s != "|") for name, s in separators.items()},
+            "Left out": self.ignored,
+        }
+        return "\n".join(f"{title}: {_with_notes(own)}" for title, own in groups.items() if own)
+
+
+def _with_notes(notes: Mapping[str, str]) -> str:
+    return listed(
+        [shortened(name, 50) + f" ({why})" * bool(why) for name, why in notes.items()], 60
+    )
+
+
+def places_by_name(file: LogFile) -> dict[str, list[int]]:
+    """By plain names, with and without what tools add to them."""
+    places: dict[str, list[int]] = {}
+    for position, spellings in enumerate(zip(file.names, file.written_names, strict=True)):
+        for name in set(map(plain, set(spellings))):
+            places.setdefault(name, []).append(position)
+    return places
+
+
+def positions_in(file: LogFile, names: Sequence[str]) -> list[int]:
+    places = places_by_name(file)
+    for name in names:
+        if (found := places.get(plain(name))) is None:
+            raise UserError(
+                f"{file.path}: has no column '{shortened(name)}'. It has {listed(file.names, 45)}."
+            )
+        if len(found) > 1:
+            raise UserError(
+                f"{file.path}: columns {found[0] + 1} and {found[1] + 1} are both named "
+                f"'{shortened(name)}'; rename one"
+            )
+    return [places[plain(name)][0] for name in names]

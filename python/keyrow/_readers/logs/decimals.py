@@ -1,0 +1,44 @@
+"""Works out each column's decimal mark from some of its cells."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from keyrow._base._core import Decimal
+from keyrow._readers.logs.cells import numbers_in
+
+_ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
+
+
+def decimals_of(
+    rows: list[list[str]], columns: int, separator: str, given: str | None
+) -> tuple[Decimal, ...]:
+    """A column that shows no mark follows the others only toward the one that is usual with the
+    separator. So a column of versions or addresses cannot turn 1.125 into 1,125."""
+    if given is not None:
+        return (Decimal.POINT if given == "." else Decimal.COMMA,) * columns
+    shown = [shown_decimal([row[column] for row in rows]) for column in range(columns)]
+    if separator == ";":
+        rest = Decimal.COMMA if set(shown) - {None} == {Decimal.COMMA} else Decimal.UNKNOWN
+    elif Decimal.COMMA in shown:
+        rest = Decimal.LIKELY_POINT if Decimal.POINT in shown else Decimal.UNKNOWN
+    else:
+        rest = Decimal.POINT if Decimal.POINT in shown else Decimal.LIKELY_POINT
+    return tuple(rest if own is None else own for own in shown)
+
+
+def shown_decimal(column: Sequence[str]) -> Decimal | None:
+    """The mark with which some cell is a number, if no cell is one only with the other."""
+    marked = [cell.strip() for cell in column if "." in cell or "," in cell]
+    if not marked or all(map(_ADDRESS.fullmatch, marked)):
+        return None
+    # A short word with no digit may stand for a missing cell.
+    cells = [cell for cell in column if len(cell.strip()) > 4 or re.search(r"\d", cell)]
+    by_point, by_comma = (
+        np.isfinite(numbers_in(cells, decimal)) for decimal in (Decimal.POINT, Decimal.COMMA)
+    )
+    point, comma = (by_point & ~by_comma).any(), (by_comma & ~by_point).any()
+    if point == comma or (by_point | by_comma).mean() < 0.9:
+        return None
+    return Decimal.POINT if point else Decimal.COMMA

@@ -1,0 +1,84 @@
+"""Works out a text file's separator, header and decimal marks from its first lines."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from keyrow._base._core import Decimal, Quoting
+from keyrow._readers.logs import header
+from keyrow._readers.logs.block import MOST_COLUMNS, too_many_columns
+from keyrow._readers.logs.decimals import decimals_of
+from keyrow._readers.logs.hints import Hints
+from keyrow._readers.logs.layouts import expects_no_header, layout_of
+from keyrow._readers.logs.lines import Line, Sample, sample_of
+
+# On a tie the first wins: the later ones are common inside cells.
+_SEPARATORS = ("\t", "\x01", ";", ",", "::", "|", " ")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    quoting: Quoting
+    decimals: tuple[Decimal, ...]
+    written_names: tuple[str, ...]  # None if all lines are blank.
+    header: str = ""
+    skipped_lines: int = 0  # Titles and the header.
+
+
+def sniff(path: Path, text: str, hints: Hints) -> Dialect:
+    """From whole lines."""
+    sample = _best_sample(text, hints)
+    separator, lines = sample.separator, sample.lines
+    if not lines:
+        return Dialect(separator, sample.quoting, (), ())
+    if sample.width > MOST_COLUMNS:
+        raise too_many_columns(path)
+
+    def layout(rows: list[Line], width: int) -> tuple[str, ...]:
+        return layout_of(path, [row.cells for row in rows if len(row.cells) == width], width, hints)
+
+    first = header.after_titles(sample, hints)
+    if _has_header(lines[first:], hints):
+        top = lines[first].text
+        start = first + 1 + (len(lines) > first + 1 and header.is_rule(lines[first + 1]))
+        names = header.written_names(lines[first], lines[start:])
+        if header.is_numbering(names):
+            names = layout(lines[start:], len(names))
+    else:
+        # Without a label, nothing tells a row of few cells from a title of the same width.
+        whole = (i for i, line in enumerate(lines) if len(line.cells) == sample.width)
+        top, start = "", first if hints.labelled else min(first, next(whole))
+        names = layout(lines[start:], sample.width)
+    if len(names) > MOST_COLUMNS:
+        raise too_many_columns(path)
+
+    saved = hints.saved
+    decimal = hints.reading.decimal or (saved.decimal if saved.separator == separator else None)
+    rows = [row.cells for row in lines[start:] if len(row.cells) == len(names)]
+    decimals = decimals_of(rows, len(names), separator, decimal)
+    skipped = lines[start - 1].last if start else 0
+    return Dialect(separator, sample.quoting, decimals, names, top, skipped)
+
+
+def _has_header(lines: list[Line], hints: Hints) -> bool:
+    if expects_no_header(hints) and not header.is_numbering(lines[0].cells):
+        return any(map(hints.is_wanted, header.bare_names(lines[0].cells)))
+    return header.is_header(lines, hints)
+
+
+def _best_sample(text: str, hints: Hints) -> Sample:
+    if hints.reading.separator is not None:
+        return sample_of(text, hints.reading.separator)
+
+    def merit(sample: Sample) -> tuple[int, bool, bool, float]:
+        """A header with known names counts most, then the separator that a run was trained with."""
+        known = header.names_in_header(sample, hints)
+        is_saved = sample.separator == hints.saved.separator and sample.agreement > 0.9
+        if sample.separator == " ":
+            agreement = sample.agreement if sample.agreement > 0.9 else -1
+            return known, is_saved, False, agreement
+        return known, is_saved, sample.agreement > 0, sample.agreement
+
+    marks = dict.fromkeys([*_SEPARATORS, *filter(None, [hints.saved.separator])])
+    samples = [sample_of(text, mark) for mark in marks if mark in text or mark == ","]
+    return max(samples, key=merit)

@@ -1,0 +1,56 @@
+"""A log's files, each opened when it is first needed."""
+
+from collections.abc import Iterator
+
+from keyrow._base.errors import UserError
+from keyrow._base.escaping import shortened
+from keyrow._readers.logs.block import LogFile
+from keyrow._readers.logs.folders import Paths, expand
+from keyrow._readers.logs.formats import open_file
+from keyrow._readers.logs.hints import Hints
+from keyrow._readers.logs.json_file import JsonFile
+from keyrow._readers.logs.partitions import PartitionedFile, partitions_of
+
+
+class Files:
+    def __init__(self, paths: Paths, hints: Hints) -> None:
+        self.paths, self.skipped = expand(paths)
+        self.hints = hints
+        self._partitions = partitions_of(self.paths, hints)
+        self._opened: dict[int, LogFile] = {}
+        self._has_shared_fields = False
+        if (first := next(self.starting_at(), None)) is None:
+            raise self.refusal("there are no rows")
+        self.first = first[1]
+
+    def starting_at(self, first: int = 0) -> Iterator[tuple[int, LogFile]]:
+        """Those that are not empty."""
+        for number in range(first, len(self.paths)):
+            file, partition = self._open(number), self._partitions[number]
+            if isinstance(file, JsonFile) and not self._has_shared_fields:
+                self._share_fields()
+            if file.names:
+                yield number, PartitionedFile(file, partition) if partition else file
+
+    def _open(self, number: int) -> LogFile:
+        if number not in self._opened:
+            self._opened[number] = open_file(self.paths[number], self.hints)
+        return self._opened[number]
+
+    def _share_fields(self) -> None:
+        """Writers of JSON leave out a field that is null, so a whole part may lack it."""
+        parts = [
+            file for file in map(self._open, range(len(self.paths))) if isinstance(file, JsonFile)
+        ]
+        fields = list(dict.fromkeys(field for part in parts for field in part.fields))
+        for part in parts:
+            part.set_fields(fields)
+        self._has_shared_fields = True
+
+    def describe_column(self, position: int) -> str:
+        """One of the first file's, as the start of a message."""
+        return f"{self.first.path}: column {position + 1} ({shortened(self.first.names[position])})"
+
+    def refusal(self, fault: str) -> UserError:
+        others = len(self.paths) - 1
+        return UserError(f"{self.paths[0]}{f' and {others} more' * (others > 0)}: {fault}")

@@ -1,0 +1,130 @@
+"""Finds the header among a file's first lines, and the columns' names in it."""
+
+import re
+from collections.abc import Sequence
+
+from keyrow._readers.logs.block import Declared
+from keyrow._readers.logs.hints import Hints
+from keyrow._readers.logs.lines import Line, Sample
+from keyrow._readers.logs.names import plain
+
+_VALUE = re.compile(r"[-+]?[.,]*\d[\d.,]*(e[-+]?\d+)?|true|false|yes|no", re.IGNORECASE)
+_RULE = re.compile(r"[-+=:|,;\s]*")
+_RECBOLE_TYPES = {
+    "token": Declared.ID,
+    "float": Declared.NUMBER,
+    "token_seq": Declared.IDS,
+    "float_seq": Declared.NUMBERS,
+}
+
+
+def after_titles(sample: Sample, hints: Hints) -> int:
+    """The first full line, if it names a known column. Otherwise, a title has hardly any cells."""
+    lines, width = sample.lines, sample.width
+    for i, line in enumerate(lines):
+        if len(line.cells) >= width and len(_filled(line)) > width / 2:
+            if known_names(line, hints) and is_header(lines[i:], hints):
+                return i
+            break
+    return next((i for i, line in enumerate(lines) if not _is_title(line, width, hints)), 0)
+
+
+def names_in_header(sample: Sample, hints: Hints) -> int:
+    """The known names in the first full line, which may lack a name as R's does."""
+    for line in sample.lines if sample.agreement >= 0.5 else ():
+        if 0 <= sample.width - len(line.cells) <= 1 and len(_filled(line)) > max(
+            sample.width / 2, 1
+        ):
+            return known_names(line, hints)
+    return 0
+
+
+def known_names(line: Line, hints: Hints) -> int:
+    return sum(
+        hints.is_known(bare) or (bare != written and hints.is_wanted(written))
+        for bare, written in zip(bare_names(line.cells), line.cells, strict=True)
+        if bare and not bare.isdigit()
+    )
+
+
+def is_header(lines: Sequence[Line], hints: Hints) -> bool:
+    """Whether the first of these is one."""
+    names = bare_names(lines[0].cells)
+    values = sum(map(_is_value, names))
+    if values == 0 or (len(names) > 2 and is_numbering(names)):
+        return True
+    rows = [line.cells for line in lines[1:] if len(line.cells) == len(names)]
+    return any(
+        (values < len(names) / 2 and plain(name) != "y")
+        or sum(_is_value(row[i].strip()) for row in rows) > len(rows) / 2
+        for i, name in enumerate(names)
+        if hints.is_known(name) and not name.isdigit()
+    )
+
+
+def is_numbering(names: Sequence[str]) -> bool:
+    """As pandas writes columns that have no names."""
+    return list(names) == list(map(str, range(len(names))))
+
+
+def is_rule(line: Line) -> bool:
+    """Such as databases draw under a header."""
+    return "---" in line.text and bool(_RULE.fullmatch(line.text))
+
+
+def written_names(header: Line, rows: Sequence[Line]) -> tuple[str, ...]:
+    """One for each cell of a row."""
+    names = tuple(cell.strip() for cell in header.cells)
+    longer = [row.cells for row in rows if len(row.cells) == len(names) + 1]
+    if longer and len(longer) == len(rows) and not any(cells[-1].strip() for cells in longer):
+        return (*names, "")
+    # R puts each row's own name first, and leaves that column out of the header.
+    if len({cells[0] for cells in longer}) == len(longer) > max(0.9 * len(rows), 0):
+        is_counted = all(cells[0].isdigit() for cells in longer) and len(longer) > 2
+        if is_counted or all(row.text.startswith('"') for row in rows):
+            return ("", *names)
+    if rows and not names[-1] and all(len(row.cells) == len(names) - 1 for row in rows):
+        return names[:-1]
+    return names
+
+
+def bare_names(written: Sequence[str]) -> tuple[str, ...]:
+    """Without a comment's mark, SQL's quotes, RecBole's types and Hive's name of the table."""
+    names = [name.strip() for name in written]
+    if names and (first := names[0].lstrip("#").strip()):
+        names[0] = first
+    for quotes in ("``", "''", "[]"):
+        if all(name[:1] + name[-1:] == quotes and len(name) > 2 for name in filter(None, names)):
+            names = [name[1:-1] for name in names]
+    names = [name.rpartition(":")[0] if declared_by(name) else name for name in names]
+    tables = {name.partition(".")[0] if "." in name else "" for name in names}
+    if len(names) > 1 and len(tables) == 1 and tables.pop().isidentifier():
+        names = [name.partition(".")[2] for name in names]
+    return tuple(names)
+
+
+def declared_by(written: str) -> Declared | None:
+    name, _, kind = written.rpartition(":")
+    return _RECBOLE_TYPES.get(kind.lower()) if name else None
+
+
+def _filled(line: Line) -> list[str]:
+    return [cell.strip() for cell in line.cells if cell.strip()]
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_VALUE.fullmatch(cell))
+
+
+def _is_title(line: Line, width: int, hints: Hints) -> bool:
+    filled = _filled(line)
+    if known_names(line, hints) and len(filled) >= min(width, 2):
+        return False
+    if is_rule(line) or (line.text.startswith(("#", "sep=")) and len(line.cells) != width):
+        return True
+    few = len(filled) <= max(width // 2, 1) and width > 1
+    return (
+        few
+        and (len(line.cells) != width or len(filled) == 1)
+        and not _is_value(filled[0] if filled else "")
+    )

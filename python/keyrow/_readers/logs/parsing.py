@@ -1,0 +1,131 @@
+"""From a block's cells to rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from keyrow._base import _core
+from keyrow._base.arrow import cells_of
+from keyrow._base.errors import UserError
+from keyrow._readers.logs import version_1
+from keyrow._readers.logs.block import Block, LogFile, describe_cell
+from keyrow._readers.logs.cells import is_list, keys_of, labels_of, lists_of, numbers_of
+from keyrow._readers.logs.columns import Columns, positions_in
+from keyrow._readers.logs.names import plain
+from keyrow._readers.logs.rows import Array, Rows
+
+ROUNDED = (
+    "is an id that has lost digits as a floating-point number, so different ids may have become "
+    "one. Export the column as text, or name it with --dense or --ignore."
+)
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """Here a bad number is NaN and an ambiguous one infinite, and a label is any number or NaN."""
+
+    parser: "Parser"
+    block: Block
+    cells: list[pa.Array]
+    rows: Rows
+
+    def describe(self, row: int, column: int) -> str:
+        """`column` counts among those that are read."""
+        file, position = self.parser.file, self.parser.positions[column]
+        return describe_cell(file, self.block.lines[row], position, self.cells[column][row])
+
+
+class Parser:
+    """For the blocks of one file. It may be called on any thread."""
+
+    def __init__(self, file: LogFile, columns: Columns, logarithm: bool) -> None:
+        self.file, self.columns, self._logarithm = file, columns, logarithm
+        self._conventions = conventions = columns.conventions
+        self._names = columns.used()
+        self.positions = positions_in(file, self._names)
+        rules = {decimal: conventions.rules(decimal) for decimal in _core.Decimal}
+        self._rules = [rules[conventions.decimal_in(file, at)] for at in self.positions]
+        sources = columns.number_sources()
+        # Each column's places in the dense matrix, by its number among those that are read.
+        self._places = dict(enumerate(sources.values(), int(columns.label is not None)))
+        self._vectors = {c for c in self._places if plain(self._names[c]) in conventions.widths}
+        self.first_id = len(self._names) - len(columns.sparse)
+        self._bags = set(columns.bags)
+
+    def column_of(self, place: int) -> int:
+        """The column that a place of the dense matrix is read from."""
+        return next(column for column, places in self._places.items() if place in places)
+
+    def width_of(self, column: int) -> int | None:
+        """If it holds lists of numbers."""
+        return len(self._places[column]) if column in self._vectors else None
+
+    def parse(self, block: Block) -> Parsed:
+        cells, count = block.cells(), len(block.lines)
+        if self._conventions.version == 1:
+            cells = [
+                own if column in self._vectors else version_1.as_text(own)
+                for column, own in enumerate(cells)
+            ]
+        labels = np.full(count, np.nan)
+        if self.columns.label is not None:
+            labels = labels_of(cells[0], self._rules[0], self._conventions.threshold)
+        keys = np.empty((len(self.columns.sparse), count), np.int64)
+        parsed = Parsed(self, block, cells, Rows(labels, self._numbers(cells, count), keys, {}))
+        for feature, column in enumerate(range(self.first_id, len(cells))):
+            if self._has_lists(column, cells[column]):
+                parsed.rows.bags[feature] = self._bags_of(parsed, column)
+            elif rounded := _core.read_ids(
+                [(cells_of(cells[column]), self._rules[column])], keys[feature : feature + 1]
+            ):
+                raise UserError(f"{parsed.describe(rounded[1], column)} {ROUNDED}")
+        return parsed
+
+    def _numbers(self, cells: list[pa.Array], count: int) -> Array:
+        dense = np.empty((count, len(self.columns.dense)), np.float32)
+        singles = [c for c in self._places if c not in self._vectors and not is_list(cells[c])]
+        arguments = [(cells_of(cells[column]), self._rules[column]) for column in singles]
+        if len(singles) == len(self._places):
+            _core.read_numbers(arguments, self._logarithm, 0, dense)
+            return dense
+        values = np.empty((count, len(singles)), np.float32)
+        _core.read_numbers(arguments, self._logarithm, 0, values)
+        dense[:, [self._places[column][0] for column in singles]] = values
+        for column in self._places.keys() - singles:
+            dense[:, self._places[column]] = self._vectors_of(cells[column], column)
+        return dense
+
+    def _vectors_of(self, cells: pa.Array, column: int) -> Array:
+        """An empty list is zeros, and one of another length is bad."""
+        width = len(self._places[column])
+        offsets, items = lists_of(cells, self._conventions.list_separator(self._names[column]))
+        values, lengths = (
+            numbers_of(items, self._rules[column], 0, self._logarithm),
+            np.diff(offsets),
+        )
+        vectors = np.zeros((len(cells), width), np.float32)
+        is_whole = lengths == width
+        with np.errstate(over="ignore"):
+            vectors[is_whole] = values[np.repeat(is_whole, lengths)].reshape(-1, width)
+        is_missing = lengths == 0
+        is_missing[lengths == 1] = values[offsets[:-1][lengths == 1]] == 0  # A mark, such as NA.
+        vectors[~is_whole & ~is_missing] = np.nan
+        return vectors
+
+    def _has_lists(self, column: int, cells: pa.Array) -> bool:
+        if self._names[column] in self._bags or is_list(cells):
+            return True
+        return self._conventions.version == 1 and compute.match_substring(cells, "|").true_count > 0
+
+    def _bags_of(self, parsed: Parsed, column: int) -> pa.LargeListArray:
+        name, rules, conventions = self._names[column], self._rules[column], self._conventions
+        brackets = conventions.version > 1 or plain(name) in conventions.list_separators
+        offsets, items = lists_of(parsed.cells[column], conventions.list_separator(name), brackets)
+        keys, rounded = keys_of(items, rules)
+        if rounded is not None:
+            row = int(np.searchsorted(offsets, rounded, "right")) - 1
+            raise UserError(f"{parsed.describe(row, column)} {ROUNDED}")
+        keys = _core.drop_missing(keys, offsets, rules.missing_key, name in self._bags)
+        return pa.LargeListArray.from_arrays(offsets, keys)

@@ -1,0 +1,64 @@
+"""Columns that are in the names of folders, such as `site=0/`, as Hive and Spark write them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from keyrow._base._core import Decimal
+from keyrow._readers.logs.block import Block, LogFile
+from keyrow._readers.logs.columns import places_by_name
+from keyrow._readers.logs.hints import Hints
+from keyrow._readers.logs.names import plain
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def partitions_of(paths: Sequence[Path], hints: Hints) -> list[dict[str, str]]:
+    """Each file's cells in the columns that tell files apart, or that are asked for."""
+    found = [_in_path(path) for path in paths]
+    names = [
+        name
+        for name in dict.fromkeys(name for own in found for name in own)
+        if hints.is_known(name) or len({own.get(name) for own in found}) > 1
+    ]
+    return [{name: own.get(name, "") for name in names} for own in found]
+
+
+def _in_path(path: Path) -> dict[str, str]:
+    pairs = (part.partition("=") for part in path.absolute().parent.parts)
+    return {
+        unquote(name): "" if value == _NULL else unquote(value)
+        for name, sign, value in pairs
+        if name and sign
+    }
+
+
+class PartitionedFile:
+    """A file, and after its own columns those of its folders that it lacks."""
+
+    def __init__(self, file: LogFile, partition: Mapping[str, str]) -> None:
+        own = places_by_name(file)
+        added = {name: cell for name, cell in partition.items() if plain(name) not in own}
+        self._file, self._cells = file, [cell.encode(errors="replace") for cell in added.values()]
+        self.path, self.unit, self.separator = file.path, file.unit, file.separator
+        self.names, self.written_names = (*file.names, *added), (*file.written_names, *added)
+        self.declared = file.declared
+        self.decimals = (*file.decimals, *[Decimal.POINT] * len(added))
+
+    def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:
+        inner = [position for position in wanted if position < len(self._file.names)]
+        for block in self._file.blocks(inner, offset, line):
+            yield replace(block, cells=partial(self._all, block.cells, len(block.lines), wanted))
+
+    def _all(
+        self, inner: Callable[[], list[pa.Array]], rows: int, wanted: Sequence[int]
+    ) -> list[pa.Array]:
+        own, first = iter(inner()), len(self._file.names)
+        return [
+            next(own) if position < first else pa.repeat(self._cells[position - first], rows)
+            for position in wanted
+        ]

@@ -1,0 +1,97 @@
+"""Parsed rows, and how they are cut, joined and turned into batches."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import torch
+
+from keyrow._torch.data.batch import Batch
+from keyrow._torch.jagged.keyed_jagged_tensor import KeyedJaggedTensor
+
+Array = npt.NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Rows:
+    labels: Array
+    dense: Array  # [rows, features]
+    keys: Array  # [features, rows]
+    bags: dict[int, pa.LargeListArray]  # For these features, in place of their row of `keys`.
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: slice | Array) -> "Rows":
+        if isinstance(rows, slice):
+            return Rows(
+                self.labels[rows],
+                self.dense[rows],
+                self.keys[:, rows],
+                {f: bags[rows] for f, bags in self.bags.items()},
+            )
+        return Rows(
+            self.labels[rows],
+            self.dense.take(rows, 0),
+            self.keys.take(rows, 1),
+            {f: bags.take(rows) for f, bags in self.bags.items()},
+        )
+
+    def bags_of(self, feature: int) -> pa.LargeListArray:
+        if feature in self.bags:
+            return self.bags[feature]
+        return pa.LargeListArray.from_arrays(np.arange(len(self) + 1), self.keys[feature])
+
+    def as_batch(self, names: Sequence[str]) -> Batch:
+        """It takes over the memory of joined rows."""
+        keys, lengths = self.keys.reshape(-1), np.ones(self.keys.shape, np.int32)
+        if self.bags:
+            values = list(self.keys)
+            for feature, bags in self.bags.items():
+                values[feature], lengths[feature] = (
+                    bags.flatten().to_numpy(),
+                    bags.value_lengths().to_numpy(),
+                )
+            keys = np.concatenate(values)
+        features = KeyedJaggedTensor(
+            names,
+            torch.from_numpy(keys),
+            lengths=torch.from_numpy(lengths.reshape(-1)),
+            stride=len(self),
+        )
+        return Batch(
+            features,
+            torch.from_numpy(self.labels),
+            torch.from_numpy(self.dense) if self.dense.shape[1] else None,
+        )
+
+
+def join(parts: Sequence[Rows]) -> Rows:
+    """A copy, even of one part."""
+    jagged = {feature for part in parts for feature in part.bags}
+    return Rows(
+        np.concatenate([part.labels for part in parts]),
+        np.concatenate([part.dense for part in parts]),
+        np.concatenate([part.keys for part in parts], 1),
+        {f: pa.concat_arrays([part.bags_of(f) for part in parts]) for f in jagged},
+    )
+
+
+def in_groups(stream: Iterable[Rows], size: int) -> Iterator[list[Rows]]:
+    """The parts of each run of `size` rows. The last run may be short."""
+    waiting: list[Rows] = []
+    missing = size
+    for rows in stream:
+        start = 0
+        while start < len(rows):
+            waiting.append(rows[start : min(start + missing, len(rows))])
+            start += len(waiting[-1])
+            missing -= len(waiting[-1])
+            if missing == 0:
+                yield waiting
+                waiting, missing = [], size
+    if waiting:
+        yield waiting

@@ -1,0 +1,107 @@
+"""A text file as UTF-8, whatever its compression and encoding."""
+
+import codecs
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from keyrow._base.errors import UserError
+from keyrow._readers.logs import version_1
+from keyrow._readers.logs.hints import Hints
+
+BLOCK_BYTES = 2 << 20
+
+
+@dataclass(frozen=True)
+class TextStream:
+    path: Path
+    encoding: str = "utf-8-sig"
+    errors: str = "strict"
+
+    @staticmethod
+    def of(path: Path, hints: Hints) -> "TextStream":
+        """A byte-order mark comes before the user's word, and that before a run's."""
+        start, given, saved = first_bytes(path), hints.reading.encoding, hints.saved.encoding
+        shown = json.detect_encoding(start)
+        if shown in ("utf-8-sig", "utf-16", "utf-32") or (shown != "utf-8" and not given):
+            stream = TextStream(path, shown)
+        else:
+            stream = TextStream(path, given or shown)
+        if given or not stream.encoding.startswith("utf-8"):
+            return stream
+        if saved:
+            return stream if stream._first_bad_line() is None else TextStream(path, saved)
+        is_old = hints.saved.version == 1
+        return replace(stream, errors=version_1.DECODING_ERRORS) if is_old else stream
+
+    def chunks(self, offset: int = 0) -> Iterator[bytes]:
+        """From `offset` on, which counts bytes of the result."""
+        decoder = codecs.getincrementaldecoder(self.encoding)(self.errors)
+        try:
+            with reading(self.path), _decompressed(self.path) as stream:
+                if (self.encoding, self.errors) == ("utf-8", "strict") and offset:
+                    offset -= stream.seek(offset)
+                while raw := stream.read(BLOCK_BYTES):
+                    chunk = decoder.decode(raw).encode()
+                    if len(chunk) > offset:
+                        yield chunk[offset:]
+                    offset = max(offset - len(chunk), 0)
+                if rest := decoder.decode(b"", True):
+                    yield rest.encode()
+        except UnicodeError:
+            line = self._first_bad_line() if self.errors == "strict" else None
+            raise UserError(
+                f"{self.path}, line {line or 1}: is not {self.encoding.removesuffix('-sig')} text. "
+                "Name its encoding with --encoding, such as cp1252, gbk or shift_jis, or save it "
+                "as UTF-8."
+            ) from None
+
+    def _first_bad_line(self) -> int | None:
+        line = 1
+        for chunk in replace(self, errors="keyrow.mark").chunks():
+            before, found, _ = chunk.partition(_MARK.encode())
+            line += before.count(b"\n")
+            if found:
+                return line
+        return None
+
+
+_MARK = "\uffff"  # No text has this.
+codecs.register_error("keyrow.mark", lambda error: (_MARK, getattr(error, "end", 0)))
+
+
+def first_bytes(path: Path) -> bytes:
+    """After decompression."""
+    with reading(path), _decompressed(path) as stream:
+        return stream.read(512)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, UnicodeError, MemoryError, ImportError):
+        raise
+    except Exception as error:  # Each decompressor has its own kinds.
+        if reason := getattr(error, "strerror", None):
+            raise UserError(f"{path}: cannot be read: {reason}") from None
+        raise UserError(
+            f"{path}: cannot be read ({error}). If it is damaged or cut short, copy it again."
+        ) from None
+
+
+@contextmanager
+def _decompressed(path: Path) -> Iterator[IO[bytes]]:
+    from xopen import xopen
+
+    # Given a name, xopen trusts it, but a download may be unpacked and still be called .gz.
+    # Only zstd needs its name, since pzstd starts its files with a frame of another kind.
+    with (
+        open(os.open(path, os.O_RDONLY), "rb") as file,
+        xopen(file, "rb", threads=0, format="zst" if path.suffix == ".zst" else None) as stream,
+    ):
+        yield stream

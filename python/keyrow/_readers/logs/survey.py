@@ -1,0 +1,169 @@
+"""The pass over all rows from which columns get their roles."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import pyarrow as pa
+from pyarrow import compute
+
+from keyrow._base._core import CellRules, Decimal, Profile
+from keyrow._base.arrow import cells_of
+from keyrow._base.threads import on_reader_threads
+from keyrow._readers.logs.block import Block, Declared, LogFile, describe_cell
+from keyrow._readers.logs.cells import is_list, keys_of, labels_of, numbers_in
+from keyrow._readers.logs.columns import places_by_name
+from keyrow._readers.logs.conventions import Conventions
+from keyrow._readers.logs.files import Files
+from keyrow._readers.logs.names import plain
+from keyrow._readers.logs.row_sample import RowSample
+from keyrow._readers.logs.rows import Array
+
+_MOST_EXAMPLES, _LEAST_EXAMPLES, _ALL_EXAMPLES = 1024, 64, 500_000
+
+
+@dataclass
+class ColumnSurvey:
+    name: str
+    declared: Declared | None
+    profile: Profile
+    # Of cells that have a list's type:
+    items: Profile
+    lengths: set[int] = field(default_factory=set)  # The least and the most of some blocks.
+    has_floats: bool = False
+
+    @cached_property
+    def examples(self) -> dict[str, int]:
+        """A fair sample of the distinct cells, with their counts."""
+        return {text.decode(errors="replace"): count for text, count in self.profile.examples()}
+
+    @cached_property
+    def values(self) -> dict[str, float]:
+        """The examples that are no marks such as NA, the most frequent first, each as a number."""
+        texts = sorted(self.examples, key=self.examples.__getitem__, reverse=True)
+        numbers = numbers_in(texts, missing=-math.inf).tolist()
+        return {text: x for text, x in zip(texts, numbers, strict=True) if x != -math.inf}
+
+    @cached_property
+    def words(self) -> list[str]:
+        """Those of them that are no numbers."""
+        return [text for text, x in self.values.items() if math.isnan(x)]
+
+    def sequel(self) -> "ColumnSurvey":
+        """An empty one, to be merged into this."""
+        return ColumnSurvey(self.name, self.declared, self.profile.sequel(), self.items.sequel())
+
+    def merge(self, later: "ColumnSurvey") -> None:
+        self.profile.merge(later.profile)
+        self.items.merge(later.items)
+        self.lengths |= later.lengths
+        self.has_floats |= later.has_floats
+
+
+@dataclass(frozen=True)
+class _Read:
+    """One block, as the survey takes it in."""
+
+    columns: dict[int, ColumnSurvey]
+    cells: dict[int, tuple[pa.Array, CellRules]]
+    labels: Array | None
+
+
+class Survey:
+    """Columns go by their positions in the first file."""
+
+    def __init__(
+        self,
+        files: Files,
+        conventions: Conventions,
+        positions: Sequence[int],
+        label: int | None,
+        sampled: Sequence[int],
+        first_block_only: bool,
+    ) -> None:
+        """The columns `sampled` are also compared with the label, on some rows."""
+        self._files, self._conventions, self._label = files, conventions, label
+        self._capacity = max(
+            min(_ALL_EXAMPLES // max(len(positions), 1), _MOST_EXAMPLES), _LEAST_EXAMPLES
+        )
+        self.columns = {position: self._empty(position) for position in positions}
+        self.sample = RowSample(sampled)
+        self.separators: Counter[str | None] = Counter()
+        for read in on_reader_threads(self._tasks(first_block_only)) if positions else ():
+            for position, column in read.columns.items():
+                self.columns[position].merge(column)
+            if read.labels is not None:
+                self.sample.add(read.labels, read.cells)
+
+    def describe(self, position: int, text: str | None) -> str:
+        """The first cell with this text, or else the column, as the start of a message."""
+
+        def find(cells: pa.Array, rules: CellRules) -> int | None:
+            wanted = keys_of(pa.array([text]), rules)[0]
+            return next(iter((keys_of(cells, rules)[0] == wanted).nonzero()[0]), None)
+
+        return (
+            self._files.describe_column(position) if text is None else self._first(position, find)
+        )
+
+    def describe_rounded(self, position: int) -> str:
+        return self._first(position, lambda cells, rules: keys_of(cells, rules)[1])
+
+    def _first(self, position: int, find: Callable[[pa.Array, CellRules], int | None]) -> str:
+        for _, file in self._files.starting_at():
+            for own in self._matching(file, [position]).values():
+                rules = self._conventions.rules(self._conventions.decimal_in(file, own))
+                for block in file.blocks([own]):
+                    [cells] = block.cells()
+                    if not is_list(cells) and (row := find(cells, rules)) is not None:
+                        return describe_cell(file, block.lines[row], own, cells[row])
+        return self._files.describe_column(position)
+
+    def _empty(self, position: int) -> ColumnSurvey:
+        first, capacity = self._files.first, self._capacity
+        name, declared = first.names[position], first.declared.get(position)
+        return ColumnSurvey(name, declared, Profile(capacity), Profile(capacity))
+
+    def _matching(self, file: LogFile, positions: Sequence[int]) -> dict[int, int]:
+        """Where those columns are in this file, as far as it has them."""
+        first = self._files.first
+        if file.names == first.names:
+            return {position: position for position in positions}
+        places = places_by_name(file)
+        found = {position: places.get(plain(first.names[position]), []) for position in positions}
+        return {position: own[0] for position, own in found.items() if len(own) == 1}
+
+    def _tasks(self, first_block_only: bool) -> Iterator[Callable[[], _Read]]:
+        positions = [*self.columns, *([] if self._label is None else [self._label])]
+        by_decimal = {decimal: self._conventions.rules(decimal) for decimal in Decimal}
+        for _, file in self._files.starting_at():
+            self.separators[file.separator] += 1
+            places = self._matching(file, positions)
+            rules = {
+                position: by_decimal[self._conventions.decimal_in(file, own)]
+                for position, own in places.items()
+            }
+            for block in file.blocks(list(places.values())):
+                yield partial(self._read, block, rules)
+                if first_block_only and len(block.lines):
+                    return
+
+    def _read(self, block: Block, rules: dict[int, CellRules]) -> _Read:
+        cells = dict(zip(rules, zip(block.cells(), rules.values(), strict=True), strict=True))
+        labels = None
+        if self._label in cells:
+            labels = labels_of(*cells.pop(self._label), self._conventions.threshold)
+        columns = {position: self.columns[position].sequel() for position in cells}
+        for position, (own, own_rules) in cells.items():
+            column = columns[position]
+            if not is_list(own):
+                column.profile.add((cells_of(own), own_rules))
+                continue
+            column.items.add((cells_of(own.flatten()), own_rules))
+            column.has_floats = pa.types.is_floating(own.type.value_type)
+            lengths = compute.list_value_length(own)
+            extremes = compute.min_max(lengths.filter(compute.greater(lengths, 0))).as_py()
+            column.lengths = set(filter(None, extremes.values()))
+        return _Read(columns, cells, labels)

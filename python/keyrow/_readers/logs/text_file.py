@@ -1,0 +1,114 @@
+"""A CSV or TSV file. The engine finds its sound records, and pyarrow parses them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+
+import pyarrow as pa
+from pyarrow import csv
+
+from keyrow._base import _core
+from keyrow._readers.logs.block import MOST_LINE_BYTES, Block, Declared, line_too_long
+from keyrow._readers.logs.dialect import Dialect
+from keyrow._readers.logs.header import bare_names, declared_by
+from keyrow._readers.logs.streams import TextStream
+
+_UNIT_SEPARATOR = "\x1f"
+
+
+class TextFile:
+    unit = "line"
+
+    def __init__(
+        self,
+        stream: TextStream,
+        dialect: Dialect,
+        start: bytes = b"",
+        keeps_empty_rows: bool = False,
+    ) -> None:
+        """`start` holds the lines that the dialect skips."""
+        self.path, self._stream, self._dialect = stream.path, stream, dialect
+        self.written_names, self.decimals = dialect.written_names, dialect.decimals
+        self.names = bare_names(self.written_names)
+        self.declared: Mapping[int, Declared] = {
+            position: kind
+            for position, name in enumerate(self.written_names)
+            if (kind := declared_by(name))
+        }
+        self.separator: str | None = dialect.separator
+        self._delimiter = (
+            dialect.separator if len(dialect.separator.encode()) == 1 else _UNIT_SEPARATOR
+        )
+        self._keeps_empty_rows = keeps_empty_rows
+        self._first_offset = sum(map(len, start.splitlines(True)[: dialect.skipped_lines]))
+
+    def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:
+        if offset == 0:
+            offset, line = self._first_offset, self._dialect.skipped_lines
+        shape = (
+            self._delimiter,
+            self._dialect.quoting,
+            self._keeps_empty_rows,
+            len(self.names),
+            self._delimited(self._dialect.header.encode()),
+        )
+        text = b""
+        for chunk in chain(self._stream.chunks(offset), [b""]) if self.names else ():
+            text = self._delimited(text + chunk)
+            size, lines, row_lines, broken, edited = _core.scan_records(
+                text, not chunk, *shape, MOST_LINE_BYTES
+            )
+            rows = memoryview(text)[:size] if edited is None else edited
+            yield Block(
+                offset,
+                line,
+                row_lines.astype("int64") + line + 1,
+                [
+                    (line + b.line + 1, self._explain(b))
+                    for b in broken
+                    if b.fault is not _core.Fault.LENGTH
+                ],
+                partial(self._parse, rows, len(row_lines), wanted),
+            )
+            if broken and broken[-1].fault is _core.Fault.LENGTH:
+                raise line_too_long(self.path, line + broken[-1].line + 1)
+            text, offset, line = text[size:], offset + size, line + lines
+
+    def _delimited(self, text: bytes) -> bytes:
+        """The parsers take one byte. Spaces, which cells lose anyway, keep the offsets as is."""
+        if self._delimiter == self._dialect.separator:
+            return text
+        separator = self._dialect.separator.encode()
+        return text.replace(separator, self._delimiter.encode().ljust(len(separator)))
+
+    def _parse(self, text: bytes | memoryview, rows: int, wanted: Sequence[int]) -> list[pa.Array]:
+        if rows == 0 or not wanted:
+            return [pa.array([], pa.binary()) for _ in wanted]
+        names = [str(i) for i in wanted]
+        # Every cell stays text until the engine reads it, so that no id passes through a float.
+        table = csv.read_csv(
+            pa.BufferReader(pa.py_buffer(text)),
+            csv.ReadOptions(
+                column_names=list(map(str, range(len(self.names)))),
+                use_threads=False,
+                block_size=len(text) + 1,
+            ),
+            csv.ParseOptions(
+                delimiter=self._delimiter,
+                quote_char=self._dialect.quoting is not _core.Quoting.NONE and '"',
+                newlines_in_values=True,
+            ),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.binary()), include_columns=names
+            ),
+        )
+        return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+
+    def _explain(self, broken: _core.BrokenRecord) -> str:
+        if broken.fault is _core.Fault.QUOTE:
+            return f"column {broken.fields}: a quote is not closed where the cell ends"
+        expected = len(self.names)
+        return (
+            f"column {min(broken.fields, expected) + 1}: expected {expected} columns separated by "
+            f"{self._dialect.separator!r}, and found {broken.fields}"
+        )

@@ -1,0 +1,1 @@
+"""A run's directory: its settings, its metrics and its picture."""

@@ -1,0 +1,156 @@
+"""A run's directory: a checkpoint, with the settings, the metrics and a picture beside it."""
+
+import fcntl
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from keyrow._base.errors import UserError, as_user_error
+from keyrow._base.files import replacing
+from keyrow._runs.record import MANIFEST, Record
+from keyrow._tables.excess_rows import describe_excess
+from keyrow._torch.checkpoint import calls
+from keyrow._torch.training.process_group import launcher
+
+SETTINGS, METRICS, PICTURE = "settings.json", "metrics.jsonl", "report.png"
+_LAUNCHER = ".launcher"
+_UNSAVED = ".unsaved"  # Is there from a run's start until its first save is whole.
+_CHECKPOINT_FILE = re.compile(r"[0-9a-f]{24}-[a-z0-9-]+\.safetensors")
+
+
+class RunDirectory:
+    """Open for writing, by one process at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @staticmethod
+    @contextmanager
+    def claimed(path: Path) -> Iterator["RunDirectory"]:
+        with as_user_error():
+            if path.exists() and not path.is_dir():
+                raise UserError(f"--out: {path} is a file, and must be a directory")
+            path.mkdir(parents=True, exist_ok=True)
+            lock = (path / ".lock").open("a")
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(f"--out: another `keyrow train` is writing to {path}") from None
+            except OSError as error:
+                raise UserError(
+                    f"--out: cannot lock {lock.name}: {error.strerror}. Choose a directory on a "
+                    "file system with locks"
+                ) from None
+            yield RunDirectory(path)
+
+    def has_checkpoint(self) -> bool:
+        return (self.path / MANIFEST).exists()
+
+    def is_of_this_job(self) -> bool:
+        """Whether this is a restart, by torchrun, of the command that last trained here."""
+        with suppress(OSError, ValueError):
+            return (self.path / _LAUNCHER).read_text() == launcher()
+        return False
+
+    def check_free(self) -> None:
+        """Without a checkpoint, only the files of a run that never finished a save are replaced."""
+        if (self.path / _UNSAVED).exists():
+            return
+        with as_user_error():
+            names = sorted(os.listdir(self.path))
+        if any(map(_CHECKPOINT_FILE.fullmatch, names)):
+            raise UserError(
+                f"--out: {self.path} holds a checkpoint's files without their {MANIFEST}, and they "
+                "would be deleted; put that file back, or choose another directory"
+            )
+        for name in (SETTINGS, METRICS, PICTURE):
+            if name in names:
+                raise UserError(
+                    f"--out: {self.path / name} would be replaced; choose another directory"
+                )
+
+    def start(self, record: Record, files: dict[str, list[str]]) -> None:
+        """Drops the metrics of the steps that the checkpoint does not have."""
+        content = {k: v for k, v in record.to_json().items() if k != "progress"} | files
+        with as_user_error():
+            if self.has_checkpoint():
+                (self.path / _UNSAVED).unlink(missing_ok=True)
+            else:
+                (self.path / _UNSAVED).touch()
+            with replacing(self.path / SETTINGS) as file:
+                file.write(json.dumps(content, indent=1).encode() + b"\n")
+            with (self.path / METRICS).open("ab") as file:
+                file.truncate(min(file.tell(), record.progress.metrics_bytes))
+            (self.path / PICTURE).unlink(missing_ok=True)
+            if (name := launcher()) is not None:
+                (self.path / _LAUNCHER).write_text(name)
+
+    def log(self, line: dict[str, Any]) -> None:
+        with as_user_error(), (self.path / METRICS).open("a") as file:
+            file.write(json.dumps(line) + "\n")
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """Without the lines that a crash has cut, or that something else has spoilt."""
+        lines = []
+        for line in (self.path / METRICS).read_bytes().splitlines():
+            with suppress(ValueError, RecursionError):
+                lines.append(json.loads(line))
+        return list(filter(_is_metrics_line, lines))
+
+    def save(
+        self, record: Record, model: torch.nn.Module, optimizer: torch.optim.Optimizer, last: bool
+    ) -> None:
+        """The last save is a full one, so that a finished run holds each row once."""
+        with as_user_error():
+            with (self.path / METRICS).open("ab") as file:
+                os.fsync(file.fileno())
+                record.progress.metrics_bytes = file.tell()
+            calls.save(self.path, model, optimizer, extra=record.to_json(), incremental=not last)
+            (self.path / _UNSAVED).unlink(missing_ok=True)
+
+
+class FollowedDirectory(RunDirectory):
+    """That of rank 0, as the other ranks see it. They only take part in its saves."""
+
+    def check_free(self) -> None:
+        pass
+
+    def start(self, record: Record, files: dict[str, list[str]]) -> None:
+        pass
+
+    def log(self, line: dict[str, Any]) -> None:
+        pass
+
+    def save(
+        self, record: Record, model: torch.nn.Module, optimizer: torch.optim.Optimizer, last: bool
+    ) -> None:
+        with as_user_error():  # It is an increment only if all ranks ask for one.
+            calls.save(self.path, model, optimizer, incremental=True)
+
+
+def load_run(
+    path: Path,
+    model: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    notice: Callable[[str], None],
+    *,
+    strict: bool = True,
+) -> calls.LoadResult:
+    result = calls.load_without_warning(path, model, optimizer, strict)
+    if result.excess_rows:
+        notice(f"Because of --max-rows, {describe_excess(result.excess_rows)}.")
+    return result
+
+
+def _is_metrics_line(line: object) -> bool:
+    if not isinstance(line, dict) or not isinstance(keys := line.get("keys", {}), dict):
+        return False
+    numbers = [line.get("rows"), line.get("loss", 0), line.get("log_loss", 0), *keys.values()]
+    return all(isinstance(number, int | float) and abs(number) < 1e300 for number in numbers)

@@ -1,0 +1,69 @@
+"""What a run keeps beside its weights: its settings, its columns and how far it has come."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from keyrow._base.errors import UserError, as_user_error
+from keyrow._readers.logs.columns import Columns
+from keyrow._readers.logs.version_1 import conventions_in
+from keyrow._runs.settings import Settings
+from keyrow._torch.checkpoint import calls
+
+_VERSION = 2
+MANIFEST = "keyrow.json"
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    epoch: int = 0
+    row: int = 0  # Within the epoch.
+    loss_sum: float = 0  # These two since the last line of metrics.
+    loss_rows: int = 0
+    evaluated_step: int = 0
+    auc: float | None = None  # At that step.
+    metrics_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a run keeps as its checkpoint's `extra`."""
+
+    settings: Settings
+    columns: Columns
+    data: dict[str, Any]  # Tells the training rows from any others.
+    progress: Progress
+    log_dense: bool
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "keyrow_run": _VERSION,
+            **dataclasses.asdict(self),
+            "settings": self.settings.to_json(),
+            "columns": dataclasses.asdict(self.columns)
+            | {"conventions": self.columns.conventions.to_json()},
+        }
+
+
+def read_record(path: Path) -> Record:
+    if not (path / MANIFEST).exists():
+        raise UserError(f"{path}: there is no run here; `keyrow train --out` makes one")
+    with as_user_error():
+        extra = calls.read_extra(path)
+    if not isinstance(extra, dict) or "keyrow_run" not in extra:
+        raise UserError(f"{path}: this checkpoint is not from `keyrow train`; load it with kr.load")
+    try:
+        if extra["keyrow_run"] > _VERSION:
+            raise ValueError(f"version {extra['keyrow_run']}")
+        settings = Settings().updated(extra["settings"])
+        return Record(
+            settings,
+            Columns(**extra["columns"] | {"conventions": conventions_in(extra["columns"])}),
+            extra["data"],
+            Progress(**extra["progress"]),
+            extra["log_dense"],
+        )
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise UserError(f"{path}: is the run of a newer Keyrow ({error}); install that") from None

@@ -1,0 +1,1 @@
+"""Configs, initializers, text to keys, and tables on NumPy arrays."""

@@ -1,0 +1,1 @@
+"""The PyTorch front end, and the only importer of torch."""

@@ -1,0 +1,123 @@
+"""A model's tables and dense entries, under names that ignore wrappers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import torch
+from torch.nn.parallel import DataParallel, DistributedDataParallel
+
+from keyrow._checkpoint.array_files import Stored, read_all
+from keyrow._torch.distributed.ranks import Alone, Ranks
+from keyrow._torch.nn.module import TableModule, without_tables
+from keyrow._torch.nn.pooling import PoolingModule
+from keyrow._torch.table import Table
+
+_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
+
+
+@dataclass
+class Match:
+    """How a checkpoint fits, and the calls that then apply it."""
+
+    missing: list[str] = field(default_factory=list)
+    unexpected: list[str] = field(default_factory=list)
+    steps: list[Callable[[], object]] = field(default_factory=list)
+
+
+class ModelView:
+    def __init__(self, operation: str, model: torch.nn.Module) -> None:
+        if not isinstance(model, torch.nn.Module):
+            raise TypeError(f"[{operation}] model must be a module, not {type(model).__name__}")
+        self._model = model
+        self.paths: dict[Table, str] = {}
+        self.pooling_modules: dict[str, PoolingModule] = {}
+        for path, module in model.named_modules():
+            if isinstance(module, PoolingModule):
+                self.pooling_modules[self._plain(path)] = module
+            for table in module._tables.values() if isinstance(module, TableModule) else ():
+                self.paths.setdefault(table, self._plain(path))
+        shared = [table._share.ranks for table in self.paths if table._share is not None]
+        if len({(ranks.rank, ranks.size) for ranks in shared}) > 1:
+            raise ValueError(f"[{operation}] the model's tables are sharded over different groups")
+        self.ranks: Ranks | Alone = shared[0] if shared else Alone()
+        self.parameter_names = {p: self._plain(name) for name, p in model.named_parameters()}
+        with without_tables():
+            self._state = model.state_dict()
+        self._keys = {self._plain(key): key for key in self._state}
+
+    def dense(self) -> dict[str, Any]:
+        return {name: self._state[key] for name, key in self._keys.items()}
+
+    def match(self, saved: dict[str, Any], match: Match) -> list[str]:
+        """Returns what is to be said of the tensors that have another shape."""
+        misfits, fitting = [], {}
+        for name, own in self.dense().items():
+            other = saved.get(name)
+            if name not in saved:
+                match.missing.append(name)
+            elif _has_shape(own) and own.is_meta:
+                raise ValueError(
+                    f"{name} is on the meta device; call to_empty() on the model first"
+                )
+            elif (
+                _has_shape(own)
+                and own.numel() > 0  # An empty buffer may take its size from what it loads.
+                and not name.endswith("_extra_state")
+                and _shape_of(other) != list(own.shape)
+            ):
+                match.missing.append(name)
+                misfits.append(
+                    f"{name} was saved with shape {_shape_of(other)}, and has "
+                    f"{list(own.shape)} here"
+                )
+            else:
+                fitting[self._keys[name]] = other
+        match.unexpected += [name for name in saved if name not in self._keys]
+        match.steps.append(lambda: self._apply(fitting))
+        return misfits
+
+    def _apply(self, saved: dict[str, Any]) -> None:
+        """Parameters and buffers are filled in place. Torch's own loading still runs, for hooks
+        and extra state."""
+        tensors = filter(_has_shape, chain(self._model.parameters(), self._model.buffers()))
+        live = {(t.data_ptr(), t.shape) for t in tensors}
+        state: Any = self._state.copy()
+        state._metadata = getattr(self._state, "_metadata", None)
+        for key, own in self._state.items():
+            if key not in saved:
+                del state[key]
+            elif (
+                isinstance(saved[key], Stored)
+                and _has_shape(own)
+                and (own.data_ptr(), own.shape) in live
+                and saved[key].shape == own.shape
+            ):
+                saved[key].read_into(own)
+            else:
+                state[key] = read_all(saved[key])
+        with without_tables():
+            self._model.load_state_dict(state, strict=False)
+
+    def _plain(self, path: str) -> str:
+        words, module = [], self._model
+        for word in path.split("."):
+            while "_checkpoint_wrapped_module" in module._modules and word not in _WRAPPED:
+                module = module.get_submodule(
+                    "_checkpoint_wrapped_module"
+                )  # It hides its own name.
+            parallel = isinstance(module, DistributedDataParallel | DataParallel)
+            if not (word in _WRAPPED or (parallel and word == "module")):
+                words.append(word)
+            if (child := module._modules.get(word)) is not None:
+                module = child
+        return ".".join(words)
+
+
+def _has_shape(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)
+
+
+def _shape_of(value: object) -> list[int] | None:
+    return list(value.shape) if isinstance(value, Stored) else None

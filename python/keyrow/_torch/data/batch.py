@@ -1,0 +1,39 @@
+"""What every recommender source yields."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from keyrow._torch.jagged.keyed_jagged_tensor import KeyedJaggedTensor
+
+
+@dataclass(eq=False)
+class Batch:
+    """Ids, float32 labels of shape `[samples]`, and numerical features of `[samples, F]`."""
+
+    sparse_features: KeyedJaggedTensor
+    labels: torch.Tensor
+    dense_features: torch.Tensor | None = None
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
+        device, dense = torch.device(device), self.dense_features
+        return Batch(
+            self.sparse_features.to(device, non_blocking=non_blocking),
+            self.labels.to(device, non_blocking=non_blocking),
+            None if dense is None else dense.to(device, non_blocking=non_blocking),
+        )
+
+    def pin_memory(self) -> "Batch":
+        dense = self.dense_features
+        return Batch(
+            self.sparse_features.pin_memory(),
+            self.labels.pin_memory(),
+            None if dense is None else dense.pin_memory(),
+        )
+
+    def record_stream(self, stream: Any) -> None:
+        self.sparse_features.record_stream(stream)
+        for tensor in (self.labels, self.dense_features):
+            if tensor is not None and not tensor.is_cpu:
+                tensor.record_stream(stream)

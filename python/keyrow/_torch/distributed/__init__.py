@@ -1,0 +1,1 @@
+"""Tables over several ranks."""

@@ -1,0 +1,111 @@
+"""The call that spreads a model's tables over the ranks."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from keyrow._base import _core
+from keyrow._torch.distributed.module import ModuleShards
+from keyrow._torch.distributed.placement import Placement, owners_of
+from keyrow._torch.distributed.ranks import Ranks
+from keyrow._torch.distributed.spreading import spread_part
+from keyrow._torch.nn.module import TableModule
+from keyrow._torch.table import Table
+
+_Model = TypeVar("_Model", bound=torch.nn.Module)
+
+
+def shard(
+    model: _Model,
+    placement: Placement = "rows",
+    *,
+    inputs: str = "local",
+    group: dist.ProcessGroup | None = None,
+    gradient: str = "mean",
+) -> _Model:
+    """Spreads the model's tables over the ranks, and returns the model. All ranks call it, before
+    they make optimizers. The tables start with rank 0's seeds and rows.
+
+    Args:
+        placement: `"rows"` gives each key an owner. `"tables"` balances whole tables over the
+            ranks, and a dict from table name to rank places them.
+        inputs: With `"local"` a rank passes its own samples of all features. With `"global"`, for
+            whole tables, it passes all samples of its own features. It gets its own samples'
+            outputs.
+        group: The ranks; by default all. Keyrow makes a group of its own from them.
+        gradient: `"mean"` averages the ranks' gradients, as DDP does, and `"sum"` adds them.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"[shard] model must be a module, not {type(model).__name__}")
+    if not dist.is_available() or not dist.is_initialized():
+        raise RuntimeError(
+            "[shard] call torch.distributed.init_process_group first, and start the job "
+            "with torchrun"
+        )
+    if dist.get_rank(group) < 0:
+        raise ValueError("[shard] this process is not in the group")
+    modules = {path: m for path, m in model.named_modules() if isinstance(m, TableModule)}
+    ranks = Ranks(group, 3 + max((len(m._feature_tables()) for m in modules.values()), default=0))
+    with ranks.call():
+        _check(modules, placement, inputs, gradient, ranks.size)
+        owners = owners_of(modules, placement, ranks.size)
+        plan = [inputs, gradient, *(_described(modules, table, o) for table, o in owners.items())]
+        starts = [[table.config.seed, table.requires_grad] for table in owners]
+        everyone = ranks.share("shard", [plan, starts])
+        for rank, (other, _) in enumerate(everyone):
+            _check_same(everyone[0][0], rank, other)
+        parts = [
+            spread_part(ranks, table, owner, *start)
+            for (table, owner), start in zip(owners.items(), everyone[0][1], strict=True)
+        ]
+        ranks.meet("shard")
+
+    for table, part in zip(owners, parts, strict=True):
+        vars(table).update(vars(part))
+    scale = 1 / ranks.size if gradient == "mean" else 1
+    for path, module in modules.items():
+        name = path or type(module).__name__
+        module._shards = ModuleShards(
+            ranks, name, module._feature_tables(), inputs == "global", scale
+        )
+        module._bound = None
+    return model
+
+
+def _check(
+    modules: Mapping[str, TableModule], placement: Placement, inputs: str, gradient: str, size: int
+) -> None:
+    if inputs not in ("local", "global"):
+        raise ValueError(f"[shard] inputs = {inputs!r} must be 'local' or 'global'")
+    if gradient not in ("mean", "sum"):
+        raise ValueError(f"[shard] gradient = {gradient!r} must be 'mean' or 'sum'")
+    if inputs == "global" and placement == "rows":
+        raise ValueError("[shard] inputs='global' needs whole tables, not placement='rows'")
+    if not modules:
+        raise ValueError("[shard] the model has no Keyrow table")
+    for table in (table for module in modules.values() for table in module._tables.values()):
+        if table._share is not None:
+            raise ValueError(f"[shard] table {table.name!r} is sharded already")
+        if _core.has_optimizer(table._native):
+            raise ValueError(f"[shard] table {table.name!r} has an optimizer; make it after shard")
+        if placement == "rows" and (table.config.max_rows or size) < size:
+            raise ValueError(
+                f"[shard] table {table.name!r} has max_rows = {table.config.max_rows}, too few "
+                f"for {size} ranks"
+            )
+
+
+def _described(modules: Mapping[str, TableModule], table: Table, owner: int | None) -> str:
+    path = next(path for path, m in modules.items() if m._tables.get(table.name) is table)
+    place = "" if owner is None else f" on rank {owner}"
+    config = dataclasses.replace(table.config, seed=None)
+    return f"{config} in {type(modules[path]).__name__} {path!r}{place}"
+
+
+def _check_same(first: list[Any], rank: int, other: list[Any]) -> None:
+    for own, theirs in zip([*first, "no more tables"], [*other, "no more tables"], strict=False):
+        if own != theirs:
+            raise ValueError(f"[shard] rank 0 has {own}, and rank {rank} has {theirs}")

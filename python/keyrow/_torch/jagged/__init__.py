@@ -1,0 +1,1 @@
+"""Bags of unequal length and pooled outputs, with TorchRec's interface."""

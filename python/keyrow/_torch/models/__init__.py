@@ -1,0 +1,1 @@
+"""DLRM, DCN and DeepFM."""

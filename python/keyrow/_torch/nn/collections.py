@@ -1,0 +1,188 @@
+"""The counterparts of TorchRec's collections: many tables, one native call."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from keyrow._base import _core
+from keyrow._tables.config import POOLINGS, TableConfig
+from keyrow._torch.devices import Device
+from keyrow._torch.jagged.jagged_tensor import JaggedTensor
+from keyrow._torch.jagged.keyed_jagged_tensor import VARIABLE_BATCH, KeyedJaggedTensor, position_of
+from keyrow._torch.jagged.keyed_tensor import KeyedTensor
+from keyrow._torch.nn.batch import LENGTHS, Layout
+from keyrow._torch.nn.module import TableModule, lookup_call
+from keyrow._torch.nn.pooling import PoolingModule
+from keyrow._torch.nn.torchrec import as_table_config
+from keyrow._torch.table import Table
+
+if TYPE_CHECKING:
+    from keyrow._torch.distributed.module import ModuleShards
+
+
+class _Collection(TableModule):
+    def __init__(self, tables: Iterable[TableConfig | Any], device: Device) -> None:
+        configs = [as_table_config(config) for config in tables]
+        if not configs:
+            raise ValueError("[table] a collection needs at least one table")
+        super().__init__(configs, device)
+        # One entry per feature, in the order of the output.
+        self._uses = [(name, c.name) for c in configs for name in c.feature_names]
+        uses = Counter(name for name, _ in self._uses)
+        self._names = [f"{name}@{table}" if uses[name] > 1 else name for name, table in self._uses]
+        self._dims = [self._tables[table].dim for _, table in self._uses]
+        for name in self._names:
+            position_of(name, self._names)
+
+    @property
+    def tables(self) -> Mapping[str, Table]:
+        return MappingProxyType(self._tables)
+
+    def extra_repr(self) -> str:
+        return "\n".join(map(repr, self._tables.values()))
+
+    def _state_prefix(self, table: Table) -> str:
+        return f"tables.{table.name}."
+
+    def _bind(self, keys: list[str], uses: list[tuple[str, str]]) -> _core.Features:
+        """Matches features to a batch's keys. A module always gives the same `uses`."""
+        bound = self._bound
+        if bound is None or bound[0] != keys:
+            native = _core.Features()
+            for name, table_name in uses:
+                table = self._tables[table_name]
+                native.add(table._native, position_of(name, keys), POOLINGS[table.config.pooling])
+            bound = self._bound = list(keys), native
+        return bound[1]
+
+    @staticmethod
+    def _layout(features: KeyedJaggedTensor) -> Layout:
+        if not hasattr(features, "offsets_or_none") or not hasattr(features, "keys"):
+            raise TypeError(
+                f"[lookup] features must be a KeyedJaggedTensor, not {type(features).__name__}"
+            )
+        inverse_indices = getattr(features, "inverse_indices_or_none", None)
+        if features.variable_stride_per_key() or (inverse_indices and inverse_indices()):
+            raise ValueError(f"[lookup] {VARIABLE_BATCH}")
+        keys = features.keys()
+        bags, form = features.lengths_or_none(), LENGTHS
+        if bags is None:
+            bags, form = features.offsets(), _core.BagFormat.OFFSETS
+        counts: Sequence[int] = ()
+        if bags.is_cuda and len(keys) > 1:
+            # A batch remembers these once they have been read, which spares the engine a wait.
+            counts = features.length_per_key()
+        elif not isinstance(features, KeyedJaggedTensor):
+            counts = features.length_per_key_or_none() or ()  # TorchRec takes them on trust.
+        return bags, form, len(keys), features.stride(), counts
+
+
+class EmbeddingBagCollection(_Collection, PoolingModule):
+    """Pools the bags of many features, in many tables, into one tensor.
+
+    The output is in table order, then feature order. A feature that is in several tables is named
+    `feature@table`. With `is_weighted`, each row is multiplied by its id's weight.
+    """
+
+    def __init__(
+        self, tables: Iterable[TableConfig | Any], is_weighted: bool = False, device: Device = None
+    ) -> None:
+        if not isinstance(is_weighted, bool):
+            raise TypeError(f"[table] is_weighted must be True or False, not {is_weighted!r}")
+        super().__init__(tables, device)
+        self._is_weighted = is_weighted
+        self._width = sum(self._dims)
+
+    @lookup_call
+    def forward(self, features: KeyedJaggedTensor, *, insert: bool = True) -> KeyedTensor:
+        layout, uses, shards = self._layout(features), self._uses, self._shards
+        if shards is not None and shards.is_global:
+            uses = [u for u, o in zip(uses, shards.owners, strict=True) if o == shards.ranks.rank]
+        native = self._bind(features.keys(), uses)
+        weights = features.weights_or_none() if self._is_weighted else None
+        if self._is_weighted and weights is None and uses:
+            raise ValueError("[lookup] the collection is weighted, and the batch has no weights")
+        output = self._pool(native, self._width, features.values(), layout, weights, insert)
+        return KeyedTensor._of(self._names, self._dims, output)
+
+    def embedding_bag_configs(self) -> list[TableConfig]:
+        return [table.config for table in self._tables.values()]
+
+    def is_weighted(self) -> bool:
+        return self._is_weighted
+
+
+class EmbeddingCollection(_Collection):
+    """One row per id, for many features in many tables: sequences.
+
+    The tables may differ in `dim`, and their `pooling` is not read. With `need_indices`, each
+    result carries its ids as its weights, as in TorchRec.
+    """
+
+    def __init__(
+        self,
+        tables: Iterable[TableConfig | Any],
+        *,
+        need_indices: bool = False,
+        device: Device = None,
+    ) -> None:
+        super().__init__(tables, device)
+        self._need_indices = bool(need_indices)
+
+    @lookup_call
+    def forward(
+        self, features: KeyedJaggedTensor, *, insert: bool = True
+    ) -> dict[str, JaggedTensor]:
+        if self._shards is not None and self._shards.is_global:
+            features = self._own_samples(self._shards, features)
+        layout = self._layout(features)
+        native = self._bind(features.keys(), self._uses)
+        if not isinstance(features, KeyedJaggedTensor):
+            features = KeyedJaggedTensor(
+                features.keys(),
+                features.values(),
+                lengths=features.lengths(),
+                length_per_key=layout[4] or None,
+            )
+        inputs = [features[name] for name, _ in self._uses]
+        shapes = [(len(bags.values()), dim) for bags, dim in zip(inputs, self._dims, strict=True)]
+        outputs = self._read_rows(native, shapes, features.values(), layout, insert)
+        # The results must outlive the batch's buffers.
+        return {
+            name: JaggedTensor(
+                rows,
+                bags.values().to(rows.device, copy=True) if self._need_indices else None,
+                bags.lengths().to(rows.device, copy=True),
+            )
+            for name, rows, bags in zip(self._names, outputs, inputs, strict=True)
+        }
+
+    def _own_samples(
+        self, shards: "ModuleShards", features: KeyedJaggedTensor
+    ) -> KeyedJaggedTensor:
+        layout = self._layout(features)
+        # A feature of several tables comes from the rank that has the last.
+        sources = {name: owner for (name, _), owner in zip(self._uses, shards.owners, strict=True)}
+        own = [name for name, owner in sources.items() if owner == shards.ranks.rank]
+        inputs = [position_of(name, features.keys()) for name in own]
+        ids, lengths, samples = shards.own_samples(features.values(), layout, inputs)
+        names = sorted(sources, key=sources.__getitem__)
+        return KeyedJaggedTensor(names, ids, lengths=lengths, stride=samples).to(
+            features.values().device
+        )
+
+    def embedding_configs(self) -> list[TableConfig]:
+        return [table.config for table in self._tables.values()]
+
+    def embedding_dim(self) -> int:
+        if len(dims := sorted(set(self._dims))) > 1:
+            raise ValueError(f"[embedding_dim] the tables have several dims: {dims}")
+        return dims[0]
+
+    def embedding_names_by_table(self) -> list[list[str]]:
+        pairs = list(zip(self._names, self._uses, strict=True))
+        return [[name for name, use in pairs if use[1] == table] for table in self._tables]
+
+    def need_indices(self) -> bool:
+        return self._need_indices

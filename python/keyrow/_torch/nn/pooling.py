@@ -1,0 +1,100 @@
+"""The order and pooling of a module's outputs, on which the layers after it depend."""
+
+from itertools import groupby, zip_longest
+from typing import Any, NamedTuple
+
+from keyrow._base.escaping import shortened
+from keyrow._torch.nn.module import TableModule
+
+_LANDMARKS = ["keys", "rows", "inserts"]  # Entries of every table, in the order of their writing.
+_METADATA_KEY = "keyrow_outputs"
+
+
+class Output(NamedTuple):
+    feature: str
+    table: str
+    pooling: str
+    weighted: bool
+
+    def __str__(self) -> str:
+        pooling = ("weighted " if self.weighted else "") + self.pooling
+        source = "" if self.feature == self.table else f" in '{shortened(self.table)}'"
+        return f"the {shortened(pooling)} of '{shortened(self.feature)}'{source}"
+
+
+class PoolingModule(TableModule):
+    """Its pooled features lie side by side in one tensor. A state dict lists them in its metadata,
+    where they add no entry."""
+
+    _is_weighted = False
+
+    def _outputs(self) -> list[Output]:
+        return [
+            Output(feature, table.name, table.config.pooling, self._is_weighted)
+            for table in self._tables.values()
+            for feature in table.config.feature_names
+        ]
+
+    def _output_records(self) -> list[dict[str, Any]]:
+        return [output._asdict() for output in self._outputs()]
+
+    def _output_difference(self, records: list[dict[str, Any]]) -> str | None:
+        """Describes the first output that is not the saved one. A feature may have a new name, but
+        not that of another. Tables that only one side has are reported elsewhere."""
+        saved = [Output(**record) for record in records if record["table"] in self._tables]
+        saved_tables, saved_features = {o.table for o in saved}, {o.feature for o in saved}
+        own = [output for output in self._outputs() if output.table in saved_tables]
+        for old, new in zip_longest(saved, own):
+            renamed = old and new and old[1:] == new[1:] and new.feature not in saved_features
+            if old != new and not renamed:
+                return f"{old or 'nothing'} was saved where this has {new or 'nothing'}"
+        return None
+
+    def _order_difference(self, saved_tables: list[str]) -> str | None:
+        """The same, where only the order of the tables was saved."""
+        saved = [name for name in saved_tables if name in self._tables]
+        for old, new in zip(saved, filter(set(saved).__contains__, self._tables), strict=True):
+            if old != new:
+                return f"table '{shortened(old)}' was saved where this has '{shortened(new)}'"
+        return None
+
+    def _saved_order(self, state_dict: dict[str, Any], prefix: str) -> list[str]:
+        """The order of the tables, if their entries still stand as they were written: each table's
+        together, and in their own order. A dict that was sorted or shuffled, as by safetensors,
+        has none."""
+        names = {prefix + self._state_prefix(table): table.name for table in self._tables.values()}
+        order = []
+        for start, keys in groupby(state_dict, lambda key: key[: key.rfind(".") + 1]):
+            if start in names:
+                entries = [key.removeprefix(start) for key in keys]
+                if [entry for entry in entries if entry in _LANDMARKS] != _LANDMARKS:
+                    return []
+                order.append(names[start])
+        return order
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if (metadata := getattr(destination, "_metadata", {}).get(prefix[:-1])) is not None:
+            metadata[_METADATA_KEY] = self._output_records()
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        difference = None
+        if _METADATA_KEY in local_metadata:
+            difference = self._output_difference(local_metadata[_METADATA_KEY])
+        else:
+            difference = self._order_difference(self._saved_order(state_dict, prefix))
+        # Torch tells no module whether a load is strict. If it is, a missing key raises.
+        if difference is not None:
+            missing_keys.append(f"outputs:{prefix[:-1]} ({difference})")
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )

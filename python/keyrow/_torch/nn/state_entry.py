@@ -1,0 +1,80 @@
+"""A table's tensors in a module's state dict.
+
+A dense entry shares its parameter's memory and never changes shape. Weight averaging and
+`torch.distributed.checkpoint` count on that. A table's entry is a copy, whose length follows the
+keys, so it refuses those two, which would lose rows in silence. Other edits change the copy.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from keyrow._torch.nn.writes import first_argument, listed, written_by
+
+_BLENDS = {
+    *(f"{form}{name}_" for form in ("", "_foreach_") for name in ("copy", "lerp", "add", "sub")),
+    "__iadd__",
+    "__isub__",
+}
+
+
+class StateEntry(torch.Tensor):
+    """What is computed from it, copied or unpickled is a plain tensor."""
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if (
+            name in _BLENDS
+            and any(map(_is_entry, written_by(name, args, kwargs)))
+            and any(isinstance(operand, torch.Tensor) for a in args[1:2] for operand in listed(a))
+        ):
+            raise RuntimeError(
+                "[state_dict] a table's entries are copies, so copying or averaging into one would "
+                "not change the table. Write state[name] = state[name].clone() first, and "
+                "model.load_state_dict(state) afterwards"
+            )
+        with torch._C.DisableTorchFunctionSubclass():
+            result = func(*args, **kwargs)
+            source = first_argument(args, kwargs)
+            is_alias = name == "detach" or func == torch.Tensor.data.__get__  # type: ignore[attr-defined]
+            return result.as_subclass(StateEntry) if is_alias and _is_entry(source) else result
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._plain().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return self._plain().__deepcopy__(memo)  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self._plain())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._plain(), spec)
+
+    def __create_write_items__(self, *_: Any) -> NoReturn:
+        refuse_distributed_checkpoint()
+
+    def __create_chunk_list__(self) -> NoReturn:
+        refuse_distributed_checkpoint()
+
+    def _plain(self) -> torch.Tensor:
+        with torch._C.DisableTorchFunctionSubclass():
+            plain = self.detach()
+        is_parameter = isinstance(self, torch.nn.Parameter)
+        return torch.nn.Parameter(plain, self.requires_grad) if is_parameter else plain
+
+
+def _is_entry(value: object) -> bool:
+    """Rows that have been made a dense layer's weight keep their class, and are the user's."""
+    return isinstance(value, StateEntry) and not isinstance(value, torch.nn.Parameter)
+
+
+def refuse_distributed_checkpoint() -> NoReturn:
+    raise RuntimeError(
+        "[checkpoint] torch.distributed.checkpoint needs tensors of fixed shapes, and a table "
+        "grows. Use kr.save(path, model, optimizer) and kr.load(path, model, optimizer)"
+    )

@@ -1,0 +1,270 @@
+"""Direct access to one table."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from keyrow._base import _core
+from keyrow._base.arguments import integer
+from keyrow._tables.config import TableConfig
+from keyrow._torch import devices
+from keyrow._torch.devices import CPU, Device, with_torchs_spare_memory
+from keyrow._torch.eager import eager
+from keyrow._torch.table_shard import TableShare, check_mark, mark_of
+from keyrow._torch.table_state import Restoration, from_arrays, read_state, to_arrays
+from keyrow._torch.tensors import adopt, as_float32, capsule, check_tensor, export
+
+if TYPE_CHECKING:
+    from keyrow._torch.distributed.ranks import Ranks
+
+Keys = torch.Tensor | npt.NDArray[Any] | Sequence[int] | int
+
+
+class Table:
+    """Maps any 64-bit key to its own row, and grows as keys arrive.
+
+    Modules make their own tables: see `module.table` and `collection.tables`. Keys are given as an
+    int32 or int64 tensor or array of any shape, or as Python integers. Arguments may be on the CPU
+    or on a GPU; results are on the table's device.
+    """
+
+    _share: TableShare | None = None
+
+    def __init__(self, config: TableConfig, device: Device = None) -> None:
+        if not isinstance(config, TableConfig):
+            raise TypeError(f"[table] config must be a kr.TableConfig, not {config!r}")
+        if config.init._largest_magnitude() > (most := torch.finfo(config.dtype).max):
+            raise ValueError(
+                f"[table] init = {config.init} gives values beyond {most:g}, the largest of "
+                f"{config.dtype}. Choose a smaller init"
+            )
+        self._start(config, device)
+
+    @with_torchs_spare_memory
+    def _start(self, config: TableConfig, device: Device) -> None:
+        """Without the checks for a new table, which a stored one need not pass."""
+        if config.seed is None:
+            seed = int(torch.randint(2**63 - 1, (), device="cpu"))
+            config = dataclasses.replace(config, seed=seed)
+        self._config = config
+        self._device = devices.resolve(device)
+        self._native = _core.Table(config._native(), devices.native(self._device))
+
+    @staticmethod
+    def _sharded(config: TableConfig, device: Device, ranks: "Ranks", owner: int | None) -> "Table":
+        """This rank's part, empty."""
+        most = config.max_rows
+        if most is not None and owner is None:
+            most = (most + ranks.size - 1 - ranks.rank) // ranks.size
+        table = Table.__new__(Table)
+        table._start(dataclasses.replace(config, max_rows=most), device)
+        table._config, table._share = config, TableShare(ranks, owner, table._native)
+        return table
+
+    @property
+    def config(self) -> TableConfig:
+        """The table's settings, with the seed that it really has."""
+        return self._config
+
+    @property
+    def name(self) -> str:
+        return self._config.name
+
+    @property
+    def dim(self) -> int:
+        return self._config.dim
+
+    @property
+    def device(self) -> torch.device:
+        return self._device
+
+    @eager
+    @with_torchs_spare_memory
+    def to(self, device: Device) -> "Table":
+        """Moves this table, with its optimizer state and counts. Pending gradients are dropped."""
+        if (device := devices.resolve(device)) == self._device:
+            return self
+        had_gradient = _core.has_gradient(self._native)
+        self._native.move_to(devices.native(device))
+        self._device = device
+        if had_gradient:
+            warnings.warn(f"table {self.name!r} has lost its gradient by moving", stacklevel=2)
+        return self
+
+    @property
+    @eager
+    def requires_grad(self) -> bool:
+        return not self._native.frozen()
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        self.requires_grad_(flag)
+
+    @eager
+    def requires_grad_(self, flag: bool = True) -> "Table":
+        """With `False`, freezes the table: no lookup or step changes it."""
+        self._native.set_frozen(not flag)
+        return self
+
+    @eager
+    def __len__(self) -> int:
+        return self._native.stats().rows
+
+    def __contains__(self, key: int) -> bool:
+        return bool(self.contains(key))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # As a tensor, the device follows `torch.load`'s `map_location`.
+        place = None if self._device == CPU else torch.empty(0, device=self._device)
+        return {
+            "config": self._config,
+            "requires_grad": self.requires_grad,
+            "contents": to_arrays(self._state()),
+            "place": place,
+            "share": self._share and (self._share.ranks, self._share.owner),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        device = None if state["place"] is None else state["place"].device
+        if state["share"] is None:
+            self._start(state["config"], device)
+        else:
+            vars(self).update(vars(Table._sharded(state["config"], device, *state["share"])))
+        self._restore(self._check_state(from_arrays(state["contents"])))
+        self.requires_grad_(state["requires_grad"])
+
+    def __repr__(self) -> str:
+        return f"Table({self.name!r}, dim={self.dim}, rows={len(self)})"
+
+    @eager
+    @with_torchs_spare_memory
+    def keys(self) -> torch.Tensor:
+        """All keys, ascending."""
+        return adopt(self._native.keys()).to(self._device)
+
+    @eager
+    @with_torchs_spare_memory
+    def contains(self, keys: Keys) -> torch.Tensor:
+        """Whether each key has a row."""
+        flat, shape = _flatten("contains", keys, self._device)
+        found = torch.empty(shape.numel(), dtype=torch.bool, device=self._device)
+        self._native.contains(flat, capsule(found))
+        return found.view(shape)
+
+    @eager
+    @with_torchs_spare_memory
+    def get(self, keys: Keys) -> torch.Tensor:
+        """A float32 copy of each key's row, zeros for an unknown key. Never inserts."""
+        flat, shape = _flatten("get", keys, self._device)
+        rows = torch.empty(shape.numel(), self.dim, dtype=torch.float32, device=self._device)
+        self._native.get(flat, capsule(rows))
+        return rows.view(*shape, self.dim)
+
+    @eager
+    @with_torchs_spare_memory
+    def set(self, keys: Keys, values: torch.Tensor | npt.NDArray[Any]) -> None:
+        """Writes a row of finite values for each key. An existing row keeps its optimizer state,
+        unless that is not finite; the last of several equal keys wins."""
+        flat, shape = _flatten("set", keys, self._device)
+        if isinstance(values, np.ndarray):
+            values = torch.from_numpy(values.copy(order="C"))
+        values = as_float32("set", "values", values)
+        if values.shape != (*shape, self.dim):
+            raise ValueError(
+                f"[set] the shape of values is {list(values.shape)}, "
+                f"and must be {[*shape, self.dim]}"
+            )
+        values = values.reshape(-1, self.dim)
+        if self._share is not None:
+            given = as_keys("set", keys).reshape(-1)
+            own = self._owners(given) == self._share.ranks.rank
+            flat, values = _flatten("set", given[own], self._device)[0], values[own]
+        self._native.set(flat, export("set", "values", values, self._device))
+
+    @eager
+    @with_torchs_spare_memory
+    def erase(self, keys: Keys) -> int:
+        """Removes these keys with their optimizer state, and returns how many there were."""
+        with self._share.changing_alone() if self._share else nullcontext():
+            return self._native.erase(_flatten("erase", keys, self._device)[0])
+
+    @eager
+    def stats(self) -> dict[str, int]:
+        """`rows` and `bytes` now; `inserts`, `evictions`, `misses` and `skipped_updates` so far. A
+        miss is an id that a lookup read as zeros for want of a row. A row's update is skipped if
+        it would leave the row or its optimizer state not finite."""
+        stats = self._native.stats()
+        names = ("rows", "bytes", "inserts", "evictions", "misses", "skipped_updates")
+        return {name: getattr(stats, name) for name in names}
+
+    @with_torchs_spare_memory
+    def _state(self) -> dict[str, torch.Tensor]:
+        mark = mark_of(self._share)
+        return read_state(self._native, self._config) | ({} if mark is None else {"shard": mark})
+
+    def _owners(self, keys: torch.Tensor) -> torch.Tensor:
+        owners = torch.empty(len(keys), dtype=torch.int32, device="cpu")
+        _core.find_owners(self._native, export("shard", "keys", keys), capsule(owners))
+        return owners
+
+    def _gradient_version(self) -> object:
+        share = self._share
+        return _core.gradient_version(self._native) if share is None else share.gradient_version()
+
+    def _gradient_norm(self) -> float | None:
+        """For a sharded table, over all ranks, and so collective."""
+        if self._share is not None:
+            return self._share.gradient_norm()
+        return with_torchs_spare_memory(_core.gradient_norm)([self._native])
+
+    def _has_gradient(self) -> bool:
+        """For a sharded table the same on all ranks, without asking them."""
+        if self._share is not None:
+            return self._share.last_backward is not None
+        return _core.has_gradient(self._native)
+
+    def _drop_gradient(self) -> None:
+        _core.drop_gradients([self._native])
+        self._note_no_gradient()
+
+    def _note_no_gradient(self) -> None:
+        """So that reading a sharded table's `grad`, as `zero_grad` does, needs no exchange."""
+        if self._share is not None:
+            self._share.last_backward = None
+            self._share.forget_norm()
+
+    def _check_state(self, state: Mapping[str, Any]) -> Restoration:
+        check_mark(self.name, self._share, state.get("shard"))
+        return Restoration(self._native, self._config, state)
+
+    @with_torchs_spare_memory
+    def _restore(self, restoration: Restoration) -> None:
+        restoration.apply()
+        self._drop_gradient()
+        self._note_seed(restoration.seed)
+
+    def _note_seed(self, seed: int | None) -> None:
+        if seed is not None and seed != (self._config.seed or 0) % 2**64:
+            self._config = dataclasses.replace(self._config, seed=seed)
+
+
+def as_keys(operation: str, keys: Keys) -> torch.Tensor:
+    if isinstance(keys, np.ndarray):
+        keys = torch.from_numpy(keys.copy(order="C"))
+    elif isinstance(keys, int | np.integer):
+        keys = torch.tensor(integer(operation, "the key", keys), device="cpu")
+    elif isinstance(keys, list | tuple | range):
+        values = [integer(operation, "a key", key) for key in keys]
+        keys = torch.tensor(values, dtype=torch.int64, device="cpu")
+    return check_tensor(operation, "keys", keys)
+
+
+def _flatten(operation: str, keys: Keys, home: torch.device) -> tuple[object, torch.Size]:
+    tensor = as_keys(operation, keys)
+    return export(operation, "keys", tensor.reshape(-1), home), tensor.shape

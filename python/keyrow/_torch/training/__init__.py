@@ -1,0 +1,1 @@
+"""The PyTorch models as the training loop sees them."""

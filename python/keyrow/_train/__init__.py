@@ -1,1 +1,0 @@
-"""The model, loop and metrics behind `keyrow train`."""
