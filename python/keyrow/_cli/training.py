@@ -23,7 +23,7 @@ from keyrow._learn.start import Start
 from keyrow._runs.directory import PICTURE, FollowedDirectory, RunDirectory
 from keyrow._runs.metrics import Quality
 from keyrow._runs.settings import Job
-from keyrow._torch.distributed.ranks import RankError
+from keyrow._torch.distributed.communicator import RankError
 from keyrow._torch.training.process_group import Team, joined_team, own_place
 from keyrow._torch.training.scorer import Scores, device_of
 from keyrow._torch.training.stepper import DivergedError
@@ -40,7 +40,7 @@ def run_job(job: Job, as_json: bool) -> None:
                 with team.together("the start"):
                     run = _directory(job, team, stack)
                     own = run is not None and run.is_of_this_job()
-                    is_restart = team.ranks.share("the start", own)[0]
+                    is_restart = team.ranks.all_gather("the start", own)[0]
                     start = Start(replace(job, resume=job.resume or is_restart), run, notice)
                     data = start.data()
                 trainer = start.trainer(data, team)

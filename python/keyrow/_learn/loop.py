@@ -75,7 +75,7 @@ class Trainer:
         finite(*team.sums("the scores", [float(np.abs(own.logits).max(initial=0))]))
         scores = Scores(team.on_first(own.logits), team.on_first(own.labels))
         found = None if team.rank else astuple(metrics.quality_of(scores.logits, scores.labels))
-        quality = metrics.Quality(*team.ranks.share("the scores", found, last=True)[0])
+        quality = metrics.Quality(*team.ranks.all_gather("the scores", found, last=True)[0])
         if self._progress.evaluated_step != self._progress.step:
             self._progress.evaluated_step, self._progress.auc = self._progress.step, quality.auc
             self._log(auc=quality.auc, log_loss=quality.log_loss)

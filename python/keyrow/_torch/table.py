@@ -16,12 +16,12 @@ from keyrow._tables.config import TableConfig
 from keyrow._torch import devices
 from keyrow._torch.devices import CPU, Device, with_torchs_spare_memory
 from keyrow._torch.eager import eager
-from keyrow._torch.table_shard import TableShare, check_mark, mark_of
+from keyrow._torch.table_shard import TableShard, check_mark, mark_of
 from keyrow._torch.table_state import Restoration, from_arrays, read_state, to_arrays
 from keyrow._torch.tensors import adopt, as_float32, capsule, check_tensor, export
 
 if TYPE_CHECKING:
-    from keyrow._torch.distributed.ranks import Ranks
+    from keyrow._torch.distributed.communicator import Communicator
 
 Keys = torch.Tensor | npt.NDArray[Any] | Sequence[int] | int
 
@@ -34,7 +34,7 @@ class Table:
     or on a GPU; results are on the table's device.
     """
 
-    _share: TableShare | None = None
+    _shard: TableShard | None = None
 
     def __init__(self, config: TableConfig, device: Device = None) -> None:
         if not isinstance(config, TableConfig):
@@ -57,14 +57,16 @@ class Table:
         self._native = _core.Table(config._native(), devices.native(self._device))
 
     @staticmethod
-    def _sharded(config: TableConfig, device: Device, ranks: "Ranks", owner: int | None) -> "Table":
+    def _sharded(
+        config: TableConfig, device: Device, communicator: "Communicator", owner: int | None
+    ) -> "Table":
         """This rank's part, empty."""
         most = config.max_rows
         if most is not None and owner is None:
-            most = (most + ranks.size - 1 - ranks.rank) // ranks.size
+            most = (most + communicator.size - 1 - communicator.rank) // communicator.size
         table = Table.__new__(Table)
         table._start(dataclasses.replace(config, max_rows=most), device)
-        table._config, table._share = config, TableShare(ranks, owner, table._native)
+        table._config, table._shard = config, TableShard(communicator, owner, table._native)
         return table
 
     @property
@@ -127,7 +129,7 @@ class Table:
             "requires_grad": self.requires_grad,
             "contents": to_arrays(self._state()),
             "place": place,
-            "share": self._share and (self._share.ranks, self._share.owner),
+            "share": self._shard and (self._shard.communicator, self._shard.owner),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -181,9 +183,9 @@ class Table:
                 f"and must be {[*shape, self.dim]}"
             )
         values = values.reshape(-1, self.dim)
-        if self._share is not None:
+        if self._shard is not None:
             given = as_keys("set", keys).reshape(-1)
-            own = self._owners(given) == self._share.ranks.rank
+            own = self._owners(given) == self._shard.communicator.rank
             flat, values = _flatten("set", given[own], self._device)[0], values[own]
         self._native.set(flat, export("set", "values", values, self._device))
 
@@ -191,7 +193,7 @@ class Table:
     @with_torchs_spare_memory
     def erase(self, keys: Keys) -> int:
         """Removes these keys with their optimizer state, and returns how many there were."""
-        with self._share.changing_alone() if self._share else nullcontext():
+        with self._shard.changing_alone() if self._shard else nullcontext():
             return self._native.erase(_flatten("erase", keys, self._device)[0])
 
     @eager
@@ -205,7 +207,7 @@ class Table:
 
     @with_torchs_spare_memory
     def _state(self) -> dict[str, torch.Tensor]:
-        mark = mark_of(self._share)
+        mark = mark_of(self._shard)
         return read_state(self._native, self._config) | ({} if mark is None else {"shard": mark})
 
     def _owners(self, keys: torch.Tensor) -> torch.Tensor:
@@ -214,19 +216,19 @@ class Table:
         return owners
 
     def _gradient_version(self) -> object:
-        share = self._share
+        share = self._shard
         return _core.gradient_version(self._native) if share is None else share.gradient_version()
 
     def _gradient_norm(self) -> float | None:
         """For a sharded table, over all ranks, and so collective."""
-        if self._share is not None:
-            return self._share.gradient_norm()
+        if self._shard is not None:
+            return self._shard.gradient_norm()
         return with_torchs_spare_memory(_core.gradient_norm)([self._native])
 
     def _has_gradient(self) -> bool:
         """For a sharded table the same on all ranks, without asking them."""
-        if self._share is not None:
-            return self._share.last_backward is not None
+        if self._shard is not None:
+            return self._shard.last_backward is not None
         return _core.has_gradient(self._native)
 
     def _drop_gradient(self) -> None:
@@ -235,12 +237,12 @@ class Table:
 
     def _note_no_gradient(self) -> None:
         """So that reading a sharded table's `grad`, as `zero_grad` does, needs no exchange."""
-        if self._share is not None:
-            self._share.last_backward = None
-            self._share.forget_norm()
+        if self._shard is not None:
+            self._shard.last_backward = None
+            self._shard.forget_norm()
 
     def _check_state(self, state: Mapping[str, Any]) -> Restoration:
-        check_mark(self.name, self._share, state.get("shard"))
+        check_mark(self.name, self._shard, state.get("shard"))
         return Restoration(self._native, self._config, state)
 
     @with_torchs_spare_memory

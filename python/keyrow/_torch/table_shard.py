@@ -13,16 +13,16 @@ from keyrow._base import _core
 from keyrow._torch.devices import with_torchs_spare_memory
 
 if TYPE_CHECKING:
-    from keyrow._torch.distributed.ranks import Ranks
+    from keyrow._torch.distributed.communicator import Communicator
 
-_shares: "weakref.WeakKeyDictionary[Ranks, weakref.WeakSet[TableShare]]" = (
+_shares: "weakref.WeakKeyDictionary[Communicator, weakref.WeakSet[TableShard]]" = (
     weakref.WeakKeyDictionary()
 )
 
 
 @dataclass(eq=False)
-class TableShare:
-    ranks: "Ranks"
+class TableShard:
+    communicator: "Communicator"
     owner: int | None  # Of the whole table. Without one, each key has its own.
     native: _core.Table
     # Names the table's latest backward pass and its place in that, alike on all ranks. Nothing else
@@ -32,8 +32,8 @@ class TableShare:
     _norm: tuple[object, float | None] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        _core.assign_share(self.native, self.ranks.rank, self.ranks.size, self.owner)
-        _shares.setdefault(self.ranks, weakref.WeakSet()).add(self)
+        _core.assign_share(self.native, self.communicator.rank, self.communicator.size, self.owner)
+        _shares.setdefault(self.communicator, weakref.WeakSet()).add(self)
 
     def gradient_version(self) -> object:
         """It changes on all ranks together, also on those that hold nothing."""
@@ -55,7 +55,7 @@ class TableShare:
     def gradient_norm(self) -> float | None:
         """Over all ranks. One exchange serves all tables, until their gradients change."""
         if not self._knows_norm():
-            _share_norms(self.ranks)
+            _share_norms(self.communicator)
         return self._norm[1] if self._norm else None
 
     def _knows_norm(self) -> bool:
@@ -63,12 +63,12 @@ class TableShare:
         return is_current or self.last_backward is None
 
 
-def _share_norms(ranks: "Ranks") -> None:
-    with ranks.call():
-        stale = {own.last_backward: own for own in _shares[ranks] if not own._knows_norm()}
+def _share_norms(communicator: "Communicator") -> None:
+    with communicator.collective():
+        stale = {own.last_backward: own for own in _shares[communicator] if not own._knows_norm()}
         measure = with_torchs_spare_memory(_core.gradient_norm)
         local = {name: measure([own.native]) for name, own in stale.items()}
-        everyone = ranks.share("the norm of the gradients", local, last=True)
+        everyone = communicator.all_gather("the norm of the gradients", local, last=True)
     for name, own in stale.items():
         # A copy that is no longer used may have been collected on some ranks only.
         if all(name in norms for norms in everyone):
@@ -76,15 +76,15 @@ def _share_norms(ranks: "Ranks") -> None:
             own._norm = own.gradient_version(), math.hypot(*parts) if parts else None
 
 
-def mark_of(share: TableShare | None) -> torch.Tensor | None:
+def mark_of(share: TableShard | None) -> torch.Tensor | None:
     """For a `state_dict`: the rank, the world size, and the owner or -1."""
-    if share is None or share.ranks.size == 1:
+    if share is None or share.communicator.size == 1:
         return None
     owner = -1 if share.owner is None else share.owner
-    return torch.tensor([share.ranks.rank, share.ranks.size, owner], device="cpu")
+    return torch.tensor([share.communicator.rank, share.communicator.size, owner], device="cpu")
 
 
-def check_mark(name: str, share: TableShare | None, saved: Any) -> None:
+def check_mark(name: str, share: TableShard | None, saved: Any) -> None:
     def described(mark: Any) -> str:
         if mark is None:
             return "a whole table"

@@ -60,8 +60,8 @@ def save(
             out a table or an optimizer that it holds is a `ValueError`.
     """
     view = ModelView("save", model)
-    ranks = view.ranks
-    with ranks.call(), ExitStack() as stack:
+    communicator = view.communicator
+    with communicator.collective(), ExitStack() as stack:
         optimizers = OptimizerView("save", optimizer, view)
         files = [Outgoing("model", view.dense())]
         if optimizer is not None:
@@ -72,28 +72,28 @@ def save(
             files.append(Outgoing("outputs", outputs))
         _core.synchronize()
         what = "a save " + ("without" if optimizer is None else "with") + " an optimizer"
-        if ranks.rank == 0:
+        if communicator.rank == 0:
             if incremental and optimizer is not None:
                 _check_dense_state_stays(path, optimizers.parameters_left_out())
-            saver = stack.enter_context(_opened("save", path, _core.Saver, ranks.size))
-            ranks.share(what, saver.id())
+            saver = stack.enter_context(_opened("save", path, _core.Saver, communicator.size))
+            communicator.all_gather(what, saver.id())
         else:
-            place = ranks.share(what, None)[0], ranks.rank, ranks.size
+            place = communicator.all_gather(what, None)[0], communicator.rank, communicator.size
             saver = stack.enter_context(_opened("save", path, _core.Saver, *place))
         entries = optimizers.entries()
-        if incremental and ranks.rank == 0:
+        if incremental and communicator.rank == 0:
             saver.begin_increment(entries, {file.role for file in files})
         extensible = saver.can_extend(entries) if incremental else [False] * len(entries)
-        agreed = list(map(all, zip(*ranks.share(what, extensible), strict=True)))
-        for file in files if ranks.rank == 0 else ():
+        agreed = list(map(all, zip(*communicator.all_gather(what, extensible), strict=True)))
+        for file in files if communicator.rank == 0 else ():
             file.write(saver)
         saver.write_tables(entries, agreed)
-        parts = ranks.share(what, saver.hand_over() if ranks.rank > 0 else None)
-        if ranks.rank == 0:
+        parts = communicator.all_gather(what, saver.hand_over() if communicator.rank > 0 else None)
+        if communicator.rank == 0:
             for part in parts[1:]:
                 saver.merge(part)
             saver.commit()
-        ranks.share(what, None, last=True)
+        communicator.all_gather(what, None, last=True)
 
 
 @eager
@@ -119,15 +119,15 @@ def load_without_warning(
     path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer | None, strict: bool
 ) -> LoadResult:
     view = ModelView("load", model)
-    ranks = view.ranks
-    with ranks.call(), _opened("load", path, _core.Loader) as loader:
+    communicator = view.communicator
+    with communicator.collective(), _opened("load", path, _core.Loader) as loader:
         optimizers = OptimizerView("load", optimizer, view)
         tables = Match(*loader.match(optimizers.entries(), bool(strict)))
         dense = _match_dense(loader, view, optimizers if optimizer is not None else None, strict)
         extra = read_file(loader, "extra")
         loader.verify_tables()
         what = "a load " + ("without" if optimizer is None else "with") + " an optimizer"
-        if len(set(ranks.share(what, loader.id()))) > 1:
+        if len(set(communicator.all_gather(what, loader.id()))) > 1:
             raise ValueError(f"[load] the ranks see different checkpoints at {os.fsdecode(path)}")
         try:
             seeds = dict(zip(view.paths, loader.apply(), strict=True))
@@ -168,11 +168,11 @@ def _check_dense_state_stays(path: Path, left_out: set[str]) -> None:
 def _excess_rows(view: ModelView, tables: list[Table], what: str) -> dict[str, int]:
     """Over all ranks. This is the load's last collective call."""
     local = [_core.rows_over_limit(table._native) for table in tables]
-    by_table = zip(*view.ranks.share(what, local, last=True), strict=True)
+    by_table = zip(*view.communicator.all_gather(what, local, last=True), strict=True)
     return {
         f"{view.paths[table]}.{table.name}" if view.paths[table] else table.name: total
         for table, rows in zip(tables, by_table, strict=True)
-        if (total := rows[0] if table._share is None else sum(rows))
+        if (total := rows[0] if table._shard is None else sum(rows))
     }
 
 

@@ -9,7 +9,7 @@ import torch
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from keyrow._checkpoint.array_files import Stored, read_all
-from keyrow._torch.distributed.ranks import Alone, Ranks
+from keyrow._torch.distributed.communicator import Alone, Communicator
 from keyrow._torch.nn.module import TableModule, without_tables
 from keyrow._torch.nn.pooling import PoolingModule
 from keyrow._torch.table import Table
@@ -38,10 +38,10 @@ class ModelView:
                 self.pooling_modules[self._plain(path)] = module
             for table in module._tables.values() if isinstance(module, TableModule) else ():
                 self.paths.setdefault(table, self._plain(path))
-        shared = [table._share.ranks for table in self.paths if table._share is not None]
-        if len({(ranks.rank, ranks.size) for ranks in shared}) > 1:
+        shared = [table._shard.communicator for table in self.paths if table._shard is not None]
+        if len({(communicator.rank, communicator.size) for communicator in shared}) > 1:
             raise ValueError(f"[{operation}] the model's tables are sharded over different groups")
-        self.ranks: Ranks | Alone = shared[0] if shared else Alone()
+        self.communicator: Communicator | Alone = shared[0] if shared else Alone()
         self.parameter_names = {p: self._plain(name) for name, p in model.named_parameters()}
         with without_tables():
             self._state = model.state_dict()

@@ -23,25 +23,25 @@ def lookup_rows(
     weights: torch.Tensor | None,
 ) -> list[torch.Tensor]:
     """`batch` is in host memory, and `weights` with the tables."""
-    ranks, route = call.ranks, _core.Route(features, batch, pooled)
+    communicator, route = call.communicator, _core.Route(features, batch, pooled)
     merger = merger_for(call.home)(route, weights, call.learned_weights is not None)
     headers = route.headers()
     (keys_out, rows_in), zeros = route.sizes(), int(headers[0, 0])
     rows = empty([zeros + sum(rows_in)], device=call.home)
     rows[:zeros] = 0
 
-    service = _core.Service(features, pooled, ranks.meet(call.name, headers))
+    service = _core.Service(features, pooled, communicator.exchange_headers(call.name, headers))
     keys_in, rows_out = service.sizes()
-    keys = ranks.exchange(torch.from_numpy(route.keys()), keys_out, keys_in)
+    keys = communicator.all_to_all(torch.from_numpy(route.keys()), keys_out, keys_in)
     served = empty([sum(rows_out)], device=call.home)
     with_torchs_spare_memory(lambda: service.lookup(capsule(keys), capsule(served), call.mode))()
-    ranks.exchange(served, rows_out, rows_in, rows[zeros:])
+    communicator.all_to_all(served, rows_out, rows_in, rows[zeros:])
 
     def backward(gradients: Gradients) -> torch.Tensor | None:
         sums, weight_gradient = merger.gradients(gradients)
-        flags = np.tile([gradient is not None for gradient in gradients], (ranks.size, 1))
-        given = ranks.meet(call.backward_name, flags)[:, : len(gradients)]
-        received = ranks.exchange(sums[zeros:], rows_in, rows_out)
+        flags = np.tile([gradient is not None for gradient in gradients], (communicator.size, 1))
+        given = communicator.exchange_headers(call.backward_name, flags)[:, : len(gradients)]
+        received = communicator.all_to_all(sums[zeros:], rows_in, rows_out)
         service.backward(raw_matrix(received[None]), received, call.scale, given)
         return weight_gradient
 

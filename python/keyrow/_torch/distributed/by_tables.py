@@ -9,10 +9,10 @@ import torch
 
 from keyrow._base import _core
 from keyrow._torch.devices import with_torchs_spare_memory
+from keyrow._torch.distributed.communicator import Numbers
 from keyrow._torch.distributed.graph import Call
 from keyrow._torch.distributed.merging import Gradients
 from keyrow._torch.distributed.parcels import agreed_samples, bounds_of, received_bags
-from keyrow._torch.distributed.ranks import Numbers
 from keyrow._torch.nn.held import raw_matrix
 from keyrow._torch.tensors import capsule, empty
 
@@ -64,7 +64,7 @@ def lookup_local(
     orders = [_core.Order(wanted, 0, batch[4]) for wanted in inputs]
     name, weighted = call.name, batch[5] is not None
     name += " with weights" if weighted else ""
-    parcels, (ids, lengths, weights) = received_bags(call.ranks, name, batch, orders, True)
+    parcels, (ids, lengths, weights) = received_bags(call.communicator, name, batch, orders, True)
     samples = [parcel.samples for parcel in parcels]
 
     def merged() -> Any:
@@ -80,22 +80,22 @@ def lookup_global(
 ) -> torch.Tensor:
     """Each rank has all samples of its own features. `batch` makes them."""
     total = agreed_samples(
-        call.ranks, call.name, samples if columns.widths[call.ranks.rank] else None
+        call.communicator, call.name, samples if columns.widths[call.communicator.rank] else None
     )
-    shares: Numbers = np.diff(bounds_of(total, call.ranks.size))
+    shares: Numbers = np.diff(bounds_of(total, call.communicator.size))
     return _lookup(call, columns, own, batch, shares.tolist())
 
 
 def _lookup(
     call: Call, columns: Columns, own: _core.Features, batch: Any, samples: list[int]
 ) -> torch.Tensor:
-    ranks = call.ranks
-    width, count = columns.widths[ranks.rank], samples[ranks.rank]
+    communicator = call.communicator
+    width, count = columns.widths[communicator.rank], samples[communicator.rank]
     served = empty((sum(samples), width), device=call.home)
     look_up = with_torchs_spare_memory(lambda: own.lookup(batch(), capsule(served), call.mode))
     plan = look_up() if width else None
     sizes_out, sizes_in = [n * width for n in samples], [count * w for w in columns.widths]
-    output = columns.joined(ranks.exchange(served.view(-1), sizes_out, sizes_in), count)
+    output = columns.joined(communicator.all_to_all(served.view(-1), sizes_out, sizes_in), count)
 
     def backward(gradients: Gradients) -> torch.Tensor | None:
         [gradient] = gradients
@@ -104,8 +104,8 @@ def _lookup(
                 count, sum(columns.widths), dtype=torch.float32, device=call.home
             )
         parts = columns.parted(gradient)
-        ranks.meet(call.backward_name)
-        received = ranks.exchange(parts, sizes_in, sizes_out).view(sum(samples), width)
+        communicator.exchange_headers(call.backward_name)
+        received = communicator.all_to_all(parts, sizes_in, sizes_out).view(sum(samples), width)
         if plan is None:
             return None
         plan.backward(raw_matrix(received), received, 0, call.scale)

@@ -8,11 +8,11 @@ import torch
 from torch.autograd.function import once_differentiable
 
 from keyrow._base import _core
-from keyrow._torch.distributed.ranks import Ranks
+from keyrow._torch.distributed.communicator import Communicator
 from keyrow._torch.eager import eager
 from keyrow._torch.nn.autograd import TRIGGER
 from keyrow._torch.nn.held import with_dense_rows
-from keyrow._torch.table_shard import TableShare
+from keyrow._torch.table_shard import TableShard
 
 # From the outputs' gradients to that of the weights, if they learn.
 Backward = Callable[[Sequence[torch.Tensor | None]], torch.Tensor | None]
@@ -22,9 +22,9 @@ Backward = Callable[[Sequence[torch.Tensor | None]], torch.Tensor | None]
 class Call:
     """One lookup. All ranks must agree on `name`."""
 
-    ranks: Ranks
+    communicator: Communicator
     name: str
-    shares: Sequence[TableShare]
+    shares: Sequence[TableShard]
     mode: _core.LookupMode
     home: torch.device
     scale: float  # Of the tables' gradients.
@@ -64,7 +64,7 @@ class _Sharded(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         call, backward = ctx.lookup
-        with call.ranks.call():
+        with call.communicator.collective():
             result = backward([None if g is None else with_dense_rows(g) for g in gradients])
         for place, share in enumerate(call.shares):
             share.last_backward = f"{call.number}.{place}"

@@ -12,9 +12,9 @@ from keyrow._tables.config import POOLINGS
 from keyrow._torch.devices import CPU
 from keyrow._torch.distributed import by_tables
 from keyrow._torch.distributed.by_rows import lookup_rows
+from keyrow._torch.distributed.communicator import Communicator
 from keyrow._torch.distributed.graph import Call
 from keyrow._torch.distributed.parcels import agreed_samples, bounds_of, received_bags
-from keyrow._torch.distributed.ranks import Ranks
 from keyrow._torch.nn.batch import Layout, native_batch
 from keyrow._torch.table import Table
 
@@ -29,11 +29,16 @@ class ModuleShards:
     """`tables` has an entry for each of the module's features."""
 
     def __init__(
-        self, ranks: Ranks, path: str, tables: Sequence[Table], is_global: bool, scale: float
+        self,
+        communicator: Communicator,
+        path: str,
+        tables: Sequence[Table],
+        is_global: bool,
+        scale: float,
     ) -> None:
-        self.ranks, self.is_global = ranks, is_global
+        self.communicator, self.is_global = communicator, is_global
         self._path, self._tables, self._scale = path, tables, scale
-        owners = [table._share.owner for table in tables if table._share]
+        owners = [table._shard.owner for table in tables if table._shard]
         # Each feature's, if the tables are whole.
         self.owners = [owner for owner in owners if owner is not None]
 
@@ -42,7 +47,7 @@ class ModuleShards:
 
     @property
     def has_inputs(self) -> bool:
-        return not self.is_global or self.ranks.rank in self.owners
+        return not self.is_global or self.communicator.rank in self.owners
 
     def pool(
         self,
@@ -68,7 +73,7 @@ class ModuleShards:
         if not self.owners or call.learned_weights is not None:
             shape = layout[3], sum(table.dim for table in self._tables)
             return lookup_rows(call, features, batch, True, [shape], weights)[0]
-        inputs: list[list[int]] = [[] for _ in range(self.ranks.size)]
+        inputs: list[list[int]] = [[] for _ in range(self.communicator.size)]
         for owner, position in zip(self.owners, features.inputs(), strict=True):
             inputs[owner].append(position)
         return by_tables.lookup_local(call, self._columns, self._own, batch, inputs)
@@ -92,7 +97,7 @@ class ModuleShards:
     ) -> tuple[torch.Tensor, torch.Tensor, int]:
         """Shares these inputs of a global batch out. Returns the ids and lengths of all ranks'
         inputs, rank by rank, for this rank's samples; and the number of those."""
-        ranks, what = self.ranks, f"a lookup in {self._path!r}"
+        communicator, what = self.communicator, f"a lookup in {self._path!r}"
         if not inputs:
             ids, layout = (
                 torch.empty(0, dtype=torch.int64, device="cpu"),
@@ -100,21 +105,24 @@ class ModuleShards:
             )
         batch = native_batch(ids, layout, None, CPU)
         bounds = bounds_of(
-            agreed_samples(ranks, what, layout[3] if inputs else None, last=False), ranks.size
+            agreed_samples(communicator, what, layout[3] if inputs else None, last=False),
+            communicator.size,
         )
-        runs = pairwise(bounds) if inputs else [(0, 0)] * ranks.size
+        runs = pairwise(bounds) if inputs else [(0, 0)] * communicator.size
         orders = [_core.Order(inputs, *run) for run in runs]
-        _, (ids, lengths, _) = received_bags(ranks, what, batch, orders, False)
-        return ids, lengths, bounds[ranks.rank + 1] - bounds[ranks.rank]
+        _, (ids, lengths, _) = received_bags(communicator, what, batch, orders, False)
+        return ids, lengths, bounds[communicator.rank + 1] - bounds[communicator.rank]
 
     @cached_property
     def _columns(self) -> by_tables.Columns:
-        return by_tables.Columns(self.owners, [t.dim for t in self._tables], self.ranks.size)
+        return by_tables.Columns(self.owners, [t.dim for t in self._tables], self.communicator.size)
 
     @cached_property
     def _own(self) -> _core.Features:
         own = _core.Features()
-        held = (t for t, o in zip(self._tables, self.owners, strict=True) if o == self.ranks.rank)
+        held = (
+            t for t, o in zip(self._tables, self.owners, strict=True) if o == self.communicator.rank
+        )
         for position, table in enumerate(held):
             own.add(table._native, position, POOLINGS[table.config.pooling])
         return own
@@ -132,13 +140,13 @@ class ModuleShards:
         if any(frozen):
             name += f" with {sorted({t.name for t in compress(self._tables, frozen)})} frozen"
         return Call(
-            self.ranks,
+            self.communicator,
             name,
-            [table._share for table in self._tables if table._share],
+            [table._shard for table in self._tables if table._shard],
             mode,
             self._tables[0].device,
             self._scale,
             trains,
             weights if learns else None,
-            self.ranks.meetings,
+            self.communicator.meetings,
         )

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from keyrow._base import _core
-from keyrow._torch.distributed.ranks import Ranks
+from keyrow._torch.distributed.communicator import Communicator
 from keyrow._torch.tensors import capsule, empty
 
 Bags = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]  # Ids, lengths and weights.
@@ -19,16 +19,20 @@ def bounds_of(samples: int, ranks: int) -> list[int]:
 
 
 def received_bags(
-    ranks: Ranks, what: str, batch: Any, orders: Sequence[_core.Order], joins_samples: bool
+    communicator: Communicator,
+    what: str,
+    batch: Any,
+    orders: Sequence[_core.Order],
+    joins_samples: bool,
 ) -> tuple[list[_core.Parcel], Bags]:
     """Sends each rank its order, and joins what comes in. A lookup follows unless this
     `joins_samples`, which is then the call's last meeting."""
     packed, weighted = _core.pack(batch, orders), batch[5] is not None
     sent = packed.parcels
     sizes = np.array([(p.inputs, p.samples, p.ids) for p in sent])
-    headers = ranks.meet(what, sizes, last=joins_samples)
+    headers = communicator.exchange_headers(what, sizes, last=joins_samples)
     parcels = [_core.Parcel(*header) for header in headers[:, :3].tolist()]
-    words = ranks.exchange(
+    words = communicator.all_to_all(
         torch.from_numpy(packed.words()),
         [parcel.words(weighted) for parcel in sent],
         [parcel.words(weighted) for parcel in parcels],
@@ -41,13 +45,17 @@ def received_bags(
     return parcels, (ids, lengths, weights)
 
 
-def agreed_samples(ranks: Ranks, what: str, own: int | None, *, last: bool = True) -> int:
+def agreed_samples(
+    communicator: Communicator, what: str, own: int | None, *, last: bool = True
+) -> int:
     """The size of a global batch, from the ranks that have features."""
-    counts = ranks.meet(what, np.full((ranks.size, 1), -1 if own is None else own), last=last)[:, 0]
+    counts = communicator.exchange_headers(
+        what, np.full((communicator.size, 1), -1 if own is None else own), last=last
+    )[:, 0]
     sizes = {int(size): rank for rank, size in enumerate(counts) if size >= 0}
     if len(sizes) > 1:
         some = " and ".join(f"rank {rank} has {size}" for size, rank in list(sizes.items())[:2])
-        raise ranks.common_error(
+        raise communicator.common_error(
             f"[lookup] with inputs='global' all ranks pass the same samples, but {some}"
         )
     return next(iter(sizes))

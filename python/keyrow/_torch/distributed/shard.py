@@ -8,9 +8,9 @@ import torch
 import torch.distributed as dist
 
 from keyrow._base import _core
+from keyrow._torch.distributed.communicator import Communicator
 from keyrow._torch.distributed.module import ModuleShards
 from keyrow._torch.distributed.placement import Placement, owners_of
-from keyrow._torch.distributed.ranks import Ranks
 from keyrow._torch.distributed.spreading import spread_part
 from keyrow._torch.nn.module import TableModule
 from keyrow._torch.table import Table
@@ -48,28 +48,30 @@ def shard(
     if dist.get_rank(group) < 0:
         raise ValueError("[shard] this process is not in the group")
     modules = {path: m for path, m in model.named_modules() if isinstance(m, TableModule)}
-    ranks = Ranks(group, 3 + max((len(m._feature_tables()) for m in modules.values()), default=0))
-    with ranks.call():
-        _check(modules, placement, inputs, gradient, ranks.size)
-        owners = owners_of(modules, placement, ranks.size)
+    communicator = Communicator(
+        group, 3 + max((len(m._feature_tables()) for m in modules.values()), default=0)
+    )
+    with communicator.collective():
+        _check(modules, placement, inputs, gradient, communicator.size)
+        owners = owners_of(modules, placement, communicator.size)
         plan = [inputs, gradient, *(_described(modules, table, o) for table, o in owners.items())]
         starts = [[table.config.seed, table.requires_grad] for table in owners]
-        everyone = ranks.share("shard", [plan, starts])
+        everyone = communicator.all_gather("shard", [plan, starts])
         for rank, (other, _) in enumerate(everyone):
             _check_same(everyone[0][0], rank, other)
         parts = [
-            spread_part(ranks, table, owner, *start)
+            spread_part(communicator, table, owner, *start)
             for (table, owner), start in zip(owners.items(), everyone[0][1], strict=True)
         ]
-        ranks.meet("shard")
+        communicator.exchange_headers("shard")
 
     for table, part in zip(owners, parts, strict=True):
         vars(table).update(vars(part))
-    scale = 1 / ranks.size if gradient == "mean" else 1
+    scale = 1 / communicator.size if gradient == "mean" else 1
     for path, module in modules.items():
         name = path or type(module).__name__
         module._shards = ModuleShards(
-            ranks, name, module._feature_tables(), inputs == "global", scale
+            communicator, name, module._feature_tables(), inputs == "global", scale
         )
         module._bound = None
     return model
@@ -87,7 +89,7 @@ def _check(
     if not modules:
         raise ValueError("[shard] the model has no Keyrow table")
     for table in (table for module in modules.values() for table in module._tables.values()):
-        if table._share is not None:
+        if table._shard is not None:
             raise ValueError(f"[shard] table {table.name!r} is sharded already")
         if _core.has_optimizer(table._native):
             raise ValueError(f"[shard] table {table.name!r} has an optimizer; make it after shard")

@@ -98,7 +98,9 @@ class EmbeddingBagCollection(_Collection, PoolingModule):
     def forward(self, features: KeyedJaggedTensor, *, insert: bool = True) -> KeyedTensor:
         layout, uses, shards = self._layout(features), self._uses, self._shards
         if shards is not None and shards.is_global:
-            uses = [u for u, o in zip(uses, shards.owners, strict=True) if o == shards.ranks.rank]
+            uses = [
+                u for u, o in zip(uses, shards.owners, strict=True) if o == shards.communicator.rank
+            ]
         native = self._bind(features.keys(), uses)
         weights = features.weights_or_none() if self._is_weighted else None
         if self._is_weighted and weights is None and uses:
@@ -164,7 +166,7 @@ class EmbeddingCollection(_Collection):
         layout = self._layout(features)
         # A feature of several tables comes from the rank that has the last.
         sources = {name: owner for (name, _), owner in zip(self._uses, shards.owners, strict=True)}
-        own = [name for name, owner in sources.items() if owner == shards.ranks.rank]
+        own = [name for name, owner in sources.items() if owner == shards.communicator.rank]
         inputs = [position_of(name, features.keys()) for name in own]
         ids, lengths, samples = shards.own_samples(features.values(), layout, inputs)
         names = sorted(sources, key=sources.__getitem__)

@@ -44,7 +44,7 @@ def lookup_call(forward: _Forward) -> _Forward:
     def call(module: "TableModule", /, *arguments: Any, **keywords: Any) -> Any:
         if module._shards is None:
             return forward(module, *arguments, **keywords)
-        with module._shards.ranks.call():
+        with module._shards.communicator.collective():
             return forward(module, *arguments, **keywords)
 
     return cast(_Forward, eager(call))
@@ -212,7 +212,7 @@ class TableModule(torch.nn.Module):
 
     def _refuse_copies(self) -> None:
         for table in self._tables.values() if torch.is_grad_enabled() else ():
-            if table.requires_grad and table._share is None:
+            if table.requires_grad and table._shard is None:
                 raise RuntimeError(
                     f"[lookup] table {table.name!r} is not sharded, so under DDP each rank would "
                     "train a copy of its own. Call kr.distributed.shard(model) first, or freeze it"

@@ -13,7 +13,7 @@ from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimize
 from keyrow._torch.eager import eager
 
 if TYPE_CHECKING:
-    from keyrow._torch.distributed.ranks import Ranks
+    from keyrow._torch.distributed.communicator import Communicator
 
 StateDict = dict[str, Any]
 
@@ -58,16 +58,16 @@ class BaseOptimizer(torch.optim.Optimizer):
     @eager
     def _step_or_skip(self) -> None:
         skips = bool(getattr(self, "found_inf", None))
-        if not (groups := self._rank_groups()):
+        if not (groups := self._communicators()):
             return self._take_step(skips, lambda: None)
 
         def meet() -> None:
-            for ranks in groups:
-                ranks.meet("a step that is skipped" if skips else "a step")
+            for communicator in groups:
+                communicator.exchange_headers("a step that is skipped" if skips else "a step")
 
         with ExitStack() as stack:
-            for ranks in groups:
-                stack.enter_context(ranks.call())
+            for communicator in groups:
+                stack.enter_context(communicator.collective())
             return self._take_step(skips, meet)
 
     def _take_step(self, skips: bool, before_changes: Callable[[], None]) -> None:
@@ -117,7 +117,7 @@ class BaseOptimizer(torch.optim.Optimizer):
 
         return load
 
-    def _rank_groups(self) -> list["Ranks"]:
+    def _communicators(self) -> list["Communicator"]:
         """Those that must agree to a step, since they share some of the tables."""
         raise NotImplementedError
 

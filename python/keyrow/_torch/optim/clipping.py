@@ -28,8 +28,8 @@ def clip_grad_norm_(
     if not (max_norm := real("clip_grad_norm_", "max_norm", max_norm)) >= 0:
         raise ValueError(f"[clip_grad_norm_] max_norm = {max_norm} must not be negative")
     tables = [table._native for table in tables_in(model)]
-    whole = [table._native for table in tables_in(model) if table._share is None]
-    shares = [table._share for table in tables_in(model) if table._share]
+    whole = [table._native for table in tables_in(model) if table._shard is None]
+    shares = [table._shard for table in tables_in(model) if table._shard]
     for share in shares:
         share.forget_norm()
     sharded = [share.gradient_norm() or 0 for share in shares]

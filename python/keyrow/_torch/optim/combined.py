@@ -11,7 +11,7 @@ from keyrow._torch.optim.base import BaseOptimizer, StateDict
 from keyrow._torch.optim.sparse import SparseOptimizer
 
 if TYPE_CHECKING:
-    from keyrow._torch.distributed.ranks import Ranks
+    from keyrow._torch.distributed.communicator import Communicator
 
 
 class Combined(BaseOptimizer):
@@ -79,8 +79,8 @@ class Combined(BaseOptimizer):
     def _dense(self) -> list[torch.optim.Optimizer]:
         return [part for part in self._optimizers if not isinstance(part, SparseOptimizer)]
 
-    def _rank_groups(self) -> list["Ranks"]:
-        return list({ranks: None for part in self._sparse() for ranks in part._rank_groups()})
+    def _communicators(self) -> list["Communicator"]:
+        return list({c: None for part in self._sparse() for c in part._communicators()})
 
     def _skip(self) -> None:
         for part in self._sparse():

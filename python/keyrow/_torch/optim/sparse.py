@@ -21,7 +21,7 @@ from keyrow._torch.table_state import from_arrays, to_arrays
 from keyrow._torch.tensors import adopt, as_float32, check_tensor, export
 
 if TYPE_CHECKING:
-    from keyrow._torch.distributed.ranks import Ranks
+    from keyrow._torch.distributed.communicator import Communicator
 
 Group = Mapping[str, Any]
 
@@ -44,7 +44,7 @@ class SparseOptimizer(BaseOptimizer):
         self._report_skips: Callable[[list[str]], None] = warn_of_skipped_updates
         # By group: the values that the engine has, unless they may change in place.
         self._known_values: dict[int, list[Any] | None] = {}
-        self._ranks: dict[Ranks, None] = {}
+        self._sharded_over: dict[Communicator, None] = {}
         self.defaults = defaults
         _core.validate_rule(self._rule(defaults))
         # Taking over a table resets its state, so every group is checked before any is taken.
@@ -66,7 +66,9 @@ class SparseOptimizer(BaseOptimizer):
         tables = [anchor.table._native for anchor in group["params"]]
         self._native.add_group(tables, self._rule(group))
         self.param_groups.append(group)
-        self._ranks |= {a.table._share.ranks: None for a in group["params"] if a.table._share}
+        self._sharded_over |= {
+            a.table._shard.communicator: None for a in group["params"] if a.table._shard
+        }
 
     @eager
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -91,8 +93,8 @@ class SparseOptimizer(BaseOptimizer):
     def _members(self) -> list[tuple[Table, dict[str, Any]]]:
         return [(anchor.table, group) for group in self.param_groups for anchor in group["params"]]
 
-    def _rank_groups(self) -> list["Ranks"]:
-        return [] if self._is_checked else list(self._ranks)
+    def _communicators(self) -> list["Communicator"]:
+        return [] if self._is_checked else list(self._sharded_over)
 
     def _skip(self) -> None:
         self._native.zero_grad()
@@ -122,7 +124,7 @@ class SparseOptimizer(BaseOptimizer):
     @with_torchs_spare_memory
     def _apply_step(self) -> None:
         skipping = self._native.step()
-        for table, _ in self._members() if self._ranks else ():
+        for table, _ in self._members() if self._sharded_over else ():
             table._note_no_gradient()
         if skipping:
             self._report_skips(skipping)
@@ -144,7 +146,7 @@ class SparseOptimizer(BaseOptimizer):
     def _read_state(self, table: Table, group: Group) -> dict[str, Any]:
         keys, values, steps = _core.state_snapshot(self._native, table._native)
         state = {"table": table.name, "step": torch.tensor(steps, device="cpu")}
-        if (mark := mark_of(table._share)) is not None:
+        if (mark := mark_of(table._shard)) is not None:
             state["shard"] = mark
         if slots := self._slots(group, table.dim):
             columns = adopt(values).view(-1, sum(slots.values())).split(list(slots.values()), 1)
@@ -173,7 +175,7 @@ class SparseOptimizer(BaseOptimizer):
         self, table: Table, group: Group, state: Group, initial: float
     ) -> Callable[[bool], None]:
         where, slots = f"table {table.name!r}", self._slots(group, table.dim)
-        check_mark(table.name, table._share, state.get("shard"))
+        check_mark(table.name, table._shard, state.get("shard"))
         if set(state) - {"shard"} != (
             names := {"table", "step", *slots, *(["keys"] if slots else [])}
         ):

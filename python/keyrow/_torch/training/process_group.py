@@ -17,11 +17,11 @@ from torch.distributed.rendezvous import rendezvous
 
 from keyrow._base.errors import UserError
 from keyrow._runs.settings import Place
-from keyrow._torch.distributed.ranks import Alone, RankError, Ranks
+from keyrow._torch.distributed.communicator import Alone, Communicator, RankError
 
 
 class Team:
-    def __init__(self, ranks: Ranks | None = None) -> None:
+    def __init__(self, ranks: Communicator | None = None) -> None:
         self._ranks = ranks
         self.ranks = ranks or Alone()
         self.rank, self.size = self.ranks.rank, self.ranks.size
@@ -31,9 +31,9 @@ class Team:
         """For work in which any rank may meet a user's mistake. It ends on all ranks, or on
         none."""
         try:
-            with self.ranks.call():
+            with self.ranks.collective():
                 yield
-                self.ranks.share(what, None, last=True)
+                self.ranks.all_gather(what, None, last=True)
         except RankError as error:
             if isinstance(error, ValueError):
                 raise UserError(str(error)) from None
@@ -43,13 +43,13 @@ class Team:
         """Up to two numbers, each as a list over the ranks."""
         if self._ranks is None:
             return [[number] for number in numbers]
-        rows = self._ranks.meet(what, np.tile(numbers, (self.size, 1)))
+        rows = self._ranks.exchange_headers(what, np.tile(numbers, (self.size, 1)))
         lists: list[list[int]] = rows[:, : len(numbers)].T.tolist()
         return lists
 
     def sums(self, what: str, values: list[float]) -> list[float]:
         """They are the same on all ranks, bit for bit."""
-        return list(map(sum, zip(*self.ranks.share(what, values, last=True), strict=True)))
+        return list(map(sum, zip(*self.ranks.all_gather(what, values, last=True), strict=True)))
 
     def on_first(self, values: npt.NDArray[Any]) -> npt.NDArray[Any]:
         """All ranks' values on rank 0, and none on the others."""
@@ -57,7 +57,7 @@ class Team:
             return values
         [sizes], nothing = self.each("the scores", len(values)), [0] * self.size
         sent = [len(values), *nothing[1:]]
-        return self._ranks.exchange(
+        return self._ranks.all_to_all(
             torch.from_numpy(values), sent, nothing if self.rank else sizes
         ).numpy()
 
@@ -101,7 +101,7 @@ def joined_team(device: torch.device, timeout: float) -> Iterator[Team]:
             world_size=size,
             timeout=patience,
         )
-        yield Team(Ranks(None, 2))
+        yield Team(Communicator(None, 2))
     except RuntimeError as error:
         # DDP has no error of its own for this.
         is_lost = isinstance(error, dist.DistError) or re.search("gloo|NCCL|by peer", str(error))

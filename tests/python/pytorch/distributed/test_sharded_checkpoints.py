@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.testing import assert_close
 
 import keyrow as kr
-from keyrow._torch.distributed.ranks import Ranks
+from keyrow._torch.distributed.communicator import Communicator
 from keyrow._torch.nn.module import tables_in
 from keyrow.distributed import shard
 from ranks import gathered, on_ranks
@@ -86,7 +86,7 @@ def _dies_in_a_save(rank, size, path, victim, meeting):
     train(*trained, range(3), rank, size)
     kr.save(path, *trained, extra=3)
     train(*trained, range(3, 6), rank, size)
-    share, meetings = Ranks.share, iter(range(9))
+    share, meetings = Communicator.all_gather, iter(range(9))
 
     def deadly(*arguments, **keywords):
         if rank == victim and next(meetings) == meeting:
@@ -94,7 +94,7 @@ def _dies_in_a_save(rank, size, path, victim, meeting):
         return share(*arguments, **keywords)
 
     with (
-        mock.patch.object(Ranks, "share", deadly),
+        mock.patch.object(Communicator, "all_gather", deadly),
         pytest.raises(RuntimeError, match="lost another rank"),
     ):
         kr.save(path, *trained, extra=6, incremental=meeting % 2)

@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 import keyrow as kr
 from helpers import ROOT
 from keyrow._torch.distributed import by_rows, by_tables, merging
-from keyrow._torch.distributed.ranks import Ranks
+from keyrow._torch.distributed.communicator import Communicator
 from keyrow._torch.nn.module import tables_in
 from keyrow.distributed import shard
 from ranks import free_port, gathered, on_ranks
@@ -255,7 +255,9 @@ def _traffic(rank, size, placement):
         batch = kr.KeyedJaggedTensor(
             [c.name for c in configs], ids, lengths=torch.full([50 * tables], 2)
         )
-        with mock.patch.object(Ranks, "exchange", autospec=True, side_effect=Ranks.exchange) as spy:
+        with mock.patch.object(
+            Communicator, "all_to_all", autospec=True, side_effect=Communicator.all_to_all
+        ) as spy:
             scaler.scale(module(batch).values().sum()).backward()
             sent = [call.args[1:3] for call in spy.call_args_list if call.args[2]]
             scaler.step(optimizer)

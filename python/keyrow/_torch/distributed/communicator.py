@@ -31,7 +31,7 @@ _REFUSED = -1
 _KINDS = (FileNotFoundError, OSError, MemoryError, TypeError, ValueError, KeyError)
 _serials = count()
 _subgroups = Counter[tuple[int, ...]]()
-_living: "weakref.WeakValueDictionary[int, Ranks]" = weakref.WeakValueDictionary()
+_living: "weakref.WeakValueDictionary[int, Communicator]" = weakref.WeakValueDictionary()
 
 
 class RankError(RuntimeError):
@@ -39,18 +39,18 @@ class RankError(RuntimeError):
 
 
 class Alone:
-    """Stands in for `Ranks` in a process that has no others."""
+    """Stands in for `Communicator` in a process that has no others."""
 
     rank, size = 0, 1
 
-    def call(self) -> AbstractContextManager[None]:
+    def collective(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def share(self, what: str, value: Any, *, last: bool = False) -> list[Any]:
+    def all_gather(self, what: str, value: Any, *, last: bool = False) -> list[Any]:
         return [value]
 
 
-class Ranks:
+class Communicator:
     """A process group of its own, over the ranks of `parent`. A header has `width` numbers."""
 
     def __init__(self, parent: dist.ProcessGroup | None, width: int = 1) -> None:
@@ -61,14 +61,14 @@ class Ranks:
         self._width, self._meets_again, self.meetings = 1, False, 0
         self._serial = next(_serials)
         _living[self._serial] = self
-        with self.call():
-            self._width = max(self.share("shard", width, last=True))
+        with self.collective():
+            self._width = max(self.all_gather("shard", width, last=True))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _find, (self._serial, self.rank, self.size)
 
     @contextmanager
-    def call(self) -> Iterator[None]:
+    def collective(self) -> Iterator[None]:
         """Around a collective call. An error before its last meeting reaches all ranks, and leaves
         the group usable. A later one closes the group, so that no rank waits for this one."""
         self._meets_again = True
@@ -77,17 +77,19 @@ class Ranks:
         except BaseException as error:
             if self._meets_again and isinstance(error, Exception):
                 with suppress(RankError):
-                    self._meet(_REFUSED, None)
+                    self._exchange_headers(_REFUSED, None)
                     self._explanations(error)
             elif not getattr(error, "is_known_to_all", False):
                 self._close()
             raise
 
-    def meet(self, what: str, numbers: Numbers | None = None, *, last: bool = True) -> Numbers:
+    def exchange_headers(
+        self, what: str, numbers: Numbers | None = None, *, last: bool = True
+    ) -> Numbers:
         """Sends row `r` of `numbers` to rank `r`, and returns a row from each, padded with zeros.
         All ranks must give the same `what`."""
         code = _code_of(what)
-        headers = self._meet(code, numbers)
+        headers = self._exchange_headers(code, numbers)
         if (headers[:, 0] != code).any():
             raise _disagreement(self._explanations(what))
         self._meets_again = not last
@@ -98,13 +100,13 @@ class Ranks:
         self._meets_again = False
         return _error_like(_KINDS.index(ValueError))(text)
 
-    def share(self, what: str, value: Any, *, last: bool = False) -> list[Any]:
+    def all_gather(self, what: str, value: Any, *, last: bool = False) -> list[Any]:
         """Each rank's value, which JSON can hold."""
         text = json.dumps(value).encode()
-        sizes = self.meet(what, np.full((self.size, 1), len(text)), last=last)[:, 0]
+        sizes = self.exchange_headers(what, np.full((self.size, 1), len(text)), last=last)[:, 0]
         return self._texts(text, sizes.tolist())
 
-    def exchange(
+    def all_to_all(
         self,
         sent: torch.Tensor,
         sent_sizes: Sequence[int],
@@ -128,26 +130,26 @@ class Ranks:
             ) from None
         return received
 
-    def _meet(self, code: int, numbers: Numbers | None) -> Numbers:
+    def _exchange_headers(self, code: int, numbers: Numbers | None) -> Numbers:
         self._meets_again = False
         self.meetings += 1
         sent, received = np.zeros((2, self.size, 1 + self._width), np.int64)
         sent[:, 0] = code
         if numbers is not None:
             sent[:, 1 : 1 + numbers.shape[1]] = numbers
-        self.exchange(torch.from_numpy(sent), [], [], torch.from_numpy(received))
+        self.all_to_all(torch.from_numpy(sent), [], [], torch.from_numpy(received))
         return np.asarray(received)
 
     def _texts(self, text: bytes, sizes: list[int]) -> list[Any]:
         sent = torch.frombuffer(bytearray(text * self.size), dtype=torch.uint8)
-        parts = self.exchange(sent, [len(text)] * self.size, sizes).split(sizes)
+        parts = self.all_to_all(sent, [len(text)] * self.size, sizes).split(sizes)
         return [json.loads(part.numpy().tobytes()) for part in parts]
 
     def _explanations(self, own: str | Exception) -> list[Any]:
         """What each rank is doing, or the kind and text of its error."""
         kind = next((i for i, kind in enumerate(_KINDS) if isinstance(own, kind)), None)
         text = json.dumps(own if isinstance(own, str) else [kind, str(own) or repr(own)]).encode()
-        sizes = self._meet(_REFUSED, np.full((self.size, 1), len(text)))[:, 1]
+        sizes = self._exchange_headers(_REFUSED, np.full((self.size, 1), len(text)))[:, 1]
         return self._texts(text, sizes.tolist())
 
     def _close(self) -> None:
@@ -215,7 +217,7 @@ def _timeout_of(group: Any) -> Any:
     return None
 
 
-def _find(serial: int, rank: int, size: int) -> Ranks:
+def _find(serial: int, rank: int, size: int) -> Communicator:
     found = _living.get(serial)
     if found is None or (found.rank, found.size) != (rank, size):
         raise ValueError(
