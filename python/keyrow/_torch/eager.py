@@ -5,6 +5,9 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch.autograd import forward_ad
+from torch.jit import is_tracing  # type: ignore[attr-defined]
+
+from keyrow._torch.internals.dispatch import is_batched_gradient, is_transform_active
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -15,18 +18,15 @@ def eager(function: _Function) -> _Function:
 
 
 def refuse_tracing(operation: str) -> None:
-    if torch._C._get_tracing_state():
+    if is_tracing():
         raise RuntimeError(f"[{operation}] torch.jit.trace would record this result as a constant")
 
 
 def is_plain_eager(*tensors: torch.Tensor) -> bool:
     """Whether no compiler, tracer or transform is at work, which would need torch's operations."""
-    if torch.compiler.is_compiling() or torch._C._get_tracing_state():
-        return False
-    if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
+    if torch.compiler.is_compiling() or is_tracing() or is_transform_active():
         return False
     return not any(
-        torch._C._functorch.is_legacy_batchedtensor(tensor)
-        or forward_ad.unpack_dual(tensor).tangent is not None
+        is_batched_gradient(tensor) or forward_ad.unpack_dual(tensor).tangent is not None
         for tensor in tensors
     )

@@ -6,6 +6,7 @@ import torch
 from torch.autograd import forward_ad
 
 from keyrow._base import _core
+from keyrow._base.public import public
 from keyrow._torch import devices
 from keyrow._torch.eager import eager, refuse_tracing
 from keyrow._torch.tensors import (
@@ -18,9 +19,10 @@ from keyrow._torch.tensors import (
     in_memory,
 )
 
-_MOST_INDEX_DIMENSIONS = 7
+_MAX_INDEX_DIMENSIONS = 7
 
 
+@public("keyrow")
 @eager
 def gather(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     """`weight[index]`, bit for bit as `torch.nn.functional.embedding` gives it.
@@ -37,7 +39,7 @@ def gather(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
         raise TypeError(f"[gather] index must be int32 or int64, not {index.dtype}")
     if weight.dim() != 2:
         raise ValueError(f"[gather] weight must be 2-D, not {weight.dim()}-D")
-    if index.dim() > _MOST_INDEX_DIMENSIONS:
+    if index.dim() > _MAX_INDEX_DIMENSIONS:
         raise ValueError(f"[gather] index has {index.dim()} dimensions, and may have up to 7")
     if forward_ad.unpack_dual(weight).tangent is not None:
         raise NotImplementedError("[gather] has no forward-mode derivative")

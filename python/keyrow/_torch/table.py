@@ -4,7 +4,7 @@ import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -12,20 +12,20 @@ import torch
 
 from keyrow._base import _core
 from keyrow._base.arguments import integer
+from keyrow._base.public import public
 from keyrow._tables.config import TableConfig
 from keyrow._torch import devices
 from keyrow._torch.devices import CPU, Device, with_torchs_spare_memory
+from keyrow._torch.distributed.communicator import Communicator
 from keyrow._torch.eager import eager
 from keyrow._torch.table_shard import TableShard, check_mark, mark_of
 from keyrow._torch.table_state import Restoration, from_arrays, read_state, to_arrays
 from keyrow._torch.tensors import adopt, as_float32, capsule, check_tensor, export
 
-if TYPE_CHECKING:
-    from keyrow._torch.distributed.communicator import Communicator
-
 Keys = torch.Tensor | npt.NDArray[Any] | Sequence[int] | int
 
 
+@public("keyrow")
 class Table:
     """Maps any 64-bit key to its own row, and grows as keys arrive.
 
@@ -58,7 +58,7 @@ class Table:
 
     @staticmethod
     def _sharded(
-        config: TableConfig, device: Device, communicator: "Communicator", owner: int | None
+        config: TableConfig, device: Device, communicator: Communicator, owner: int | None
     ) -> "Table":
         """This rank's part, empty."""
         most = config.max_rows
@@ -129,7 +129,7 @@ class Table:
             "requires_grad": self.requires_grad,
             "contents": to_arrays(self._state()),
             "place": place,
-            "share": self._shard and (self._shard.communicator, self._shard.owner),
+            "share": self._shard and (self._shard.communicator.handle, self._shard.owner),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -137,7 +137,8 @@ class Table:
         if state["share"] is None:
             self._start(state["config"], device)
         else:
-            vars(self).update(vars(Table._sharded(state["config"], device, *state["share"])))
+            communicator, owner = Communicator.find(state["share"][0]), state["share"][1]
+            vars(self).update(vars(Table._sharded(state["config"], device, communicator, owner)))
         self._restore(self._check_state(from_arrays(state["contents"])))
         self.requires_grad_(state["requires_grad"])
 
@@ -193,7 +194,7 @@ class Table:
     @with_torchs_spare_memory
     def erase(self, keys: Keys) -> int:
         """Removes these keys with their optimizer state, and returns how many there were."""
-        with self._shard.changing_alone() if self._shard else nullcontext():
+        with self._shard.local_change() if self._shard else nullcontext():
             return self._native.erase(_flatten("erase", keys, self._device)[0])
 
     @eager

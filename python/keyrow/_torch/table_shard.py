@@ -1,47 +1,47 @@
-"""What a table knows once it is sharded."""
+"""A sharded table's part on one rank, and the norm of its gradient over all ranks."""
 
 import math
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from keyrow._base import _core
 from keyrow._torch.devices import with_torchs_spare_memory
+from keyrow._torch.distributed.communicator import Communicator
 
-if TYPE_CHECKING:
-    from keyrow._torch.distributed.communicator import Communicator
-
-_shares: "weakref.WeakKeyDictionary[Communicator, weakref.WeakSet[TableShard]]" = (
+_shards_by_communicator: "weakref.WeakKeyDictionary[Communicator, weakref.WeakSet[TableShard]]" = (
     weakref.WeakKeyDictionary()
 )
 
 
 @dataclass(eq=False)
 class TableShard:
-    communicator: "Communicator"
-    owner: int | None  # Of the whole table. Without one, each key has its own.
+    communicator: Communicator
+    owner: int | None  # The rank that has the whole table, or None if it is sharded row-wise.
     native: _core.Table
-    # Names the table's latest backward pass and its place in that, alike on all ranks. Nothing else
-    # tells a table from its copies, which a rank may make on its own.
+    # An id of the table's latest backward pass, the same on all ranks; None without a gradient.
+    # Ranks match their tables by it, since one rank may have copies that the others lack.
     last_backward: str | None = None
     _local_changes: int = field(default=0, init=False)
+    # The `gradient_version` at which the norm was measured, and the norm.
     _norm: tuple[object, float | None] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         _core.assign_share(self.native, self.communicator.rank, self.communicator.size, self.owner)
-        _shares.setdefault(self.communicator, weakref.WeakSet()).add(self)
+        _shards_by_communicator.setdefault(self.communicator, weakref.WeakSet()).add(self)
 
     def gradient_version(self) -> object:
-        """It changes on all ranks together, also on those that hold nothing."""
+        """A value that changes with the gradient: on all ranks together, also those without rows."""
         return _core.gradient_version(self.native) - self._local_changes, self.last_backward
 
     @contextmanager
-    def changing_alone(self) -> Iterator[None]:
-        """Around a change that other ranks do not know of. A norm that all agreed on stands."""
+    def local_change(self) -> Iterator[None]:
+        """Wraps a change on this rank alone. It leaves `gradient_version` as it is, or this rank
+        would ask for the norm again while the others do not."""
         before = _core.gradient_version(self.native)
         try:
             yield
@@ -49,13 +49,13 @@ class TableShard:
             self._local_changes += _core.gradient_version(self.native) - before
 
     def forget_norm(self) -> None:
-        """On all ranks together."""
+        """All ranks must call it together."""
         self._norm = None
 
     def gradient_norm(self) -> float | None:
-        """Over all ranks. One exchange serves all tables, until their gradients change."""
+        """The norm over all ranks. One all-gather serves all tables, until a gradient changes."""
         if not self._knows_norm():
-            _share_norms(self.communicator)
+            _all_gather_norms(self.communicator)
         return self._norm[1] if self._norm else None
 
     def _knows_norm(self) -> bool:
@@ -63,37 +63,43 @@ class TableShard:
         return is_current or self.last_backward is None
 
 
-def _share_norms(communicator: "Communicator") -> None:
+def _all_gather_norms(communicator: Communicator) -> None:
     with communicator.collective():
-        stale = {own.last_backward: own for own in _shares[communicator] if not own._knows_norm()}
+        stale = {
+            shard.last_backward: shard
+            for shard in _shards_by_communicator[communicator]
+            if not shard._knows_norm()
+        }
         measure = with_torchs_spare_memory(_core.gradient_norm)
-        local = {name: measure([own.native]) for name, own in stale.items()}
+        local = {name: measure([shard.native]) for name, shard in stale.items()}
         everyone = communicator.all_gather("the norm of the gradients", local, last=True)
-    for name, own in stale.items():
+    for name, shard in stale.items():
         # A copy that is no longer used may have been collected on some ranks only.
         if all(name in norms for norms in everyone):
             parts = [norms[name] for norms in everyone if norms[name] is not None]
-            own._norm = own.gradient_version(), math.hypot(*parts) if parts else None
+            shard._norm = shard.gradient_version(), math.hypot(*parts) if parts else None
 
 
-def mark_of(share: TableShard | None) -> torch.Tensor | None:
-    """For a `state_dict`: the rank, the world size, and the owner or -1."""
-    if share is None or share.communicator.size == 1:
+def mark_of(shard: TableShard | None) -> torch.Tensor | None:
+    """The "shard" entry of a state dict: the rank, the world size, and the owner or -1."""
+    if shard is None or shard.communicator.size == 1:
         return None
-    owner = -1 if share.owner is None else share.owner
-    return torch.tensor([share.communicator.rank, share.communicator.size, owner], device="cpu")
+    owner = -1 if shard.owner is None else shard.owner
+    return torch.tensor([shard.communicator.rank, shard.communicator.size, owner], device="cpu")
 
 
-def check_mark(name: str, share: TableShard | None, saved: Any) -> None:
+def check_mark(name: str, shard: TableShard | None, saved: Any) -> None:
+    """Raises unless a state dict with the "shard" entry `saved` is for this shard."""
+
     def described(mark: Any) -> str:
         if mark is None:
             return "a whole table"
         rank, size, owner = torch.as_tensor(mark).tolist()
         return f"rank {rank} of {size}, " + ("by rows" if owner < 0 else f"all on rank {owner}")
 
-    if (then := described(saved)) != (now := described(mark_of(share))):
+    if (then := described(saved)) != (now := described(mark_of(shard))):
         raise ValueError(
             f"[load] the state of table {name!r} is that of {then}, and this is {now}. "
-            "A state_dict "
-            "holds one rank's part; use kr.save and kr.load, which work at any world size"
+            "A state_dict holds one rank's part; use kr.save and kr.load, which work at any "
+            "world size"
         )

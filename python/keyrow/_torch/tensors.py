@@ -7,6 +7,7 @@ from torch.utils import dlpack
 
 from keyrow._base import _core
 from keyrow._torch.devices import CPU
+from keyrow._torch.internals.dispatch import is_zero_tensor
 
 # The DLPack type code of each dtype that the engine handles.
 TYPE_CODES = {
@@ -38,7 +39,7 @@ def in_memory(operation: str, name: str, tensor: torch.Tensor) -> torch.Tensor:
         raise ValueError(
             f"[{operation}] {name} must be on the CPU or a CUDA GPU, not on {tensor.device}"
         )
-    lazy = tensor._is_zerotensor() or tensor.is_neg() or tensor.is_conj()
+    lazy = is_zero_tensor(tensor) or tensor.is_neg() or tensor.is_conj()
     if type(tensor) in _PLAIN_TYPES and not lazy:
         return tensor
     copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
@@ -47,11 +48,11 @@ def in_memory(operation: str, name: str, tensor: torch.Tensor) -> torch.Tensor:
     return copy
 
 
-def export(operation: str, name: str, tensor: torch.Tensor, home: torch.device = CPU) -> object:
-    """A DLPack capsule of a contiguous form of `tensor`, for the engine on the device `home`. The
+def export(operation: str, name: str, tensor: torch.Tensor, device: torch.device = CPU) -> object:
+    """A DLPack capsule of a contiguous form of `tensor`, for the engine on the device `device`. The
     engine checks its dtype and shape."""
     tensor = in_memory(operation, name, tensor)
-    if tensor.is_cuda and home.type == "cpu":
+    if tensor.is_cuda and device.type == "cpu":
         tensor = tensor.cpu()
     return capsule(tensor.contiguous())
 

@@ -6,15 +6,17 @@ from itertools import chain
 from typing import Any
 
 import torch
-from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from keyrow._checkpoint.array_files import Stored, read_all
 from keyrow._torch.distributed.communicator import Alone, Communicator
+from keyrow._torch.internals.state_dict_keys import (
+    EXTRA_STATE,
+    copy_with_metadata,
+    without_wrappers,
+)
 from keyrow._torch.nn.module import TableModule, without_tables
 from keyrow._torch.nn.pooling import PoolingModule
 from keyrow._torch.table import Table
-
-_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
 
 
 @dataclass
@@ -64,7 +66,7 @@ class ModelView:
             elif (
                 _has_shape(own)
                 and own.numel() > 0  # An empty buffer may take its size from what it loads.
-                and not name.endswith("_extra_state")
+                and not name.endswith(EXTRA_STATE)
                 and _shape_of(other) != list(own.shape)
             ):
                 match.missing.append(name)
@@ -75,16 +77,15 @@ class ModelView:
             else:
                 fitting[self._keys[name]] = other
         match.unexpected += [name for name in saved if name not in self._keys]
-        match.steps.append(lambda: self._apply(fitting))
+        match.steps.append(lambda: self._fill(fitting))
         return misfits
 
-    def _apply(self, saved: dict[str, Any]) -> None:
+    def _fill(self, saved: dict[str, Any]) -> None:
         """Parameters and buffers are filled in place. Torch's own loading still runs, for hooks
         and extra state."""
         tensors = filter(_has_shape, chain(self._model.parameters(), self._model.buffers()))
         live = {(t.data_ptr(), t.shape) for t in tensors}
-        state: Any = self._state.copy()
-        state._metadata = getattr(self._state, "_metadata", None)
+        state = copy_with_metadata(self._state)
         for key, own in self._state.items():
             if key not in saved:
                 del state[key]
@@ -101,18 +102,7 @@ class ModelView:
             self._model.load_state_dict(state, strict=False)
 
     def _plain(self, path: str) -> str:
-        words, module = [], self._model
-        for word in path.split("."):
-            while "_checkpoint_wrapped_module" in module._modules and word not in _WRAPPED:
-                module = module.get_submodule(
-                    "_checkpoint_wrapped_module"
-                )  # It hides its own name.
-            parallel = isinstance(module, DistributedDataParallel | DataParallel)
-            if not (word in _WRAPPED or (parallel and word == "module")):
-                words.append(word)
-            if (child := module._modules.get(word)) is not None:
-                module = child
-        return ".".join(words)
+        return without_wrappers(self._model, path)
 
 
 def _has_shape(value: object) -> bool:

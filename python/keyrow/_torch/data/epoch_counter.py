@@ -10,35 +10,18 @@ import json
 import multiprocessing
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import cache
 from multiprocessing.reduction import DupFd
 from typing import Any
 
-from torch.utils.data import _DatasetKind, get_worker_info
+from torch.utils.data import get_worker_info
+
+from keyrow._torch.internals.data_loader import worker_iterations
 
 _RECORD_BYTES = 1 << 20  # The file is sparse: a record takes only the page that is written.
 _MAX_OPEN_ITERATIONS = 16
-
-_worker_iterations = 0  # Those of its loader that this process has begun, if it is a worker.
-
-
-def _counting_iterations(create_fetcher: Callable[..., Any]) -> Callable[..., Any]:
-    """Behind a lazy wrapper, such as `ChainDataset`, a persistent worker may not reach a data set
-    before the loop breaks off. Only its new fetcher then shows that another iteration has begun."""
-
-    @wraps(create_fetcher)
-    def create(kind: int, dataset: object, *args: Any, **kwargs: Any) -> Any:
-        global _worker_iterations
-        if (worker := get_worker_info()) is not None and dataset is worker.dataset:
-            _worker_iterations += 1
-        return create_fetcher(kind, dataset, *args, **kwargs)
-
-    return create
-
-
-_DatasetKind.create_fetcher = staticmethod(_counting_iterations(_DatasetKind.create_fetcher))  # type: ignore[method-assign]
 
 
 @cache
@@ -79,7 +62,7 @@ class EpochCounter:
         number, size, seed = (
             (0, 1, 0) if worker is None else (worker.id, worker.num_workers, worker.seed)
         )
-        iteration = f"{seed - number}/{size}/{_worker_iterations}"
+        iteration = f"{seed - number}/{size}/{worker_iterations()}"
         with self._count(default) as count:
             queues = count["open"].pop(iteration, [[] for _ in range(size)])
             if not queues[number]:

@@ -9,7 +9,7 @@ import torch
 
 from keyrow._base.arguments import count
 from keyrow._torch.data.batch import Batch
-from keyrow._torch.distributed.parcels import bounds_of
+from keyrow._torch.distributed.bag_exchange import bounds_of
 from keyrow._torch.jagged.keyed_jagged_tensor import KeyedJaggedTensor
 
 

@@ -1,15 +1,13 @@
-"""The processes that share tables, and how they stay in step.
+"""Collective calls among the ranks of a sharded model, which raise where others would hang.
 
-Every collective call starts with a meeting, at which each rank sends each other one a header of a
-fixed size. So ranks that are in different calls, or one that has refused its input, are found out
-before any message is sent whose size they would disagree on.
+Every call starts with an exchange of headers of a fixed size. So ranks that are in different calls,
+or one that has refused its input, are found out before any message is sent whose size they would
+disagree on.
 """
 
-import atexit
 import json
 import weakref
 import zlib
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
@@ -20,18 +18,18 @@ import numpy as np
 import numpy.typing as npt
 import torch
 import torch.distributed as dist
-from torch.distributed.constants import default_pg_timeout
 
-from keyrow._torch.distributed.scheduling import poll, starting_patient_threads
+from keyrow._torch.distributed.gloo_latency import batch_scheduling, poll
+from keyrow._torch.distributed.process_groups import groups_like
 from keyrow._torch.tensors import empty
 
 Numbers = npt.NDArray[np.int64]
 
-_REFUSED = -1
-_KINDS = (FileNotFoundError, OSError, MemoryError, TypeError, ValueError, KeyError)
+_FAILED = -1  # In a header, in place of the code of a call.
+# An error of one of these types on one rank has the same type on the others.
+_ERROR_TYPES = (FileNotFoundError, OSError, MemoryError, TypeError, ValueError, KeyError)
 _serials = count()
-_subgroups = Counter[tuple[int, ...]]()
-_living: "weakref.WeakValueDictionary[int, Communicator]" = weakref.WeakValueDictionary()
+_by_serial: "weakref.WeakValueDictionary[int, Communicator]" = weakref.WeakValueDictionary()
 
 
 class RankError(RuntimeError):
@@ -51,33 +49,50 @@ class Alone:
 
 
 class Communicator:
-    """A process group of its own, over the ranks of `parent`. A header has `width` numbers."""
+    """Has a process group of its own, over the ranks of `parent`. A header has room for `width`
+    numbers, or for more if another rank asks for more."""
 
     def __init__(self, parent: dist.ProcessGroup | None, width: int = 1) -> None:
-        whole = parent or dist.group.WORLD
-        with starting_patient_threads():
-            self._groups = _groups_like(whole)
-        self.rank, self.size = dist.get_rank(whole), dist.get_world_size(whole)
-        self._width, self._meets_again, self.meetings = 1, False, 0
+        group = parent or dist.group.WORLD
+        with batch_scheduling():
+            self._groups = groups_like(group)
+        self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
+        self._width = 1
+        self._headers_are_due = False  # The other ranks will wait for a header from this one.
+        self.header_exchanges = 0
         self._serial = next(_serials)
-        _living[self._serial] = self
+        _by_serial[self._serial] = self
         with self.collective():
             self._width = max(self.all_gather("shard", width, last=True))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _find, (self._serial, self.rank, self.size)
+    @property
+    def handle(self) -> tuple[int, int, int]:
+        """Stands for this communicator in a pickle."""
+        return self._serial, self.rank, self.size
+
+    @staticmethod
+    def find(handle: tuple[int, int, int]) -> "Communicator":
+        serial, rank, size = handle
+        found = _by_serial.get(serial)
+        if found is None or found.handle != handle:
+            raise ValueError(
+                f"[load] this is the part that rank {rank} of {size} held in a sharded job, and "
+                "opens only there. Use kr.save and kr.load, which work at any world size"
+            )
+        return found
 
     @contextmanager
     def collective(self) -> Iterator[None]:
-        """Around a collective call. An error before its last meeting reaches all ranks, and leaves
-        the group usable. A later one closes the group, so that no rank waits for this one."""
-        self._meets_again = True
+        """Wraps a collective call, whose final exchange of headers has `last=True`. An error
+        before that one is raised on all ranks, and leaves the group usable. A later error closes
+        the group, so that no rank waits for this one."""
+        self._headers_are_due = True
         try:
             yield
         except BaseException as error:
-            if self._meets_again and isinstance(error, Exception):
+            if self._headers_are_due and isinstance(error, Exception):
                 with suppress(RankError):
-                    self._exchange_headers(_REFUSED, None)
+                    self._exchange_headers(_FAILED, None)
                     self._explanations(error)
             elif not getattr(error, "is_known_to_all", False):
                 self._close()
@@ -87,24 +102,25 @@ class Communicator:
         self, what: str, numbers: Numbers | None = None, *, last: bool = True
     ) -> Numbers:
         """Sends row `r` of `numbers` to rank `r`, and returns a row from each, padded with zeros.
-        All ranks must give the same `what`."""
+        `what` names the call, and must be the same on all ranks."""
         code = _code_of(what)
         headers = self._exchange_headers(code, numbers)
         if (headers[:, 0] != code).any():
             raise _disagreement(self._explanations(what))
-        self._meets_again = not last
+        self._headers_are_due = not last
         return headers[:, 1:]
 
     def common_error(self, text: str) -> RankError:
-        """For what every rank finds wrong at the same meeting. The group stays usable."""
-        self._meets_again = False
-        return _error_like(_KINDS.index(ValueError))(text)
+        """An error to raise when all ranks find the same fault in the same headers. The group stays
+        usable."""
+        self._headers_are_due = False
+        return _error_like(_ERROR_TYPES.index(ValueError))(text)
 
     def all_gather(self, what: str, value: Any, *, last: bool = False) -> list[Any]:
-        """Each rank's value, which JSON can hold."""
+        """The values of all ranks, in their order. They travel as JSON."""
         text = json.dumps(value).encode()
         sizes = self.exchange_headers(what, np.full((self.size, 1), len(text)), last=last)[:, 0]
-        return self._texts(text, sizes.tolist())
+        return self._all_gather_json(text, sizes.tolist())
 
     def all_to_all(
         self,
@@ -113,7 +129,8 @@ class Communicator:
         sizes: Sequence[int],
         into: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """All to all, of 1-D tensors."""
+        """Sends `sent_sizes[r]` items of a 1-D tensor to rank `r`, and receives `sizes[r]`. Empty
+        lists of sizes mean equal parts."""
         received = empty([sum(sizes)], sent.dtype, sent.device) if into is None else into
         if not self._groups:
             raise RankError("[shard] an earlier call failed halfway; start the job again")
@@ -131,8 +148,8 @@ class Communicator:
         return received
 
     def _exchange_headers(self, code: int, numbers: Numbers | None) -> Numbers:
-        self._meets_again = False
-        self.meetings += 1
+        self._headers_are_due = False
+        self.header_exchanges += 1
         sent, received = np.zeros((2, self.size, 1 + self._width), np.int64)
         sent[:, 0] = code
         if numbers is not None:
@@ -140,20 +157,22 @@ class Communicator:
         self.all_to_all(torch.from_numpy(sent), [], [], torch.from_numpy(received))
         return np.asarray(received)
 
-    def _texts(self, text: bytes, sizes: list[int]) -> list[Any]:
+    def _all_gather_json(self, text: bytes, sizes: list[int]) -> list[Any]:
         sent = torch.frombuffer(bytearray(text * self.size), dtype=torch.uint8)
         parts = self.all_to_all(sent, [len(text)] * self.size, sizes).split(sizes)
         return [json.loads(part.numpy().tobytes()) for part in parts]
 
-    def _explanations(self, own: str | Exception) -> list[Any]:
-        """What each rank is doing, or the kind and text of its error."""
-        kind = next((i for i, kind in enumerate(_KINDS) if isinstance(own, kind)), None)
-        text = json.dumps(own if isinstance(own, str) else [kind, str(own) or repr(own)]).encode()
-        sizes = self._exchange_headers(_REFUSED, np.full((self.size, 1), len(text)))[:, 1]
-        return self._texts(text, sizes.tolist())
+    def _explanations(self, local: str | Exception) -> list[Any]:
+        """From each rank, the name of the call that it is in, or its error's type and text."""
+        kind = next((i for i, kind in enumerate(_ERROR_TYPES) if isinstance(local, kind)), None)
+        text = json.dumps(
+            local if isinstance(local, str) else [kind, str(local) or repr(local)]
+        ).encode()
+        sizes = self._exchange_headers(_FAILED, np.full((self.size, 1), len(text)))[:, 1]
+        return self._all_gather_json(text, sizes.tolist())
 
     def _close(self) -> None:
-        groups, self._groups, self._meets_again = self._groups, [], False
+        groups, self._groups, self._headers_are_due = self._groups, [], False
         for group in set(groups):
             with suppress(RuntimeError, ValueError, AssertionError):
                 group.abort()
@@ -161,12 +180,14 @@ class Communicator:
 
 
 def _disagreement(explanations: list[Any]) -> RankError:
-    for rank, own in enumerate(explanations):
-        if not isinstance(own, str):
-            error = _error_like(own[0])(f"rank {rank} failed: {own[1]}")
+    for rank, explanation in enumerate(explanations):
+        if not isinstance(explanation, str):
+            error = _error_like(explanation[0])(f"rank {rank} failed: {explanation[1]}")
             break
     else:
-        rank = next(r for r, own in enumerate(explanations) if own != explanations[0])
+        rank = next(
+            r for r, explanation in enumerate(explanations) if explanation != explanations[0]
+        )
         error = _error_like(None)(
             f"[shard] rank 0 is in {explanations[0]}, and rank {rank} in {explanations[rank]}. "
             "All ranks must make the same calls in the same order, with empty batches if need be"
@@ -176,52 +197,11 @@ def _disagreement(explanations: list[Any]) -> RankError:
 
 @cache
 def _error_like(kind: int | None) -> type[RankError]:
-    """So that one `except` takes the same course on all ranks."""
-    bases = (RankError,) if kind is None else (_KINDS[kind], RankError)
+    """A `RankError` that also has the failed rank's type, so that the same `except` catches it on
+    all ranks."""
+    bases = (RankError,) if kind is None else (_ERROR_TYPES[kind], RankError)
     return type("RankError", bases, {"is_known_to_all": True, "__str__": lambda self: self.args[0]})
 
 
 def _code_of(what: str) -> int:
     return zlib.crc32(what.encode())
-
-
-def _groups_like(parent: Any) -> list[Any]:
-    """Connections among the ranks of `parent`: one for CPU tensors, and one for CUDA tensors."""
-    has_nccl, timeout = "nccl" in dist.get_backend_config(parent), _timeout_of(parent)
-    if parent is dist.group.WORLD:
-        return [dist.new_group(None, timeout, "cpu:gloo,cuda:nccl" if has_nccl else "gloo")] * 2
-    # `new_group` would involve the processes outside `parent`: they must agree on its name, and
-    # join in NCCL's split. So the members meet under a prefix of their own in the parent's store.
-    members = tuple(dist.get_process_group_ranks(parent))
-    _subgroups[members] += 1
-
-    def store(device: str) -> Any:
-        prefix = f"keyrow/{_subgroups[members]}/{device}"
-        return dist.PrefixStore(prefix, parent.get_group_store())  # type: ignore[attr-defined]
-
-    place, timeout = (parent.rank(), parent.size()), timeout or default_pg_timeout
-    gloo = dist.ProcessGroupGloo(store("cpu"), *place, timeout)
-    if not has_nccl:
-        return [gloo, gloo]
-    options = dist.ProcessGroupNCCL.Options()
-    options._timeout, options.global_ranks_in_group = timeout, list(members)
-    nccl = dist.ProcessGroupNCCL(store("cuda"), *place, options)
-    atexit.register(nccl.abort)  # `destroy_process_group` does not know of it.
-    return [gloo, nccl]
-
-
-def _timeout_of(group: Any) -> Any:
-    for device in ("cpu", "cuda"):
-        with suppress(RuntimeError, AttributeError):
-            return group._get_backend(torch.device(device)).options._timeout
-    return None
-
-
-def _find(serial: int, rank: int, size: int) -> Communicator:
-    found = _living.get(serial)
-    if found is None or (found.rank, found.size) != (rank, size):
-        raise ValueError(
-            f"[load] this is the part that rank {rank} of {size} held in a sharded job, and opens "
-            "only there. Use kr.save and kr.load, which work at any world size"
-        )
-    return found

@@ -8,16 +8,18 @@ import torch
 import torch.distributed as dist
 
 from keyrow._base import _core
+from keyrow._base.public import public
 from keyrow._torch.distributed.communicator import Communicator
 from keyrow._torch.distributed.module import ModuleShards
 from keyrow._torch.distributed.placement import Placement, owners_of
-from keyrow._torch.distributed.spreading import spread_part
+from keyrow._torch.distributed.scatter import scatter_table
 from keyrow._torch.nn.module import TableModule
 from keyrow._torch.table import Table
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
 
+@public("keyrow.distributed")
 def shard(
     model: _Model,
     placement: Placement = "rows",
@@ -27,7 +29,7 @@ def shard(
     gradient: str = "mean",
 ) -> _Model:
     """Spreads the model's tables over the ranks, and returns the model. All ranks call it, before
-    they make optimizers. The tables start with rank 0's seeds and rows.
+    they make optimizers. The tables initial with rank 0's seeds and rows.
 
     Args:
         placement: `"rows"` gives each key an owner. `"tables"` balances whole tables over the
@@ -48,6 +50,7 @@ def shard(
     if dist.get_rank(group) < 0:
         raise ValueError("[shard] this process is not in the group")
     modules = {path: m for path, m in model.named_modules() if isinstance(m, TableModule)}
+    # A lookup's header has up to three sizes, and a number for each feature.
     communicator = Communicator(
         group, 3 + max((len(m._feature_tables()) for m in modules.values()), default=0)
     )
@@ -55,24 +58,22 @@ def shard(
         _check(modules, placement, inputs, gradient, communicator.size)
         owners = owners_of(modules, placement, communicator.size)
         plan = [inputs, gradient, *(_described(modules, table, o) for table, o in owners.items())]
-        starts = [[table.config.seed, table.requires_grad] for table in owners]
-        everyone = communicator.all_gather("shard", [plan, starts])
+        initial_states = [[table.config.seed, table.requires_grad] for table in owners]
+        everyone = communicator.all_gather("shard", [plan, initial_states])
         for rank, (other, _) in enumerate(everyone):
             _check_same(everyone[0][0], rank, other)
         parts = [
-            spread_part(communicator, table, owner, *start)
-            for (table, owner), start in zip(owners.items(), everyone[0][1], strict=True)
+            scatter_table(communicator, table, owner, *initial)
+            for (table, owner), initial in zip(owners.items(), everyone[0][1], strict=True)
         ]
-        communicator.exchange_headers("shard")
+        communicator.exchange_headers("shard")  # The model changes only if all have come this far.
 
     for table, part in zip(owners, parts, strict=True):
         vars(table).update(vars(part))
     scale = 1 / communicator.size if gradient == "mean" else 1
     for path, module in modules.items():
         name = path or type(module).__name__
-        module._shards = ModuleShards(
-            communicator, name, module._feature_tables(), inputs == "global", scale
-        )
+        module._shards = ModuleShards(module._feature_tables(), name, inputs == "global", scale)
         module._bound = None
     return model
 
@@ -108,6 +109,6 @@ def _described(modules: Mapping[str, TableModule], table: Table, owner: int | No
 
 
 def _check_same(first: list[Any], rank: int, other: list[Any]) -> None:
-    for own, theirs in zip([*first, "no more tables"], [*other, "no more tables"], strict=False):
-        if own != theirs:
-            raise ValueError(f"[shard] rank 0 has {own}, and rank {rank} has {theirs}")
+    for ours, theirs in zip([*first, "no more tables"], [*other, "no more tables"], strict=False):
+        if ours != theirs:
+            raise ValueError(f"[shard] rank 0 has {ours}, and rank {rank} has {theirs}")

@@ -104,8 +104,8 @@ class Bags:
         return len(self._lengths) if self._lengths is not None else len(self.offsets()) - 1
 
     def _check(self) -> None:
-        """Refuses bags that do not tile the values, before anything is cut along them. Lookups
-        check for themselves, so a batch that is only looked up never pays for this."""
+        """Raises unless the bags cover the values exactly. It runs before the values are sliced.
+        Lookups check for themselves, so a batch that is only looked up never pays for this."""
         if self._checked:
             return
         operation, count = type(self).__name__, len(self._values)

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import torch
 
 from keyrow._base.arguments import integer
+from keyrow._base.public import public
 from keyrow._torch.jagged.bags import Bags, join
 
 
+@public("keyrow")
 class JaggedTensor(Bags):
     """Bags of unequal length, stored end to end along the first dimension of `values`."""
 

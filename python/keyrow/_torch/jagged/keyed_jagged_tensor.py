@@ -9,6 +9,7 @@ import torch
 
 from keyrow._base.arguments import integer
 from keyrow._base.escaping import shortened
+from keyrow._base.public import public
 from keyrow._torch.jagged.bags import Bags, join
 from keyrow._torch.jagged.jagged_tensor import JaggedTensor
 
@@ -21,6 +22,7 @@ VARIABLE_BATCH = (
 )
 
 
+@public("keyrow")
 class KeyedJaggedTensor(Bags):
     """One bag per key and sample, key-major: `lengths[k * B + b]` is for key `k` and sample `b`."""
 
@@ -63,7 +65,7 @@ class KeyedJaggedTensor(Bags):
                     f"[KeyedJaggedTensor] length_per_key = {counts} must share "
                     f"{len(values)} values among {len(keys)} keys"
                 )
-            # On a GPU, that would wait; `sync` and a lookup check there.
+            # On a GPU this would synchronize, so there `sync` or a lookup does the check.
             if (self.offsets() if lengths is None else lengths).is_cpu:
                 self._check_counts()
 
@@ -145,8 +147,8 @@ class KeyedJaggedTensor(Bags):
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Self":
         if self._values.is_cpu and torch.device(device).type == "cuda":
-            self._offset_per_key = None  # Its tensors may have been filled anew.
-            self.offset_per_key()  # Here that needs no wait for the GPU.
+            self._offset_per_key = None  # The caller may have refilled the tensors.
+            self.offset_per_key()  # Counting on the CPU spares a synchronization later.
         return super().to(device, non_blocking)
 
     def offset_per_key(self) -> list[int]:
@@ -217,6 +219,7 @@ class KeyedJaggedTensor(Bags):
                 )
 
     def _take_counts(self, counts: list[int]) -> bool:
+        """Keeps these numbers of values for each key if they add up, and tells whether they do."""
         fit = len(counts) == len(self._keys) and sum(counts) == len(self._values)
         if fit := fit and min(counts, default=0) >= 0:
             self._offset_per_key = list(accumulate(counts, initial=0))
@@ -235,7 +238,7 @@ class KeyedJaggedTensor(Bags):
         self, first: int, last: int
     ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor]:
         """The values, weights and lengths of a run of keys."""
-        if self._values.is_cpu:  # On a GPU, that would wait; a lookup checks for itself.
+        if self._values.is_cpu:  # On a GPU this would synchronize; a lookup checks for itself.
             self._check()
         start, end = self.offset_per_key()[first], self.offset_per_key()[last]
         return (

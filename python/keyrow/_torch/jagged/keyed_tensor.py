@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 
+from keyrow._base.public import public
 from keyrow._torch.jagged.keyed_jagged_tensor import position_of
 
 
+@public("keyrow")
 class KeyedTensor:
     """A `[samples, sum of dims]` tensor in which each key has a run of columns."""
 

@@ -25,7 +25,7 @@ class ClickModel(torch.nn.Module):
         if len(dims := sorted({config.dim for config in configs})) > 1:
             raise ValueError(f"[{type(self).__name__}] the tables must have one dim, not {dims}")
         self._dim = dims[0]
-        self._dense_features = self._size("dense_features", dense_features, least=0)
+        self._dense_features = self._size("dense_features", dense_features, minimum=0)
         self._vectors = sum(len(config.feature_names) for config in configs) + (dense_features > 0)
         self.bottom = self._mlp([dense_features, *bottom, self._dim]) if dense_features else None
 
@@ -88,7 +88,7 @@ class ClickModel(torch.nn.Module):
                 "which is more than this process can get; use smaller layers or fewer features"
             ) from None
 
-    def _size(self, name: str, value: int, least: int = 1) -> int:
-        if (size := integer(type(self).__name__, name, value)) < least:
-            raise ValueError(f"[{type(self).__name__}] {name}, {size}, must be at least {least}")
+    def _size(self, name: str, value: int, minimum: int = 1) -> int:
+        if (size := integer(type(self).__name__, name, value)) < minimum:
+            raise ValueError(f"[{type(self).__name__}] {name}, {size}, must be at least {minimum}")
         return size

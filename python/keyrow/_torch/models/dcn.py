@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import torch
 
+from keyrow._base.public import public
 from keyrow._tables.config import TableConfig
 from keyrow._torch.data.batch import Batch
 from keyrow._torch.models.base import ClickModel
 
 
+@public("keyrow.models")
 class DCN(ClickModel):
     """With `x0` all vectors side by side, each cross layer turns `x` into `x0 * (W x + b) + x`.
     The result goes through the top MLP.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
+from keyrow._base.public import public
 from keyrow._tables.config import TableConfig
 from keyrow._tables.initializers import Constant
 from keyrow._torch.data.batch import Batch
@@ -12,6 +13,7 @@ from keyrow._torch.models.base import ClickModel
 from keyrow._torch.nn.collections import EmbeddingBagCollection
 
 
+@public("keyrow.models")
 class DeepFM(ClickModel):
     """The logit is the sum of a weight for each id, the dot products of all pairs of vectors, and
     the top MLP of all vectors side by side. The weights are in `linear`, a second set of tables of

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import torch
 
+from keyrow._base.public import public
 from keyrow._tables.config import TableConfig
 from keyrow._torch.data.batch import Batch
 from keyrow._torch.models.base import ClickModel
 from keyrow._torch.nn.interaction import dot_interaction
 
 
+@public("keyrow.models")
 class DLRM(ClickModel):
     """The numerical features' vector, and the dot products of all vectors with each other, go
     through the top MLP. Without numerical features, the sum of the vectors stands in.

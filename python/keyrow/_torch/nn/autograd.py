@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 from keyrow._base import _core
 from keyrow._torch.devices import with_torchs_spare_memory
 from keyrow._torch.eager import eager
-from keyrow._torch.nn.held import hold, raw_matrix, with_dense_rows
+from keyrow._torch.nn.gradient_matrix import keep_until_step, raw_matrix, with_dense_rows
 from keyrow._torch.tensors import capsule
 
 # Autograd records a function only if one of its inputs requires a gradient. This is that input.
@@ -24,7 +24,7 @@ def attach(
         return output
     trains = plan.trains(index)
     if weights is not None and weights.requires_grad:
-        # Two nodes, so that `autograd.grad(loss, weights)` leaves the tables alone.
+        # With a node for each, `autograd.grad(loss, weights)` gives the tables no gradient.
         stand_in = output.new_zeros(()).expand_as(output)
         tables = _ToTables.apply(TRIGGER, plan, index, [stand_in]) if trains else None
         output = _ToWeights.apply(tables, weights, plan, [output])
@@ -49,7 +49,7 @@ class _ToTables(torch.autograd.Function):
     def backward(ctx: Any, gradient: torch.Tensor | None) -> tuple[None, ...]:
         if gradient is not None:
             plan, index = ctx.lookup
-            values, owner = hold(gradient)
+            values, owner = keep_until_step(gradient)
             plan.backward(values, owner, index)
         return None, None, None, None
 

@@ -9,26 +9,26 @@ from keyrow._base import _core
 from keyrow._torch.eager import refuse_tracing
 from keyrow._torch.tensors import export
 
-# The bounds of the bags, their format, the numbers of inputs and of samples, and those of each
-# input's ids if they are known.
+# How a flat tensor of ids divides into bags: the lengths or offsets, which of those they are, the
+# number of features, the number of samples, and each feature's number of ids if that is known.
 Layout = tuple[torch.Tensor | None, _core.BagFormat, int, int, Sequence[int]]
 
 LENGTHS = _core.BagFormat.LENGTHS
 
 
 def native_batch(
-    ids: torch.Tensor, layout: Layout, weights: torch.Tensor | None, home: torch.device
+    ids: torch.Tensor, layout: Layout, weights: torch.Tensor | None, device: torch.device
 ) -> tuple[Any, ...]:
-    """It is good for one call."""
+    """The result serves one call into the engine, which consumes its DLPack capsules."""
     refuse_tracing("lookup")
     bags, form, inputs, samples, counts = layout
     name = "lengths" if form is LENGTHS else "offsets"
     return (
-        export("lookup", "ids", ids, home),
-        None if bags is None else export("lookup", name, bags, home),
+        export("lookup", "ids", ids, device),
+        None if bags is None else export("lookup", name, bags, device),
         form,
         inputs,
         samples,
-        None if weights is None else export("lookup", "weights", weights, home),
+        None if weights is None else export("lookup", "weights", weights, device),
         counts,
     )

@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from keyrow._base import _core
+from keyrow._base.public import public
 from keyrow._tables.config import POOLINGS, TableConfig
 from keyrow._torch.devices import Device
 from keyrow._torch.jagged.jagged_tensor import JaggedTensor
@@ -27,7 +28,7 @@ class _Collection(TableModule):
         if not configs:
             raise ValueError("[table] a collection needs at least one table")
         super().__init__(configs, device)
-        # One entry per feature, in the order of the output.
+        # The name of each feature and of its table, in the order of the output.
         self._uses = [(name, c.name) for c in configs for name in c.feature_names]
         uses = Counter(name for name, _ in self._uses)
         self._names = [f"{name}@{table}" if uses[name] > 1 else name for name, table in self._uses]
@@ -46,7 +47,8 @@ class _Collection(TableModule):
         return f"tables.{table.name}."
 
     def _bind(self, keys: list[str], uses: list[tuple[str, str]]) -> _core.Features:
-        """Matches features to a batch's keys. A module always gives the same `uses`."""
+        """The engine's features for a batch with these keys. The result is cached by `keys` alone,
+        so a module must always give the same `uses`."""
         bound = self._bound
         if bound is None or bound[0] != keys:
             native = _core.Features()
@@ -74,10 +76,11 @@ class _Collection(TableModule):
             # A batch remembers these once they have been read, which spares the engine a wait.
             counts = features.length_per_key()
         elif not isinstance(features, KeyedJaggedTensor):
-            counts = features.length_per_key_or_none() or ()  # TorchRec takes them on trust.
+            counts = features.length_per_key_or_none() or ()  # For the engine to check.
         return bags, form, len(keys), features.stride(), counts
 
 
+@public("keyrow.nn")
 class EmbeddingBagCollection(_Collection, PoolingModule):
     """Pools the bags of many features, in many tables, into one tensor.
 
@@ -115,6 +118,7 @@ class EmbeddingBagCollection(_Collection, PoolingModule):
         return self._is_weighted
 
 
+@public("keyrow.nn")
 class EmbeddingCollection(_Collection):
     """One row per id, for many features in many tables: sequences.
 
@@ -137,7 +141,7 @@ class EmbeddingCollection(_Collection):
         self, features: KeyedJaggedTensor, *, insert: bool = True
     ) -> dict[str, JaggedTensor]:
         if self._shards is not None and self._shards.is_global:
-            features = self._own_samples(self._shards, features)
+            features = self._local_samples(self._shards, features)
         layout = self._layout(features)
         native = self._bind(features.keys(), self._uses)
         if not isinstance(features, KeyedJaggedTensor):
@@ -160,15 +164,16 @@ class EmbeddingCollection(_Collection):
             for name, rows, bags in zip(self._names, outputs, inputs, strict=True)
         }
 
-    def _own_samples(
+    def _local_samples(
         self, shards: "ModuleShards", features: KeyedJaggedTensor
     ) -> KeyedJaggedTensor:
+        """From all samples of this rank's features to this rank's samples of all features."""
         layout = self._layout(features)
         # A feature of several tables comes from the rank that has the last.
         sources = {name: owner for (name, _), owner in zip(self._uses, shards.owners, strict=True)}
-        own = [name for name, owner in sources.items() if owner == shards.communicator.rank]
-        inputs = [position_of(name, features.keys()) for name in own]
-        ids, lengths, samples = shards.own_samples(features.values(), layout, inputs)
+        provided = [name for name, owner in sources.items() if owner == shards.communicator.rank]
+        inputs = [position_of(name, features.keys()) for name in provided]
+        ids, lengths, samples = shards.local_samples(features.values(), layout, inputs)
         names = sorted(sources, key=sources.__getitem__)
         return KeyedJaggedTensor(names, ids, lengths=lengths, stride=samples).to(
             features.values().device

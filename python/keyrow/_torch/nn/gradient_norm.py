@@ -12,26 +12,28 @@ import torch
 
 from keyrow._base import _core
 from keyrow._torch.eager import eager
-from keyrow._torch.nn.writes import first_argument, listed, written_by
+from keyrow._torch.internals.dispatch import operator_name
+from keyrow._torch.internals.loss_scaling import UNSCALE_OPERATOR
 from keyrow._torch.table import Table
+from keyrow._torch.torch_function import call_plainly, first_argument, listed, written_by
 
 SKIP_TABLES = "leave the tables out with [p for p in model.parameters() if p.numel()]"
 
-_MULTIPLICATIONS = {"mul_", "multiply_", "__imul__", "_foreach_mul_"}
-_DIVISIONS = {"div_", "divide_", "true_divide_", "__idiv__", "__itruediv__", "_foreach_div_"}
-_NORMS = {"norm", "linalg_norm", "linalg_vector_norm", "_foreach_norm"}
+_MULTIPLICATIONS = {"mul_", "multiply_", "__imul__"}
+_DIVISIONS = {"div_", "divide_", "true_divide_", "__idiv__", "__itruediv__"}
+_NORMS = {"norm", "linalg_norm", "linalg_vector_norm"}
 _COLLECTIVES = {"all_reduce", "all_reduce_coalesced", "broadcast", "reduce"}
 
 
-class Reading:
+class PendingGradient:
     """A table's pending gradient as it was when its norm was read."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._version = table._gradient_version()
+        self._version_read = table._gradient_version()
 
     def is_current(self) -> bool:
-        return self._version == self._table._gradient_version()
+        return self._version_read == self._table._gradient_version()
 
     def norm(self, device: torch.device) -> torch.Tensor | None:
         if (norm := self._table._gradient_norm()) is None:
@@ -39,40 +41,24 @@ class Reading:
         return _norm(torch.tensor([norm], dtype=torch.float32, device=device), self)
 
     def scale(self, factor: float) -> None:
-        if factor == 0:  # Also of an infinity, which a product would turn into NaN.
+        if factor == 0:  # Multiplying would turn an infinite gradient into NaN.
             self._table._drop_gradient()
         else:
             _core.scale_gradients([self._table._native], factor)
-        self._version = self._table._gradient_version()
+        self._version_read = self._table._gradient_version()
 
 
-class Norm(torch.Tensor):
-    reading: Reading
+class GradientNorm(torch.Tensor):
+    """The `grad` of an anchor."""
+
+    pending: PendingGradient
 
     @classmethod
     @eager
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        name, kwargs = func.__name__, kwargs or {}
-        with torch._C.DisableTorchFunctionSubclass():
-            # `grad.data /= n` scales, and then assigns the tensor to itself.
-            if name == "__set__" and _is_same_number(*args):
-                return None
-            _check_call(name, args, kwargs)
-            scalings = list(_scalings(name, args, kwargs))
-            result = func(*args, **kwargs)
-            for norm, factor in scalings:
-                norm.reading.scale(factor)
-            # `data`, `detach()` and views are other ways to write to the same number.
-            source = first_argument(args, kwargs)
-            if (
-                isinstance(source, Norm)
-                and type(result) is torch.Tensor
-                and result.data_ptr() == source.data_ptr()
-            ):
-                return _norm(result, source.reading)
-            return result
+        return call_plainly(_intercept, (func, args, kwargs or {}))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A copy is a plain number, and takes no table with it."""
@@ -85,24 +71,46 @@ class Norm(torch.Tensor):
         return format(self.clone(), spec)
 
 
+def _intercept(func: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+    """Runs a call on norms, and scales the tables' gradients as it has scaled those."""
+    name = operator_name(func)
+    # `grad.data /= n` scales, and then assigns the tensor to itself.
+    if name == "__set__" and _is_same_number(*args):
+        return None
+    _check_call(name, args, kwargs)
+    scalings = list(_scalings(name, args, kwargs))
+    result = func(*args, **kwargs)
+    for norm, factor in scalings:
+        norm.pending.scale(factor)
+    # `data`, `detach()` and views are other ways to write to the same number.
+    source = first_argument(args, kwargs)
+    if (
+        isinstance(source, GradientNorm)
+        and type(result) is torch.Tensor
+        and result.data_ptr() == source.data_ptr()
+    ):
+        return _norm(result, source.pending)
+    return result
+
+
 def _is_same_number(norm: torch.Tensor, other: object) -> bool:
-    return isinstance(other, Norm) and other.data_ptr() == norm.data_ptr()
+    return isinstance(other, GradientNorm) and other.data_ptr() == norm.data_ptr()
 
 
-def _norm(value: torch.Tensor, reading: Reading) -> Norm:
-    norm = value.as_subclass(Norm)
-    norm.reading = reading
+def _norm(value: torch.Tensor, pending: PendingGradient) -> GradientNorm:
+    norm = value.as_subclass(GradientNorm)
+    norm.pending = pending
     return norm
 
 
-def _scalings(name: str, args: Sequence[Any], kwargs: Any) -> Iterator[tuple[Norm, float]]:
+def _scalings(name: str, args: Sequence[Any], kwargs: Any) -> Iterator[tuple[GradientNorm, float]]:
     """The norms that a call is about to change, each with its factor."""
     for i, norm in enumerate(written_by(name, args, kwargs)):
-        if not isinstance(norm, Norm):
+        if not isinstance(norm, GradientNorm):
             continue
-        if name in ("zero_", "_foreach_zero_"):
+        if name == "zero_":
             factor = 0.0
-        elif name == "_amp_foreach_non_finite_check_and_unscale_":
+        elif name == UNSCALE_OPERATOR:
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()  # The scaler's copies to the host have only been queued.
             factor = float(args[2])
@@ -113,7 +121,7 @@ def _scalings(name: str, args: Sequence[Any], kwargs: Any) -> Iterator[tuple[Nor
         else:
             action = "assigning to it" if name in ("__set__", "__setitem__") else name
             raise refusal("writing to it with out=" if "out" in kwargs else action)
-        if not norm.reading.is_current():
+        if not norm.pending.is_current():
             raise RuntimeError("[grad] the table's gradient has changed since this grad was read")
         yield norm, factor
 
@@ -123,7 +131,7 @@ def _check_call(name: str, args: Sequence[Any], kwargs: Any) -> None:
     if name in _NORMS and order not in (None, 2, "fro"):
         raise refusal(f"a norm of order {order}")
     if name in _COLLECTIVES and any(
-        isinstance(tensor, Norm) for tensor in listed(first_argument(args, kwargs))
+        isinstance(tensor, GradientNorm) for tensor in listed(first_argument(args, kwargs))
     ):
         raise RuntimeError(
             f"[grad] {name} cannot send a table's gradient. Call kr.distributed.shard(model), "

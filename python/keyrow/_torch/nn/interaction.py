@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from keyrow._base import _core
+from keyrow._base.public import public
 from keyrow._torch import devices
 from keyrow._torch.eager import is_plain_eager
 from keyrow._torch.tensors import capsule, check_tensor, dense_rows, empty, in_memory
@@ -12,6 +13,7 @@ from keyrow._torch.tensors import capsule, check_tensor, dense_rows, empty, in_m
 _NAME = "dot_interaction"
 
 
+@public("keyrow.nn")
 def dot_interaction(dense: torch.Tensor, sparse: torch.Tensor) -> torch.Tensor:
     """Each sample's dense vector, followed by the dot products of all its vectors with each other.
 
@@ -22,7 +24,7 @@ def dot_interaction(dense: torch.Tensor, sparse: torch.Tensor) -> torch.Tensor:
     """
     _check(dense, sparse)
     dtype = torch.promote_types(dense.dtype, sparse.dtype)
-    if dtype is torch.float64 or not _is_for_the_engine(dense, sparse):
+    if dtype is torch.float64 or not _engine_can_run(dense, sparse):
         wide = torch.promote_types(dtype, torch.float32)
         return _with_torch(dense.to(wide), sparse.to(wide)).to(dtype)
     result: torch.Tensor = _Interaction.apply(dense.float(), sparse.float())
@@ -47,7 +49,7 @@ def _check(dense: torch.Tensor, sparse: torch.Tensor) -> None:
         )
 
 
-def _is_for_the_engine(dense: torch.Tensor, sparse: torch.Tensor) -> bool:
+def _engine_can_run(dense: torch.Tensor, sparse: torch.Tensor) -> bool:
     return is_plain_eager(dense, sparse) and (
         dense.is_cpu or (dense.is_cuda and devices.is_usable(dense.device))
     )
@@ -58,7 +60,7 @@ def _vectors(dense: torch.Tensor, sparse: torch.Tensor) -> torch.Tensor:
 
 
 def _product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    if right.is_meta:  # Which autocast does not know.
+    if right.is_meta:  # Autocast refuses this device.
         return left @ right
     with torch.autocast(right.device.type, enabled=False):
         return left @ right
@@ -76,7 +78,8 @@ def _gradients_with_torch(
     vectors = _vectors(dense, sparse)
     samples, count, dim = vectors.shape
     rows, columns = torch.tril_indices(count, count, -1, device=dense.device)
-    # For each two vectors, the column of their product; on the diagonal, an added one of zeros.
+    # `places[i, j]` is the output column of the product of vectors i and j. The diagonal has no
+    # product, and points to an appended column of zeros.
     places = rows.new_full((count, count), gradient.shape[1])
     places[rows, columns] = places[columns, rows] = dim + torch.arange(
         len(rows), device=rows.device
@@ -105,7 +108,7 @@ class _Interaction(torch.autograd.Function):
             return _gradients_with_torch(
                 dense, sparse, gradient.to_dense() if gradient.is_sparse else gradient
             )
-        # In torch's own memory, which tables can hold until the step without a copy.
+        # Allocated by torch, so that tables can keep them until the step without a copy.
         results = dense.new_empty(dense.shape), sparse.new_empty(sparse.shape)
         _core.interaction_gradient(
             devices.native(dense.device),

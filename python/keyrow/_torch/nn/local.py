@@ -1,4 +1,4 @@
-"""Lookups in tables that this process holds whole."""
+"""Lookups in tables that are not sharded."""
 
 from collections.abc import Sequence
 
@@ -19,10 +19,10 @@ def pool(
     layout: Layout,
     weights: torch.Tensor | None,
     mode: _core.LookupMode,
-    home: torch.device,
+    device: torch.device,
 ) -> torch.Tensor:
-    batch = native_batch(ids, layout, weights, home)
-    output = empty((layout[3], width), device=home)
+    batch = native_batch(ids, layout, weights, device)
+    output = empty((layout[3], width), device=device)
     return attach(features.lookup(batch, capsule(output), mode), output, 0, weights)
 
 
@@ -33,9 +33,9 @@ def read_rows(
     ids: torch.Tensor,
     layout: Layout,
     mode: _core.LookupMode,
-    home: torch.device,
+    device: torch.device,
 ) -> list[torch.Tensor]:
-    batch = native_batch(ids, layout, None, home)
-    outputs = [empty(shape, device=home) for shape in shapes]
+    batch = native_batch(ids, layout, None, device)
+    outputs = [empty(shape, device=device) for shape in shapes]
     plan = features.lookup_sequences(batch, [capsule(output) for output in outputs], mode)
     return [attach(plan, output, index) for index, output in enumerate(outputs)]

@@ -4,29 +4,28 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+from types import SimpleNamespace
+from typing import Any, TypeVar, cast
 
 import torch
-from torch.nn.parallel import DistributedDataParallel
 
 from keyrow._base import _core
+from keyrow._base.public import public
 from keyrow._tables.config import TableConfig
 from keyrow._tables.excess_rows import local_excess, warn_of_excess
 from keyrow._torch.devices import CPU, Device, resolve
+from keyrow._torch.distributed.module import ModuleShards
 from keyrow._torch.eager import eager
-from keyrow._torch.nn.anchor import Anchor, anchor_of
+from keyrow._torch.internals.ddp import is_in_backward, is_in_ddp_forward
+from keyrow._torch.internals.module import AnchoredModule, StateDict
+from keyrow._torch.nn.anchor import Anchor
 from keyrow._torch.nn.batch import Layout
 from keyrow._torch.nn.dense_tools import keep_anchors_from_dense_tools
 from keyrow._torch.nn.local import pool, read_rows
-from keyrow._torch.nn.state_entry import StateEntry, refuse_distributed_checkpoint
+from keyrow._torch.nn.state_entry import StateEntry
 from keyrow._torch.table import Table
 from keyrow._torch.table_state import ENTRIES
 from keyrow._torch.tensors import as_float32
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
-    from keyrow._torch.distributed.module import ModuleShards
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 _Forward = TypeVar("_Forward", bound=Callable[..., Any])
@@ -38,7 +37,8 @@ keep_anchors_from_dense_tools()
 
 
 def lookup_call(forward: _Forward) -> _Forward:
-    """For a module's `forward`. If one rank refuses its input, the others must hear of it."""
+    """Decorates a module's `forward`: it runs outside compilers, and if the module is sharded, as a
+    collective call, so that one rank's bad input raises on all."""
 
     @wraps(forward)
     def call(module: "TableModule", /, *arguments: Any, **keywords: Any) -> Any:
@@ -50,7 +50,7 @@ def lookup_call(forward: _Forward) -> _Forward:
     return cast(_Forward, eager(call))
 
 
-class TableModule(torch.nn.Module):
+class TableModule(AnchoredModule):
     """Owns tables. Among its `parameters()` is an anchor for each, which is not in its state."""
 
     _was_under_ddp = False
@@ -65,18 +65,19 @@ class TableModule(torch.nn.Module):
         self._output_dtype = torch.float32
         # While the tables are kept on the CPU: an empty tensor on the device of the outputs.
         self._destination: torch.Tensor | None = None
+        # The keys of the last batch, and the engine's features for them.
         self._bound: tuple[list[str], _core.Features] | None = None
         self._shards: ModuleShards | None = None
         self._add_anchors()
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        dense = {name: p for name, p in self._parameters.items() if name not in self._anchors}
-        del state["_anchors"]
-        return state | {"_parameters": dense, "_bound": None, "_was_under_ddp": False}
+        shards = self._shards and SimpleNamespace(**self._shards.settings())
+        return super().__getstate__() | {"_bound": None, "_was_under_ddp": False, "_shards": shards}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if (shards := state["_shards"]) is not None:
+            self._shards = ModuleShards(self._feature_tables(), **vars(shards))
         self._add_anchors()
 
     def __getattr__(self, name: str) -> Any:
@@ -98,7 +99,7 @@ class TableModule(torch.nn.Module):
 
     @property
     def device(self) -> torch.device:
-        """That of the tables."""
+        """The device of the tables."""
         return next(iter(self._tables.values()))._device
 
     @property
@@ -106,111 +107,81 @@ class TableModule(torch.nn.Module):
         return self.device if self._destination is None else self._destination.device
 
     def _add_anchors(self) -> None:
-        self._anchors: dict[str, Anchor] = {}
-        for table in self._tables.values():
-            name = "anchor_" + table.name.replace(".", "_")  # A parameter's name has no dots.
-            while name in self._anchors or name in self._parameters:
-                name += "_"
-            self._anchors[name] = anchor_of(table)
-        self._parameters = {**self._anchors, **self._parameters}
+        self._register_anchors(
+            ("anchor_" + name.replace(".", "_"), Anchor.of(table))  # Torch allows no dots.
+            for name, table in self._tables.items()
+        )
         self._place_anchors()
 
     def _place_anchors(self) -> None:
-        for anchor in self._anchors.values():
-            anchor.place(self._output_dtype, self._output_device)
+        for table in self._tables.values():
+            Anchor.of(table)._place(self._output_dtype, self._output_device)
 
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Self":
-        place = self._output_device
-        moved = fn(torch.empty(0, dtype=self._output_dtype, device=place))
+    def _convert(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        """A new device moves the tables, and a new dtype is that of the outputs."""
+        device = self._output_device
+        probe = convert(torch.empty(0, dtype=self._output_dtype, device=device))
         if self._destination is not None:
-            self._destination = torch.empty(0, device=CPU if moved.is_meta else moved.device)
-        elif moved.device != place:
-            self._move_tables(resolve(moved.device))
-        self._output_dtype = moved.dtype
+            self._destination = torch.empty(0, device=CPU if probe.is_meta else probe.device)
+        elif probe.device != device:
+            self._move_tables(resolve(probe.device))
+        self._output_dtype = probe.dtype
         self._place_anchors()
-        self._parameters.update(dict.fromkeys(self._anchors))  # Torch passes over what is None.
-        try:
-            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        finally:
-            self._parameters.update(self._anchors)
-        return self
 
     def _move_tables(self, device: torch.device) -> None:
-        homes = {table: table.device for table in self._tables.values()}
+        """Moves all, or none if they do not fit."""
+        origins = {table: table.device for table in self._tables.values()}
         try:
-            for table in homes:
+            for table in origins:
                 table.to(device)
         except MemoryError:
-            for table, home in homes.items():
-                table.to(home)
+            for table, origin in origins.items():
+                table.to(origin)
             raise
 
     def _state_prefix(self, table: Table) -> str:
         raise NotImplementedError
 
     def _feature_tables(self) -> list[Table]:
-        """In the order of the output."""
+        """The table of each feature, in the order of the output."""
         return [table for table in self._tables.values() for _ in table.config.feature_names]
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        for name in self._anchors:
-            del destination[prefix + name]
+    def _save_entries(self, state_dict: StateDict, prefix: str) -> None:
         for table in self._tables.values() if _tables_in_state.get() else ():
             state = table._state()
             # First comes an entry of fixed shape, so that torch.distributed.checkpoint's `load`
             # meets its refusal before any mismatch of sizes.
             for name, tensor in ({"seed": state["seed"]} | state).items():
                 entry = tensor.as_subclass(StateEntry)
-                destination[prefix + self._state_prefix(table) + name] = entry
+                state_dict[prefix + self._state_prefix(table) + name] = entry
 
-    def _fqn_modifiers(self) -> NoReturn:
-        """`get_state_dict` of torch.distributed.checkpoint asks each module for this."""
-        refuse_distributed_checkpoint()
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: Any,
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
+    def _load_entries(self, state_dict: StateDict, prefix: str) -> tuple[list[str], set[str]]:
         missing: list[str] = []
-        unexpected: list[str] = []
-        super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, strict, missing, unexpected, error_msgs
-        )
-        missing_keys += [path for path in missing if path[len(prefix) :] not in self._anchors]
+        known: set[str] = set()
         checked = []
-        own: set[str] = set()
         for table in self._tables.values() if _tables_in_state.get() else ():
-            paths = {
-                name: prefix + self._state_prefix(table) + name for name in (*ENTRIES, "shard")
-            }
-            state = {name: state_dict[path] for name, path in paths.items() if path in state_dict}
-            missing_keys += [paths[name] for name in ENTRIES if name not in state]
-            own.update(paths.values())
+            keys = {name: prefix + self._state_prefix(table) + name for name in (*ENTRIES, "shard")}
+            state = {name: state_dict[key] for name, key in keys.items() if key in state_dict}
+            missing += [keys[name] for name in ENTRIES if name not in state]
+            known.update(keys.values())
             if "keys" in state and "rows" in state:
                 checked.append((table, table._check_state(state)))
-        unexpected_keys += [path for path in unexpected if path not in own]
         for table, restoration in checked:
             table._restore(restoration)
         warn_of_excess(local_excess(table for table, _ in checked))
+        return missing, known
 
     def _mode(self, insert: bool) -> _core.LookupMode:
-        if DistributedDataParallel._active_ddp_module is not None and self._shards is None:
+        if self._shards is None and is_in_ddp_forward():
             self._was_under_ddp = True
-            self._refuse_copies()
-        elif self._was_under_ddp and torch._C._current_graph_task_id() >= 0:
-            self._refuse_copies()  # Reentrant checkpointing looks up again in the backward pass.
+            self._refuse_unsharded()
+        elif self._was_under_ddp and is_in_backward():
+            self._refuse_unsharded()  # Reentrant checkpointing repeats a lookup in the backward.
         if not (insert and self.training):
             return _FIND
         return _INSERT if torch.is_grad_enabled() else _PREVIEW
 
-    def _refuse_copies(self) -> None:
+    def _refuse_unsharded(self) -> None:
         for table in self._tables.values() if torch.is_grad_enabled() else ():
             if table.requires_grad and table._shard is None:
                 raise RuntimeError(
@@ -227,13 +198,13 @@ class TableModule(torch.nn.Module):
         weights: torch.Tensor | None,
         insert: bool,
     ) -> torch.Tensor:
-        home, mode = self.device, self._mode(insert)
+        device, mode = self.device, self._mode(insert)
         if weights is not None:
             weights = as_float32("lookup", "weights", weights)
-            weights = weights if weights.is_meta else weights.to(home)
+            weights = weights if weights.is_meta else weights.to(device)
         if self._shards is not None:
-            return self._deliver(self._shards.pool(features, ids, layout, weights, mode), ids)
-        return self._deliver(pool(features, width, ids, layout, weights, mode, home), ids)
+            return self._finish_output(self._shards.pool(features, ids, layout, weights, mode), ids)
+        return self._finish_output(pool(features, width, ids, layout, weights, mode, device), ids)
 
     def _read_rows(
         self,
@@ -248,15 +219,18 @@ class TableModule(torch.nn.Module):
             outputs = self._shards.read_rows(features, shapes, ids, layout, mode)
         else:
             outputs = read_rows(features, shapes, ids, layout, mode, self.device)
-        return [self._deliver(output, ids) for output in outputs]
+        return [self._finish_output(output, ids) for output in outputs]
 
-    def _deliver(self, output: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    def _finish_output(self, output: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+        """Gives an output the module's dtype. From CPU tables, it goes to the GPU of the ids or of
+        the rest of the model."""
         if output.is_cpu:
-            place = ids if ids.is_cuda else self._destination
-            output = output if place is None else output.to(place.device)
+            target = ids if ids.is_cuda else self._destination
+            output = output if target is None else output.to(target.device)
         return output if self._output_dtype is torch.float32 else output.to(self._output_dtype)
 
 
+@public("keyrow.nn")
 def keep_on_cpu(model: _Model, keep: bool = True) -> _Model:
     """Leaves the model's tables in host memory when the model is moved, and sends only their
     outputs to its device. With `keep=False`, the tables join the model again. Returns the model."""
@@ -264,9 +238,9 @@ def keep_on_cpu(model: _Model, keep: bool = True) -> _Model:
         raise TypeError(f"[keep_on_cpu] model must be a module, not {type(model).__name__}")
     for module in model.modules():
         if isinstance(module, TableModule) and keep == (module._destination is None):
-            place = module._output_device
-            module._move_tables(CPU if keep else place)
-            module._destination = torch.empty(0, device=place) if keep else None
+            device = module._output_device
+            module._move_tables(CPU if keep else device)
+            module._destination = torch.empty(0, device=device) if keep else None
     return model
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from keyrow._base.escaping import shortened
 from keyrow._torch.nn.module import TableModule
 
-_LANDMARKS = ["keys", "rows", "inserts"]  # Entries of every table, in the order of their writing.
+# Entries that every table has, in the order of a state dict that nobody has rearranged.
+_ENTRY_ORDER = ["keys", "rows", "inserts"]
 _METADATA_KEY = "keyrow_outputs"
 
 
@@ -43,15 +44,15 @@ class PoolingModule(TableModule):
         not that of another. Tables that only one side has are reported elsewhere."""
         saved = [Output(**record) for record in records if record["table"] in self._tables]
         saved_tables, saved_features = {o.table for o in saved}, {o.feature for o in saved}
-        own = [output for output in self._outputs() if output.table in saved_tables]
-        for old, new in zip_longest(saved, own):
+        current = [output for output in self._outputs() if output.table in saved_tables]
+        for old, new in zip_longest(saved, current):
             renamed = old and new and old[1:] == new[1:] and new.feature not in saved_features
             if old != new and not renamed:
                 return f"{old or 'nothing'} was saved where this has {new or 'nothing'}"
         return None
 
     def _order_difference(self, saved_tables: list[str]) -> str | None:
-        """The same, where only the order of the tables was saved."""
+        """Like `_output_difference`, for a state that has only the order of the tables."""
         saved = [name for name in saved_tables if name in self._tables]
         for old, new in zip(saved, filter(set(saved).__contains__, self._tables), strict=True):
             if old != new:
@@ -67,34 +68,17 @@ class PoolingModule(TableModule):
         for start, keys in groupby(state_dict, lambda key: key[: key.rfind(".") + 1]):
             if start in names:
                 entries = [key.removeprefix(start) for key in keys]
-                if [entry for entry in entries if entry in _LANDMARKS] != _LANDMARKS:
+                if [entry for entry in entries if entry in _ENTRY_ORDER] != _ENTRY_ORDER:
                     return []
                 order.append(names[start])
         return order
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if (metadata := getattr(destination, "_metadata", {}).get(prefix[:-1])) is not None:
-            metadata[_METADATA_KEY] = self._output_records()
+    def _state_metadata(self) -> dict[str, Any]:
+        return {_METADATA_KEY: self._output_records()}
 
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: Any,
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        difference = None
-        if _METADATA_KEY in local_metadata:
-            difference = self._output_difference(local_metadata[_METADATA_KEY])
+    def _mismatches(self, state_dict: dict[str, Any], prefix: str, metadata: Any) -> list[str]:
+        if _METADATA_KEY in metadata:
+            difference = self._output_difference(metadata[_METADATA_KEY])
         else:
             difference = self._order_difference(self._saved_order(state_dict, prefix))
-        # Torch tells no module whether a load is strict. If it is, a missing key raises.
-        if difference is not None:
-            missing_keys.append(f"outputs:{prefix[:-1]} ({difference})")
-        super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
+        return [] if difference is None else [f"outputs:{prefix[:-1]} ({difference})"]

@@ -6,29 +6,27 @@ keys, so it refuses those two, which would lose rows in silence. Other edits cha
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-from keyrow._torch.nn.writes import first_argument, listed, written_by
+from keyrow._torch.internals.dispatch import operator_name
+from keyrow._torch.internals.distributed_checkpoint import RefusesDistributedCheckpoint
+from keyrow._torch.torch_function import call_plainly, first_argument, listed, written_by
 
-_BLENDS = {
-    *(f"{form}{name}_" for form in ("", "_foreach_") for name in ("copy", "lerp", "add", "sub")),
-    "__iadd__",
-    "__isub__",
-}
+_AVERAGING = {"copy_", "lerp_", "add_", "sub_", "__iadd__", "__isub__"}
 
 
-class StateEntry(torch.Tensor):
+class StateEntry(RefusesDistributedCheckpoint, torch.Tensor):
     """What is computed from it, copied or unpickled is a plain tensor."""
 
     @classmethod
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        name, kwargs = operator_name(func), kwargs or {}
         if (
-            name in _BLENDS
+            name in _AVERAGING
             and any(map(_is_entry, written_by(name, args, kwargs)))
             and any(isinstance(operand, torch.Tensor) for a in args[1:2] for operand in listed(a))
         ):
@@ -37,11 +35,11 @@ class StateEntry(torch.Tensor):
                 "not change the table. Write state[name] = state[name].clone() first, and "
                 "model.load_state_dict(state) afterwards"
             )
-        with torch._C.DisableTorchFunctionSubclass():
-            result = func(*args, **kwargs)
-            source = first_argument(args, kwargs)
-            is_alias = name == "detach" or func == torch.Tensor.data.__get__  # type: ignore[attr-defined]
-            return result.as_subclass(StateEntry) if is_alias and _is_entry(source) else result
+        result = call_plainly(func, args, kwargs)
+        is_alias = name == "detach" or func == torch.Tensor.data.__get__  # type: ignore[attr-defined]
+        if is_alias and _is_entry(first_argument(args, kwargs)):
+            return result.as_subclass(StateEntry)
+        return result
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._plain().__reduce_ex__(protocol)
@@ -55,15 +53,8 @@ class StateEntry(torch.Tensor):
     def __format__(self, spec: str) -> str:
         return format(self._plain(), spec)
 
-    def __create_write_items__(self, *_: Any) -> NoReturn:
-        refuse_distributed_checkpoint()
-
-    def __create_chunk_list__(self) -> NoReturn:
-        refuse_distributed_checkpoint()
-
     def _plain(self) -> torch.Tensor:
-        with torch._C.DisableTorchFunctionSubclass():
-            plain = self.detach()
+        plain: torch.Tensor = call_plainly(torch.Tensor.detach, (self,))
         is_parameter = isinstance(self, torch.nn.Parameter)
         return torch.nn.Parameter(plain, self.requires_grad) if is_parameter else plain
 
@@ -71,10 +62,3 @@ class StateEntry(torch.Tensor):
 def _is_entry(value: object) -> bool:
     """Rows that have been made a dense layer's weight keep their class, and are the user's."""
     return isinstance(value, StateEntry) and not isinstance(value, torch.nn.Parameter)
-
-
-def refuse_distributed_checkpoint() -> NoReturn:
-    raise RuntimeError(
-        "[checkpoint] torch.distributed.checkpoint needs tensors of fixed shapes, and a table "
-        "grows. Use kr.save(path, model, optimizer) and kr.load(path, model, optimizer)"
-    )

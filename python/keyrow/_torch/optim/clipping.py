@@ -6,12 +6,14 @@ import torch
 
 from keyrow._base import _core
 from keyrow._base.arguments import real
+from keyrow._base.public import public
 from keyrow._torch.devices import with_torchs_spare_memory
 from keyrow._torch.eager import eager
 from keyrow._torch.nn.anchor import Anchor
 from keyrow._torch.nn.module import tables_in
 
 
+@public("keyrow")
 @eager
 def clip_grad_norm_(
     model: torch.nn.Module, max_norm: float, *, error_if_nonfinite: bool = False
@@ -28,15 +30,15 @@ def clip_grad_norm_(
     if not (max_norm := real("clip_grad_norm_", "max_norm", max_norm)) >= 0:
         raise ValueError(f"[clip_grad_norm_] max_norm = {max_norm} must not be negative")
     tables = [table._native for table in tables_in(model)]
-    whole = [table._native for table in tables_in(model) if table._shard is None]
-    shares = [table._shard for table in tables_in(model) if table._shard]
-    for share in shares:
-        share.forget_norm()
-    sharded = [share.gradient_norm() or 0 for share in shares]
+    unsharded = [table._native for table in tables_in(model) if table._shard is None]
+    shards = [table._shard for table in tables_in(model) if table._shard]
+    for shard in shards:
+        shard.forget_norm()
+    sharded = [shard.gradient_norm() or 0 for shard in shards]
     parameters = [p for p in model.parameters() if not isinstance(p, Anchor)]
     dense = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
     norm = math.hypot(
-        float(dense), with_torchs_spare_memory(_core.gradient_norm)(whole) or 0, *sharded
+        float(dense), with_torchs_spare_memory(_core.gradient_norm)(unsharded) or 0, *sharded
     )
     total = torch.tensor(
         norm, dtype=torch.promote_types(dense.dtype, torch.float32), device=dense.device

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from keyrow._base.public import public
+from keyrow._torch.internals.loss_scaling import multiply_all
 from keyrow._torch.optim.base import BaseOptimizer, StateDict
 from keyrow._torch.optim.sparse import SparseOptimizer
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from keyrow._torch.distributed.communicator import Communicator
 
 
+@public("keyrow.optim")
 class Combined(BaseOptimizer):
     """Steps several optimizers as one, so that a scheduler, a loss scaler or a trainer sees a
     single object and makes a single decision to skip.
@@ -97,7 +100,7 @@ class Combined(BaseOptimizer):
         gradients = [p.grad for group in groups for p in group["params"] if p.grad is not None]
         if gradients:
             with torch.no_grad():
-                torch._foreach_mul_(gradients, factor)
+                multiply_all(gradients, factor)
 
     def _apply_step(self) -> None:
         for sparse in self._sparse():
@@ -110,13 +113,13 @@ class Combined(BaseOptimizer):
         joint: StateDict = {"state": {}, "param_groups": []}
         first = 0
         for part in self._optimizers:
-            own = part.state_dict()
-            joint["state"] |= {first + number: state for number, state in own["state"].items()}
+            saved = part.state_dict()
+            joint["state"] |= {first + number: state for number, state in saved["state"].items()}
             joint["param_groups"] += [
                 group | {"params": [first + number for number in group["params"]]}
-                for group in own["param_groups"]
+                for group in saved["param_groups"]
             ]
-            first += sum(len(group["params"]) for group in own["param_groups"])
+            first += sum(len(group["params"]) for group in saved["param_groups"])
         return joint
 
     def _check_state(self, state: StateDict) -> list[Callable[[], None]]:
@@ -126,28 +129,31 @@ class Combined(BaseOptimizer):
         for part in self._optimizers:
             groups = [next(remaining) for _ in part.param_groups]
             numbers = (n for group in groups for n in group["params"] if n in state["state"])
-            own = {"state": {n: state["state"][n] for n in numbers}, "param_groups": groups}
+            part_state = {"state": {n: state["state"][n] for n in numbers}, "param_groups": groups}
             if isinstance(part, SparseOptimizer):
-                sparse.append(part._prepare_load(own))
+                sparse.append(part._prepare_load(part_state))
             else:
-                dense.append(partial(part.load_state_dict, own))
-        return dense + sparse  # A dense part may still refuse.
+                dense.append(partial(part.load_state_dict, part_state))
+        return dense + sparse  # Dense parts go first: they check only as they load.
 
 
 class _JointState(ChainMap[torch.Tensor, Any]):
     """The parts' states, read and written in place."""
 
-    def _home(self, parameter: torch.Tensor) -> Any:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ChainMap, tuple(self.maps)  # So that a pickle names no private class.
+
+    def _state_with(self, parameter: torch.Tensor) -> Any:
         for state in self.maps:
             if parameter in state:
                 return state
         raise KeyError("no part has state for this parameter yet")
 
     def __getitem__(self, parameter: torch.Tensor) -> Any:
-        return self._home(parameter)[parameter] if parameter in self else {}
+        return self._state_with(parameter)[parameter] if parameter in self else {}
 
     def __setitem__(self, parameter: torch.Tensor, value: Any) -> None:
-        self._home(parameter)[parameter] = value
+        self._state_with(parameter)[parameter] = value
 
     def __delitem__(self, parameter: torch.Tensor) -> None:
-        del self._home(parameter)[parameter]
+        del self._state_with(parameter)[parameter]

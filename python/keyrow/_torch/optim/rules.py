@@ -11,6 +11,7 @@ import torch
 
 from keyrow._base import _core
 from keyrow._base.arguments import real
+from keyrow._base.public import public
 from keyrow._tables.config import check_name
 from keyrow._torch.optim.params import Params
 from keyrow._torch.optim.sparse import Group, SparseOptimizer
@@ -26,6 +27,7 @@ def _values(group: Group, *names: str) -> list[Any]:
     return [_read(name, group[name]) for name in names]
 
 
+@public("keyrow.optim")
 class SGD(SparseOptimizer):
     """Stochastic gradient descent, without momentum."""
 
@@ -73,6 +75,7 @@ class _AnyAdagrad(SparseOptimizer):
         return type(self)._native_rule(*values, bool(group["maximize"]))
 
 
+@public("keyrow.optim")
 class Adagrad(_AnyAdagrad):
     """`torch.optim.Adagrad` on the touched rows."""
 
@@ -82,6 +85,7 @@ class Adagrad(_AnyAdagrad):
         return {"sum": dim}
 
 
+@public("keyrow.optim")
 class RowwiseAdagrad(_AnyAdagrad):
     """Adagrad with one accumulator per row: the running sum of the mean squared gradient."""
 
@@ -133,12 +137,14 @@ class _AnyAdam(SparseOptimizer):
         return {"exp_avg": dim, "exp_avg_sq": dim, **largest}
 
 
+@public("keyrow.optim")
 class Adam(_AnyAdam):
     """`torch.optim.Adam` on the touched rows, with the table's step count for bias correction."""
 
     _native_rule = _core.Adam
 
 
+@public("keyrow.optim")
 class AdamW(_AnyAdam):
     """`torch.optim.AdamW` on the touched rows, with the table's step count for bias correction.
 
@@ -160,6 +166,7 @@ class AdamW(_AnyAdam):
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
 
 
+@public("keyrow.optim")
 class AdamWOptimizer(AdamW):
     """`AdamW` under the names of Huawei's RecSDK. Its groups use `AdamW`'s."""
 
@@ -185,6 +192,7 @@ class AdamWOptimizer(AdamW):
         super().__setstate__(state)
 
 
+@public("keyrow.optim")
 class FTRL(SparseOptimizer):
     """FTRL-Proximal (McMahan et al., 2013). `l1` sets small weights to exactly zero."""
 

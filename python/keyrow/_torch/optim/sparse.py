@@ -12,7 +12,7 @@ from keyrow._base.arguments import integer, real
 from keyrow._tables.skipped_updates import warn_of_skipped_updates
 from keyrow._torch.devices import with_torchs_spare_memory
 from keyrow._torch.eager import eager
-from keyrow._torch.nn.anchor import anchor_of
+from keyrow._torch.nn.anchor import Anchor
 from keyrow._torch.optim.base import BaseOptimizer, StateDict
 from keyrow._torch.optim.params import Params, check_distinct, groups_of, tables_of
 from keyrow._torch.table import Table
@@ -37,12 +37,13 @@ _KNOWN_SETTINGS = frozenset(
 class SparseOptimizer(BaseOptimizer):
     """Updates the rows that got a gradient since the last step, each once, in one native call."""
 
-    _is_checked = False
+    _is_checked = False  # True during a step that a `Combined` has checked already.
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         self._native = _core.Optimizer()
         self._report_skips: Callable[[list[str]], None] = warn_of_skipped_updates
-        # By group: the values that the engine has, unless they may change in place.
+        # For each group, the settings that the engine has; None if one is a tensor or a callable,
+        # which must be read at each step.
         self._known_values: dict[int, list[Any] | None] = {}
         self._sharded_over: dict[Communicator, None] = {}
         self.defaults = defaults
@@ -57,7 +58,7 @@ class SparseOptimizer(BaseOptimizer):
         raise NotImplementedError
 
     def _slots(self, group: Group, dim: int) -> dict[str, int]:
-        """The names and widths of a row's state, in the engine's order."""
+        """The names and widths of a row's optimizer state, in the engine's order."""
         raise NotImplementedError
 
     @with_torchs_spare_memory
@@ -86,7 +87,7 @@ class SparseOptimizer(BaseOptimizer):
             raise ValueError(
                 f"[{name}] there is no Keyrow table to optimize. Pass a module that has some"
             )
-        checked = {**self.defaults, **group, "params": [anchor_of(table) for table in tables]}
+        checked = {**self.defaults, **group, "params": [Anchor.of(table) for table in tables]}
         _core.validate_rule(self._rule(checked))
         return checked
 
@@ -174,6 +175,7 @@ class SparseOptimizer(BaseOptimizer):
     def _restorer(
         self, table: Table, group: Group, state: Group, initial: float
     ) -> Callable[[bool], None]:
+        """Returns a call that loads a table's state or, given True, only checks it."""
         where, slots = f"table {table.name!r}", self._slots(group, table.dim)
         check_mark(table.name, table._shard, state.get("shard"))
         if set(state) - {"shard"} != (
@@ -217,7 +219,7 @@ class SparseOptimizer(BaseOptimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         SparseOptimizer.__init__(self, state["groups"], state["defaults"])
-        tables = {number: from_arrays(own) for number, own in state["saved"]["state"].items()}
+        tables = {number: from_arrays(one) for number, one in state["saved"]["state"].items()}
         for step in self._check_state(state["saved"] | {"state": tables}):
             step()
 
@@ -228,7 +230,7 @@ class SparseOptimizer(BaseOptimizer):
 
 
 def _settings(group: Group, saved: Group) -> dict[str, Any]:
-    # What is read through a callable stays so: the state has only its value of the moment.
+    """A saved group's settings. A callable stays, since only one value of it was saved."""
     return {k: v for k, v in saved.items() if k != "params" and not _has_callable(group.get(k))}
 
 

@@ -10,24 +10,30 @@ from typing import Any
 import torch
 
 from keyrow._torch.eager import is_plain_eager
+from keyrow._torch.internals.onednn import HAS_ONEDNN, onednn_linear
 
-_LEAST_PRODUCTS = 2**21  # Of a call that repays the longer way.
+_MIN_MULTIPLICATIONS = 2**21  # In a smaller product, the overhead outweighs the faster kernel.
 _PROCESSORS = Path("/proc/cpuinfo")
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
-    torch.ops.mkldnn, "_linear_pointwise"
-)
 
 
 def use_onednn_on_amd(model: torch.nn.Module) -> None:
-    """Only the command does this, since quantizers and tracers know only torch's own layer."""
-    if not _HAS_ONEDNN or "AuthenticAMD" not in _PROCESSORS.read_text():
+    """Replaces the model's linear layers. Only the command does this, since quantizers and tracers
+    know only torch's own layer."""
+    if not HAS_ONEDNN or "AuthenticAMD" not in _PROCESSORS.read_text():
         return
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            layer.__class__ = Linear
+    for parent in list(model.modules()):
+        for name, layer in parent.named_children():
+            if type(layer) is torch.nn.Linear:
+                parent.register_module(name, OneDnnLinear(layer))
 
 
-class Linear(torch.nn.Linear):
+class OneDnnLinear(torch.nn.Module):
+    """Takes the place of `layer`, with the same parameters under the same names."""
+
+    def __init__(self, layer: torch.nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.weight, layer.bias
+
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         weight = self.weight
         if (
@@ -36,12 +42,12 @@ class Linear(torch.nn.Linear):
             and weight.is_cpu
             and input.dtype is weight.dtype is torch.float32
             and input.shape[1:] == weight.shape[1:]
-            and len(input) * weight.numel() >= _LEAST_PRODUCTS
+            and len(input) * weight.numel() >= _MIN_MULTIPLICATIONS
             and not torch.is_autocast_enabled("cpu")
         ):
             result: torch.Tensor = _Product.apply(input, weight, self.bias)
             return result
-        return super().forward(input)
+        return torch.nn.functional.linear(input, weight, self.bias)
 
 
 class _Product(torch.autograd.Function):
@@ -52,10 +58,7 @@ class _Product(torch.autograd.Function):
         ctx: Any, left: torch.Tensor, right: torch.Tensor, bias: torch.Tensor | None
     ) -> torch.Tensor:
         ctx.save_for_backward(left, right)
-        # For any other strides, oneDNN has only a very slow kernel.
-        right = right if right.T.is_contiguous() else right.contiguous()
-        result: torch.Tensor = torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
-        return result
+        return onednn_linear(left, right, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:

@@ -8,7 +8,7 @@ from keyrow._readers.parts import Part
 from keyrow._torch.data.batch import Batch
 from keyrow._torch.data.epochs import Turn
 from keyrow._torch.data.ranks import Share
-from keyrow._torch.distributed.parcels import bounds_of
+from keyrow._torch.distributed.bag_exchange import bounds_of
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """In hardware."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 class Scorer:

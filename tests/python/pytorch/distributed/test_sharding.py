@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 import keyrow as kr
 from helpers import ROOT
-from keyrow._torch.distributed import by_rows, by_tables, merging
+from keyrow._torch.distributed import mergers, row_wise, table_wise
 from keyrow._torch.distributed.communicator import Communicator
 from keyrow._torch.nn.module import tables_in
 from keyrow.distributed import shard
@@ -84,7 +84,7 @@ def test_ranks_train_as_one_process_on_the_joined_batches(size, placement):
 
 
 def _merges_with_torch(rank, size):
-    with mock.patch.object(by_rows, "merger_for", return_value=merging.DeviceMerger):
+    with mock.patch.object(row_wise, "merger_for", return_value=mergers.DeviceMerger):
         sharded, whole = pair(rank, "rows", learns_weights=True)
         train(*sharded, range(8), rank, size)
     train(*whole, range(8))
@@ -102,9 +102,9 @@ def test_pooled_vectors_find_their_columns(on_host, samples):
     output = torch.randn(samples, sum(dims), generator=torch.Generator().manual_seed(0))
     ranks = torch.tensor(owners).repeat_interleave(torch.tensor(dims))
     blocks = torch.cat([output[:, ranks == rank].flatten() for rank in range(5)])
-    columns = by_tables.Columns(owners, dims, 5)
+    columns = table_wise.OutputColumns(owners, dims, 5)
     with mock.patch.object(torch.Tensor, "is_cpu", on_host):
-        joined, parted = columns.joined(blocks, samples), columns.parted(output)
+        joined, parted = columns.from_blocks(blocks, samples), columns.to_blocks(output)
     assert torch.equal(joined, output)
     assert torch.equal(parted, blocks)
 
@@ -412,7 +412,7 @@ def _loses_a_rank(rank, size, placement, fate):
     if rank == 1:
         failure = mock.Mock(side_effect=MemoryError)
         with (
-            mock.patch.object(by_rows, "with_torchs_spare_memory", failure),
+            mock.patch.object(row_wise, "with_torchs_spare_memory", failure),
             pytest.raises(MemoryError),
         ):
             train(model, optimizer, range(2), rank, size)
@@ -506,7 +506,7 @@ def _recomputes(rank, size):
     with pytest.raises(RuntimeError, match=r"Call kr\.distributed\.shard"):
         DDP(_Recomputed())(ids).sum().backward()
     module, optimizer = _zeros()
-    with mock.patch.object(by_rows, "merger_for", return_value=merging.DeviceMerger):
+    with mock.patch.object(row_wise, "merger_for", return_value=mergers.DeviceMerger):
         checkpoint(module, ids, use_reentrant=False).sum().backward()
     optimizer.step()
     assert module(ids).item() == -0.5
@@ -562,7 +562,7 @@ def _fails_in_a_subgroup(rank, size):
     module, _ = _zeros(group=dist.new_group([0, 1]))
     failure = mock.Mock(side_effect=MemoryError)
     if rank == 1:
-        mock.patch.object(by_rows, "with_torchs_spare_memory", failure).start()
+        mock.patch.object(row_wise, "with_torchs_spare_memory", failure).start()
     with pytest.raises((RuntimeError, MemoryError)[rank]) as error:  # noqa: PT012
         module(torch.arange(6)[:, None]).sum().backward()
         module(torch.arange(6)[:, None])

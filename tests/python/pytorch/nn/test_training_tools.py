@@ -5,6 +5,7 @@ import math
 import lightning
 import pytest
 import torch
+from lightning.pytorch.plugins import MixedPrecision
 from torch.optim import lr_scheduler
 from torch.utils.checkpoint import checkpoint
 
@@ -283,6 +284,17 @@ def fit(model, folder, epochs, resume=None, **settings):
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 def test_lightning_with_norm_clipping(tmp_path, precision):
     assert_trains_like_torch(lambda model: fit(model, tmp_path, 2, precision=precision).global_step)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_with_a_loss_scaler(tmp_path):
+    """Lightning must unscale before it clips, as it does for an optimizer that is not fused."""
+
+    def train(model):
+        plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", 64))
+        return fit(model, tmp_path, 1, plugins=plugin).global_step
+
+    assert_trains_like_torch(train)
 
 
 @pytest.mark.filterwarnings("ignore")

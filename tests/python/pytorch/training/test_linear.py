@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import linear
 
 import keyrow as kr
-from keyrow._torch.training.linear import Linear
+from keyrow._torch.training.linear import OneDnnLinear
 
 pytestmark = pytest.mark.cpu_engine
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.cpu_engine
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("layout", ["plain", "transposed", "sliced"])
 def test_large_products_and_their_derivatives_are_torchs(bias, layout):
-    layer, wide = Linear(131, 67, bias), torch.randn(300, 262)
+    layer, wide = OneDnnLinear(torch.nn.Linear(131, 67, bias)), torch.randn(300, 262)
     views = {"plain": wide[:, :131].clone(), "transposed": wide.T[:131].contiguous().T}
     inputs = [views.get(layout, wide[:, ::2]).requires_grad_(), *layer.parameters()]
     doubles = [tensor.detach().double().requires_grad_() for tensor in inputs]
@@ -34,7 +34,7 @@ def test_large_products_and_their_derivatives_are_torchs(bias, layout):
 
 
 def test_autocast_and_compilers_get_torchs_own():
-    layer, rows = Linear(131, 67), torch.randn(300, 131)
+    layer, rows = OneDnnLinear(torch.nn.Linear(131, 67)), torch.randn(300, 131)
     with torch.autocast("cpu", torch.bfloat16):
         assert layer(rows).dtype is torch.bfloat16
     compiled = torch.compile(layer, fullgraph=True, backend="eager")

@@ -1,4 +1,4 @@
-"""A pooled lookup of whole tables: bags go to the owners, and pooled vectors come back."""
+"""Table-wise sharding: bags go to the rank that has their table, and pooled vectors come back."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -9,25 +9,27 @@ import torch
 
 from keyrow._base import _core
 from keyrow._torch.devices import with_torchs_spare_memory
+from keyrow._torch.distributed.autograd import ShardedLookup
+from keyrow._torch.distributed.bag_exchange import bounds_of, exchange_bags, global_batch_size
 from keyrow._torch.distributed.communicator import Numbers
-from keyrow._torch.distributed.graph import Call
-from keyrow._torch.distributed.merging import Gradients
-from keyrow._torch.distributed.parcels import agreed_samples, bounds_of, received_bags
-from keyrow._torch.nn.held import raw_matrix
+from keyrow._torch.distributed.mergers import Gradients
+from keyrow._torch.nn.gradient_matrix import raw_matrix
 from keyrow._torch.tensors import capsule, empty
 
 
-class Columns:
-    """Where each rank's features lie in the output."""
+class OutputColumns:
+    """Converts between a pooled output, whose columns are in the order of the features, and the
+    blocks that travel: one `[samples, widths[r]]` matrix for each rank `r`, end to end."""
 
-    def __init__(self, owners: Sequence[int], dims: Sequence[int], ranks: int) -> None:
+    def __init__(self, owners: Sequence[int], dims: Sequence[int], world_size: int) -> None:
         features = groupby(zip(owners, dims, strict=True), key=lambda feature: feature[0])
-        self._runs = [(owner, sum(dim for _, dim in own)) for owner, own in features]
-        self.widths = [0] * ranks
+        # The owner and width of each run of adjacent features that are on the same rank.
+        self._runs = [(owner, sum(dim for _, dim in run)) for owner, run in features]
+        self.widths = [0] * world_size
         for owner, width in self._runs:
             self.widths[owner] += width
 
-    def joined(self, blocks: torch.Tensor, samples: int) -> torch.Tensor:
+    def from_blocks(self, blocks: torch.Tensor, samples: int) -> torch.Tensor:
         output = empty((samples, sum(self.widths)), device=blocks.device)
         if blocks.is_cpu:
             _core.join_columns(self._runs, capsule(blocks), capsule(output))
@@ -35,7 +37,7 @@ class Columns:
             torch.cat(self._pieces(blocks, samples), 1, out=output)
         return output
 
-    def parted(self, output: torch.Tensor) -> torch.Tensor:
+    def to_blocks(self, output: torch.Tensor) -> torch.Tensor:
         blocks = empty([output.numel()], device=output.device)
         if blocks.is_cpu:
             _core.part_columns(self._runs, raw_matrix(output), capsule(blocks))
@@ -46,7 +48,7 @@ class Columns:
         return blocks
 
     def _pieces(self, blocks: torch.Tensor, samples: int) -> list[torch.Tensor]:
-        """A view for each run."""
+        """For each run, a view of its columns in its owner's block."""
         flat = blocks.split_with_sizes([samples * width for width in self.widths])
         starts, pieces = [0] * len(flat), []
         for owner, width in self._runs:
@@ -57,53 +59,71 @@ class Columns:
 
 
 def lookup_local(
-    call: Call, columns: Columns, own: _core.Features, batch: Any, inputs: Sequence[list[int]]
+    call: ShardedLookup,
+    columns: OutputColumns,
+    local_features: _core.Features,
+    batch: Any,
+    inputs: Sequence[list[int]],
 ) -> torch.Tensor:
-    """Each rank has its own samples. `inputs` are those that each rank's tables read, in the order
-    in which `own` numbers this rank's."""
+    """For `inputs="local"`: each rank has its own samples of all features. `inputs[r]` are the
+    positions in `batch` of the features whose tables rank `r` has; `local_features` are ours."""
     orders = [_core.Order(wanted, 0, batch[4]) for wanted in inputs]
     name, weighted = call.name, batch[5] is not None
     name += " with weights" if weighted else ""
-    parcels, (ids, lengths, weights) = received_bags(call.communicator, name, batch, orders, True)
-    samples = [parcel.samples for parcel in parcels]
+    sizes, (ids, lengths, weights) = exchange_bags(call.communicator, name, batch, orders, True)
+    samples = [parcel.samples for parcel in sizes]
 
     def merged() -> Any:
-        held = None if weights is None else capsule(weights)
-        shape = parcels[0].inputs, sum(samples)
-        return capsule(ids), capsule(lengths), _core.BagFormat.LENGTHS, *shape, held, ()
+        exported = None if weights is None else capsule(weights)
+        shape = sizes[0].inputs, sum(samples)
+        return capsule(ids), capsule(lengths), _core.BagFormat.LENGTHS, *shape, exported, ()
 
-    return _lookup(call, columns, own, merged, samples)
+    return _lookup(call, columns, local_features, merged, samples)
 
 
 def lookup_global(
-    call: Call, columns: Columns, own: _core.Features, batch: Any, samples: int
+    call: ShardedLookup,
+    columns: OutputColumns,
+    local_features: _core.Features,
+    batch: Any,
+    samples: int,
 ) -> torch.Tensor:
-    """Each rank has all samples of its own features. `batch` makes them."""
-    total = agreed_samples(
+    """For `inputs="global"`: each rank has all samples of the features whose tables it has. `batch`
+    is a function that returns them."""
+    total = global_batch_size(
         call.communicator, call.name, samples if columns.widths[call.communicator.rank] else None
     )
-    shares: Numbers = np.diff(bounds_of(total, call.communicator.size))
-    return _lookup(call, columns, own, batch, shares.tolist())
+    counts: Numbers = np.diff(bounds_of(total, call.communicator.size))
+    return _lookup(call, columns, local_features, batch, counts.tolist())
 
 
 def _lookup(
-    call: Call, columns: Columns, own: _core.Features, batch: Any, samples: list[int]
+    call: ShardedLookup,
+    columns: OutputColumns,
+    local_features: _core.Features,
+    batch: Any,
+    samples: list[int],
 ) -> torch.Tensor:
+    """Pools all samples in this rank's tables, and sends `samples[r]` of them to rank `r`."""
     communicator = call.communicator
     width, count = columns.widths[communicator.rank], samples[communicator.rank]
-    served = empty((sum(samples), width), device=call.home)
-    look_up = with_torchs_spare_memory(lambda: own.lookup(batch(), capsule(served), call.mode))
+    served = empty((sum(samples), width), device=call.device)
+    look_up = with_torchs_spare_memory(
+        lambda: local_features.lookup(batch(), capsule(served), call.mode)
+    )
     plan = look_up() if width else None
     sizes_out, sizes_in = [n * width for n in samples], [count * w for w in columns.widths]
-    output = columns.joined(communicator.all_to_all(served.view(-1), sizes_out, sizes_in), count)
+    output = columns.from_blocks(
+        communicator.all_to_all(served.view(-1), sizes_out, sizes_in), count
+    )
 
     def backward(gradients: Gradients) -> torch.Tensor | None:
         [gradient] = gradients
         if gradient is None:
             gradient = torch.zeros(
-                count, sum(columns.widths), dtype=torch.float32, device=call.home
+                count, sum(columns.widths), dtype=torch.float32, device=call.device
             )
-        parts = columns.parted(gradient)
+        parts = columns.to_blocks(gradient)
         communicator.exchange_headers(call.backward_name)
         received = communicator.all_to_all(parts, sizes_in, sizes_out).view(sum(samples), width)
         if plan is None:

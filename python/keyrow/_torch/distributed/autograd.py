@@ -11,26 +11,26 @@ from keyrow._base import _core
 from keyrow._torch.distributed.communicator import Communicator
 from keyrow._torch.eager import eager
 from keyrow._torch.nn.autograd import TRIGGER
-from keyrow._torch.nn.held import with_dense_rows
+from keyrow._torch.nn.gradient_matrix import with_dense_rows
 from keyrow._torch.table_shard import TableShard
 
-# From the outputs' gradients to that of the weights, if they learn.
+# Sends the outputs' gradients to the tables. Returns the gradient of the weights, if they need one.
 Backward = Callable[[Sequence[torch.Tensor | None]], torch.Tensor | None]
 
 
 @dataclass(frozen=True)
-class Call:
-    """One lookup. All ranks must agree on `name`."""
+class ShardedLookup:
+    """One lookup in sharded tables."""
 
     communicator: Communicator
-    name: str
-    shares: Sequence[TableShard]
+    name: str  # Describes it in errors. Ranks whose names differ are out of step.
+    shards: Sequence[TableShard]
     mode: _core.LookupMode
-    home: torch.device
-    scale: float  # Of the tables' gradients.
-    trains: Sequence[bool]  # For each output.
-    learned_weights: torch.Tensor | None
-    number: int  # Tells it from all others among these ranks.
+    device: torch.device  # Of the tables.
+    scale: float  # Multiplies the tables' gradients.
+    trains: Sequence[bool]  # Whether each output takes a gradient.
+    learned_weights: torch.Tensor | None  # The ids' weights, if they need a gradient.
+    number: int  # The same on all ranks, and different for each of the communicator's lookups.
 
     @property
     def backward_name(self) -> str:
@@ -39,16 +39,16 @@ class Call:
     def attach(self, outputs: list[torch.Tensor], backward: Backward) -> list[torch.Tensor]:
         if not any(self.trains):
             return outputs
-        return list(_Sharded.apply(TRIGGER, self.learned_weights, self, backward, outputs))
+        return list(_ShardedFunction.apply(TRIGGER, self.learned_weights, self, backward, outputs))
 
 
-class _Sharded(torch.autograd.Function):
+class _ShardedFunction(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
         _trigger: torch.Tensor,
         _weights: torch.Tensor | None,
-        call: Call,
+        call: ShardedLookup,
         backward: Backward,
         outputs: list[torch.Tensor],
     ) -> tuple[torch.Tensor, ...]:
@@ -66,6 +66,6 @@ class _Sharded(torch.autograd.Function):
         call, backward = ctx.lookup
         with call.communicator.collective():
             result = backward([None if g is None else with_dense_rows(g) for g in gradients])
-        for place, share in enumerate(call.shares):
-            share.last_backward = f"{call.number}.{place}"
+        for position, shard in enumerate(call.shards):
+            shard.last_backward = f"{call.number}.{position}"
         return None, result, None, None, None

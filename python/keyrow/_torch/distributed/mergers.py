@@ -1,4 +1,4 @@
-"""From the rows that have come back to a lookup's outputs, and the other way for gradients."""
+"""Builds a row-wise lookup's outputs from the rows that their owners sent, and the reverse."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,14 +8,14 @@ import torch
 from torch.nn.functional import embedding_bag
 
 from keyrow._base import _core
-from keyrow._torch.nn.held import raw_matrix
+from keyrow._torch.nn.gradient_matrix import raw_matrix
 from keyrow._torch.tensors import capsule, empty
 
 Gradients = Sequence[torch.Tensor | None]
 
 
 class HostMerger:
-    """`rows` are kept only if `weights` learn."""
+    """Pools with the engine. With `learns`, the weights need a gradient, so the rows are kept."""
 
     def __init__(self, route: _core.Route, weights: torch.Tensor | None, learns: bool) -> None:
         self._route = route
@@ -28,7 +28,7 @@ class HostMerger:
         return outputs
 
     def gradients(self, given: Gradients) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """Those of the rows and of the weights."""
+        """From the outputs' gradients, those of the rows and of the weights."""
         sums, result = empty([self._size]), None
         matrices = [(0, 0, 0, 0) if g is None else raw_matrix(g) for g in given]
         self._route.sum(matrices, capsule(sums))
@@ -39,7 +39,7 @@ class HostMerger:
 
 
 class DeviceMerger:
-    """The same on a GPU, by one `embedding_bag` for each dim."""
+    """Does what `HostMerger` does on a GPU, by one `embedding_bag` for each dim."""
 
     def __init__(self, route: _core.Route, weights: torch.Tensor | None, learns: bool) -> None:
         self._readings = route.readings()
@@ -72,25 +72,29 @@ class DeviceMerger:
         return sums, rest[0] if rest else None
 
     def _pooled(self, dim: int, features: list[int]) -> Sequence[torch.Tensor]:
-        def here(arrays: list[np.ndarray], dtype: type) -> torch.Tensor:
+        def on_device(arrays: list[np.ndarray], dtype: type) -> torch.Tensor:
             return torch.from_numpy(np.concatenate(arrays).astype(dtype)).to(self._rows.device)
 
         ids, starts, scales, weights, total = [], [], [], [], 0
-        for _, first, own, offsets, means in map(self._readings.__getitem__, features):
-            ids.append(own)
-            starts.append(total + (np.arange(len(own)) if offsets is None else offsets[:-1]))
+        for _, first, row_numbers, offsets, means in map(self._readings.__getitem__, features):
+            ids.append(row_numbers)
+            starts.append(
+                total + (np.arange(len(row_numbers)) if offsets is None else offsets[:-1])
+            )
             scales.append(np.ones(len(starts[-1]), np.float32) if means is None else means)
-            weights += [] if self._weights is None else [self._weights[first : first + len(own)]]
-            total += len(own)
+            weights += (
+                [] if self._weights is None else [self._weights[first : first + len(row_numbers)]]
+            )
+            total += len(row_numbers)
         pooled = embedding_bag(
-            here(ids, np.int64),
+            on_device(ids, np.int64),
             self._rows[: len(self._rows) // dim * dim].view(-1, dim),
-            here(starts, np.int64),
+            on_device(starts, np.int64),
             mode="sum",
             per_sample_weights=torch.cat(weights) if weights else None,
             padding_idx=0,
         )
-        return torch.split(pooled * here(scales, np.float32)[:, None], list(map(len, starts)))
+        return torch.split(pooled * on_device(scales, np.float32)[:, None], list(map(len, starts)))
 
 
 def merger_for(device: torch.device) -> type[HostMerger | DeviceMerger]:

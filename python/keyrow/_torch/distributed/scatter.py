@@ -1,4 +1,4 @@
-"""Hands each rank its part of what a table holds on rank 0."""
+"""Scatters the contents of rank 0's table to the ranks that will own them."""
 
 import dataclasses
 
@@ -11,23 +11,23 @@ from keyrow._torch.table_shard import mark_of
 from keyrow._torch.table_state import COUNTERS
 
 
-def spread_part(
-    communicator: Communicator, table: Table, owner: int | None, seed: int, thawed: bool
+def scatter_table(
+    communicator: Communicator, table: Table, owner: int | None, seed: int, trainable: bool
 ) -> Table:
-    """A new table. `table` stays as it is."""
-    part = Table._sharded(
+    """Returns this rank's shard as a new table. `table` stays as it is."""
+    shard = Table._sharded(
         dataclasses.replace(table.config, seed=seed), table.device, communicator, owner
     )
-    state = (table if communicator.rank == 0 else part)._state()
-    # Rows and usage follow their keys, and a waiting key is the first number of its entry.
-    owners = dict.fromkeys(("keys", "rows"), part._owners(state["keys"]))
-    owners |= {name: part._owners(state[name][:, 0]) for name in ("usage", "waiting")}
-    for name, own in owners.items():
-        state[name] = _scattered(communicator, state[name], own)
+    state = (table if communicator.rank == 0 else shard)._state()
+    # Each row goes with its key. An entry of "usage" or "waiting" starts with its key.
+    owners = dict.fromkeys(("keys", "rows"), shard._owners(state["keys"]))
+    owners |= {name: shard._owners(state[name][:, 0]) for name in ("usage", "waiting")}
+    for name, destinations in owners.items():
+        state[name] = _scattered(communicator, state[name], destinations)
     for name in COUNTERS if communicator.rank > 0 else ():
         del state[name]
-    part._restore(part._check_state(state | {"shard": mark_of(part._shard)}))
-    return part.requires_grad_(thawed)
+    shard._restore(shard._check_state(state | {"shard": mark_of(shard._shard)}))
+    return shard.requires_grad_(trainable)
 
 
 def _scattered(

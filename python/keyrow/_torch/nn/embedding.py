@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from keyrow._base import _core
+from keyrow._base.public import public
 from keyrow._tables.config import POOLINGS, Options, TableConfig
 from keyrow._torch.devices import Device
 from keyrow._torch.nn.batch import Layout
@@ -96,6 +97,7 @@ class _SingleTable(TableModule):
         return self._bound[1]
 
 
+@public("keyrow.nn")
 class Embedding(_SingleTable):
     """One row for each id. `options` are those of `TableConfig`."""
 
@@ -113,20 +115,21 @@ class Embedding(_SingleTable):
         """Returns `input.shape + (dim,)`. With `insert=False`, unknown keys read as zeros."""
         ids = check_tensor("lookup", "input", input)
         if self._shards is not None and self._shards.is_global:
-            ids = self._own_samples(self._shards, ids)
+            ids = self._local_samples(self._shards, ids)
         count, dim = ids.numel(), self.embedding_dim
         layout = None, _core.BagFormat.UNIFORM, 1, count, ()
         [rows] = self._read_rows(self._features(), [(count, dim)], ids.reshape(-1), layout, insert)
         return rows if ids.dim() == 1 else rows.view(*ids.shape, dim)
 
-    def _own_samples(self, shards: "ModuleShards", ids: torch.Tensor) -> torch.Tensor:
+    def _local_samples(self, shards: "ModuleShards", ids: torch.Tensor) -> torch.Tensor:
         if ids.dim() == 0:
             raise ValueError("[lookup] with inputs='global', input needs a dimension of samples")
         layout = None, _core.BagFormat.UNIFORM, 1, len(ids), ()
-        own, _, samples = shards.own_samples(ids.reshape(-1), layout, [0] * shards.has_inputs)
-        return own.view(samples, *ids.shape[1:]).to(ids.device)
+        local, _, samples = shards.local_samples(ids.reshape(-1), layout, [0] * shards.has_inputs)
+        return local.view(samples, *ids.shape[1:]).to(ids.device)
 
 
+@public("keyrow.nn")
 class EmbeddingBag(_SingleTable, PoolingModule):
     """The `"sum"` or `"mean"` of each bag of ids. `options` are those of `TableConfig`."""
 

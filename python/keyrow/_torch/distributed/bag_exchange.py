@@ -1,4 +1,4 @@
-"""Sends bags from rank to rank."""
+"""Redistributes the bags of a batch among the ranks."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,15 +18,19 @@ def bounds_of(samples: int, ranks: int) -> list[int]:
     return [-(-samples * rank // ranks) for rank in range(ranks + 1)]
 
 
-def received_bags(
+def exchange_bags(
     communicator: Communicator,
     what: str,
     batch: Any,
     orders: Sequence[_core.Order],
     joins_samples: bool,
 ) -> tuple[list[_core.Parcel], Bags]:
-    """Sends each rank its order, and joins what comes in. A lookup follows unless this
-    `joins_samples`, which is then the call's last meeting."""
+    """Sends rank `r` the features and samples of `batch` that `orders[r]` selects. Returns the size
+    of what each rank sent here, and all of that as one batch.
+
+    With `joins_samples`, the ranks have sent different samples of the same features, and no more
+    headers follow in this call. Without it, they have sent different features of the same samples.
+    """
     packed, weighted = _core.pack(batch, orders), batch[5] is not None
     sent = packed.parcels
     sizes = np.array([(p.inputs, p.samples, p.ids) for p in sent])
@@ -45,12 +49,12 @@ def received_bags(
     return parcels, (ids, lengths, weights)
 
 
-def agreed_samples(
-    communicator: Communicator, what: str, own: int | None, *, last: bool = True
+def global_batch_size(
+    communicator: Communicator, what: str, samples: int | None, *, last: bool = True
 ) -> int:
-    """The size of a global batch, from the ranks that have features."""
+    """The number of samples that all ranks have passed. A rank without features gives None."""
     counts = communicator.exchange_headers(
-        what, np.full((communicator.size, 1), -1 if own is None else own), last=last
+        what, np.full((communicator.size, 1), -1 if samples is None else samples), last=last
     )[:, 0]
     sizes = {int(size): rank for rank, size in enumerate(counts) if size >= 0}
     if len(sizes) > 1:

@@ -12,16 +12,17 @@ _POLLING_SECONDS = 0.005
 
 
 @contextmanager
-def starting_patient_threads() -> Iterator[None]:
-    """Threads started in here do not take the core from a running one when they wake. Gloo's socket
-    thread would take it from the holder of a lock, and then spin on that lock for a time slice."""
-    is_ordinary = os.sched_getscheduler(0) == os.SCHED_OTHER
-    if is_ordinary:
+def batch_scheduling() -> Iterator[None]:
+    """Threads started in here inherit `SCHED_BATCH`, so they do not preempt a running thread when
+    they wake. Gloo's socket thread would preempt the holder of a lock, and then spin on that lock
+    for a whole time slice."""
+    has_default_policy = os.sched_getscheduler(0) == os.SCHED_OTHER
+    if has_default_policy:
         _set_policy(os.SCHED_BATCH)
     try:
         yield
     finally:
-        if is_ordinary:
+        if has_default_policy:
             _set_policy(os.SCHED_OTHER)
 
 
