@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 __version__ = "0.1.0"
 
+_import_module("keyrow._api.old_pickles").register_old_modules()
+
 # Names are imported on first use, so that the command line starts without torch.
 _HOMES = {
     "Batch": "_torch.data.batch",

@@ -37,6 +37,9 @@ class LoadResult:
     unexpected: list[str]
     excess_rows: dict[str, int] = field(default_factory=dict)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"excess_rows": {}} | state)  # The first release's pickles lack it.
+
 
 @eager
 @with_torchs_spare_memory
