@@ -21,6 +21,7 @@ _HOMES = {
     "TruncatedNormal": "_tables.initializers",
     "Uniform": "_tables.initializers",
     "clip_grad_norm_": "_torch.optim.clipping",
+    "count_parameters": "_torch.nn.counting",
     "gather": "_torch.gather",
     "hash_keys": "_torch.keys",
     "load": "_torch.checkpoint.calls",
@@ -42,6 +43,7 @@ __all__ = [
     "TruncatedNormal",
     "Uniform",
     "clip_grad_norm_",
+    "count_parameters",
     "data",
     "distributed",
     "gather",
@@ -65,6 +67,7 @@ if _TYPE_CHECKING:
     from keyrow._torch.jagged.keyed_jagged_tensor import KeyedJaggedTensor
     from keyrow._torch.jagged.keyed_tensor import KeyedTensor
     from keyrow._torch.keys import hash_keys
+    from keyrow._torch.nn.counting import count_parameters
     from keyrow._torch.optim.clipping import clip_grad_norm_
     from keyrow._torch.table import Table
     from keyrow.data import Batch
