@@ -1,11 +1,11 @@
-"""Tells of loaded rows that a table's `max_rows` has no room for."""
+"""Reports loaded rows that a table's `max_rows` has no room for."""
 
 import warnings
 from collections.abc import Iterable, Mapping
 
 from keyrow._base import _core
 from keyrow._base.escaping import shortened
-from keyrow._torch.table import Table
+from keyrow._tables.base import BaseTable
 
 
 def describe_excess(rows_by_table: Mapping[str, int]) -> str:
@@ -21,6 +21,6 @@ def warn_of_excess(rows_by_table: Mapping[str, int]) -> None:
         warnings.warn(message, stacklevel=2)
 
 
-def local_excess(tables: Iterable[Table]) -> dict[str, int]:
-    """By the tables' names, in this process."""
+def local_excess(tables: Iterable[BaseTable]) -> dict[str, int]:
+    """The rows over the limit in this process, by the tables' names."""
     return {t.name: rows for t in tables if (rows := _core.rows_over_limit(t._native))}

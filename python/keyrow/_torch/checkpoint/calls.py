@@ -1,41 +1,24 @@
-"""The two public calls."""
+"""`kr.save` and `kr.load`."""
 
 import json
 import os
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import Any
 
 import torch
 
 from keyrow._base import _core
 from keyrow._base.escaping import shortened
-from keyrow._checkpoint.array_files import Outgoing, read_file
+from keyrow._checkpoint.directory import Path, opened
+from keyrow._checkpoint.loading import DenseLoad, LoadResult, read_checkpoint
+from keyrow._checkpoint.saving import write_checkpoint
+from keyrow._checkpoint.value_files import ValueFile, read_value
 from keyrow._tables.excess_rows import warn_of_excess
-from keyrow._torch.checkpoint.model import Match, ModelView
+from keyrow._torch.checkpoint.model import ModelView
 from keyrow._torch.checkpoint.optimizer import OptimizerView
+from keyrow._torch.checkpoint.tensors import read_later, read_tensor, source_of
 from keyrow._torch.devices import with_torchs_spare_memory
 from keyrow._torch.eager import eager
-from keyrow._torch.table import Table
-
-Path = str | os.PathLike[str]
-_Access = TypeVar("_Access", _core.Saver, _core.Loader)
-_claims: set[tuple[int, str]] = set()  # Threads, and the directories that they have open.
-
-
-@dataclass(frozen=True)
-class LoadResult:
-    """`missing` names what the model has and did not get, and `unexpected` what the checkpoint has
-    and the model does not. Names of optimizer state start with `optimizer:`, and those of modules
-    whose features are ordered or pooled differently with `outputs:`. `excess_rows` has, by table,
-    the rows beyond its `max_rows`, which its next step evicts."""
-
-    extra: Any
-    missing: list[str]
-    unexpected: list[str]
-    excess_rows: dict[str, int] = field(default_factory=dict)
 
 
 @eager
@@ -60,40 +43,20 @@ def save(
             out a table or an optimizer that it holds is a `ValueError`.
     """
     view = ModelView("save", model)
-    ranks = view.ranks
-    with ranks.call(), ExitStack() as stack:
+    with view.processes.collective():
         optimizers = OptimizerView("save", optimizer, view)
-        files = [Outgoing("model", view.dense())]
-        if optimizer is not None:
-            files.append(Outgoing("optimizer", optimizers.contents()))
-        if extra is not None:
-            files.append(Outgoing("extra", extra))
-        if outputs := {path: own._output_records() for path, own in view.pooling_modules.items()}:
-            files.append(Outgoing("outputs", outputs))
+        outputs = {name: module._output_records() for name, module in view.pooling_modules.items()}
+        values = {
+            "model": view.dense(),
+            "optimizer": None if optimizer is None else optimizers.contents(),
+            "extra": extra,
+            "outputs": outputs or None,
+        }
+        files = [ValueFile(role, v, source_of) for role, v in values.items() if v is not None]
         _core.synchronize()
-        what = "a save " + ("without" if optimizer is None else "with") + " an optimizer"
-        if ranks.rank == 0:
-            if incremental and optimizer is not None:
-                _check_dense_state_stays(path, optimizers.parameters_left_out())
-            saver = stack.enter_context(_opened("save", path, _core.Saver, ranks.size))
-            ranks.share(what, saver.id())
-        else:
-            place = ranks.share(what, None)[0], ranks.rank, ranks.size
-            saver = stack.enter_context(_opened("save", path, _core.Saver, *place))
-        entries = optimizers.entries()
-        if incremental and ranks.rank == 0:
-            saver.begin_increment(entries, {file.role for file in files})
-        extensible = saver.can_extend(entries) if incremental else [False] * len(entries)
-        agreed = list(map(all, zip(*ranks.share(what, extensible), strict=True)))
-        for file in files if ranks.rank == 0 else ():
-            file.write(saver)
-        saver.write_tables(entries, agreed)
-        parts = ranks.share(what, saver.hand_over() if ranks.rank > 0 else None)
-        if ranks.rank == 0:
-            for part in parts[1:]:
-                saver.merge(part)
-            saver.commit()
-        ranks.share(what, None, last=True)
+        if view.processes.rank == 0 and incremental and optimizer is not None:
+            _check_dense_state_stays(path, optimizers.parameters_left_out())
+        write_checkpoint(path, optimizers.named_tables(), files, incremental, view.processes)
 
 
 @eager
@@ -109,7 +72,7 @@ def load(
     Every file that is needed is verified first, and one that is damaged or does not fit leaves the
     model as it was. With `strict=False`, what matches is loaded and the rest reported.
     """
-    result = load_without_warning(path, model, optimizer, strict)
+    result = load_without_warning(path, model, optimizer, bool(strict))
     warn_of_excess(result.excess_rows)
     return result
 
@@ -119,43 +82,26 @@ def load_without_warning(
     path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer | None, strict: bool
 ) -> LoadResult:
     view = ModelView("load", model)
-    ranks = view.ranks
-    with ranks.call(), _opened("load", path, _core.Loader) as loader:
+    with view.processes.collective(), opened("load", path, _core.Loader) as loader:
         optimizers = OptimizerView("load", optimizer, view)
-        tables = Match(*loader.match(optimizers.entries(), bool(strict)))
-        dense = _match_dense(loader, view, optimizers if optimizer is not None else None, strict)
-        extra = read_file(loader, "extra")
-        loader.verify_tables()
-        what = "a load " + ("without" if optimizer is None else "with") + " an optimizer"
-        if len(set(ranks.share(what, loader.id()))) > 1:
-            raise ValueError(f"[load] the ranks see different checkpoints at {os.fsdecode(path)}")
-        try:
-            seeds = dict(zip(view.paths, loader.apply(), strict=True))
-            for table, seed in seeds.items():
-                table._note_seed(seed)
-            for step in dense.steps:
-                step()
-            loaded = [table for table, seed in seeds.items() if seed is not None]
-            excess = _excess_rows(view, loaded, what)
-        except BaseException:
-            loader.abandon()
-            raise
-    missing, unexpected = tables.missing + dense.missing, tables.unexpected + dense.unexpected
-    return LoadResult(extra, missing, unexpected, excess)
-
-
-def read_extra(path: Path) -> Any:
-    with _opened("load", path, _core.Loader) as loader:
-        return read_file(loader, "extra")
+        return read_checkpoint(
+            loader,
+            optimizers.named_tables(),
+            lambda: _match_dense(loader, view, None if optimizer is None else optimizers, strict),
+            strict,
+            view.processes,
+            f"a load {'without' if optimizer is None else 'with'} an optimizer",
+        )
 
 
 def _check_dense_state_stays(path: Path, left_out: set[str]) -> None:
-    """For an increment whose optimizer lacks these parameters. The engine checks the tables."""
+    """Refuses an increment that would drop the saved state of the parameters that its optimizer
+    lacks. The engine checks the same for the tables."""
     lost: list[str] = []
     if left_out:
         # Where nothing can be read, nothing can be lost.
-        with suppress(OSError, ValueError), _opened("save", path, _core.Loader) as loader:
-            if saved := read_file(loader, "optimizer", lazily=True):
+        with suppress(OSError, ValueError), opened("save", path, _core.Loader) as loader:
+            if saved := read_value(loader, "optimizer", read_later):
                 lost = [name for name in saved["state"] if name in left_out]
     if lost:
         raise ValueError(
@@ -165,19 +111,9 @@ def _check_dense_state_stays(path: Path, left_out: set[str]) -> None:
         )
 
 
-def _excess_rows(view: ModelView, tables: list[Table], what: str) -> dict[str, int]:
-    """Over all ranks. This is the load's last collective call."""
-    local = [_core.rows_over_limit(table._native) for table in tables]
-    by_table = zip(*view.ranks.share(what, local, last=True), strict=True)
-    return {
-        f"{view.paths[table]}.{table.name}" if view.paths[table] else table.name: total
-        for table, rows in zip(tables, by_table, strict=True)
-        if (total := rows[0] if table._share is None else sum(rows))
-    }
-
-
 def _output_differences(loader: _core.Loader, view: ModelView, saved: Any) -> dict[str, str]:
-    """By module. Without `saved` outputs, a model's checkpoint still lists its tables in order."""
+    """By module, how its order or pooling differs from the saved one. A model's checkpoint that
+    has no `saved` outputs still lists its tables in order."""
     orders: dict[str, list[str]] = {}
     if saved is None and "model" in (manifest := json.loads(loader.manifest()))["files"]:
         for table in manifest["tables"]:
@@ -193,11 +129,11 @@ def _output_differences(loader: _core.Loader, view: ModelView, saved: Any) -> di
 
 def _match_dense(
     loader: _core.Loader, view: ModelView, optimizers: OptimizerView | None, strict: bool
-) -> Match:
-    match, where = Match(), loader.path_of("")
-    weights = read_file(loader, "model", lazily=True)
-    state = None if optimizers is None else read_file(loader, "optimizer", lazily=True)
-    outputs = read_file(loader, "outputs")
+) -> DenseLoad:
+    match, where = DenseLoad(), loader.path_of("")
+    weights = read_value(loader, "model", read_later)
+    state = None if optimizers is None else read_value(loader, "optimizer", read_later)
+    outputs = read_value(loader, "outputs")
     try:
         for path, difference in _output_differences(loader, view, outputs).items():
             if strict:
@@ -222,41 +158,10 @@ def _match_dense(
             f"[load] {where} is of another model:{lacks}{has} without strict, what "
             "matches is loaded"
         )
+    match.extra = read_value(loader, "extra", read_tensor)
     return match
 
 
 def _some(names: list[str]) -> str:
     shown = ", ".join(f"'{shortened(str(name), 100)}'" for name in names[:5])
     return shown + (f" and {len(names) - 5} more" if names[5:] else "")
-
-
-@contextmanager
-def _opened(operation: str, path: Path, kind: type[_Access], *more: Any) -> Iterator[_Access]:
-    """Holds the directory's lock."""
-    claim = threading.get_ident(), os.path.realpath(text := _checked(operation, path))
-    if claim in _claims:
-        raise RuntimeError(
-            f"[{operation}] {text} is in the middle of a save or load on this thread. "
-            "From a signal "
-            "handler, set a flag, and save between two steps"
-        )
-    try:
-        _claims.add(claim)
-        while True:
-            with suppress(InterruptedError):  # Handlers get their turn while it waits for the lock.
-                access = kind(text, *more)
-                break
-        with closing(access):
-            yield access
-    finally:
-        _claims.discard(claim)
-
-
-def _checked(operation: str, path: Path) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(
-            f"[{operation}] the first argument is the path, not a {type(path).__name__}"
-        )
-    if "\0" in (text := os.fsdecode(path)) or not text:
-        raise ValueError(f"[{operation}] {text!r} is not a path")
-    return text

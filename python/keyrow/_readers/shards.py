@@ -1,0 +1,68 @@
+"""The part of each batch that one rank trains on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from keyrow._base.processes import shard_bounds
+from keyrow._readers.batch import ArrayBatch
+from keyrow._readers.binary.files import BinaryFiles, BinaryPart
+from keyrow._readers.parts import Part, Worker
+
+
+@dataclass(frozen=True)
+class InputShard:
+    """A rank gets the labels and numerical features of its slice of the samples. Its ids depend on
+    how the tables are placed. With local inputs, `features` is `None`, and it gets the ids of the
+    same slice. With global inputs it gets the ids of all samples, but only those of `features`,
+    whose tables it holds."""
+
+    rank: int = 0
+    size: int = 1
+    features: list[str] | None = None
+
+    def of(self, part: Part) -> Part:
+        if self.size == 1:
+            return part
+        if isinstance(part, BinaryPart) and isinstance(part.files, BinaryFiles):
+            return replace(part, files=_ShardedFiles(self, part.files))
+        return _ShardedPart(self, part)
+
+    def samples(self, count: int) -> slice:
+        return slice(*shard_bounds(count, self.size)[self.rank : self.rank + 2])
+
+
+class _ShardedFiles:
+    """Reads only the bytes that the rank needs."""
+
+    def __init__(self, shard: InputShard, files: BinaryFiles) -> None:
+        self._shard, names = shard, shard.features
+        self._of_local_samples = files if names is None else files.only(True, [])
+        self._of_all_samples = None if names is None else files.only(False, names)
+
+    def read(self, rows: range) -> ArrayBatch:
+        local = self._of_local_samples.read(rows[self._shard.samples(len(rows))])
+        if self._of_all_samples is None:
+            return local
+        return replace(self._of_all_samples.read(rows), labels=local.labels, dense=local.dense)
+
+
+@dataclass(frozen=True)
+class _ShardedPart:
+    """Reads whole batches, and keeps the rank's part of each."""
+
+    shard: InputShard
+    part: Part
+
+    def __len__(self) -> int:
+        return len(self.part)
+
+    def batches(
+        self, batch_size: int, epoch: int = 0, skipped: int = 0, worker: Worker = (0, 1)
+    ) -> Iterator[ArrayBatch]:
+        for batch in self.part.batches(batch_size, epoch, skipped, worker):
+            local = self.shard.samples(len(batch.labels))
+            if (names := self.shard.features) is None:
+                yield batch.with_samples(local)
+            else:
+                dense = None if batch.dense is None else batch.dense[local]
+                yield replace(batch.with_features(names), labels=batch.labels[local], dense=dense)
