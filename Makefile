@@ -64,6 +64,7 @@ lint: .venv/dev.stamp
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 tidy: .venv/base.stamp
 	@$(NEED) clang-tidy gtest

@@ -14,6 +14,11 @@ void bind_memory(nb::module_& module) {
     expect_memory(bytes);
     const Region trial(bytes);
   });
+  module.def("empty_bytes", [](std::size_t count) {
+    auto block = std::make_unique<Block>(count, 1);
+    void* data = block->data();
+    return nb::ndarray<nb::numpy, std::uint8_t>(data, {count}, capsule_of(std::move(block)));
+  });
   // `code` and `bits` are those of a DLPack data type.
   module.def("empty",
              [](const std::vector<std::size_t>& shape, std::uint8_t code, std::uint8_t bits) {

@@ -28,6 +28,8 @@ NB_MODULE(_core, module) {
     }
   });
   module.def("instruction_set", &keyrow::instruction_set);
+  module.def("num_threads", &keyrow::num_threads);
+  module.def("set_num_threads", &keyrow::set_num_threads);
   module.def("start_spare_threads", &keyrow::start_spare_threads, ReleaseGil());
   bind_device(module);
   bind_memory(module);

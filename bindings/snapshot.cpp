@@ -14,7 +14,7 @@ using Arrays = std::tuple<Array, Array, Array, Array, std::uint64_t, Counters>;
 using StateArrays = std::tuple<Array, Array, std::uint64_t>;
 
 template <class Element, class T>
-nb::ndarray<Element> exported(std::span<const T> items, nb::handle owner) {
+nb::ndarray<nb::numpy, Element> exported(std::span<const T> items, nb::handle owner) {
   return {const_cast<T*>(items.data()), {items.size_bytes() / sizeof(Element)}, owner};
 }
 

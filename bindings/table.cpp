@@ -34,16 +34,6 @@ void bind_options(nb::module_& module) {
       .def("validate", [](const TableOptions& options) { validate(options); });
 }
 
-nb::ndarray<Key> sorted_keys(const Table& table) {
-  auto keys = std::make_unique<std::vector<Key>>();
-  {
-    const nb::gil_scoped_release release;
-    *keys = table.keys();
-  }
-  const std::span<Key> view = *keys;
-  return {view.data(), {view.size()}, capsule_of(std::move(keys))};
-}
-
 }  // namespace
 
 void bind_table(nb::module_& module) {
@@ -61,7 +51,7 @@ void bind_table(nb::module_& module) {
       .def("stats", &Table::stats, ReleaseGil())
       .def("frozen", &Table::frozen, ReleaseGil())
       .def("set_frozen", &Table::set_frozen, ReleaseGil())
-      .def("keys", &sorted_keys)
+      .def("keys", [](const Table& table) { return numpy_of([&] { return table.keys(); }); })
       .def(
           "contains",
           [](const Table& table, const Array& keys, const MutableArray& found) {

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-# Names are imported on first use, so that the command line starts without torch.
+# Names are imported on first use, so that only those that need torch import it.
 _HOMES = {
     "Batch": "_torch.data.batch",
     "Constant": "_tables.initializers",
     "JaggedTensor": "_torch.jagged.jagged_tensor",
     "KeyedJaggedTensor": "_torch.jagged.keyed_jagged_tensor",
     "KeyedTensor": "_torch.jagged.keyed_tensor",
-    "LoadResult": "_torch.checkpoint.calls",
+    "LoadResult": "_checkpoint.loading",
     "Normal": "_tables.initializers",
     "Table": "_torch.table",
     "TableConfig": "_tables.config",
@@ -25,7 +25,7 @@ _HOMES = {
     "save": "_torch.checkpoint.calls",
     "synchronize": "_torch.devices",
 }
-_SUBPACKAGES = ("data", "distributed", "models", "nn", "optim")
+_SUBPACKAGES = ("arrays", "data", "distributed", "models", "nn", "optim")
 
 __all__ = [
     "Batch",
@@ -39,6 +39,7 @@ __all__ = [
     "TableConfig",
     "TruncatedNormal",
     "Uniform",
+    "arrays",
     "clip_grad_norm_",
     "data",
     "distributed",
@@ -53,10 +54,12 @@ __all__ = [
 ]
 
 if _TYPE_CHECKING:
-    from keyrow import data, distributed, models, nn, optim
+    from keyrow import arrays, data, distributed, models, nn, optim
+    from keyrow._checkpoint.loading import LoadResult
     from keyrow._tables.config import TableConfig
     from keyrow._tables.initializers import Constant, Normal, TruncatedNormal, Uniform
-    from keyrow._torch.checkpoint.calls import LoadResult, load, save
+    from keyrow._torch.checkpoint.calls import load, save
+    from keyrow._torch.data.batch import Batch
     from keyrow._torch.devices import synchronize
     from keyrow._torch.gather import gather
     from keyrow._torch.jagged.jagged_tensor import JaggedTensor
@@ -65,14 +68,11 @@ if _TYPE_CHECKING:
     from keyrow._torch.keys import hash_keys
     from keyrow._torch.optim.clipping import clip_grad_norm_
     from keyrow._torch.table import Table
-    from keyrow.data import Batch
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'keyrow' has no attribute {name!r}")
-        # Torch comes first, so that the engine binds to its copy of OpenMP and shares its threads.
-        _import_module("torch")
         if name in _SUBPACKAGES:
             return _import_module(f"keyrow.{name}")
         value = globals()[name] = getattr(_import_module(f"keyrow.{_HOMES[name]}"), name)

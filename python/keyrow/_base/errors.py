@@ -1,12 +1,14 @@
-"""The command line's errors."""
+"""Errors and notices that are written for a user."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from keyrow._base.escaping import escaped
 
 _MOST_CHARACTERS = 1500
+
+Notice = Callable[[str], None]  # Tells the user of something that is not an error.
 
 
 class UserError(ValueError):

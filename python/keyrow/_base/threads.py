@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
-import torch
+from keyrow._base import _core
 
 _Item = TypeVar("_Item")
 
@@ -17,8 +17,8 @@ _PATIENCE_SECONDS = 5  # For a source that is stuck in its own code when it is a
 
 
 def on_reader_threads(tasks: Iterable[Callable[[], _Item]]) -> Iterator[_Item]:
-    """With as many threads as torch may use."""
-    threads = min(torch.get_num_threads(), _MOST_READER_THREADS)
+    """With as many threads as the engine may use."""
+    threads = min(_core.num_threads(), _MOST_READER_THREADS)
     return in_order(tasks, threads, threads + 1)
 
 
@@ -51,9 +51,10 @@ def in_order(tasks: Iterable[Callable[[], _Item]], threads: int, ahead: int) -> 
 def in_background(source: Iterator[_Item], depth: int) -> Iterator[_Item]:
     """The source's items, and its error if it has one. Closing this stops and closes the source."""
     ready: queue.Queue[tuple[bool, Any]] = queue.Queue(depth)
-    stopped = threading.Event()
+    stopped, threads = threading.Event(), _core.num_threads()
 
     def work() -> None:
+        _core.set_num_threads(threads)  # A new thread does not inherit OpenMP's setting.
         try:
             for item in source:
                 if stopped.is_set():

@@ -104,7 +104,9 @@ def _saved_tables(loader: _core.Loader) -> list[NamedTable]:
     named = []
     for module, config in saved_configs(loader):
         table = Table.__new__(Table)
-        table._start(dataclasses.replace(config, pooling=poolings.get((module, config.name), "sum")))
+        table._start(
+            dataclasses.replace(config, pooling=poolings.get((module, config.name), "sum"))
+        )
         named.append(NamedTable(table, module))
     return named
 

@@ -8,19 +8,25 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
-import torch
 
-_MOST_DEPTH = 50
+from keyrow._checkpoint.stored_arrays import ArraySource, StoredArray
 
-AddTensor = Callable[[str, torch.Tensor], str]  # Returns the name under which it is stored.
-GetTensor = Callable[[str, bool, bool], Any]  # The name; is it complex; is it needed at once.
+_MAX_DEPTH = 50
+
+# How to save a front end's tensor, given its place in the value; `None` for anything else.
+SourceOf = Callable[[str, object], ArraySource | None]
+AddArray = Callable[[str, ArraySource], str]  # Returns the name under which it is stored.
+FindArray = Callable[[str, bool], StoredArray]  # Takes that name, and whether it is complex.
 
 
-def encode(value: object, where: str, add: AddTensor, depth: int = 0) -> Any:
+def encode(value: object, where: str, source_of: SourceOf, add: AddArray, depth: int = 0) -> Any:
     def inner(item: object, name: object) -> Any:
-        return encode(item, f"{where}.{name}", add, depth + 1)
+        return encode(item, f"{where}.{name}", source_of, add, depth + 1)
 
-    if depth > _MOST_DEPTH:
+    def reference(place: str, array: ArraySource) -> dict[str, str]:
+        return {"$complex" if array.is_complex else "$tensor": add(place, array)}
+
+    if depth > _MAX_DEPTH:
         raise ValueError(f"[save] {where[:60]}... contains itself, or is nested too deeply")
     if isinstance(value, np.number | np.bool_):
         value = value.item()
@@ -28,11 +34,10 @@ def encode(value: object, where: str, add: AddTensor, depth: int = 0) -> Any:
         return {"$float": str(float(value))}
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if (tensor := source_of(where, value)) is not None:
+        return reference(where, tensor)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
-        native = value.astype(value.dtype.newbyteorder("="), order="C")
-        return {"$array": inner(torch.from_numpy(native), "array")}
-    if isinstance(value, torch.Tensor):
-        return {"$complex" if value.is_complex() else "$tensor": add(where, value)}
+        return {"$array": reference(f"{where}.array", ArraySource.of(where, value))}
     if isinstance(value, list):
         return [inner(item, i) for i, item in enumerate(value)]
     for kind in (tuple, set, frozenset):
@@ -49,20 +54,19 @@ def encode(value: object, where: str, add: AddTensor, depth: int = 0) -> Any:
     if isinstance(value, PurePath):
         return {"$path": str(value)}
     raise TypeError(
-        f"[save] {where} is a {type(value).__name__}, and a checkpoint holds no pickle. "
-        "Use numbers, "
-        "text, bytes, paths, tensors and arrays, in lists, tuples, sets and dicts"
+        f"[save] {where} is a {type(value).__name__}, and a checkpoint holds no pickle. Use "
+        "numbers, text, bytes, paths, tensors and arrays, in lists, tuples, sets and dicts"
     )
 
 
-def decode(value: Any, get: GetTensor, depth: int = 0) -> Any:
+def decode(value: Any, find: FindArray, read: Callable[[StoredArray], Any], depth: int = 0) -> Any:
     def inner(item: Any) -> Any:
-        return decode(item, get, depth + 1)
+        return decode(item, find, read, depth + 1)
 
     def pairs(items: list[Any]) -> dict[Any, Any]:
         return {inner(key): inner(item) for key, item in items}
 
-    if depth > _MOST_DEPTH:
+    if depth > _MAX_DEPTH:
         raise ValueError("it is nested too deeply")
     if isinstance(value, list):
         return list(map(inner, value))
@@ -70,9 +74,9 @@ def decode(value: Any, get: GetTensor, depth: int = 0) -> Any:
         return value
     makers: dict[str, Callable[[Any], Any]] = {
         "$float": float,
-        "$tensor": lambda name: get(name, False, False),
-        "$complex": lambda name: get(name, True, False),
-        "$array": lambda item: decode(item, lambda name, c, _: get(name, c, True)).numpy(),
+        "$tensor": lambda name: read(find(name, False)),
+        "$complex": lambda name: read(find(name, True)),
+        "$array": lambda item: np.asarray(decode(item, find, StoredArray.to_numpy, depth + 1)),
         "$tuple": lambda items: tuple(map(inner, items)),
         "$set": lambda items: set(map(inner, items)),
         "$frozenset": lambda items: frozenset(map(inner, items)),

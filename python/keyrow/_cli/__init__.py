@@ -1,4 +1,4 @@
-"""The `keyrow` command. Commands import torch only when they run."""
+"""The `keyrow` command. Each subcommand imports what it needs only when it runs."""
 
 import sys
 from typing import Annotated, Any

@@ -35,11 +35,11 @@ def convert(
     options.check_test_files(data)
     reading = options.reading_of(context)
 
-    from keyrow._cli.conversion import run_conversion
-    from keyrow._cli.progress import notice
+    from keyrow._cli.progress import notice, writing
+    from keyrow._readers import conversion
 
     check_engine()
-    spec, rows = run_conversion(data, test or [], reading, out)
+    spec, rows = conversion.convert(data, test or [], reading, out, notice, writing)
     if raw := spec.metadata["raw_keys"]:
         notice(
             f"{len(raw)} of the features hold raw 64-bit keys, which NVIDIA's own reader cannot "

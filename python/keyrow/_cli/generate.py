@@ -20,15 +20,15 @@ def generate(
     as_json: Json = False,
 ) -> None:
     """Write a Criteo-shaped click log with skewed ids and a planted signal."""
-    from keyrow._cli.progress import RowProgress
+    from keyrow._cli.progress import writing
     from keyrow._readers.generator import generate_criteo
 
     if str(out) == "-" or (os.path.exists(out) and not out.is_file()):
         raise UserError(f"{out}: is not a regular file; name the file to write")
     if not force and os.path.exists(out) and out.stat().st_size > 0:
         raise UserError(f"{out}: exists already; name a new file, or replace it with --force")
-    with RowProgress("Writing", rows) as progress:
-        result = generate_criteo(out, rows, seed, progress.advance)
+    with writing(rows) as advance:
+        result = generate_criteo(out, rows, seed, advance)
     if as_json:
         print(json.dumps(dataclasses.asdict(result)))
         return

@@ -1,8 +1,7 @@
-"""`keyrow inspect`. It needs no torch."""
+"""`keyrow inspect`."""
 
 import json
 import sys
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,38 +17,14 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """List a checkpoint's tables, rows and bytes, and verify every file's checksum."""
-    from keyrow._base import _core
+    from keyrow._checkpoint.manifest import verified_summary
 
-    with as_user_error(), closing(_core.Loader(str(path))) as loader:
-        loader.verify_all()
-        manifest = json.loads(loader.manifest())
-    tables = list(map(_summary, manifest["tables"]))
-    others = manifest["files"].values()
-    result = {
-        "version": manifest["version"],
-        "tables": tables,
-        "rows": sum(table["rows"] for table in tables),
-        "bytes": sum(item["bytes"] for item in [*tables, *others]),
-        "files": sum(table["files"] for table in tables) + len(others),
-        "checksums": "ok",
-    }
+    with as_user_error():
+        result = verified_summary(path)
     if as_json:
         print(json.dumps(result))
     else:
         _print(result)
-
-
-def _summary(table: dict[str, Any]) -> dict[str, Any]:
-    files = [file for part in table["parts"] for file in (part["file"], part["state"]) if file]
-    optimizer = table["optimizer"] or {}
-    return {
-        **{name: table[name] for name in ("module", "name", "dim", "dtype", "rows")},
-        "waiting": sum(part["count"] for part in table["parts"] if part["kind"] == "waiting"),
-        "optimizer": optimizer.get("rule"),
-        "steps": optimizer.get("steps"),
-        "bytes": sum(file["bytes"] for file in files),
-        "files": len(files),
-    }
 
 
 def _print(result: dict[str, Any]) -> None:

@@ -3,6 +3,8 @@
 import os
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from rich.console import Console
@@ -75,3 +77,9 @@ class RowProgress:
             self._bar.update(self._task, completed=self._done, description=text, refresh=True)
         else:
             self._bar.console.out(self._verb, text, highlight=False)
+
+
+@contextmanager
+def writing(rows: int) -> Iterator[Callable[[int], None]]:
+    with RowProgress("Writing", rows) as progress:
+        yield progress.advance

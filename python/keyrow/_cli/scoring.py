@@ -33,27 +33,30 @@ def evaluate(
     """Report a trained model's AUC and log-loss on all rows of click logs."""
     reading = options.reading_of(context)
 
+    from keyrow._api.runs import open_model
     from keyrow._cli.progress import RowProgress, notice
-    from keyrow._cli.score_files import check_finite
     from keyrow._learn.cores import sharing_cores
-    from keyrow._learn.data import open_scoring
-    from keyrow._learn.start import trained_scorer
+    from keyrow._learn.model import SCORING_BATCH
+    from keyrow._learn.scoring import all_scores
     from keyrow._learn.unknown_ids import UnknownIds, describe_unknown
-    from keyrow._readers.commands import with_label
+    from keyrow._readers.log_sources import with_label
+    from keyrow._readers.sources import open_scoring
     from keyrow._runs.metrics import quality_of
-    from keyrow._torch.training.scorer import SCORING_BATCH
+    from keyrow._runs.score_files import check_finite
 
     check_engine()
+    model, record = open_model(run, Place(device, tables_on_cpu), notice)
     context.with_resource(sharing_cores())
-    scorer, record = trained_scorer(run, Place(device, tables_on_cpu))
     with as_user_error():
         columns = with_label(record.columns, label)
     part = open_scoring(data, columns, record.log_dense, reading, True, notice)
-    unknown = UnknownIds(scorer)
+    unknown = UnknownIds(model)
     with RowProgress("Testing", len(part)) as bar:
-        scores = scorer.scores(unknown.counted(part.batches(SCORING_BATCH)), len(part), bar.advance)
+        scores = all_scores(
+            model, unknown.counted(part.batches(SCORING_BATCH)), len(part), bar.advance
+        )
     check_finite(run, scores.logits, 0)
-    quality, shares = quality_of(scores.logits, scores.labels), unknown.shares()
+    quality, shares = quality_of(scores), unknown.shares()
     notice(describe_unknown(shares))
     if as_json:
         figures = {"auc": quality.auc, "log_loss": quality.log_loss, "rows": len(part)}
@@ -90,30 +93,30 @@ def predict(
     if as_json and str(output) == "-":
         raise UserError("--json: standard output holds the scores; name a file with -o")
 
+    from keyrow._api.runs import open_model
     from keyrow._cli.progress import RowProgress, notice
-    from keyrow._cli.score_files import check_finite, check_output, writing_scores
     from keyrow._learn.cores import sharing_cores
-    from keyrow._learn.data import open_scoring
-    from keyrow._learn.start import trained_scorer
+    from keyrow._learn.model import SCORING_BATCH
     from keyrow._learn.unknown_ids import UnknownIds, describe_unknown
     from keyrow._readers.parts import LogPart
+    from keyrow._readers.sources import open_scoring
     from keyrow._runs.metrics import probabilities
-    from keyrow._torch.training.scorer import SCORING_BATCH
+    from keyrow._runs.score_files import check_finite, check_output, writing_scores
 
     check_engine()
-    context.with_resource(sharing_cores())
     with as_user_error():
         check_output(output, run, data)
-    scorer, record = trained_scorer(run, Place(device, tables_on_cpu))
+    model, record = open_model(run, Place(device, tables_on_cpu), notice)
+    context.with_resource(sharing_cores())
     part = open_scoring(data, record.columns, record.log_dense, reading, False, notice)
     gaps = part.reader.summary.gaps() if isinstance(part, LogPart) else ()
-    unknown, done = UnknownIds(scorer), 0
+    unknown, done = UnknownIds(model), 0
     with (
         as_user_error(),
         writing_scores(output, gaps) as write,
         RowProgress("Scoring", len(part)) as bar,
     ):
-        for scores in scorer.stream(unknown.counted(part.batches(SCORING_BATCH))):
+        for scores in model.predict(unknown.counted(part.batches(SCORING_BATCH))):
             check_finite(run, scores.logits, done)
             write(probabilities(scores.logits))
             done += len(scores.logits)

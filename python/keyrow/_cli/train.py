@@ -14,7 +14,7 @@ from keyrow._runs.settings import (
     DEEPFM_LR_DIVISOR,
     DEFAULT_DENSE_LR,
     DEFAULT_LR,
-    LEAST_AMP_BATCH,
+    MIN_AMP_BATCH,
     DenseOptimizerName,
     Eviction,
     Job,
@@ -100,7 +100,7 @@ def train(
         _training(
             "Train the dense layers in bfloat16.",
             "--amp/--no-amp",
-            show_default=f"where the processor has it, from --batch-size {LEAST_AMP_BATCH}",
+            show_default=f"where the processor has it, from --batch-size {MIN_AMP_BATCH}",
         ),
     ] = None,
     batch_size: Annotated[int, _training("Rows per step.", min=1)] = Settings.batch_size,

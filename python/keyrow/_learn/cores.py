@@ -13,8 +13,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
 from keyrow._base import _core
 
 _STAT = Path("/proc/stat")
@@ -22,7 +20,7 @@ _PERIOD = 0.25  # Seconds between readings. The kernel counts idle time in hundr
 _TOLERANCE = 0.25  # The share of a core that may be lacking, since a reading is not exact.
 
 
-class Reading(NamedTuple):
+class CoreUsage(NamedTuple):
     cores: int  # That this process may use.
     others: float  # Seconds that they have spent on other processes, from an arbitrary start.
     time: float
@@ -32,7 +30,7 @@ class Reading(NamedTuple):
 def sharing_cores() -> Iterator[None]:
     """It holds for the whole process, so it is for commands and not for the library. A user's own
     choice of how threads wait is left as it is."""
-    threads = torch.get_num_threads()
+    threads = _core.num_threads()
     with ExitStack() as stack:
         if threads > 1 and not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():
             stack.enter_context(_in_background(lambda stop: _watch(threads, stop)))
@@ -59,14 +57,14 @@ def _crowding(threads: int, stop: threading.Event) -> Iterator[bool]:
         before = now
 
 
-def read_cores() -> Reading:
+def read_cores() -> CoreUsage:
     allowed = {f"cpu{number}" for number in os.sched_getaffinity(0)}
     lines = [line.split(maxsplit=6) for line in _STAT.read_text().splitlines()]
     # The fields are: name, user, nice, system, idle, and idle while waiting for a disk.
     idle = [int(fields[4]) + int(fields[5]) for fields in lines if fields and fields[0] in allowed]
     now = time.monotonic()
     busy = len(idle) * now - sum(idle) / os.sysconf("SC_CLK_TCK")
-    return Reading(len(idle), busy - time.process_time(), now)
+    return CoreUsage(len(idle), busy - time.process_time(), now)
 
 
 def _keep_threads_from_spinning(stop: threading.Event) -> None:

@@ -10,9 +10,9 @@ from typing import IO
 import numpy as np
 
 from keyrow._base import _core
+from keyrow._base.auc import StreamingAuc
 from keyrow._base.errors import UserError
 from keyrow._base.files import replacing
-from keyrow._runs.metrics import StreamingAuc
 
 _CHUNK_ROWS = 32_768
 

@@ -8,11 +8,13 @@ from typing import Protocol
 import numpy as np
 
 from keyrow._base.errors import UserError
+from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.logs.orders import interleaved, shuffled
 from keyrow._readers.logs.reader import Reader
 from keyrow._readers.logs.rows import Rows, in_groups, join
-from keyrow._torch.data.batch import Batch
-from keyrow._torch.data.epochs import Turn
+
+# A DataLoader worker's number, and how many there are. It takes batch i if i % count is its number.
+Worker = tuple[int, int]
 
 
 class Part(Protocol):
@@ -21,8 +23,8 @@ class Part(Protocol):
         ...
 
     def batches(
-        self, batch_size: int, epoch: int = 0, skipped: int = 0, turn: Turn = (0, 1)
-    ) -> Iterator[Batch]:
+        self, batch_size: int, epoch: int = 0, skipped: int = 0, worker: Worker = (0, 1)
+    ) -> Iterator[ArrayBatch]:
         """Those after the epoch's first `skipped` rows. One of them may be short."""
         ...
 
@@ -39,8 +41,8 @@ class LogPart:
         return self.reader.summary.rows if self.rows is None else len(self.rows)
 
     def batches(
-        self, batch_size: int, epoch: int = 0, skipped: int = 0, turn: Turn = (0, 1)
-    ) -> Iterator[Batch]:
+        self, batch_size: int, epoch: int = 0, skipped: int = 0, worker: Worker = (0, 1)
+    ) -> Iterator[ArrayBatch]:
         if (buffer := self.shuffle_buffer) > 1:
             window, rest = divmod(skipped, buffer)
             stream = shuffled(
@@ -48,7 +50,7 @@ class LogPart:
             )
         else:
             stream = self.in_order(skipped)
-        for parts in islice(in_groups(stream, batch_size), turn[0], None, turn[1]):
+        for parts in islice(in_groups(stream, batch_size), worker[0], None, worker[1]):
             yield join(parts).as_batch(self.reader.columns.sparse)
 
     def in_order(self, skipped: int = 0) -> Iterator[Rows]:

@@ -9,19 +9,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from keyrow._base.errors import UserError, as_user_error
 from keyrow._base.files import replacing
-from keyrow._runs.record import MANIFEST, Record
-from keyrow._tables.excess_rows import describe_excess
-from keyrow._torch.checkpoint import calls
-from keyrow._torch.training.process_group import launcher
+from keyrow._checkpoint.directory import MANIFEST
+from keyrow._runs.record import Record
 
 SETTINGS, METRICS, PICTURE = "settings.json", "metrics.jsonl", "report.png"
 _LAUNCHER = ".launcher"
 _UNSAVED = ".unsaved"  # Is there from a run's start until its first save is whole.
 _CHECKPOINT_FILE = re.compile(r"[0-9a-f]{24}-[a-z0-9-]+\.safetensors")
+
+WriteCheckpoint = Callable[[Path, Any, bool], None]  # Takes `extra`, and `incremental`.
 
 
 class RunDirectory:
@@ -56,7 +54,7 @@ class RunDirectory:
     def is_of_this_job(self) -> bool:
         """Whether this is a restart, by torchrun, of the command that last trained here."""
         with suppress(OSError, ValueError):
-            return (self.path / _LAUNCHER).read_text() == launcher()
+            return (self.path / _LAUNCHER).read_text() == _launcher()
         return False
 
     def check_free(self) -> None:
@@ -76,9 +74,10 @@ class RunDirectory:
                     f"--out: {self.path / name} would be replaced; choose another directory"
                 )
 
-    def start(self, record: Record, files: dict[str, list[str]]) -> None:
+    def start(self, record: Record, train: list[Path], test: list[Path]) -> None:
         """Drops the metrics of the steps that the checkpoint does not have."""
-        content = {k: v for k, v in record.to_json().items() if k != "progress"} | files
+        content = {k: v for k, v in record.to_json().items() if k != "progress"}
+        content |= {"train_files": list(map(str, train)), "test_files": list(map(str, test))}
         with as_user_error():
             if self.has_checkpoint():
                 (self.path / _UNSAVED).unlink(missing_ok=True)
@@ -89,7 +88,7 @@ class RunDirectory:
             with (self.path / METRICS).open("ab") as file:
                 file.truncate(min(file.tell(), record.progress.metrics_bytes))
             (self.path / PICTURE).unlink(missing_ok=True)
-            if (name := launcher()) is not None:
+            if (name := _launcher()) is not None:
                 (self.path / _LAUNCHER).write_text(name)
 
     def log(self, line: dict[str, Any]) -> None:
@@ -104,49 +103,41 @@ class RunDirectory:
                 lines.append(json.loads(line))
         return list(filter(_is_metrics_line, lines))
 
-    def save(
-        self, record: Record, model: torch.nn.Module, optimizer: torch.optim.Optimizer, last: bool
-    ) -> None:
+    def save(self, record: Record, write: WriteCheckpoint, last: bool) -> None:
         """The last save is a full one, so that a finished run holds each row once."""
         with as_user_error():
             with (self.path / METRICS).open("ab") as file:
                 os.fsync(file.fileno())
                 record.progress.metrics_bytes = file.tell()
-            calls.save(self.path, model, optimizer, extra=record.to_json(), incremental=not last)
+            write(self.path, record.to_json(), not last)
             (self.path / _UNSAVED).unlink(missing_ok=True)
 
 
-class FollowedDirectory(RunDirectory):
-    """That of rank 0, as the other ranks see it. They only take part in its saves."""
+class FollowerDirectory(RunDirectory):
+    """Rank 0's directory, as the other ranks see it. They only take part in its saves."""
 
     def check_free(self) -> None:
         pass
 
-    def start(self, record: Record, files: dict[str, list[str]]) -> None:
+    def start(self, record: Record, train: list[Path], test: list[Path]) -> None:
         pass
 
     def log(self, line: dict[str, Any]) -> None:
         pass
 
-    def save(
-        self, record: Record, model: torch.nn.Module, optimizer: torch.optim.Optimizer, last: bool
-    ) -> None:
+    def save(self, record: Record, write: WriteCheckpoint, last: bool) -> None:
         with as_user_error():  # It is an increment only if all ranks ask for one.
-            calls.save(self.path, model, optimizer, incremental=True)
+            write(self.path, None, True)
 
 
-def load_run(
-    path: Path,
-    model: torch.nn.Module,
-    optimizer: torch.optim.Optimizer,
-    notice: Callable[[str], None],
-    *,
-    strict: bool = True,
-) -> calls.LoadResult:
-    result = calls.load_without_warning(path, model, optimizer, strict)
-    if result.excess_rows:
-        notice(f"Because of --max-rows, {describe_excess(result.excess_rows)}.")
-    return result
+def _launcher() -> str | None:
+    """Names the torchrun that has started this process, alike in all its restarts."""
+    if "TORCHELASTIC_RESTART_COUNT" not in os.environ:
+        return None
+    with suppress(OSError):
+        status = Path(f"/proc/{os.getppid()}/stat").read_bytes()
+        return f"{os.getppid()} {int(status.rpartition(b')')[2].split()[19])}"  # Its start time.
+    return None
 
 
 def _is_metrics_line(line: object) -> bool:

@@ -10,6 +10,12 @@ from keyrow._base.auc import exact_auc
 
 
 @dataclass(frozen=True)
+class Scores:
+    logits: npt.NDArray[np.float32]
+    labels: npt.NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
 class Quality:
     auc: float | None
     log_loss: float
@@ -19,8 +25,8 @@ class Quality:
         return f"AUC {auc}, log-loss {self.log_loss:.4f}"
 
 
-def quality_of(logits: npt.NDArray[Any], labels: npt.NDArray[np.bool_]) -> Quality:
-    return Quality(exact_auc(logits, labels), log_loss(logits, labels))
+def quality_of(scores: Scores) -> Quality:
+    return Quality(exact_auc(scores.logits, scores.labels), log_loss(scores.logits, scores.labels))
 
 
 def probabilities(logits: npt.NDArray[Any]) -> npt.NDArray[np.float64]:
@@ -34,8 +40,8 @@ def roc_curve(
     """The false and the true positive rates at up to 500 thresholds. Both labels must occur."""
     thresholds = np.append(np.sort(logits)[:: -(-len(logits) // 500)], np.inf)
     false, true = (
-        1 - np.searchsorted(np.sort(own), thresholds) / len(own)
-        for own in (logits[~labels], logits[labels])
+        1 - np.searchsorted(np.sort(group), thresholds) / len(group)
+        for group in (logits[~labels], logits[labels])
     )
     return false, true
 
@@ -51,22 +57,3 @@ def calibration(
 
 def log_loss(logits: npt.NDArray[Any], labels: npt.NDArray[np.bool_]) -> float:
     return float(np.logaddexp(0, np.where(labels, -logits, logits), dtype=np.float64).mean())
-
-
-class StreamingAuc:
-    """The AUC of any number of logits in constant memory, to about six digits."""
-
-    _BINS = 2**18
-    _REACH = 16
-
-    def __init__(self) -> None:
-        self._counts = np.zeros((2, self._BINS), np.int64)
-
-    def add(self, logits: npt.NDArray[Any], labels: npt.NDArray[Any]) -> None:
-        places = (logits.astype(np.float64) + self._REACH) * (self._BINS / (2 * self._REACH))
-        np.add.at(self._counts, (labels, places.clip(0, self._BINS - 1).astype(np.int64)), 1)
-
-    def value(self) -> float | None:
-        others, clicks = self._counts.astype(np.float64)
-        pairs = others.sum() * clicks.sum()
-        return float(clicks @ (others.cumsum() - others / 2) / pairs) if pairs else None

@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter
 from keyrow._base.escaping import escaped, shortened
 from keyrow._base.files import replacing
 from keyrow._runs import metrics
-from keyrow._torch.training.scorer import Scores
+from keyrow._runs.metrics import Scores
 
 _LARGEST_TABLES = 5
 _STYLE: dict[Any, Any] = {

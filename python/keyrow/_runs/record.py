@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from keyrow._base.errors import UserError, as_user_error
+from keyrow._checkpoint.directory import MANIFEST
+from keyrow._checkpoint.loading import read_extra
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.version_1 import conventions_in
 from keyrow._runs.settings import Settings
-from keyrow._torch.checkpoint import calls
 
 _VERSION = 2
-MANIFEST = "keyrow.json"
 
 
 @dataclass
@@ -51,7 +51,7 @@ def read_record(path: Path) -> Record:
     if not (path / MANIFEST).exists():
         raise UserError(f"{path}: there is no run here; `keyrow train --out` makes one")
     with as_user_error():
-        extra = calls.read_extra(path)
+        extra = read_extra(path)
     if not isinstance(extra, dict) or "keyrow_run" not in extra:
         raise UserError(f"{path}: this checkpoint is not from `keyrow train`; load it with kr.load")
     try:

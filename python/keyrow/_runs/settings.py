@@ -1,4 +1,4 @@
-"""What a training run is asked to do. Importing this does not import torch."""
+"""What a training run is asked to do."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -54,13 +54,13 @@ DEFAULT_LR = {
     OptimizerName.SGD: 10.0,
     OptimizerName.FTRL: 10.0,
 }
-# Its rows reach the logit through no layer that could damp them.
+# DeepFM's rows reach the logit through no layer that could damp them.
 DEEPFM_LR_DIVISOR = 4
 DEFAULT_DENSE_LR = {DenseOptimizerName.ADAM: 0.002, DenseOptimizerName.SGD: 0.1}
-LEAST_AMP_BATCH = 1024  # Below it, conversions to bfloat16 cost more than they gain.
+MIN_AMP_BATCH = 1024  # Below it, conversions to bfloat16 cost more than they gain.
 
 # A resumed run may change these, and a run that starts from another does not take them over.
-SCOPE = ("epochs", "eval_every", "target_auc")
+DURATION = ("epochs", "eval_every", "target_auc")
 SCHEDULE = ("warmup_steps", "decay_start", "decay_steps", "decay_power")
 
 

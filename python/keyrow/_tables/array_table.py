@@ -112,4 +112,4 @@ def _floats(operation: str, name: str, values: npt.ArrayLike) -> Floats:
     if array.dtype.kind not in "fiu":
         raise TypeError(f"[{operation}] {name} must be numbers, not {array.dtype}")
     with np.errstate(over="ignore"):  # The engine refuses a row that has become infinite.
-        return np.require(array, np.float32, "CA")
+        return np.require(array, np.float32, ["C", "A"])

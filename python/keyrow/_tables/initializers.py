@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from keyrow._base import _core
 from keyrow._base.arguments import real
+from keyrow._base.public import public
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Initializer:
         raise NotImplementedError
 
 
+@public("keyrow")
 @dataclass(frozen=True)
 class Uniform(Initializer):
     """Uniform between `low` and `high`."""
@@ -39,6 +41,7 @@ class Uniform(Initializer):
         return max(abs(self.low), abs(self.high))
 
 
+@public("keyrow")
 @dataclass(frozen=True)
 class Normal(Initializer):
     """Normal with this mean and standard deviation."""
@@ -51,6 +54,7 @@ class Normal(Initializer):
         return abs(self.mean) + 5.3 * self.std  # The engine's 23 random bits reach no farther.
 
 
+@public("keyrow")
 @dataclass(frozen=True)
 class TruncatedNormal(Initializer):
     """Normal, cut at two standard deviations from the mean."""
@@ -63,6 +67,7 @@ class TruncatedNormal(Initializer):
         return abs(self.mean) + 2 * self.std
 
 
+@public("keyrow")
 @dataclass(frozen=True)
 class Constant(Initializer):
     """The same value in every column."""

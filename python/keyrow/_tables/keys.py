@@ -52,4 +52,4 @@ def integer_array(operation: str, name: str, values: object) -> npt.NDArray[Any]
     if values.dtype.kind != "i":
         hint = "; hash_keys turns text into keys" * (values.dtype.kind in "OSTU")
         raise TypeError(f"[{operation}] {name} must be int32 or int64, not {values.dtype}{hint}")
-    return np.require(values, values.dtype.newbyteorder("="), "CA")
+    return np.require(values, values.dtype.newbyteorder("="), ["C", "A"])

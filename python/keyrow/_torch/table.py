@@ -11,14 +11,15 @@ import numpy.typing as npt
 import torch
 
 from keyrow._base import _core
-from keyrow._base.arguments import integer
-from keyrow._tables.config import TableConfig
+from keyrow._tables.base import BaseTable
+from keyrow._tables.config import TableConfig, check_new_table
+from keyrow._tables.keys import integer_array
 from keyrow._torch import devices
 from keyrow._torch.devices import CPU, Device, with_torchs_spare_memory
 from keyrow._torch.eager import eager
 from keyrow._torch.table_shard import TableShard, check_mark, mark_of
 from keyrow._torch.table_state import Restoration, from_arrays, read_state, to_arrays
-from keyrow._torch.tensors import adopt, as_float32, capsule, check_tensor, export
+from keyrow._torch.tensors import as_float32, capsule, check_tensor, export
 
 if TYPE_CHECKING:
     from keyrow._torch.distributed.communicator import Communicator
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 Keys = torch.Tensor | npt.NDArray[Any] | Sequence[int] | int
 
 
-class Table:
+class Table(BaseTable):
     """Maps any 64-bit key to its own row, and grows as keys arrive.
 
     Modules make their own tables: see `module.table` and `collection.tables`. Keys are given as an
@@ -37,22 +38,17 @@ class Table:
     _shard: TableShard | None = None
 
     def __init__(self, config: TableConfig, device: Device = None) -> None:
-        if not isinstance(config, TableConfig):
-            raise TypeError(f"[table] config must be a kr.TableConfig, not {config!r}")
-        if config.init._largest_magnitude() > (most := torch.finfo(config.dtype).max):
-            raise ValueError(
-                f"[table] init = {config.init} gives values beyond {most:g}, the largest of "
-                f"{config.dtype}. Choose a smaller init"
-            )
+        check_new_table(config)
         self._start(config, device)
 
     @with_torchs_spare_memory
     def _start(self, config: TableConfig, device: Device) -> None:
         """Without the checks for a new table, which a stored one need not pass."""
-        if config.seed is None:
-            seed = int(torch.randint(2**63 - 1, (), device="cpu"))
-            config = dataclasses.replace(config, seed=seed)
-        self._config = config
+        seed = (
+            int(torch.randint(2**63 - 1, (), device="cpu")) if config.seed is None else config.seed
+        )
+        dtype = getattr(torch, config._dtype_name)
+        self._config = config = dataclasses.replace(config, seed=seed, dtype=dtype)
         self._device = devices.resolve(device)
         self._native = _core.Table(config._native(), devices.native(self._device))
 
@@ -61,26 +57,13 @@ class Table:
         config: TableConfig, device: Device, communicator: "Communicator", owner: int | None
     ) -> "Table":
         """This rank's part, empty."""
-        most = config.max_rows
-        if most is not None and owner is None:
-            most = (most + communicator.size - 1 - communicator.rank) // communicator.size
+        max_rows = config.max_rows
+        if max_rows is not None and owner is None:
+            max_rows = (max_rows + communicator.size - 1 - communicator.rank) // communicator.size
         table = Table.__new__(Table)
-        table._start(dataclasses.replace(config, max_rows=most), device)
+        table._start(dataclasses.replace(config, max_rows=max_rows), device)
         table._config, table._shard = config, TableShard(communicator, owner, table._native)
         return table
-
-    @property
-    def config(self) -> TableConfig:
-        """The table's settings, with the seed that it really has."""
-        return self._config
-
-    @property
-    def name(self) -> str:
-        return self._config.name
-
-    @property
-    def dim(self) -> int:
-        return self._config.dim
 
     @property
     def device(self) -> torch.device:
@@ -114,9 +97,7 @@ class Table:
         self._native.set_frozen(not flag)
         return self
 
-    @eager
-    def __len__(self) -> int:
-        return self._native.stats().rows
+    __len__, stats = eager(BaseTable.__len__), eager(BaseTable.stats)
 
     def __contains__(self, key: int) -> bool:
         return bool(self.contains(key))
@@ -141,14 +122,11 @@ class Table:
         self._restore(self._check_state(from_arrays(state["contents"])))
         self.requires_grad_(state["requires_grad"])
 
-    def __repr__(self) -> str:
-        return f"Table({self.name!r}, dim={self.dim}, rows={len(self)})"
-
     @eager
     @with_torchs_spare_memory
     def keys(self) -> torch.Tensor:
         """All keys, ascending."""
-        return adopt(self._native.keys()).to(self._device)
+        return torch.from_numpy(self._native.keys()).to(self._device)
 
     @eager
     @with_torchs_spare_memory
@@ -177,16 +155,12 @@ class Table:
         if isinstance(values, np.ndarray):
             values = torch.from_numpy(values.copy(order="C"))
         values = as_float32("set", "values", values)
-        if values.shape != (*shape, self.dim):
-            raise ValueError(
-                f"[set] the shape of values is {list(values.shape)}, "
-                f"and must be {[*shape, self.dim]}"
-            )
+        self._check_rows_shape(tuple(shape), tuple(values.shape))
         values = values.reshape(-1, self.dim)
         if self._shard is not None:
             given = as_keys("set", keys).reshape(-1)
-            own = self._owners(given) == self._shard.communicator.rank
-            flat, values = _flatten("set", given[own], self._device)[0], values[own]
+            local = self._owners(given) == self._shard.communicator.rank
+            flat, values = _flatten("set", given[local], self._device)[0], values[local]
         self._native.set(flat, export("set", "values", values, self._device))
 
     @eager
@@ -195,15 +169,6 @@ class Table:
         """Removes these keys with their optimizer state, and returns how many there were."""
         with self._shard.changing_alone() if self._shard else nullcontext():
             return self._native.erase(_flatten("erase", keys, self._device)[0])
-
-    @eager
-    def stats(self) -> dict[str, int]:
-        """`rows` and `bytes` now; `inserts`, `evictions`, `misses` and `skipped_updates` so far. A
-        miss is an id that a lookup read as zeros for want of a row. A row's update is skipped if
-        it would leave the row or its optimizer state not finite."""
-        stats = self._native.stats()
-        names = ("rows", "bytes", "inserts", "evictions", "misses", "skipped_updates")
-        return {name: getattr(stats, name) for name in names}
 
     @with_torchs_spare_memory
     def _state(self) -> dict[str, torch.Tensor]:
@@ -251,19 +216,12 @@ class Table:
         self._drop_gradient()
         self._note_seed(restoration.seed)
 
-    def _note_seed(self, seed: int | None) -> None:
-        if seed is not None and seed != (self._config.seed or 0) % 2**64:
-            self._config = dataclasses.replace(self._config, seed=seed)
-
 
 def as_keys(operation: str, keys: Keys) -> torch.Tensor:
     if isinstance(keys, np.ndarray):
         keys = torch.from_numpy(keys.copy(order="C"))
-    elif isinstance(keys, int | np.integer):
-        keys = torch.tensor(integer(operation, "the key", keys), device="cpu")
-    elif isinstance(keys, list | tuple | range):
-        values = [integer(operation, "a key", key) for key in keys]
-        keys = torch.tensor(values, dtype=torch.int64, device="cpu")
+    elif isinstance(keys, int | np.integer | list | tuple | range):
+        keys = torch.from_numpy(integer_array(operation, "keys", keys))
     return check_tensor(operation, "keys", keys)
 
 

@@ -19,6 +19,7 @@ from safetensors.torch import save
 import keyrow as kr
 from helpers import figures
 from keyrow._base.files import replacing
+from keyrow._checkpoint.loading import read_extra
 from keyrow._torch.checkpoint import calls
 
 pytestmark = pytest.mark.cpu_engine
@@ -151,7 +152,7 @@ def test_spoilt_metrics_do_not_cost_the_picture(keyrow, run):
     lines = ["[" * 1500, "7", '{"keys":1}', '{"loss":1}', '{"rows":1,"keys":{}}']
     (run / "metrics.jsonl").write_text("\n".join(lines) + "\n")
     # As if the run had written them: resuming keeps as many bytes as it knows of.
-    extra = calls.read_extra(run)
+    extra = read_extra(run)
     extra["progress"]["metrics_bytes"] = 10**6
     replace_extra(run, json.dumps(extra))
     assert keyrow("train", "log.csv", "--out", run, "--resume", "--epochs", 2)[0] == 0

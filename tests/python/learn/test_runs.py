@@ -16,9 +16,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 import keyrow as kr
 from helpers import figures
 from keyrow._runs.record import read_record
-from keyrow._runs.settings import Place, Settings
-from keyrow._torch.training.scorer import Scorer
-from keyrow._torch.training.stepper import Stepper
+from keyrow._runs.settings import Settings
+from keyrow._torch.training.learner import TorchLearner
 
 pytestmark = pytest.mark.cpu_engine
 
@@ -184,15 +183,15 @@ def test_a_warm_start_with_a_feature_added_and_one_removed(keyrow, log, tmp_path
 
 @pytest.mark.parametrize("ruin", [torch.nan, 1e30])
 def test_a_ruined_model_never_replaces_a_good_checkpoint(keyrow, log, tmp_path, monkeypatch, ruin):
-    step = Stepper.step
+    step = TorchLearner.step
 
     def ruinous(self, number, *batch):  # The step's own loss is finite.
         step(self, number, *batch)
-        for table in self._scorer.model.sparse.tables.values() if number == 4 else ():
+        for table in self.tables.values() if number == 4 else ():
             ruined = table._state() | {"rows": torch.full((len(table), 16), ruin)}
             table._restore(table._check_state(ruined))  # `set` would refuse a NaN.
 
-    monkeypatch.setattr(Stepper, "step", ruinous)
+    monkeypatch.setattr(TorchLearner, "step", ruinous)
     for batch_size in (100, 200):  # In mid-run, and at the very end.
         run = tmp_path / str(batch_size)
         status, _, errors = keyrow(
@@ -275,7 +274,7 @@ def test_dcn_and_deepfm_follow_their_formulas(log):
     deep = fm.output(fm.top(torch.cat([a, b, c], 1)))[:, 0]
     torch.testing.assert_close(fm(batch), deep + (a * b + a * c + b * c).sum(1) + keys % 7)
     with pytest.raises(ValueError, match=r"dense_features is \[50, 13\], and must be \[50, 2\]"):
-        Scorer(Settings(), kr.data.Columns("label", ["x", "y"], ["C1"]), Place()).logits(batch)
+        kr.models.DLRM([kr.TableConfig("C1", 16)], 2)(batch)
 
 
 @pytest.mark.parametrize(

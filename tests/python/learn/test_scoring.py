@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 import keyrow as kr
 from helpers import figures
-from keyrow._learn.start import trained_scorer
+from keyrow._api.runs import open_model
 from keyrow._readers.logs import reader, streams
 from keyrow._runs.settings import Place
 from logs import drawn, planted, write_log
@@ -227,10 +227,10 @@ def test_scores_never_replace_a_file_of_the_data_set(train, keyrow, tmp_path):
 
 def test_a_ruined_model_gives_no_scores(train, keyrow, tmp_path):
     train(log := write_log(tmp_path / "log", planted(50)))
-    scorer, record = trained_scorer(run := tmp_path / "run", Place())
+    model, record = open_model(run := tmp_path / "run", Place(), print)
     with torch.no_grad():
-        scorer.model.output.bias.fill_(torch.nan)
-    kr.save(run, scorer.model, extra=record.to_json())
+        model.network.output.bias.fill_(torch.nan)
+    kr.save(run, model.network, extra=record.to_json())
     (output := tmp_path / "scores.csv").write_text("old")
     for command in (["eval", run, log, "--json"], ["predict", run, log, "-o", output]):
         status, printed, errors = keyrow(*command)

@@ -5,10 +5,10 @@ import threading
 import time
 
 import pytest
-import torch
 
+from keyrow._base import _core
 from keyrow._learn import cores
-from keyrow._torch.training.stepper import Stepper
+from keyrow._torch.training.learner import TorchLearner
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.slow]
 
@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.cpu_engine, pytest.mark.slow]
 def _two_threads_and_no_settings(monkeypatch):
     for name in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(_core, "num_threads", lambda: 2)
 
 
 class Machine:
@@ -25,14 +25,14 @@ class Machine:
 
     def __init__(self, monkeypatch, size, taken):
         self.taken, self.readings = taken, 0
-        self._last = cores.Reading(size, 0, 0)
+        self._last = cores.CoreUsage(size, 0, 0)
         monkeypatch.setattr(cores, "read_cores", self._read)
         monkeypatch.setattr(cores, "_PERIOD", 0.001)
 
     def _read(self):
         self.readings += 1
         size, others, now = self._last
-        self._last = cores.Reading(size, others + self.taken, now + 1)
+        self._last = cores.CoreUsage(size, others + self.taken, now + 1)
         return self._last
 
     def settle(self):
@@ -109,7 +109,7 @@ def test_a_reading_leaves_out_idle_time_this_process_and_other_cores(monkeypatch
 
 
 def test_training_shares_its_cores(keyrow, log, monkeypatch):
-    machine, step = Machine(monkeypatch, size=2, taken=0), Stepper.step
+    machine, step = Machine(monkeypatch, size=2, taken=0), TorchLearner.step
 
     def crowded_step(self, number, *batch):
         step(self, number, *batch)
@@ -117,6 +117,6 @@ def test_training_shares_its_cores(keyrow, log, monkeypatch):
             earlier, machine.taken = threads(), 1
             until(lambda: len(threads() - earlier) > len(os.sched_getaffinity(0)))
 
-    monkeypatch.setattr(Stepper, "step", crowded_step)
+    monkeypatch.setattr(TorchLearner, "step", crowded_step)
     assert keyrow("train", log)[0] == 0
     assert machine.taken == 1

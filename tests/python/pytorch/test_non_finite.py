@@ -9,7 +9,7 @@ import torch
 
 import keyrow as kr
 from helpers import figures
-from keyrow._torch.training.stepper import Stepper
+from keyrow._torch.training.learner import TorchLearner
 
 OPTIMIZERS = ["SGD", "Adagrad", "RowwiseAdagrad", "Adam", "AdamW", "FTRL"]
 
@@ -103,14 +103,14 @@ def test_values_that_a_row_cannot_hold_are_refused(bad, dtype, reason):
 def test_training_stops_at_a_skipped_update_and_keeps_its_checkpoint(
     keyrow, log, tmp_path, monkeypatch
 ):
-    real = Stepper.step
+    real = TorchLearner.step
 
     def overflowing(self, number, *batch):  # The losses and the dense layers stay finite.
         if number == 4:
             monkeypatch.setattr(type(self._settings), "table_lr", 1e30)
         real(self, number, *batch)
 
-    monkeypatch.setattr(Stepper, "step", overflowing)
+    monkeypatch.setattr(TorchLearner, "step", overflowing)
     flags = "--save-every", 2, "--batch-size", 100, "--row-dtype", "float16", "--optimizer", "sgd"
     status, _, errors = keyrow("train", log, "--out", tmp_path / "run", *flags)
     assert status == 2

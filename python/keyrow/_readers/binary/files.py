@@ -7,17 +7,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
-import torch
+import numpy as np
+import numpy.typing as npt
 
 from keyrow._base import _core
 from keyrow._base.errors import UserError, as_user_error
 from keyrow._base.threads import in_order
+from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.binary.spec import FeatureSpec
-from keyrow._readers.parts import batch_order
-from keyrow._torch.data.batch import Batch
-from keyrow._torch.data.epochs import Turn
-from keyrow._torch.jagged.keyed_jagged_tensor import KeyedJaggedTensor
-from keyrow._torch.tensors import capsule, empty
+from keyrow._readers.parts import Worker, batch_order, held_out
 
 
 class BinaryFiles:
@@ -79,19 +77,20 @@ class BinaryFiles:
         with as_user_error():
             return [_core.BinaryColumn(*file) for file in self._files]
 
-    def read(self, rows: range) -> Batch:
+    def read(self, rows: range) -> ArrayBatch:
         size, ids = len(rows), len(rows) * len(self.names)
-        labels, dense = empty([size]), empty([size * self._width])
-        keys, lengths = empty([ids], torch.int64), empty([ids], torch.int32)
+        labels, dense = _empty(size, np.float32), _empty(size * self._width, np.float32)
+        keys, lengths = _empty(ids, np.int64), _empty(ids, np.int32)
         with as_user_error():
-            arrays = capsule(labels), capsule(dense), capsule(keys), capsule(lengths)
-            _core.read_batch(self._columns, rows.start, *arrays, self._must_be_finite)
-        features = KeyedJaggedTensor(self.names, keys, lengths=lengths, stride=size)
-        return Batch(features, labels, dense.view(size, self._width) if self._width else None)
+            _core.read_batch(
+                self._columns, rows.start, labels, dense, keys, lengths, self._must_be_finite
+            )
+        numbers = dense.reshape(size, self._width) if self._width else None
+        return ArrayBatch(self.names, keys, lengths.reshape(len(self.names), size), labels, numbers)
 
 
 class Readable(Protocol):
-    def read(self, rows: range) -> Batch: ...
+    def read(self, rows: range) -> ArrayBatch: ...
 
 
 @dataclass(frozen=True)
@@ -106,13 +105,36 @@ class BinaryPart:
         return len(self.rows)
 
     def batches(
-        self, batch_size: int, epoch: int = 0, skipped: int = 0, turn: Turn = (0, 1)
-    ) -> Iterator[Batch]:
+        self, batch_size: int, epoch: int = 0, skipped: int = 0, worker: Worker = (0, 1)
+    ) -> Iterator[ArrayBatch]:
         order = batch_order(-(-len(self.rows) // batch_size), self.shuffle, self.seed, epoch)
         # The short batch may be among those that are skipped.
-        own = order[-(-skipped // batch_size) :][turn[0] :: turn[1]]
+        own = order[-(-skipped // batch_size) :][worker[0] :: worker[1]]
         ranges = (self.rows[number * batch_size :][:batch_size] for number in own)
         if self.prefetch_depth == 0:
             return map(self.files.read, ranges)
         tasks = (partial(self.files.read, rows) for rows in ranges)
-        return in_order(tasks, min(torch.get_num_threads(), 4), self.prefetch_depth)
+        return in_order(tasks, min(_core.num_threads(), 4), self.prefetch_depth)
+
+
+def binary_parts(
+    spec: FeatureSpec,
+    numerical: bool,
+    names: list[str],
+    shuffle: bool,
+    seed: int,
+    must_be_finite: bool = False,
+) -> tuple[BinaryPart, BinaryPart]:
+    files = BinaryFiles(spec, "train", numerical, names, must_be_finite)
+    if "test" in spec.source_spec:
+        other = BinaryFiles(spec, "test", numerical, names, must_be_finite)
+        return BinaryPart(files, range(files.rows), shuffle, seed), BinaryPart(
+            other, range(other.rows)
+        )
+    train, rest = held_out(files.rows, spec.base_directory)
+    return BinaryPart(files, train, shuffle, seed), BinaryPart(files, rest)
+
+
+def _empty(count: int, dtype: type[np.generic]) -> npt.NDArray[Any]:
+    """From the engine's pool, whose pages are already mapped."""
+    return _core.empty_bytes(count * np.dtype(dtype).itemsize).view(dtype)

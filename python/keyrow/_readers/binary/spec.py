@@ -12,12 +12,14 @@ import yaml
 from keyrow._base.errors import UserError, as_user_error
 from keyrow._base.escaping import shortened
 from keyrow._base.files import replacing
+from keyrow._base.public import public
 from keyrow._readers.binary.validation import dtype_of, quoted, validate
 from keyrow._readers.binary.yaml_text import MAX_BYTES, read_yaml
 
 SPEC_NAME = "feature_spec.yaml"
 
 
+@public("keyrow.data")
 class FeatureSpec:
     """Describes a data set's features and files. Making one validates it, but opens no data file.
 

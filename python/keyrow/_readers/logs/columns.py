@@ -7,12 +7,14 @@ from typing import Any
 
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
+from keyrow._base.public import public
 from keyrow._readers.logs import version_1
 from keyrow._readers.logs.block import LogFile
 from keyrow._readers.logs.conventions import Conventions
 from keyrow._readers.logs.names import listed, plain
 
 
+@public("keyrow.data")
 @dataclass(frozen=True)
 class Columns:
     """`dense` and `sparse` are in the order of a batch. A list of numbers `v` is in `dense` as

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-import torch
 
-from keyrow._torch.data.batch import Batch
-from keyrow._torch.jagged.keyed_jagged_tensor import KeyedJaggedTensor
+from keyrow._readers.batch import ArrayBatch
 
 Array = npt.NDArray[Any]
 
@@ -45,7 +43,7 @@ class Rows:
             return self.bags[feature]
         return pa.LargeListArray.from_arrays(np.arange(len(self) + 1), self.keys[feature])
 
-    def as_batch(self, names: Sequence[str]) -> Batch:
+    def as_batch(self, names: Sequence[str]) -> ArrayBatch:
         """It takes over the memory of joined rows."""
         keys, lengths = self.keys.reshape(-1), np.ones(self.keys.shape, np.int32)
         if self.bags:
@@ -56,17 +54,8 @@ class Rows:
                     bags.value_lengths().to_numpy(),
                 )
             keys = np.concatenate(values)
-        features = KeyedJaggedTensor(
-            names,
-            torch.from_numpy(keys),
-            lengths=torch.from_numpy(lengths.reshape(-1)),
-            stride=len(self),
-        )
-        return Batch(
-            features,
-            torch.from_numpy(self.labels),
-            torch.from_numpy(self.dense) if self.dense.shape[1] else None,
-        )
+        dense = self.dense if self.dense.shape[1] else None
+        return ArrayBatch(names, keys, lengths, self.labels, dense)
 
 
 def join(parts: Sequence[Rows]) -> Rows:

@@ -1,29 +1,20 @@
 """A model's tables and dense entries, under names that ignore wrappers."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
 import torch
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
-from keyrow._checkpoint.array_files import Stored, read_all
-from keyrow._torch.distributed.communicator import Alone, Communicator
+from keyrow._base.processes import Processes, SingleProcess
+from keyrow._checkpoint.loading import DenseLoad
+from keyrow._checkpoint.stored_arrays import StoredArray
+from keyrow._torch.checkpoint.tensors import read_all, read_into
 from keyrow._torch.nn.module import TableModule, without_tables
 from keyrow._torch.nn.pooling import PoolingModule
 from keyrow._torch.table import Table
 
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
-
-
-@dataclass
-class Match:
-    """How a checkpoint fits, and the calls that then apply it."""
-
-    missing: list[str] = field(default_factory=list)
-    unexpected: list[str] = field(default_factory=list)
-    steps: list[Callable[[], object]] = field(default_factory=list)
 
 
 class ModelView:
@@ -41,7 +32,7 @@ class ModelView:
         shared = [table._shard.communicator for table in self.paths if table._shard is not None]
         if len({(communicator.rank, communicator.size) for communicator in shared}) > 1:
             raise ValueError(f"[{operation}] the model's tables are sharded over different groups")
-        self.communicator: Communicator | Alone = shared[0] if shared else Alone()
+        self.processes: Processes = shared[0] if shared else SingleProcess()
         self.parameter_names = {p: self._plain(name) for name, p in model.named_parameters()}
         with without_tables():
             self._state = model.state_dict()
@@ -50,27 +41,27 @@ class ModelView:
     def dense(self) -> dict[str, Any]:
         return {name: self._state[key] for name, key in self._keys.items()}
 
-    def match(self, saved: dict[str, Any], match: Match) -> list[str]:
-        """Returns what is to be said of the tensors that have another shape."""
+    def match(self, saved: dict[str, Any], match: DenseLoad) -> list[str]:
+        """Returns a message for each tensor that was saved with another shape."""
         misfits, fitting = [], {}
-        for name, own in self.dense().items():
+        for name, current in self.dense().items():
             other = saved.get(name)
             if name not in saved:
                 match.missing.append(name)
-            elif _has_shape(own) and own.is_meta:
+            elif _has_shape(current) and current.is_meta:
                 raise ValueError(
                     f"{name} is on the meta device; call to_empty() on the model first"
                 )
             elif (
-                _has_shape(own)
-                and own.numel() > 0  # An empty buffer may take its size from what it loads.
+                _has_shape(current)
+                and current.numel() > 0  # An empty buffer may take its size from what it loads.
                 and not name.endswith("_extra_state")
-                and _shape_of(other) != list(own.shape)
+                and _shape_of(other) != list(current.shape)
             ):
                 match.missing.append(name)
                 misfits.append(
                     f"{name} was saved with shape {_shape_of(other)}, and has "
-                    f"{list(own.shape)} here"
+                    f"{list(current.shape)} here"
                 )
             else:
                 fitting[self._keys[name]] = other
@@ -85,16 +76,16 @@ class ModelView:
         live = {(t.data_ptr(), t.shape) for t in tensors}
         state: Any = self._state.copy()
         state._metadata = getattr(self._state, "_metadata", None)
-        for key, own in self._state.items():
+        for key, current in self._state.items():
             if key not in saved:
                 del state[key]
             elif (
-                isinstance(saved[key], Stored)
-                and _has_shape(own)
-                and (own.data_ptr(), own.shape) in live
-                and saved[key].shape == own.shape
+                isinstance(saved[key], StoredArray)
+                and _has_shape(current)
+                and (current.data_ptr(), current.shape) in live
+                and saved[key].shape == current.shape
             ):
-                saved[key].read_into(own)
+                read_into(saved[key], current)
             else:
                 state[key] = read_all(saved[key])
         with without_tables():
@@ -120,4 +111,4 @@ def _has_shape(value: object) -> bool:
 
 
 def _shape_of(value: object) -> list[int] | None:
-    return list(value.shape) if isinstance(value, Stored) else None
+    return list(value.shape) if isinstance(value, StoredArray) else None

@@ -6,8 +6,11 @@ from typing import Any
 import torch
 
 from keyrow._base import _core
-from keyrow._checkpoint.array_files import Stored, read_all
-from keyrow._torch.checkpoint.model import Match, ModelView
+from keyrow._checkpoint.loading import DenseLoad
+from keyrow._checkpoint.named_tables import NamedTable
+from keyrow._checkpoint.stored_arrays import StoredArray
+from keyrow._torch.checkpoint.model import ModelView
+from keyrow._torch.checkpoint.tensors import read_all, read_into
 from keyrow._torch.optim.combined import Combined
 from keyrow._torch.optim.rules import AdamW
 from keyrow._torch.optim.sparse import SparseOptimizer
@@ -44,9 +47,12 @@ class OptimizerView:
                     self._names[member] = f"#{outside} of shape {list(member.shape)}"
                     outside += 1
 
-    def entries(self) -> list[tuple[_core.Table, str, _core.Optimizer | None]]:
-        """All of the model's tables, for the engine."""
-        return [(t._native, path, self._owners.get(t)) for t, path in self._model.paths.items()]
+    def named_tables(self) -> list[NamedTable]:
+        """All of the model's tables, each with its optimizer if that is among these."""
+        return [
+            NamedTable(table, module, self._owners.get(table), table._shard is not None)
+            for table, module in self._model.paths.items()
+        ]
 
     def parameters_left_out(self) -> set[str]:
         """The names of the model's dense parameters that the optimizer does not have."""
@@ -56,8 +62,8 @@ class OptimizerView:
     def contents(self) -> dict[str, Any]:
         groups, state = [], {}
         for part in self._parts:
-            own = _state_dict(part)
-            for live, group in zip(part.param_groups, own["param_groups"], strict=True):
+            current = _state_dict(part)
+            for live, group in zip(part.param_groups, current["param_groups"], strict=True):
                 names = [self._names[member] for member in live["params"]]
                 settings = {k: v for k, v in group.items() if k not in ("params", "param_names")}
                 groups.append(
@@ -69,11 +75,11 @@ class OptimizerView:
                     }
                 )
                 for name, number in zip(names, group["params"], strict=True):
-                    if number in own["state"]:
-                        state[name] = own["state"][number]
+                    if number in current["state"]:
+                        state[name] = current["state"][number]
         return {"groups": groups, "state": state}
 
-    def match(self, saved: dict[str, Any] | None, strict: bool, match: Match) -> None:
+    def match(self, saved: dict[str, Any] | None, strict: bool, match: DenseLoad) -> None:
         """A group takes the settings of the saved one that held its first member."""
         groups = saved["groups"] if saved else []
         homes = {name: group for group in groups for name in group["members"]}
@@ -109,8 +115,10 @@ def _kind(part: torch.optim.Optimizer) -> str:
     """The name of the library's class, of which this may be an alias or a user's subclass."""
     if isinstance(part, AdamW):
         return "AdamW"
-    own = (c for c in type(part).__mro__ if c.__module__.startswith(("torch.optim.", "keyrow.")))
-    name = next(own).__name__
+    classes = (
+        c for c in type(part).__mro__ if c.__module__.startswith(("torch.optim.", "keyrow."))
+    )
+    name = next(classes).__name__
     return type(part).__name__ if name == "Optimizer" else name
 
 
@@ -120,7 +128,7 @@ def _note_missing(
     part: torch.optim.Optimizer,
     sparse: bool,
     strict: bool,
-    match: Match,
+    match: DenseLoad,
 ) -> None:
     if strict and source is not None and source["kind"] != _kind(part):
         raise ValueError(f"{name} was saved with {source['kind']}, and has {_kind(part)} here")
@@ -131,35 +139,37 @@ def _note_missing(
 def _state_dict(part: torch.optim.Optimizer) -> dict[str, Any]:
     if isinstance(part, SparseOptimizer):
         return {"state": {}, "param_groups": part._group_values()}
-    own = part.state_dict()
-    if own.keys() != {"state", "param_groups"}:
+    current = part.state_dict()
+    if current.keys() != {"state", "param_groups"}:
         raise TypeError(
-            f"[save] the state of {_kind(part)} has {sorted(own)}, not torch's 'state' and "
+            f"[save] the state of {_kind(part)} has {sorted(current)}, not torch's 'state' and "
             "'param_groups'; put its state_dict() into extra"
         )
-    return own
+    return current
 
 
 def _load_dense(
     part: torch.optim.Optimizer, settings: list[dict[str, Any]], states: dict[torch.Tensor, Any]
 ) -> None:
-    own = part.state_dict()
+    current = part.state_dict()
     state = {}
-    for live, group, values in zip(part.param_groups, own["param_groups"], settings, strict=True):
+    for live, group, values in zip(
+        part.param_groups, current["param_groups"], settings, strict=True
+    ):
         group.update(values)
         for member, number in zip(live["params"], group["params"], strict=True):
             if member in states:
-                present = own["state"].get(number, {})
+                present = current["state"].get(number, {})
                 state[number] = {k: _read(v, present.get(k)) for k, v in states[member].items()}
-    part.load_state_dict({"state": state, "param_groups": own["param_groups"]})
+    part.load_state_dict({"state": state, "param_groups": current["param_groups"]})
 
 
 def _read(value: Any, present: Any) -> Any:
     """Into the memory of the present state, where that fits."""
     if (
-        isinstance(value, Stored)
+        isinstance(value, StoredArray)
         and isinstance(present, torch.Tensor)
         and value.shape == present.shape
     ):
-        return value.read_into(present)
+        return read_into(value, present)
     return read_all(value)

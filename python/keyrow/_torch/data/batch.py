@@ -5,9 +5,12 @@ from typing import Any
 
 import torch
 
+from keyrow._base.public import public
+from keyrow._readers.batch import ArrayBatch
 from keyrow._torch.jagged.keyed_jagged_tensor import KeyedJaggedTensor
 
 
+@public("keyrow")
 @dataclass(eq=False)
 class Batch:
     """Ids, float32 labels of shape `[samples]`, and numerical features of `[samples, F]`."""
@@ -37,3 +40,15 @@ class Batch:
         for tensor in (self.labels, self.dense_features):
             if tensor is not None and not tensor.is_cpu:
                 tensor.record_stream(stream)
+
+
+def batch_of(arrays: ArrayBatch) -> Batch:
+    """It shares the arrays' memory."""
+    features = KeyedJaggedTensor(
+        arrays.features,
+        torch.from_numpy(arrays.keys),
+        lengths=torch.from_numpy(arrays.lengths.reshape(-1)),
+        stride=arrays.lengths.shape[1],
+    )
+    dense = None if arrays.dense is None else torch.from_numpy(arrays.dense)
+    return Batch(features, torch.from_numpy(arrays.labels), dense)

@@ -12,9 +12,9 @@ from keyrow._readers.logs.folders import Paths
 from keyrow._readers.logs.opening import open_like, open_log
 from keyrow._readers.logs.reader import Mark, Reader
 from keyrow._readers.options import Reading, comma_separated
-from keyrow._readers.parts import LogPart
-from keyrow._torch.data.batch import Batch
-from keyrow._torch.data.epochs import EpochDataset, Turn
+from keyrow._readers.parts import LogPart, Worker
+from keyrow._torch.data.batch import Batch, batch_of
+from keyrow._torch.data.epochs import EpochDataset
 
 Names = str | Sequence[str]
 
@@ -153,11 +153,12 @@ class ClickLog(EpochDataset):
         sizes = [path.stat().st_size for path in self._reader.files.paths]
         return {"file_bytes": sizes, "shuffle_buffer": self._buffer, "seed": self._seed}
 
-    def _batches(self, epoch: int, turn: Turn) -> Iterator[Batch]:
+    def _batches(self, epoch: int, worker: Worker) -> Iterator[Batch]:
         skipped = self._resumed_rows if epoch == self._position[0] else 0
         self._position, self._resumed_rows = (epoch, skipped), 0
         part = LogPart(self._reader, None, self._buffer, self._seed)
-        return self._tracked(part.batches(self.batch_size, epoch, skipped, turn), epoch, skipped)
+        batches = map(batch_of, part.batches(self.batch_size, epoch, skipped, worker))
+        return self._tracked(batches, epoch, skipped)
 
     def _tracked(self, batches: Iterator[Batch], epoch: int, rows: int) -> Iterator[Batch]:
         for batch in batches:

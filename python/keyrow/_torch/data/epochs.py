@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 from torch.utils.data import IterableDataset, get_worker_info
 
 from keyrow._base.arguments import count
+from keyrow._readers.parts import Worker
 from keyrow._torch.data.batch import Batch
 from keyrow._torch.data.epoch_counter import EpochCounter
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-Turn = tuple[int, int]  # A loader's worker takes batch i if i % workers is its number.
 
 
 class EpochDataset(IterableDataset[Batch]):
@@ -58,5 +57,5 @@ class EpochDataset(IterableDataset[Batch]):
                 "read ahead with kr.data.prefetch instead of workers"
             )
 
-    def _batches(self, epoch: int, turn: Turn) -> Iterator[Batch]:
+    def _batches(self, epoch: int, worker: Worker) -> Iterator[Batch]:
         raise NotImplementedError

@@ -108,9 +108,11 @@ class Batches(Dataset[Batch]):
 
     def __getitem__(self, number: int) -> Batch:
         if self._home is None or not 0 <= number < len(self):
-            return self._share.cut(self._source[number], self._names)
+            return self._share.cut(self._source._arrays(number), self._names)
         if (number := number % _MOST_KEPT_BATCHES) not in self._kept:
-            self._kept[number] = self._share.cut(self._source[number], self._names).to(self._home)
+            self._kept[number] = self._share.cut(self._source._arrays(number), self._names).to(
+                self._home
+            )
         return self._kept[number]
 
 

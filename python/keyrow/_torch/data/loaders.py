@@ -10,13 +10,13 @@ import torch
 from torch.utils.data import get_worker_info
 
 from keyrow._base.arguments import count
-from keyrow._readers.binary.files import BinaryFiles, BinaryPart
+from keyrow._readers.binary.files import binary_parts
 from keyrow._readers.binary.spec import FeatureSpec, is_spec
 from keyrow._readers.logs.folders import Paths
-from keyrow._readers.parts import Part, batch_order, held_out, split_log
+from keyrow._readers.parts import Part, Worker, batch_order, split_log
 from keyrow._torch.data.batch import Batch
 from keyrow._torch.data.click_log import ClickLog
-from keyrow._torch.data.epochs import EpochDataset, Turn
+from keyrow._torch.data.epochs import EpochDataset
 from keyrow._torch.data.prefetch import prefetch
 from keyrow._torch.data.random import RandomPart, RandomRecDataset
 from keyrow._torch.data.ranks import Share
@@ -160,10 +160,12 @@ class Loader(EpochDataset):
     def _keep(self, shuffle: bool, seed: int) -> None:
         self._kept = list(self._made(0, 0, (0, 1))), shuffle, seed
 
-    def _batches(self, epoch: int, turn: Turn) -> Iterator[Batch]:
+    def _batches(self, epoch: int, worker: Worker) -> Iterator[Batch]:
         skipped = self._resumed[1] if self._resumed[0] == epoch else 0
         self._position, self._resumed = (epoch, skipped), (0, 0)
-        return self._tracked(self._made(epoch, skipped, turn), epoch, skipped + turn[0], turn[1])
+        return self._tracked(
+            self._made(epoch, skipped, worker), epoch, skipped + worker[0], worker[1]
+        )
 
     def _tracked(
         self, batches: Iterator[Batch], epoch: int, first: int, step: int
@@ -174,14 +176,16 @@ class Loader(EpochDataset):
                 yield batch
         self._position = (epoch + 1, 0)
 
-    def _made(self, epoch: int, skipped: int, turn: Turn) -> Iterator[Batch]:
+    def _made(self, epoch: int, skipped: int, worker: Worker) -> Iterator[Batch]:
         if self._kept is not None:
             batches, shuffle, seed = self._kept
             order = batch_order(len(batches), shuffle, seed, epoch)[skipped:]
-            return map(batches.__getitem__, order[turn[0] :: turn[1]])
+            return map(batches.__getitem__, order[worker[0] :: worker[1]])
         own = (
             self._share.cut(batch, self._names)
-            for batch in self._part.batches(self.batch_size, epoch, skipped * self.batch_size, turn)
+            for batch in self._part.batches(
+                self.batch_size, epoch, skipped * self.batch_size, worker
+            )
         )
         if self._device is None or self._device.type == "cpu":
             return own
@@ -191,21 +195,3 @@ class Loader(EpochDataset):
                 "use prefetch"
             )
         return iter(prefetch(own, self._device))
-
-
-def binary_parts(
-    spec: FeatureSpec,
-    numerical: bool,
-    names: list[str],
-    shuffle: bool,
-    seed: int,
-    must_be_finite: bool = False,
-) -> tuple[BinaryPart, BinaryPart]:
-    files = BinaryFiles(spec, "train", numerical, names, must_be_finite)
-    if "test" in spec.source_spec:
-        other = BinaryFiles(spec, "test", numerical, names, must_be_finite)
-        return BinaryPart(files, range(files.rows), shuffle, seed), BinaryPart(
-            other, range(other.rows)
-        )
-    train, rest = held_out(files.rows, spec.base_directory)
-    return BinaryPart(files, train, shuffle, seed), BinaryPart(files, rest)

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from keyrow._base.arguments import count, index_among
+from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.binary.files import BinaryFiles, BinaryPart
 from keyrow._readers.binary.spec import FeatureSpec
-from keyrow._torch.data.batch import Batch
-from keyrow._torch.data.epochs import EpochDataset, Turn
+from keyrow._readers.parts import Worker
+from keyrow._torch.data.batch import Batch, batch_of
+from keyrow._torch.data.epochs import EpochDataset
 
 
 class ParametricDataset(EpochDataset):
@@ -55,8 +57,11 @@ class ParametricDataset(EpochDataset):
         return -(-len(self._part) // self.batch_size)
 
     def __getitem__(self, number: int) -> Batch:
+        return batch_of(self._arrays(number))
+
+    def _arrays(self, number: int) -> ArrayBatch:
         first = index_among("ParametricDataset", number, len(self)) * self.batch_size
         return self._part.files.read(self._part.rows[first:][: self.batch_size])
 
-    def _batches(self, epoch: int, turn: Turn) -> Iterator[Batch]:
-        return self._part.batches(self.batch_size, epoch, 0, turn)
+    def _batches(self, epoch: int, worker: Worker) -> Iterator[Batch]:
+        return map(batch_of, self._part.batches(self.batch_size, epoch, 0, worker))

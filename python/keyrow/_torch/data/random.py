@@ -7,16 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from keyrow._base import _core
 from keyrow._base.arguments import count, index_among, real
+from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.binary.spec import FeatureSpec
-from keyrow._readers.parts import batch_order
-from keyrow._torch.data.batch import Batch
-from keyrow._torch.data.epochs import EpochDataset, Turn
+from keyrow._readers.parts import Worker, batch_order
+from keyrow._torch.data.batch import Batch, batch_of
+from keyrow._torch.data.epochs import EpochDataset
 from keyrow._torch.data.ranks import rank_and_world
-from keyrow._torch.jagged.keyed_jagged_tensor import KeyedJaggedTensor
 
 _NAME = "RandomRecDataset"
 _FIRST_TEST_BATCH = 2**62
@@ -89,24 +88,19 @@ class RandomRecDataset(EpochDataset):
         return self._batch_count
 
     def __getitem__(self, number: int) -> Batch:
+        return batch_of(self._arrays(number))
+
+    def _arrays(self, number: int) -> ArrayBatch:
         number, size = self._first + index_among(_NAME, number, len(self)), self.batch_size
         lengths = np.empty((len(self._names), size), np.int32)
         dense, labels = np.empty((size, self._dense), np.float32), np.empty(size, np.float32)
         keys = _core.random_batch(
             self._bounds, self._skew, self._seed, self._rank, number, lengths, dense, labels
         )
-        features = KeyedJaggedTensor(
-            self._names,
-            torch.from_numpy(keys),
-            lengths=torch.from_numpy(lengths).flatten(),
-            stride=size,
-        )
-        return Batch(
-            features, torch.from_numpy(labels), torch.from_numpy(dense) if self._dense else None
-        )
+        return ArrayBatch(self._names, keys, lengths, labels, dense if self._dense else None)
 
-    def _batches(self, epoch: int, turn: Turn) -> Iterator[Batch]:
-        return map(self.__getitem__, range(turn[0], len(self), turn[1]))
+    def _batches(self, epoch: int, worker: Worker) -> Iterator[Batch]:
+        return map(self.__getitem__, range(worker[0], len(self), worker[1]))
 
     def _like(self, batch_size: int, batches: int, for_test: bool) -> "RandomRecDataset":
         """With the same hidden model, and the same batches on every rank."""
@@ -128,12 +122,12 @@ class RandomPart:
         return self.rows
 
     def batches(
-        self, batch_size: int, epoch: int = 0, skipped: int = 0, turn: Turn = (0, 1)
-    ) -> Iterator[Batch]:
+        self, batch_size: int, epoch: int = 0, skipped: int = 0, worker: Worker = (0, 1)
+    ) -> Iterator[ArrayBatch]:
         """All are full."""
         dataset = self.source._like(batch_size, -(-self.rows // batch_size), self.for_test)
         order = batch_order(len(dataset), self.shuffle, self.seed, epoch)[skipped // batch_size :]
-        return map(dataset.__getitem__, order[turn[0] :: turn[1]])
+        return map(dataset._arrays, order[worker[0] :: worker[1]])
 
 
 def _flat(name: str, values: Any) -> list[Any]:

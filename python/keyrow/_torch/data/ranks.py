@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from keyrow._base.arguments import count
-from keyrow._torch.data.batch import Batch
-from keyrow._torch.distributed.parcels import bounds_of
-from keyrow._torch.jagged.keyed_jagged_tensor import KeyedJaggedTensor
+from keyrow._readers.batch import ArrayBatch
+from keyrow._readers.shards import InputShard
+from keyrow._torch.data.batch import Batch, batch_of
 
 
 def rank_and_world() -> tuple[int, int]:
@@ -63,22 +63,12 @@ class Share:
             )
         return [names[i] for i in self.mapping["embedding"][self.rank]]
 
-    def cut(self, batch: Batch, names: list[str]) -> Batch:
+    def cut(self, batch: ArrayBatch, names: list[str]) -> Batch:
         """`names` are this rank's features."""
-        features, dense = batch.sparse_features, batch.dense_features if self.has_dense else None
-        if features.keys() != names:
-            features = features.permute([features.keys().index(name) for name in names])
-        if self.mapping is not None or self.world_size == 1:
-            return Batch(features, batch.labels, dense)
-        samples = len(batch.labels)
-        first, last = bounds_of(samples, self.world_size)[self.rank : self.rank + 2]
-        offsets, values = features.offsets(), features.values()
-        starts = torch.arange(len(names)) * samples
-        ranges = zip(offsets[starts + first].tolist(), offsets[starts + last].tolist(), strict=True)
-        own = KeyedJaggedTensor(
-            names,
-            torch.cat([values[:0], *(values[begin:end] for begin, end in ranges)]),
-            lengths=features.lengths().view(len(names), samples)[:, first:last].flatten(),
-            stride=last - first,
-        )
-        return Batch(own, batch.labels[first:last], None if dense is None else dense[first:last])
+        batch = batch.with_features(names)
+        if not self.has_dense:
+            batch = replace(batch, dense=None)
+        elif self.mapping is None and self.world_size > 1:
+            local = InputShard(self.rank, self.world_size).samples(len(batch.labels))
+            batch = batch.with_samples(local)
+        return batch_of(batch)

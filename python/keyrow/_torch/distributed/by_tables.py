@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from keyrow._base import _core
+from keyrow._base.processes import shard_bounds
 from keyrow._torch.devices import with_torchs_spare_memory
 from keyrow._torch.distributed.communicator import Numbers
 from keyrow._torch.distributed.graph import Call
 from keyrow._torch.distributed.merging import Gradients
-from keyrow._torch.distributed.parcels import agreed_samples, bounds_of, received_bags
+from keyrow._torch.distributed.parcels import agreed_samples, received_bags
 from keyrow._torch.nn.held import raw_matrix
 from keyrow._torch.tensors import capsule, empty
 
@@ -82,7 +83,7 @@ def lookup_global(
     total = agreed_samples(
         call.communicator, call.name, samples if columns.widths[call.communicator.rank] else None
     )
-    shares: Numbers = np.diff(bounds_of(total, call.communicator.size))
+    shares: Numbers = np.diff(shard_bounds(total, call.communicator.size))
     return _lookup(call, columns, own, batch, shares.tolist())
 
 

@@ -11,7 +11,7 @@ import weakref
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
 from typing import Any
@@ -22,6 +22,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.constants import default_pg_timeout
 
+from keyrow._base.processes import RankError
 from keyrow._torch.distributed.scheduling import poll, starting_patient_threads
 from keyrow._torch.tensors import empty
 
@@ -32,22 +33,6 @@ _KINDS = (FileNotFoundError, OSError, MemoryError, TypeError, ValueError, KeyErr
 _serials = count()
 _subgroups = Counter[tuple[int, ...]]()
 _living: "weakref.WeakValueDictionary[int, Communicator]" = weakref.WeakValueDictionary()
-
-
-class RankError(RuntimeError):
-    """Another rank has failed, or is doing something else."""
-
-
-class Alone:
-    """Stands in for `Communicator` in a process that has no others."""
-
-    rank, size = 0, 1
-
-    def collective(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def all_gather(self, what: str, value: Any, *, last: bool = False) -> list[Any]:
-        return [value]
 
 
 class Communicator:

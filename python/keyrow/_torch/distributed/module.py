@@ -8,13 +8,14 @@ from typing import Any
 import torch
 
 from keyrow._base import _core
+from keyrow._base.processes import shard_bounds
 from keyrow._tables.config import POOLINGS
 from keyrow._torch.devices import CPU
 from keyrow._torch.distributed import by_tables
 from keyrow._torch.distributed.by_rows import lookup_rows
 from keyrow._torch.distributed.communicator import Communicator
 from keyrow._torch.distributed.graph import Call
-from keyrow._torch.distributed.parcels import agreed_samples, bounds_of, received_bags
+from keyrow._torch.distributed.parcels import agreed_samples, received_bags
 from keyrow._torch.nn.batch import Layout, native_batch
 from keyrow._torch.table import Table
 
@@ -104,7 +105,7 @@ class ModuleShards:
                 (None, _core.BagFormat.UNIFORM, 0, 0, ()),
             )
         batch = native_batch(ids, layout, None, CPU)
-        bounds = bounds_of(
+        bounds = shard_bounds(
             agreed_samples(communicator, what, layout[3] if inputs else None, last=False),
             communicator.size,
         )

@@ -13,11 +13,6 @@ from keyrow._torch.tensors import capsule, empty
 Bags = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]  # Ids, lengths and weights.
 
 
-def bounds_of(samples: int, ranks: int) -> list[int]:
-    """Rank `r` has the samples from `bounds[r]` to `bounds[r + 1]`."""
-    return [-(-samples * rank // ranks) for rank in range(ranks + 1)]
-
-
 def received_bags(
     communicator: Communicator,
     what: str,

@@ -1,16 +1,17 @@
 """How much memory a model's dense layers take, worked out before any of it is allocated."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
 
 from keyrow._base import _core
-from keyrow._base.errors import UserError
+from keyrow._base.errors import Notice, UserError
+from keyrow._learn.model import SCORING_BATCH
+from keyrow._learn.process_group import ProcessGroup
+from keyrow._learn.training_data import TrainingData
 from keyrow._readers.logs.columns import Columns
 from keyrow._runs.settings import DenseOptimizerName, ModelName, Settings
-from keyrow._torch.training.process_group import Team
 
 _FLOAT_BYTES = 4
 _NOTICE_BYTES = 10**9
@@ -64,34 +65,29 @@ class ModelSize:
         return rows * min(self.activations, 3 * self.widest_activation)
 
 
-@dataclass(frozen=True)
-class Training:
-    """What a model is about to be trained on, and by whom."""
-
-    train_rows: int
-    test_rows: int
-    team: Team
-    notice: Callable[[str], None]
-
-    def check_memory(
-        self, settings: Settings, size: ModelSize, device: torch.device, scoring_batch: int
-    ) -> None:
-        """Refuses what cannot fit, and announces what takes gigabytes."""
-        ranks = self.team.size
-        moments = 2 if settings.dense_optimizer is DenseOptimizerName.ADAM else 0
-        # The weights and their gradients; DDP's buckets; the copies of both in bfloat16.
-        copies = 2 + moments + (ranks > 1) + settings.amp
-        # A product, or the check before a save, may work on a copy of a layer.
-        weights = copies * size.weights + size.largest_layer
-        # Activations have gradients too.
-        step = 2 * size.activations * -(-min(settings.batch_size, self.train_rows) // ranks)
-        test = size.scoring_floats(min(scoring_batch, -(-self.test_rows // ranks)))
-        total, what = weights + max(step, test), f"training {size.weights:,} dense weights"
-        remedy = "Lower --batch-size" if step > max(weights, test) else size.remedy
-        with self.team.together("the memory"):
-            require_floats(total, device, what, remedy)
-        if total * _FLOAT_BYTES >= _NOTICE_BYTES:
-            self.notice(f"Beside the tables, {what} takes about {_gigabytes(total)}.")
+def check_training_memory(
+    settings: Settings,
+    data: TrainingData,
+    device: torch.device,
+    group: ProcessGroup,
+    notice: Notice,
+) -> None:
+    """Refuses what cannot fit, and announces what takes gigabytes."""
+    size, ranks = ModelSize.of(settings, data.columns), group.size
+    moments = 2 if settings.dense_optimizer is DenseOptimizerName.ADAM else 0
+    # The weights and their gradients; DDP's buckets; the copies of both in bfloat16.
+    copies = 2 + moments + (ranks > 1) + settings.amp
+    # A product, or the check before a save, may work on a copy of a layer.
+    weights = copies * size.weights + size.largest_layer
+    # Activations have gradients too.
+    step = 2 * size.activations * -(-min(settings.batch_size, len(data.train)) // ranks)
+    test = size.scoring_floats(min(SCORING_BATCH, -(-len(data.test) // ranks)))
+    total, what = weights + max(step, test), f"training {size.weights:,} dense weights"
+    remedy = "Lower --batch-size" if step > max(weights, test) else size.remedy
+    with group.together("the memory"):
+        require_floats(total, device, what, remedy)
+    if total * _FLOAT_BYTES >= _NOTICE_BYTES:
+        notice(f"Beside the tables, {what} takes about {_gigabytes(total)}.")
 
 
 def require_floats(count: int, device: torch.device, what: str, remedy: str) -> None:

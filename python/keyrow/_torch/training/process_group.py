@@ -1,12 +1,10 @@
-"""The processes of a run: one, or those that torchrun has started."""
+"""The ranks that torchrun has started, as the training loop's process group."""
 
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,78 +14,38 @@ import torch.distributed as dist
 from torch.distributed.rendezvous import rendezvous
 
 from keyrow._base.errors import UserError
-from keyrow._runs.settings import Place
-from keyrow._torch.distributed.communicator import Alone, Communicator, RankError
+from keyrow._base.processes import RankError
+from keyrow._learn.process_group import ProcessGroup
+from keyrow._torch.distributed.communicator import Communicator
 
 
-class Team:
-    def __init__(self, ranks: Communicator | None = None) -> None:
-        self._ranks = ranks
-        self.ranks = ranks or Alone()
-        self.rank, self.size = self.ranks.rank, self.ranks.size
+class _TorchGroup(ProcessGroup):
+    def __init__(self) -> None:
+        self._communicator = Communicator(None, 2)
+        super().__init__(self._communicator)
 
-    @contextmanager
-    def together(self, what: str) -> Iterator[None]:
-        """For work in which any rank may meet a user's mistake. It ends on all ranks, or on
-        none."""
-        try:
-            with self.ranks.collective():
-                yield
-                self.ranks.all_gather(what, None, last=True)
-        except RankError as error:
-            if isinstance(error, ValueError):
-                raise UserError(str(error)) from None
-            raise
-
-    def each(self, what: str, *numbers: int) -> list[list[int]]:
-        """Up to two numbers, each as a list over the ranks."""
-        if self._ranks is None:
-            return [[number] for number in numbers]
-        rows = self._ranks.exchange_headers(what, np.tile(numbers, (self.size, 1)))
+    def gather_integers(self, what: str, *numbers: int) -> list[list[int]]:
+        rows = self._communicator.exchange_headers(what, np.tile(numbers, (self.size, 1)))
         lists: list[list[int]] = rows[:, : len(numbers)].T.tolist()
         return lists
 
-    def sums(self, what: str, values: list[float]) -> list[float]:
-        """They are the same on all ranks, bit for bit."""
-        return list(map(sum, zip(*self.ranks.all_gather(what, values, last=True), strict=True)))
-
-    def on_first(self, values: npt.NDArray[Any]) -> npt.NDArray[Any]:
-        """All ranks' values on rank 0, and none on the others."""
-        if self._ranks is None:
-            return values
-        [sizes], nothing = self.each("the scores", len(values)), [0] * self.size
+    def gather_array(self, values: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        [sizes], nothing = self.gather_integers("the scores", len(values)), [0] * self.size
         sent = [len(values), *nothing[1:]]
-        return self._ranks.all_to_all(
+        return self._communicator.all_to_all(
             torch.from_numpy(values), sent, nothing if self.rank else sizes
         ).numpy()
 
 
-def launcher() -> str | None:
-    """Names the torchrun that has started this process, alike in all its restarts."""
-    if "TORCHELASTIC_RESTART_COUNT" not in os.environ:
-        return None
-    with suppress(OSError):
-        status = Path(f"/proc/{os.getppid()}/stat").read_bytes()
-        return f"{os.getppid()} {int(status.rpartition(b')')[2].split()[19])}"  # Its start time.
-    return None
-
-
-def own_place(place: Place) -> Place:
-    """Under torchrun, `cuda` is this rank's GPU."""
-    if place.device == "cuda" and "LOCAL_RANK" in os.environ:
-        return replace(place, device=f"cuda:{os.environ['LOCAL_RANK']}")
-    return place
-
-
 @contextmanager
-def joined_team(device: torch.device, timeout: float) -> Iterator[Team]:
+def joined_group(device: torch.device, timeout: float) -> Iterator[ProcessGroup]:
     if os.environ.get("WORLD_SIZE", "1") == "1":
-        yield Team()
+        yield ProcessGroup()
         return
-    patience = timedelta(seconds=timeout)
+    limit = timedelta(seconds=timeout)
     try:
         try:
-            store, rank, size = next(rendezvous("env://", timeout=patience))
+            store, rank, size = next(rendezvous("env://", timeout=limit))
         except ValueError as error:
             raise UserError(f"WORLD_SIZE is set; start the ranks with torchrun. {error}") from None
         if device.type == "cuda":
@@ -99,11 +57,11 @@ def joined_team(device: torch.device, timeout: float) -> Iterator[Team]:
             store=dist.PrefixStore(f"keyrow/{attempt}", store),  # type: ignore[attr-defined]
             rank=rank,
             world_size=size,
-            timeout=patience,
+            timeout=limit,
         )
-        yield Team(Communicator(None, 2))
+        yield _TorchGroup()
     except RuntimeError as error:
-        # DDP has no error of its own for this.
+        # DDP has no error type for a lost rank.
         is_lost = isinstance(error, dist.DistError) or re.search("gloo|NCCL|by peer", str(error))
         if isinstance(error, RankError) or not is_lost:
             raise

@@ -18,6 +18,7 @@ def test_under_a_limit_on_address_space_large_models_are_refused(tmp_path, log):
     code = """
     import contextlib, io, json, re, resource, sys
     import keyrow._cli.training
+    import keyrow._torch.training.backend
     from keyrow._cli import main
 
     def status(name):
@@ -80,16 +81,14 @@ def test_the_library_refuses_layers_that_cannot_fit(model, options):
     ],
 )
 def test_the_weights_are_counted_exactly(flags, dense):
+    from keyrow._api.runs import backend_at
+    from keyrow._runs.record import Progress, Record
     from keyrow._runs.settings import Place, Settings
     from keyrow._torch.training.memory import ModelSize
-    from keyrow._torch.training.scorer import Scorer
 
     settings, columns = Settings().updated(flags), kr.data.Columns("click", dense, list("abcde"))
-    layers = [
-        m
-        for m in Scorer(settings, columns, Place()).model.modules()
-        if isinstance(m, torch.nn.Linear)
-    ]
+    model = backend_at(Place()).model(Record(settings, columns, {}, Progress(), True))
+    layers = [m for m in model.network.modules() if isinstance(m, torch.nn.Linear)]
     weights = sum(p.numel() for layer in layers for p in layer.parameters())
     assert ModelSize.of(settings, columns).weights == weights
 

@@ -13,11 +13,11 @@ from pyarrow import compute, parquet
 
 from keyrow._base.errors import UserError
 from keyrow._base.files import replacing
-from keyrow._learn.data import spec_among
+from keyrow._checkpoint.directory import MANIFEST
 from keyrow._readers.binary.spec import SPEC_NAME
 from keyrow._readers.logs.folders import expand
+from keyrow._readers.sources import spec_among
 from keyrow._runs.directory import METRICS, PICTURE, SETTINGS
-from keyrow._runs.record import MANIFEST
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _PARQUET, _JSON_LINES = (".parquet", ".pq"), (".jsonl", ".ndjson")

@@ -1,17 +1,15 @@
 """Opens the click logs that a command names, and tells the user how they were read."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from keyrow._base.errors import UserError
+from keyrow._base.errors import Notice, UserError
 from keyrow._readers.logs.columns import Columns, places_by_name
 from keyrow._readers.logs.names import listed, plain
 from keyrow._readers.logs.opening import open_like, open_log
 from keyrow._readers.logs.reader import Reader
 from keyrow._readers.options import Reading
-
-Notice = Callable[[str], None]
 
 
 def open_with_roles(

@@ -1,0 +1,1 @@
+"""The few calls that choose a front end when they run."""

@@ -1,0 +1,141 @@
+"""Opens a job's data, and holds its test rows out."""
+
+import zlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from keyrow._base.errors import Notice, UserError
+from keyrow._base.escaping import shortened
+from keyrow._readers.binary.files import BinaryFiles, binary_parts
+from keyrow._readers.binary.roles import columns_of, is_log_scaled
+from keyrow._readers.binary.spec import FeatureSpec
+from keyrow._readers.log_sources import checked, is_read_alike, open_with_columns, open_with_roles
+from keyrow._readers.logs.columns import Columns
+from keyrow._readers.logs.names import natural_order, plain
+from keyrow._readers.logs.summary import next_tally
+from keyrow._readers.parts import Part, split_log
+from keyrow._readers.sources import open_scoring, spec_among
+from keyrow._runs.record import Record
+from keyrow._runs.settings import Job, Settings
+from keyrow._tables.config import MAX_NAME_LENGTH
+
+_RATE_ROWS = 1 << 20  # A split-binary data set's click rate is that of so many first rows.
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    columns: Columns
+    train: Part
+    test: Part
+    click_rate: float
+    has_both_labels: bool
+    identity: dict[str, Any]  # Tells the training rows, in their order, from any others.
+    log_dense: bool  # Whether the numbers are scaled as those of a log are.
+    sizes: list[int] | None  # The cardinalities of a split-binary data set.
+
+
+def open_training(
+    job: Job, settings: Settings, earlier: Record | None, resumes: bool, notice: Notice
+) -> TrainingData:
+    """`earlier` is the run to resume or to start from."""
+    if (spec := spec_among(job.data)) is not None:
+        data = _open_data_set(job, spec, settings, notice)
+    else:
+        data = _open_log(job, settings, earlier, resumes, notice)
+    if not data.columns.sparse:
+        raise UserError(f"{job.data[0]}: no column holds ids; name some with --sparse")
+    for name in (name for name in data.columns.sparse if len(name) > MAX_NAME_LENGTH):
+        raise UserError(
+            f"{job.data[0]}: the name '{shortened(name)}' has more than 128 characters; shorten it"
+        )
+    if job.test:
+        test = open_scoring(job.test, data.columns, data.log_dense, job.reading, True, notice, True)
+        data = replace(data, test=test)
+    identity = data.identity, _roles(data.columns)
+    if earlier is not None and resumes and (earlier.data, _roles(earlier.columns)) != identity:
+        raise _other_data(job)
+    return data
+
+
+def _open_log(
+    job: Job, settings: Settings, earlier: Record | None, resumes: bool, notice: Notice
+) -> TrainingData:
+    may_interleave = True
+    if earlier is not None and resumes:
+        reader = open_with_columns(job.data, job.reading, earlier.columns, notice)
+        if not is_read_alike(reader, job.reading, earlier.columns):
+            raise _other_data(job)
+        notice(str(reader.columns))
+        may_interleave = "interleaved" in earlier.data
+    else:
+        known = earlier.columns if earlier else None
+        reader = open_with_roles(job.data, job.reading, known, notice)
+        # A model must not depend on the order of the files' columns.
+        dense, sparse = (
+            tuple(sorted(names, key=natural_order))
+            for names in (reader.columns.dense, reader.columns.sparse)
+        )
+        reader.columns = replace(reader.columns, dense=dense, sparse=sparse)
+    # Where the roles come from an earlier run, no pass has looked at the ids yet.
+    summary = checked(reader, notice, checks_ids=earlier is not None and not resumes).summary
+    shuffle = settings.shuffle_buffer, settings.seed
+    train, rest = split_log(reader, reader if job.test else None, shuffle, may_interleave)
+    identity: dict[str, Any] = {"train_rows": len(train), "checksum": summary.checksum}
+    if train.is_interleaved:
+        notice("The rows are sorted by label, so the clicks are spread evenly among the others.")
+        clicks = len(train) * summary.clicks // summary.rows
+        rate, has_both = (clicks + 0.5) / (len(train) + 1), 0 < clicks < len(train)
+        identity["interleaved"] = True
+    else:
+        rate = summary.click_rate(len(train))
+        has_both = sum(row < len(train) for row in summary.first_rows.values()) == 2
+    return TrainingData(reader.columns, train, rest, rate, has_both, identity, True, None)
+
+
+def _open_data_set(job: Job, spec: FeatureSpec, settings: Settings, notice: Notice) -> TrainingData:
+    columns = columns_of(spec, job.reading)
+    notice(str(columns))
+    shuffles = settings.shuffle_buffer > 0
+    train, rest = binary_parts(spec, True, list(columns.sparse), shuffles, settings.seed, True)
+    labelled = BinaryFiles(spec, "train", False, [])
+    train = replace(train, rows=range(labelled.rows)) if job.test else train
+    if len(train) == 0 or not (job.test or len(rest)):
+        raise UserError(f"{job.data[0]}: there are no {'test' if len(train) else 'training'} rows")
+    labels = labelled.read(train.rows[:_RATE_ROWS]).labels
+    has_both = any(
+        bool((labelled.read(train.rows[first : first + _RATE_ROWS]).labels != labels[0]).any())
+        for first in range(0, len(train), _RATE_ROWS)
+    )
+    return TrainingData(
+        columns,
+        train,
+        rest,
+        _click_rate(labels),
+        has_both,
+        {"train_rows": len(train), "checksum": zlib.crc32(labels.tobytes())},
+        is_log_scaled(spec),
+        [int(spec.feature_spec[name]["cardinality"]) for name in columns.sparse],
+    )
+
+
+def _click_rate(labels: npt.NDArray[np.float32]) -> float:
+    """The same estimate as a log of these rows would give, so that both train to the same bits."""
+    rows = 1
+    while next_tally(rows) <= len(labels):
+        rows = next_tally(rows)
+    return (float(labels[:rows].sum()) + 0.5) / (rows + 1)
+
+
+def _roles(columns: Columns) -> list[list[str]]:
+    names = [columns.label or ""], columns.dense, columns.sparse
+    return [list(map(plain, role)) for role in names]
+
+
+def _other_data(job: Job) -> UserError:
+    return UserError(
+        f"--resume: the run in {job.out} was trained on other rows or columns. Name "
+        "the same ones, or go on with new data by --init-from and a new --out."
+    )

@@ -1,0 +1,99 @@
+"""A run's PyTorch model, on its device, as it scores rows."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from keyrow._base.errors import as_user_error
+from keyrow._learn.model import Loaded
+from keyrow._readers.batch import ArrayBatch
+from keyrow._runs.metrics import Scores
+from keyrow._runs.record import Record
+from keyrow._runs.settings import ModelName
+from keyrow._runs.table_configs import table_configs
+from keyrow._torch.checkpoint.calls import load_without_warning
+from keyrow._torch.data.batch import Batch, batch_of
+from keyrow._torch.devices import CPU
+from keyrow._torch.models.dcn import DCN
+from keyrow._torch.models.deepfm import DeepFM
+from keyrow._torch.models.dlrm import DLRM
+from keyrow._torch.nn.module import keep_on_cpu
+from keyrow._torch.table import Table
+from keyrow._torch.training.linear import use_onednn_on_amd
+from keyrow._torch.training.memory import ModelSize, require_floats
+from keyrow._torch.training.warm_start import load_what_fits
+
+_NETWORKS = {ModelName.DLRM: DLRM, ModelName.DCN: DCN, ModelName.DEEPFM: DeepFM}
+_REMEDY = "Give it more memory, or train a smaller model"
+
+
+class TorchModel:
+    """Implements `Model`. `device` is that of the dense layers."""
+
+    optimizer: Any = None  # A learner's, whose state is loaded with the weights.
+
+    def __init__(
+        self, record: Record, device: torch.device, tables_on_cpu: bool, click_rate: float = 0.5
+    ) -> None:
+        self._record, self._device = record, device
+        torch.manual_seed(record.settings.seed)
+        self._size = size = ModelSize.of(record.settings, record.columns)
+        for place in {CPU, device}:  # The layers are made on the CPU.
+            require_floats(size.weights, place, f"holding {size.weights:,} dense weights", _REMEDY)
+        self._fitting_rows = 0.0  # The largest batch to score that is known to fit in memory.
+        with as_user_error():
+            self.network = _network_of(record, click_rate)
+        use_onednn_on_amd(self.network)
+        keep_on_cpu(self.network, tables_on_cpu).to(device)
+        self._ids_device = self.network.sparse.device
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        columns = self._record.columns.sparse
+        return dict(zip(columns, self.network.sparse.tables.values(), strict=True))
+
+    def count_known(self, batch: ArrayBatch) -> list[int]:
+        keys = batch.keys_by_feature()
+        return [int(table.contains(keys[name]).sum()) for name, table in self.tables.items()]
+
+    def predict(self, batches: Iterable[ArrayBatch]) -> Iterator[Scores]:
+        """In float32, also after training in bfloat16, so that scores do not depend on the
+        processor."""
+        self.network.eval()
+        try:
+            for batch in batches:
+                if (rows := len(batch.labels)) > self._fitting_rows:
+                    floats, self._fitting_rows = self._size.scoring_floats(rows), rows
+                    require_floats(floats, self._device, f"scoring {rows:,} rows at once", _REMEDY)
+                with torch.no_grad():
+                    logits = self.network(self._on_device(batch)).cpu().numpy()
+                yield Scores(logits, batch.labels != 0)
+        finally:
+            self.network.train()
+
+    def load(self, path: Path, parent: Record | None) -> Loaded:
+        if parent is not None:
+            return load_what_fits(path, parent, self._record, self.network, self.optimizer)
+        return Loaded(
+            load_without_warning(path, self.network, self.optimizer, True).excess_rows, []
+        )
+
+    def _on_device(self, arrays: ArrayBatch) -> Batch:
+        batch = batch_of(arrays)
+        dense = batch.dense_features
+        return Batch(
+            batch.sparse_features.to(self._ids_device, non_blocking=True),
+            batch.labels.to(self._device, non_blocking=True),
+            None if dense is None else dense.to(self._device, non_blocking=True),
+        )
+
+
+def _network_of(record: Record, click_rate: float) -> Any:
+    settings, columns = record.settings, record.columns
+    shape: dict[str, Any] = {"bottom": settings.bottom, "top": settings.top}
+    if settings.model is ModelName.DCN:
+        shape |= {"cross_layers": settings.cross_layers, "cross_rank": settings.cross_rank or None}
+    tables = table_configs(settings, columns)
+    return _NETWORKS[settings.model](tables, len(columns.dense), click_rate=click_rate, **shape)

@@ -1,0 +1,34 @@
+"""Which parts of another run's PyTorch model a new one can take over."""
+
+from pathlib import Path
+from typing import Any
+
+from keyrow._learn.model import Loaded
+from keyrow._readers.logs.names import plain
+from keyrow._runs.record import Record
+from keyrow._torch.checkpoint.calls import load_without_warning
+from keyrow._torch.optim.combined import Combined
+
+
+def load_what_fits(
+    path: Path, parent: Record, record: Record, network: Any, optimizer: Combined
+) -> Loaded:
+    """A layer of the saved shape still starts afresh if its inputs now mean something else."""
+    stale, old, new = [], parent.columns, record.columns
+    if [*map(plain, old.dense)] != [*map(plain, new.dense)] and network.bottom is not None:
+        stale.append(network.bottom[0])
+    if parent.settings.model != record.settings.model:
+        stale += [network.top, network.output]
+    if [*map(plain, old.sparse)] != [*map(plain, new.sparse)]:
+        stale += [(network.top or [network.output])[0], *getattr(network, "cross", ())]
+    first_values = {p: p.detach().clone() for layer in stale for p in layer.parameters()}
+    result = load_without_warning(path, network, optimizer, strict=False)
+    for parameter, values in first_values.items():
+        parameter.detach().copy_(values)
+        optimizer.optimizers[1].state.pop(parameter, None)
+    fresh = {
+        name.rpartition(".")[0]
+        for name, parameter in network.named_parameters()
+        if parameter in first_values or name in result.missing
+    }
+    return Loaded(result.excess_rows, sorted(fresh))
