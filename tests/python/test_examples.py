@@ -1,6 +1,7 @@
 import gzip
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -50,6 +51,33 @@ def test_the_commands_in_the_docs_run(page, count, keyrow, tmp_path, monkeypatch
     for _, *words in commands:
         status, _, errors = keyrow(*("cpu" if word == "cuda" else word for word in words))
         assert status == 0, errors
+
+
+def test_the_tutorial_prints_what_it_shows(keyrow, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/tutorial.md").read_text()
+    names, printed, compared = {}, "", 0
+
+    def output_of(script):
+        if not script.startswith("keyrow "):
+            return subprocess.check_output(["sh", "-ec", script], text=True)
+        status, output, errors = keyrow(*shlex.split(script)[1:])
+        assert status == 0, errors
+        return errors + output
+
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "python":
+            exec(block, names)
+            printed = capsys.readouterr().out
+        elif language == "sh":
+            printed = "".join(map(output_of, re.split(r"(?m)^(keyrow .*)", block)))
+        else:
+            # The two streams are captured apart, so the order of the lines is not compared.
+            for line in block.splitlines():
+                pattern = ".*".join(map(re.escape, line.split("...")))
+                assert re.search(f"(?m)^{pattern} *$", printed), f"{line}\nis not in\n{printed}"
+            compared += 1
+    assert compared == 9
 
 
 @pytest.mark.slow
