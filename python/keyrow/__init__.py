@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-__version__ = "0.1.0"
+from keyrow._base.version import __version__ as __version__
 
 # Names are imported on first use, so that only those that need torch import it.
 _HOMES = {

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from keyrow import __version__
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import escaped
+from keyrow._base.version import __version__
 from keyrow._cli.convert import convert
 from keyrow._cli.generate import generate
 from keyrow._cli.inspect import inspect

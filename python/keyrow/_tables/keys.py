@@ -43,8 +43,7 @@ def integer_array(operation: str, name: str, values: object) -> npt.NDArray[Any]
     if isinstance(values, int | np.integer):
         return np.array(integer(operation, "the key", values), np.int64)
     if isinstance(values, list | tuple | range):
-        item = f"each of the {name}"
-        return np.array([integer(operation, item, value) for value in values], np.int64)
+        return np.array(_checked_items(operation, f"each of the {name}", values), np.int64)
     if not isinstance(values, np.ndarray):
         raise TypeError(
             f"[{operation}] {name} must be an array or integers, not {type(values).__name__}"
@@ -53,3 +52,13 @@ def integer_array(operation: str, name: str, values: object) -> npt.NDArray[Any]
         hint = "; hash_keys turns text into keys" * (values.dtype.kind in "OSTU")
         raise TypeError(f"[{operation}] {name} must be int32 or int64, not {values.dtype}{hint}")
     return np.require(values, values.dtype.newbyteorder("="), ["C", "A"])
+
+
+def _checked_items(operation: str, name: str, values: Sequence[Any]) -> list[Any]:
+    """NumPy alone would turn floats and numerals into keys."""
+    return [
+        _checked_items(operation, name, value)
+        if isinstance(value, list | tuple)
+        else integer(operation, name, value)
+        for value in values
+    ]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keyrow._base._core import Decimal, Quoting
+from keyrow._base import _core
 from keyrow._base.errors import UserError
 from keyrow._readers.binary.spec import FeatureSpec
 from keyrow._readers.logs.bad_lines import LineChecker
@@ -69,7 +69,10 @@ def read_csv_mapping(spec: FeatureSpec, mapping: str) -> Iterator[Rows]:
 
 def _chunk_rows(spec: FeatureSpec, chunk: dict[str, Any], columns: Columns) -> Iterator[Rows]:
     dialect = Dialect(
-        ",", Quoting.STRICT, (Decimal.POINT,) * len(chunk["features"]), tuple(chunk["features"])
+        ",",
+        _core.Quoting.STRICT,
+        (_core.Decimal.POINT,) * len(chunk["features"]),
+        tuple(chunk["features"]),
     )
     checker = LineChecker(columns.label is not None, skips=None)
     for path in chunk["files"]:

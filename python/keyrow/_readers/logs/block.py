@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy.typing as npt
 import pyarrow as pa
 
-from keyrow._base._core import Decimal
+from keyrow._base import _core
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
 
@@ -44,7 +44,7 @@ class LogFile(Protocol):
     names: tuple[str, ...]  # None if it is empty.
     written_names: tuple[str, ...]  # With what tools add to them, such as `user_id:token`.
     declared: Mapping[int, Declared]
-    decimals: tuple[Decimal, ...]  # One for each name.
+    decimals: tuple[_core.Decimal, ...]  # One for each name.
     separator: str | None  # Of delimited text.
     unit: str  # What `Block.lines` counts.
 

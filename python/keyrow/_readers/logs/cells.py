@@ -7,7 +7,6 @@ import pyarrow as pa
 from pyarrow import compute
 
 from keyrow._base import _core
-from keyrow._base._core import CellRules, Decimal
 from keyrow._base.arrow import cells_of, text_array
 from keyrow._readers.logs.rows import Array
 
@@ -16,7 +15,7 @@ def is_list(column: pa.Array) -> bool:
     return bool(pa.types.is_large_list(column.type))
 
 
-def keys_of(column: pa.Array, rules: CellRules) -> tuple[Array, int | None]:
+def keys_of(column: pa.Array, rules: _core.CellRules) -> tuple[Array, int | None]:
     """With the place of an id that has been rounded, if there is one."""
     keys = np.empty((1, len(column)), np.int64)
     rounded = _core.read_ids([(cells_of(column), rules)], keys)
@@ -24,7 +23,7 @@ def keys_of(column: pa.Array, rules: CellRules) -> tuple[Array, int | None]:
 
 
 def numbers_of(
-    column: pa.Array, rules: CellRules, missing: float, logarithm: bool = False
+    column: pa.Array, rules: _core.CellRules, missing: float, logarithm: bool = False
 ) -> Array:
     """A bad cell is NaN, and an ambiguous one infinite."""
     values = np.empty((len(column), 1))
@@ -33,12 +32,14 @@ def numbers_of(
 
 
 def numbers_in(
-    texts: Sequence[str], decimal: Decimal = Decimal.LIKELY_POINT, missing: float = 0
+    texts: Sequence[str], decimal: _core.Decimal = _core.Decimal.LIKELY_POINT, missing: float = 0
 ) -> Array:
-    return numbers_of(pa.array(texts, pa.large_string()), CellRules([], decimal, True), missing)
+    return numbers_of(
+        pa.array(texts, pa.large_string()), _core.CellRules([], decimal, True), missing
+    )
 
 
-def labels_of(column: pa.Array, rules: CellRules, threshold: float | None) -> Array:
+def labels_of(column: pa.Array, rules: _core.CellRules, threshold: float | None) -> Array:
     """A cell's number, or NaN. With a threshold, 1 or 0 for a number."""
     labels = np.full(len(column), np.nan)
     if not is_list(column):
@@ -47,7 +48,7 @@ def labels_of(column: pa.Array, rules: CellRules, threshold: float | None) -> Ar
 
 
 def labels_in(texts: Sequence[str]) -> Array:
-    rules = CellRules([], Decimal.LIKELY_POINT, True)
+    rules = _core.CellRules([], _core.Decimal.LIKELY_POINT, True)
     return labels_of(pa.array(texts, pa.large_string()), rules, None)
 
 

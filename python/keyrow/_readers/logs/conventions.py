@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from keyrow._base._core import CellRules, Decimal
+from keyrow._base import _core
 from keyrow._readers.logs.block import LogFile
 from keyrow._readers.logs.names import plain
 from keyrow._readers.options import Reading
@@ -46,15 +46,15 @@ class Conventions:
     def list_separator(self, name: str) -> str:
         return self.list_separators.get(plain(name), "|")
 
-    def rules(self, decimal: Decimal) -> CellRules:
-        return CellRules(self.missing, decimal, self.version > 1)
+    def rules(self, decimal: _core.Decimal) -> _core.CellRules:
+        return _core.CellRules(self.missing, decimal, self.version > 1)
 
-    def decimal_in(self, file: LogFile, position: int) -> Decimal:
+    def decimal_in(self, file: LogFile, position: int) -> _core.Decimal:
         """What the file itself shows comes first."""
         own = file.decimals[position]
         saved = self.decimals.get(plain(file.names[position])) if self.decimals else None
-        if saved is None or own in (Decimal.POINT, Decimal.COMMA):
+        if saved is None or own in (_core.Decimal.POINT, _core.Decimal.COMMA):
             return own
         if file.separator == self.separator:
-            return Decimal.POINT if saved == "." else Decimal.COMMA
-        return own if saved == "." else Decimal.UNKNOWN
+            return _core.Decimal.POINT if saved == "." else _core.Decimal.COMMA
+        return own if saved == "." else _core.Decimal.UNKNOWN

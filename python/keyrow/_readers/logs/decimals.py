@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keyrow._base._core import Decimal
+from keyrow._base import _core
 from keyrow._readers.logs.cells import numbers_in
 
 _ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
@@ -13,22 +13,26 @@ _ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
 
 def decimals_of(
     rows: list[list[str]], columns: int, separator: str, given: str | None
-) -> tuple[Decimal, ...]:
+) -> tuple[_core.Decimal, ...]:
     """A column that shows no mark follows the others only toward the one that is usual with the
     separator. So a column of versions or addresses cannot turn 1.125 into 1,125."""
     if given is not None:
-        return (Decimal.POINT if given == "." else Decimal.COMMA,) * columns
+        return (_core.Decimal.POINT if given == "." else _core.Decimal.COMMA,) * columns
     shown = [shown_decimal([row[column] for row in rows]) for column in range(columns)]
     if separator == ";":
-        rest = Decimal.COMMA if set(shown) - {None} == {Decimal.COMMA} else Decimal.UNKNOWN
-    elif Decimal.COMMA in shown:
-        rest = Decimal.LIKELY_POINT if Decimal.POINT in shown else Decimal.UNKNOWN
+        rest = (
+            _core.Decimal.COMMA
+            if set(shown) - {None} == {_core.Decimal.COMMA}
+            else _core.Decimal.UNKNOWN
+        )
+    elif _core.Decimal.COMMA in shown:
+        rest = _core.Decimal.LIKELY_POINT if _core.Decimal.POINT in shown else _core.Decimal.UNKNOWN
     else:
-        rest = Decimal.POINT if Decimal.POINT in shown else Decimal.LIKELY_POINT
+        rest = _core.Decimal.POINT if _core.Decimal.POINT in shown else _core.Decimal.LIKELY_POINT
     return tuple(rest if own is None else own for own in shown)
 
 
-def shown_decimal(column: Sequence[str]) -> Decimal | None:
+def shown_decimal(column: Sequence[str]) -> _core.Decimal | None:
     """The mark with which some cell is a number, if no cell is one only with the other."""
     marked = [cell.strip() for cell in column if "." in cell or "," in cell]
     if not marked or all(map(_ADDRESS.fullmatch, marked)):
@@ -36,9 +40,10 @@ def shown_decimal(column: Sequence[str]) -> Decimal | None:
     # A short word with no digit may stand for a missing cell.
     cells = [cell for cell in column if len(cell.strip()) > 4 or re.search(r"\d", cell)]
     by_point, by_comma = (
-        np.isfinite(numbers_in(cells, decimal)) for decimal in (Decimal.POINT, Decimal.COMMA)
+        np.isfinite(numbers_in(cells, decimal))
+        for decimal in (_core.Decimal.POINT, _core.Decimal.COMMA)
     )
     point, comma = (by_point & ~by_comma).any(), (by_comma & ~by_point).any()
     if point == comma or (by_point | by_comma).mean() < 0.9:
         return None
-    return Decimal.POINT if point else Decimal.COMMA
+    return _core.Decimal.POINT if point else _core.Decimal.COMMA

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from keyrow._base._core import Decimal, Quoting
+from keyrow._base import _core
 from keyrow._readers.logs import header
 from keyrow._readers.logs.block import MOST_COLUMNS, too_many_columns
 from keyrow._readers.logs.decimals import decimals_of
@@ -18,8 +18,8 @@ _SEPARATORS = ("\t", "\x01", ";", ",", "::", "|", " ")
 @dataclass(frozen=True)
 class Dialect:
     separator: str
-    quoting: Quoting
-    decimals: tuple[Decimal, ...]
+    quoting: _core.Quoting
+    decimals: tuple[_core.Decimal, ...]
     written_names: tuple[str, ...]  # None if all lines are blank.
     header: str = ""
     skipped_lines: int = 0  # Titles and the header.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from keyrow._base._core import Decimal
+from keyrow._base import _core
 from keyrow._base.errors import UserError
 from keyrow._readers.logs import names
 from keyrow._readers.logs.block import MOST_COLUMNS, Declared
@@ -231,7 +231,7 @@ class Inference:
         for position, column in self._survey.columns.items() if is_uniform else ():
             if position in roles and roles[position] == Role(Kind.NUMBERS):
                 shown = shown_decimal(list(column.examples))
-                if mark := decimal or (shown and ("." if shown is Decimal.POINT else ",")):
+                if mark := decimal or (shown and ("." if shown is _core.Decimal.POINT else ",")):
                     decimals[plain(self._names[position])] = mark
         return replace(
             self._conventions,

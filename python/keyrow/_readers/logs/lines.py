@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from keyrow._base._core import Quoting
+from keyrow._base import _core
 from keyrow._readers.logs.block import MOST_COLUMNS
 
 _SAMPLE_LINES = 200
@@ -24,7 +24,7 @@ class Line:
 @dataclass(frozen=True)
 class Sample:
     separator: str
-    quoting: Quoting
+    quoting: _core.Quoting
     lines: list[Line]  # None is blank.
 
     @cached_property
@@ -50,7 +50,7 @@ def sample_of(text: str, separator: str) -> Sample:
     while at < len(text) and len(lines) < _SAMPLE_LINES and budget < 20 * MOST_COLUMNS:
         ending = _LINE_END.search(text, at)
         begin, end = at, ending.start() if ending else len(text)
-        if quoting is not Quoting.NONE and '"' in text[begin:end]:
+        if quoting is not _core.Quoting.NONE and '"' in text[begin:end]:
             cells, end = _quoted_cells(text, begin, separator, cell)
         else:
             cells = text[begin:end].split(separator, MOST_COLUMNS)
@@ -64,18 +64,18 @@ def sample_of(text: str, separator: str) -> Sample:
     return Sample(separator, quoting, lines)
 
 
-def _quoting(sample: str, separator: str) -> Quoting:
+def _quoting(sample: str, separator: str) -> _core.Quoting:
     """Many programs write TSV without quoting, so there a quote may be just text."""
     if len(separator.encode()) > 1:
-        return Quoting.NONE
+        return _core.Quoting.NONE
     if separator not in "\t\x01":
-        return Quoting.STRICT
+        return _core.Quoting.STRICT
     inner = rf"[^{separator}\r\n]"
     rest, cells = re.subn(rf"(?<!{inner}){_QUOTED}(?!{inner})", "q", sample)
     if (stray := re.search(rf'(?<!{inner})"', rest)) is None:
-        return Quoting.STRICT if cells else Quoting.UNSURE
+        return _core.Quoting.STRICT if cells else _core.Quoting.UNSURE
     is_cut = cells > 0 and '"' not in rest[stray.end() :].replace('""', "")
-    return Quoting.STRICT if is_cut else Quoting.NONE
+    return _core.Quoting.STRICT if is_cut else _core.Quoting.NONE
 
 
 def _quoted_cells(

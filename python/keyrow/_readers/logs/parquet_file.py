@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from keyrow._base._core import Decimal
+from keyrow._base import _core
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
 from keyrow._readers.logs.arrow_types import as_cells, declared_by
@@ -33,7 +33,7 @@ class ParquetFile:
             self.names = self.written_names = tuple(schema.names)
         if len(self.names) > MOST_COLUMNS:
             raise too_many_columns(path)
-        self.decimals = (Decimal.LIKELY_POINT,) * len(self.names)
+        self.decimals = (_core.Decimal.LIKELY_POINT,) * len(self.names)
         self.declared: Mapping[int, Declared] = {
             position: kind
             for position, own in enumerate(schema.types)

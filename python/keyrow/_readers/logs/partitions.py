@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from keyrow._base._core import Decimal
+from keyrow._base import _core
 from keyrow._readers.logs.block import Block, LogFile
 from keyrow._readers.logs.columns import places_by_name
 from keyrow._readers.logs.hints import Hints
@@ -47,7 +47,7 @@ class PartitionedFile:
         self.path, self.unit, self.separator = file.path, file.unit, file.separator
         self.names, self.written_names = (*file.names, *added), (*file.written_names, *added)
         self.declared = file.declared
-        self.decimals = (*file.decimals, *[Decimal.POINT] * len(added))
+        self.decimals = (*file.decimals, *[_core.Decimal.POINT] * len(added))
 
     def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:
         inner = [position for position in wanted if position < len(self._file.names)]

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from keyrow._base import _core
-from keyrow._base._core import CellRules
 from keyrow._base.arrow import cells_of
 from keyrow._base.auc import exact_auc
 from keyrow._readers.logs.cells import is_list
@@ -37,7 +36,7 @@ class RowSample:
         self._bounds = np.full(2, 2**64 - 1, np.uint64)  # By label: no greater hash is needed.
         self.rows = 0  # All that were seen.
 
-    def add(self, labels: Array, cells: Mapping[int, tuple[pa.Array, CellRules]]) -> None:
+    def add(self, labels: Array, cells: Mapping[int, tuple[pa.Array, _core.CellRules]]) -> None:
         hashes = _mixed(np.arange(self.rows, self.rows + len(labels), dtype=np.uint64))
         is_click = labels == 1
         is_wanted = np.isin(labels, (-1, 0, 1)) & (hashes <= self._bounds[is_click.view(np.uint8)])

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import pyarrow as pa
 from pyarrow import compute
 
-from keyrow._base._core import CellRules, Decimal, Profile
+from keyrow._base import _core
 from keyrow._base.arrow import cells_of
 from keyrow._base.threads import on_reader_threads
 from keyrow._readers.logs.block import Block, Declared, LogFile, describe_cell
@@ -28,9 +28,9 @@ _MOST_EXAMPLES, _LEAST_EXAMPLES, _ALL_EXAMPLES = 1024, 64, 500_000
 class ColumnSurvey:
     name: str
     declared: Declared | None
-    profile: Profile
+    profile: _core.Profile
     # Of cells that have a list's type:
-    items: Profile
+    items: _core.Profile
     lengths: set[int] = field(default_factory=set)  # The least and the most of some blocks.
     has_floats: bool = False
 
@@ -67,7 +67,7 @@ class _Read:
     """One block, as the survey takes it in."""
 
     columns: dict[int, ColumnSurvey]
-    cells: dict[int, tuple[pa.Array, CellRules]]
+    cells: dict[int, tuple[pa.Array, _core.CellRules]]
     labels: Array | None
 
 
@@ -100,7 +100,7 @@ class Survey:
     def describe(self, position: int, text: str | None) -> str:
         """The first cell with this text, or else the column, as the start of a message."""
 
-        def find(cells: pa.Array, rules: CellRules) -> int | None:
+        def find(cells: pa.Array, rules: _core.CellRules) -> int | None:
             wanted = keys_of(pa.array([text]), rules)[0]
             return next(iter((keys_of(cells, rules)[0] == wanted).nonzero()[0]), None)
 
@@ -111,7 +111,7 @@ class Survey:
     def describe_rounded(self, position: int) -> str:
         return self._first(position, lambda cells, rules: keys_of(cells, rules)[1])
 
-    def _first(self, position: int, find: Callable[[pa.Array, CellRules], int | None]) -> str:
+    def _first(self, position: int, find: Callable[[pa.Array, _core.CellRules], int | None]) -> str:
         for _, file in self._files.starting_at():
             for own in self._matching(file, [position]).values():
                 rules = self._conventions.rules(self._conventions.decimal_in(file, own))
@@ -124,7 +124,7 @@ class Survey:
     def _empty(self, position: int) -> ColumnSurvey:
         first, capacity = self._files.first, self._capacity
         name, declared = first.names[position], first.declared.get(position)
-        return ColumnSurvey(name, declared, Profile(capacity), Profile(capacity))
+        return ColumnSurvey(name, declared, _core.Profile(capacity), _core.Profile(capacity))
 
     def _matching(self, file: LogFile, positions: Sequence[int]) -> dict[int, int]:
         """Where those columns are in this file, as far as it has them."""
@@ -137,7 +137,7 @@ class Survey:
 
     def _tasks(self, first_block_only: bool) -> Iterator[Callable[[], _Read]]:
         positions = [*self.columns, *([] if self._label is None else [self._label])]
-        by_decimal = {decimal: self._conventions.rules(decimal) for decimal in Decimal}
+        by_decimal = {decimal: self._conventions.rules(decimal) for decimal in _core.Decimal}
         for _, file in self._files.starting_at():
             self.separators[file.separator] += 1
             places = self._matching(file, positions)
@@ -150,7 +150,7 @@ class Survey:
                 if first_block_only and len(block.lines):
                     return
 
-    def _read(self, block: Block, rules: dict[int, CellRules]) -> _Read:
+    def _read(self, block: Block, rules: dict[int, _core.CellRules]) -> _Read:
         cells = dict(zip(rules, zip(block.cells(), rules.values(), strict=True), strict=True))
         labels = None
         if self._label in cells:

@@ -1,0 +1,3 @@
+"""Keyrow's version."""
+
+__version__ = "0.1.0"
