@@ -3,18 +3,18 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-__version__ = "0.1.0"
+from keyrow._base.version import __version__ as __version__
 
 _import_module("keyrow._api.old_pickles").register_old_modules()
 
-# Names are imported on first use, so that the command line starts without torch.
+# Names are imported on first use, so that only those that need torch import it.
 _HOMES = {
     "Batch": "_torch.data.batch",
     "Constant": "_tables.initializers",
     "JaggedTensor": "_torch.jagged.jagged_tensor",
     "KeyedJaggedTensor": "_torch.jagged.keyed_jagged_tensor",
     "KeyedTensor": "_torch.jagged.keyed_tensor",
-    "LoadResult": "_torch.checkpoint.calls",
+    "LoadResult": "_checkpoint.loading",
     "Normal": "_tables.initializers",
     "Table": "_torch.table",
     "TableConfig": "_tables.config",
@@ -28,7 +28,7 @@ _HOMES = {
     "save": "_torch.checkpoint.calls",
     "synchronize": "_torch.devices",
 }
-_SUBPACKAGES = ("data", "distributed", "models", "nn", "optim")
+_SUBPACKAGES = ("arrays", "data", "distributed", "models", "nn", "optim")
 
 __all__ = [
     "Batch",
@@ -42,6 +42,7 @@ __all__ = [
     "TableConfig",
     "TruncatedNormal",
     "Uniform",
+    "arrays",
     "clip_grad_norm_",
     "count_parameters",
     "data",
@@ -57,10 +58,12 @@ __all__ = [
 ]
 
 if _TYPE_CHECKING:
-    from keyrow import data, distributed, models, nn, optim
+    from keyrow import arrays, data, distributed, models, nn, optim
+    from keyrow._checkpoint.loading import LoadResult
     from keyrow._tables.config import TableConfig
     from keyrow._tables.initializers import Constant, Normal, TruncatedNormal, Uniform
-    from keyrow._torch.checkpoint.calls import LoadResult, load, save
+    from keyrow._torch.checkpoint.calls import load, save
+    from keyrow._torch.data.batch import Batch
     from keyrow._torch.devices import synchronize
     from keyrow._torch.gather import gather
     from keyrow._torch.jagged.jagged_tensor import JaggedTensor
@@ -70,14 +73,11 @@ if _TYPE_CHECKING:
     from keyrow._torch.nn.counting import count_parameters
     from keyrow._torch.optim.clipping import clip_grad_norm_
     from keyrow._torch.table import Table
-    from keyrow.data import Batch
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'keyrow' has no attribute {name!r}")
-        # Torch comes first, so that the engine binds to its copy of OpenMP and shares its threads.
-        _import_module("torch")
         if name in _SUBPACKAGES:
             return _import_module(f"keyrow.{name}")
         value = globals()[name] = getattr(_import_module(f"keyrow.{_HOMES[name]}"), name)

@@ -9,6 +9,7 @@ from typing import ParamSpec, TypeVar
 import torch
 
 from keyrow._base import _core
+from keyrow._base.public import public
 from keyrow._torch.eager import eager
 
 Device = torch.device | str | int | None
@@ -18,6 +19,7 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
+@public("keyrow")
 @eager
 def synchronize() -> None:
     """Waits for Keyrow's work on all GPUs, and raises the error of any bad input that it met."""

@@ -35,7 +35,7 @@ class TableShard:
         _shards_by_communicator.setdefault(self.communicator, weakref.WeakSet()).add(self)
 
     def gradient_version(self) -> object:
-        """A value that changes with the gradient: on all ranks together, also those without rows."""
+        """Changes with the gradient, and on all ranks together, also on those without rows."""
         return _core.gradient_version(self.native) - self._local_changes, self.last_backward
 
     @contextmanager

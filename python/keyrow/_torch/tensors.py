@@ -49,7 +49,7 @@ def in_memory(operation: str, name: str, tensor: torch.Tensor) -> torch.Tensor:
 
 
 def export(operation: str, name: str, tensor: torch.Tensor, device: torch.device = CPU) -> object:
-    """A DLPack capsule of a contiguous form of `tensor`, for the engine on the device `device`. The
+    """A DLPack capsule of a contiguous form of `tensor`, for the engine on `device`. The
     engine checks its dtype and shape."""
     tensor = in_memory(operation, name, tensor)
     if tensor.is_cuda and device.type == "cpu":

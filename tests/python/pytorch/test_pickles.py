@@ -147,10 +147,17 @@ def test_new_pickles_name_public_paths_only():
 
 
 def test_every_public_name_is_pickled_by_its_public_path():
-    for module in (kr, kr.nn, kr.optim, kr.data, kr.models, kr.distributed):
+    for module in (kr, kr.arrays, kr.nn, kr.optim, kr.data, kr.models, kr.distributed):
         for value in (getattr(module, name) for name in module.__all__):
             if callable(value):
                 assert assert_public(value)
+
+
+def test_columns_keep_how_their_log_is_read():
+    columns = kr.data.ClickLog(RELEASE / "log.csv", 16, ignore="user", missing=["?"]).columns
+    copy = pickle.loads(pickle.dumps(columns))
+    assert "?" in copy.conventions.missing
+    assert vars(copy) == vars(columns)
 
 
 def test_a_saved_parameter_is_still_its_tables():

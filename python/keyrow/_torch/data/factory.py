@@ -8,6 +8,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from keyrow._base.arguments import count
+from keyrow._base.public import public
 from keyrow._base.threads import in_background
 from keyrow._readers.binary.spec import FeatureSpec
 from keyrow._readers.parts import batch_order
@@ -23,6 +24,7 @@ _TYPES = ("parametric", "synthetic_gpu")
 _MOST_KEPT_BATCHES = 64
 
 
+@public("keyrow.data")
 def create_dataset_factory(
     flags: Any, feature_spec: FeatureSpec, device_mapping: Mapping[str, Any] | None = None
 ) -> "DatasetFactory":
@@ -108,9 +110,11 @@ class Batches(Dataset[Batch]):
 
     def __getitem__(self, number: int) -> Batch:
         if self._home is None or not 0 <= number < len(self):
-            return self._share.cut(self._source[number], self._names)
+            return self._share.cut(self._source._arrays(number), self._names)
         if (number := number % _MOST_KEPT_BATCHES) not in self._kept:
-            self._kept[number] = self._share.cut(self._source[number], self._names).to(self._home)
+            self._kept[number] = self._share.cut(self._source._arrays(number), self._names).to(
+                self._home
+            )
         return self._kept[number]
 
 

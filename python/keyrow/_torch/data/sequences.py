@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import DataLoader, Sampler
 
 from keyrow._base.arguments import count, integer
+from keyrow._base.public import public
 from keyrow._torch.data.collator import PairwiseDataCollatorWithPadding
 
 Sample = Mapping[str, Any]
@@ -86,6 +87,7 @@ class _SequenceLoader(DataLoader[Any]):
         )
 
 
+@public("keyrow.data")
 class PromptDataLoader(_SequenceLoader):
     """A batch is a dict: `prompts`, from each sample's `input_ids`, and each additional key, as
     lists of unpadded tensors. Text passes through. With `is_pairwise_dataset`, it is that of
@@ -117,6 +119,7 @@ class PromptDataLoader(_SequenceLoader):
         )
 
 
+@public("keyrow.data")
 class MultiModalDataLoader(_SequenceLoader):
     """A batch has a list for every field of the samples. Only `prompts` become tensors, and
     `dataset_additional_keys` is not needed."""

@@ -9,7 +9,7 @@ import json
 import weakref
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
 from typing import Any
@@ -19,6 +19,7 @@ import numpy.typing as npt
 import torch
 import torch.distributed as dist
 
+from keyrow._base.processes import RankError
 from keyrow._torch.distributed.gloo_latency import batch_scheduling, poll
 from keyrow._torch.distributed.process_groups import groups_like
 from keyrow._torch.tensors import empty
@@ -30,22 +31,6 @@ _FAILED = -1  # In a header, in place of the code of a call.
 _ERROR_TYPES = (FileNotFoundError, OSError, MemoryError, TypeError, ValueError, KeyError)
 _serials = count()
 _by_serial: "weakref.WeakValueDictionary[int, Communicator]" = weakref.WeakValueDictionary()
-
-
-class RankError(RuntimeError):
-    """Another rank has failed, or is doing something else."""
-
-
-class Alone:
-    """Stands in for `Communicator` in a process that has no others."""
-
-    rank, size = 0, 1
-
-    def collective(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def all_gather(self, what: str, value: Any, *, last: bool = False) -> list[Any]:
-        return [value]
 
 
 class Communicator:

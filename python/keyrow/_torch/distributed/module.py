@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from keyrow._base import _core
+from keyrow._base.processes import shard_bounds
 from keyrow._tables.config import POOLINGS
 from keyrow._torch.devices import CPU
 from keyrow._torch.distributed import table_wise
 from keyrow._torch.distributed.autograd import ShardedLookup
-from keyrow._torch.distributed.bag_exchange import bounds_of, exchange_bags, global_batch_size
+from keyrow._torch.distributed.bag_exchange import exchange_bags, global_batch_size
 from keyrow._torch.distributed.row_wise import lookup_rows
 from keyrow._torch.nn.batch import Layout, native_batch
 from keyrow._torch.table import Table
@@ -105,7 +106,7 @@ class ModuleShards:
                 (None, _core.BagFormat.UNIFORM, 0, 0, ()),
             )
         batch = native_batch(ids, layout, None, CPU)
-        bounds = bounds_of(
+        bounds = shard_bounds(
             global_batch_size(communicator, what, layout[3] if inputs else None, last=False),
             communicator.size,
         )

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from keyrow._base import _core
+from keyrow._base.processes import shard_bounds
 from keyrow._torch.devices import with_torchs_spare_memory
 from keyrow._torch.distributed.autograd import ShardedLookup
-from keyrow._torch.distributed.bag_exchange import bounds_of, exchange_bags, global_batch_size
+from keyrow._torch.distributed.bag_exchange import exchange_bags, global_batch_size
 from keyrow._torch.distributed.communicator import Numbers
 from keyrow._torch.distributed.mergers import Gradients
 from keyrow._torch.nn.gradient_matrix import raw_matrix
@@ -93,7 +94,7 @@ def lookup_global(
     total = global_batch_size(
         call.communicator, call.name, samples if columns.widths[call.communicator.rank] else None
     )
-    counts: Numbers = np.diff(bounds_of(total, call.communicator.size))
+    counts: Numbers = np.diff(shard_bounds(total, call.communicator.size))
     return _lookup(call, columns, local_features, batch, counts.tolist())
 
 

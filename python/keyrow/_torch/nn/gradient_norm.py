@@ -2,7 +2,7 @@
 
 The `grad` of a table's anchor is one number, the norm of the pending gradient, worked out only when
 it is read. Scaling that number scales the gradient. So 2-norms, checks for infinity and scaling all
-come out true, and whatever would not is refused.
+give what they would for a dense parameter, and any other use raises.
 """
 
 from collections.abc import Callable, Iterator, Sequence
