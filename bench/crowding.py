@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench.harness import ROUNDS, THREADS
 from bench.results import Result
-from keyrow._readers.generator import generate_criteo
+from keyrow._readers.criteo_generator import generate_criteo
 
 ROWS = 200_000
 

@@ -17,7 +17,7 @@ import keyrow as kr
 from bench.harness import THREADS, Contender, Remote, contenders, race
 from bench.results import Result, speed_up
 from bench.workloads import CRITEO, MILLION
-from keyrow._readers.generator import generate_criteo
+from keyrow._readers.criteo_generator import generate_criteo
 
 LOG_ROWS, BINARY_ROWS, BATCH = 2 * MILLION, 2 * MILLION, 4096
 _TORCHREC_ROWS = 50_000

@@ -22,7 +22,7 @@ from bench.harness import THREADS, Contender, Remote, race
 from bench.results import Result, speed_up
 from keyrow._api.runs import backend_at
 from keyrow._cli import main
-from keyrow._readers.generator import generate_criteo
+from keyrow._readers.criteo_generator import generate_criteo
 from keyrow._runs.settings import Place
 
 BATCH, STEPS, DIM, BOTTOM, TOP = 4096, 200, 16, [64], [256, 64]

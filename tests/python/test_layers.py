@@ -19,15 +19,15 @@ WITHOUT_TORCH = """
     import keyrow as kr
     from keyrow._cli import app
     from keyrow._readers.logs.opening import open_log
-    from keyrow._readers.options import Reading
-    from keyrow._readers.parts import LogPart
+    from keyrow._readers.options import ReadOptions
+    from keyrow._readers.splits import LogSplit
 
     def keyrow(*words):
         assert not app([*words, "--json"], standalone_mode=False)
 
     keyrow("generate", "log.tsv", "--rows", "500")
     table = kr.arrays.Table(kr.TableConfig("C3", 4))
-    for batch in LogPart(open_log("log.tsv", Reading(), None), None).batches(64):
+    for batch in LogSplit(open_log("log.tsv", ReadOptions(), None), None).batches(64):
         table.lookup(batch.keys_by_feature()["C3"])
     ids = {line.split("\\t")[16] for line in Path("log.tsv").read_text().splitlines()}
     assert table.keys().tolist() == sorted(kr.arrays.hash_keys(ids).tolist())

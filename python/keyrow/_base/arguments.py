@@ -23,9 +23,9 @@ def real(operation: str, name: str, value: Any) -> float:
     return float(number)
 
 
-def count(operation: str, name: str, value: object, least: int = 0) -> int:
-    if (number := integer(operation, name, value)) < least:
-        raise ValueError(f"[{operation}] {name} = {number} must be at least {least}")
+def count(operation: str, name: str, value: object, minimum: int = 0) -> int:
+    if (number := integer(operation, name, value)) < minimum:
+        raise ValueError(f"[{operation}] {name} = {number} must be at least {minimum}")
     return number
 
 

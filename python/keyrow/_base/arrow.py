@@ -10,7 +10,8 @@ Cells = tuple[npt.NDArray[Any], npt.NDArray[Any] | None]
 
 
 def cells_of(array: pa.Array) -> Cells:
-    """Of text, int64, float32 or float64. A null is a missing cell."""
+    """Wraps an array of text, int64, float32 or float64 for the engine. A null is a missing
+    cell."""
     if pa.types.is_floating(array.type):
         return array.to_numpy(zero_copy_only=False), None
     if pa.types.is_integer(array.type):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from keyrow._base.escaping import escaped
 
-_MOST_CHARACTERS = 1500
+_MAX_CHARACTERS = 1500
 
 Notice = Callable[[str], None]  # Tells the user of something that is not an error.
 
@@ -15,8 +15,8 @@ class UserError(ValueError):
     """A mistake in a file or a flag. The message names the place and the remedy."""
 
     def __init__(self, message: str) -> None:
-        if len(message) > _MOST_CHARACTERS:  # The place is at its start, and the remedy at its end.
-            message = f"{message[: _MOST_CHARACTERS // 2]} ... {message[-_MOST_CHARACTERS // 2 :]}"
+        if len(message) > _MAX_CHARACTERS:  # The place is at its start, and the remedy at its end.
+            message = f"{message[: _MAX_CHARACTERS // 2]} ... {message[-_MAX_CHARACTERS // 2 :]}"
         super().__init__(escaped(message))
 
 

@@ -8,8 +8,8 @@ def escaped(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-def shortened(text: str, most: int = 60) -> str:
+def shortened(text: str, max_length: int = 60) -> str:
     """One line, with both ends of the text, since long names tend to differ at one of them."""
-    if len(text) > most:
-        text = f"{text[: most // 2]}...{text[-(most // 2) :]}"
+    if len(text) > max_length:
+        text = f"{text[: max_length // 2]}...{text[-(max_length // 2) :]}"
     return escaped(text).replace("\n", "\\n")

@@ -1,4 +1,4 @@
-"""Writing a file so that it is whole or as it was."""
+"""Replaces a file atomically."""
 
 import os
 import secrets

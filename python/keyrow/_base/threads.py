@@ -12,18 +12,19 @@ from keyrow._base import _core
 
 _Item = TypeVar("_Item")
 
-_MOST_READER_THREADS = 8
-_PATIENCE_SECONDS = 5  # For a source that is stuck in its own code when it is abandoned.
+_MAX_READER_THREADS = 8
+_JOIN_TIMEOUT_SECONDS = 5  # How long to wait for an abandoned source that is stuck in its own code.
 
 
 def on_reader_threads(tasks: Iterable[Callable[[], _Item]]) -> Iterator[_Item]:
-    """With as many threads as the engine may use."""
-    threads = min(_core.num_threads(), _MOST_READER_THREADS)
+    """The tasks' results in order, computed on as many threads as the engine may use."""
+    threads = min(_core.num_threads(), _MAX_READER_THREADS)
     return in_order(tasks, threads, threads + 1)
 
 
 def in_order(tasks: Iterable[Callable[[], _Item]], threads: int, ahead: int) -> Iterator[_Item]:
-    """The tasks' results. An error, also one from `tasks` itself, comes in its turn."""
+    """The tasks' results in order. An error, also one from iterating `tasks`, is raised where that
+    result would have come."""
     pool = ThreadPoolExecutor(threads, "keyrow-reader")
     running: deque[Future[_Item]] = deque()
     try:
@@ -49,7 +50,8 @@ def in_order(tasks: Iterable[Callable[[], _Item]], threads: int, ahead: int) -> 
 
 
 def in_background(source: Iterator[_Item], depth: int) -> Iterator[_Item]:
-    """The source's items, and its error if it has one. Closing this stops and closes the source."""
+    """Iterates `source` on another thread, up to `depth` items ahead, and passes its errors on.
+    Closing the result stops and closes the source."""
     ready: queue.Queue[tuple[bool, Any]] = queue.Queue(depth)
     stopped, threads = threading.Event(), _core.num_threads()
 
@@ -82,4 +84,4 @@ def in_background(source: Iterator[_Item], depth: int) -> Iterator[_Item]:
         with suppress(queue.Empty):
             ready.get_nowait()
         if thread is not threading.current_thread():
-            thread.join(_PATIENCE_SECONDS)
+            thread.join(_JOIN_TIMEOUT_SECONDS)

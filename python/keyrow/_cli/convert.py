@@ -33,13 +33,13 @@ def convert(
 ) -> None:
     """Write a split-binary data set, as NVIDIA's DLRM reads them."""
     options.check_test_files(data)
-    reading = options.reading_of(context)
+    read_options = options.read_options_of(context)
 
     from keyrow._cli.progress import notice, writing
     from keyrow._readers import conversion
 
     check_engine()
-    spec, rows = conversion.convert(data, test or [], reading, out, notice, writing)
+    spec, rows = conversion.convert(data, test or [], read_options, out, notice, writing)
     if raw := spec.metadata["raw_keys"]:
         notice(
             f"{len(raw)} of the features hold raw 64-bit keys, which NVIDIA's own reader cannot "

@@ -21,7 +21,7 @@ def generate(
 ) -> None:
     """Write a Criteo-shaped click log with skewed ids and a planted signal."""
     from keyrow._cli.progress import writing
-    from keyrow._readers.generator import generate_criteo
+    from keyrow._readers.criteo_generator import generate_criteo
 
     if str(out) == "-" or (os.path.exists(out) and not out.is_file()):
         raise UserError(f"{out}: is not a regular file; name the file to write")

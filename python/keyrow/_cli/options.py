@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from keyrow._base.errors import UserError
-from keyrow._readers.options import Reading, comma_separated
+from keyrow._readers.options import ReadOptions, comma_separated
 from keyrow._runs.settings import flag_of
 
 
@@ -65,14 +65,14 @@ def check_engine() -> None:
         raise UserError(str(error)) from None
 
 
-def reading_of(context: typer.Context) -> Reading:
-    """From those of the flags above that the command has."""
+def read_options_of(context: typer.Context) -> ReadOptions:
+    """Collects and validates the command's flags for reading logs."""
     flags = context.params
     lists: dict[str, Any] = {
         name: comma_separated(flags.get(name) or ())
         for name in ("dense", "sparse", "bags", "ignore", "missing")
     }
-    reading = Reading(
+    read_options = ReadOptions(
         label=flags.get("label"),
         skip_bad_lines=flags["skip_bad_lines"],
         separator=_typed(flags["separator"]),
@@ -82,13 +82,13 @@ def reading_of(context: typer.Context) -> Reading:
         threshold=flags.get("threshold"),
         **lists,
     )
-    if fault := reading.fault():
-        raise UserError(f"{flag_of(fault[0])}: {fault[1]}")
-    return reading
+    if error := read_options.find_error():
+        raise UserError(f"{flag_of(error[0])}: {error[1]}")
+    return read_options
 
 
 def _typed(separator: str | None) -> str | None:
-    """Characters that are hard to give to a shell have names."""
+    """Translates the names, such as `tab`, of separators that are hard to type in a shell."""
     names = {"tab": "\t", "\\t": "\t", "space": " "}
     for code in (1, 2):  # Hive's.
         names |= dict.fromkeys((f"\\00{code}", f"\\x0{code}", f"\\u000{code}"), chr(code))
@@ -96,7 +96,7 @@ def _typed(separator: str | None) -> str | None:
 
 
 def check_test_files(data: list[Path]) -> None:
-    """`a --test b c`, as a shell makes of a pattern, would train on `c` without a word."""
+    """Catches `a --test b c`, as a shell expands a pattern, which would silently train on `c`."""
     words = sys.argv[1:]
     for i, word in enumerate(words[:-2]):
         stray = Path(words[i + 2])

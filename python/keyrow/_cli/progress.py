@@ -18,7 +18,7 @@ _LOSS_WINDOW_ROWS = 20_000
 
 
 def is_quiet() -> bool:
-    """Of torchrun's ranks, only the first speaks."""
+    """Whether this process prints nothing. Under torchrun, only rank 0 prints."""
     return os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "0") != "0"
 
 

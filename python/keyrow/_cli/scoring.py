@@ -31,7 +31,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Report a trained model's AUC and log-loss on all rows of click logs."""
-    reading = options.reading_of(context)
+    read_options = options.read_options_of(context)
 
     from keyrow._api.runs import open_model
     from keyrow._cli.progress import RowProgress, notice
@@ -39,8 +39,8 @@ def evaluate(
     from keyrow._learn.model import SCORING_BATCH
     from keyrow._learn.scoring import all_scores
     from keyrow._learn.unknown_ids import UnknownIds, describe_unknown
-    from keyrow._readers.log_sources import with_label
-    from keyrow._readers.sources import open_scoring
+    from keyrow._readers.command_logs import with_label
+    from keyrow._readers.scoring_data import open_scoring
     from keyrow._runs.metrics import quality_of
     from keyrow._runs.score_files import check_finite
 
@@ -49,20 +49,20 @@ def evaluate(
     context.with_resource(sharing_cores())
     with as_user_error():
         columns = with_label(record.columns, label)
-    part = open_scoring(data, columns, record.log_dense, reading, True, notice)
+    split = open_scoring(data, columns, record.log_dense, read_options, True, notice)
     unknown = UnknownIds(model)
-    with RowProgress("Testing", len(part)) as bar:
+    with RowProgress("Testing", len(split)) as bar:
         scores = all_scores(
-            model, unknown.counted(part.batches(SCORING_BATCH)), len(part), bar.advance
+            model, unknown.counted(split.batches(SCORING_BATCH)), len(split), bar.advance
         )
     check_finite(run, scores.logits, 0)
     quality, shares = quality_of(scores), unknown.shares()
     notice(describe_unknown(shares))
     if as_json:
-        figures = {"auc": quality.auc, "log_loss": quality.log_loss, "rows": len(part)}
+        figures = {"auc": quality.auc, "log_loss": quality.log_loss, "rows": len(split)}
         print(json.dumps({**figures, "unknown": shares}))
     else:
-        print(f"{quality} on {len(part):,} rows")
+        print(f"{quality} on {len(split):,} rows")
 
 
 def predict(
@@ -89,7 +89,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Write a header, and then each row's probability of a click. Rows need no labels."""
-    reading = options.reading_of(context)
+    read_options = options.read_options_of(context)
     if as_json and str(output) == "-":
         raise UserError("--json: standard output holds the scores; name a file with -o")
 
@@ -98,8 +98,8 @@ def predict(
     from keyrow._learn.cores import sharing_cores
     from keyrow._learn.model import SCORING_BATCH
     from keyrow._learn.unknown_ids import UnknownIds, describe_unknown
-    from keyrow._readers.parts import LogPart
-    from keyrow._readers.sources import open_scoring
+    from keyrow._readers.scoring_data import open_scoring
+    from keyrow._readers.splits import LogSplit
     from keyrow._runs.metrics import probabilities
     from keyrow._runs.score_files import check_finite, check_output, writing_scores
 
@@ -108,15 +108,15 @@ def predict(
         check_output(output, run, data)
     model, record = open_model(run, Place(device, tables_on_cpu), notice)
     context.with_resource(sharing_cores())
-    part = open_scoring(data, record.columns, record.log_dense, reading, False, notice)
-    gaps = part.reader.summary.gaps() if isinstance(part, LogPart) else ()
+    split = open_scoring(data, record.columns, record.log_dense, read_options, False, notice)
+    gaps = split.reader.summary.gaps() if isinstance(split, LogSplit) else ()
     unknown, done = UnknownIds(model), 0
     with (
         as_user_error(),
         writing_scores(output, gaps) as write,
-        RowProgress("Scoring", len(part)) as bar,
+        RowProgress("Scoring", len(split)) as bar,
     ):
-        for scores in model.predict(unknown.counted(part.batches(SCORING_BATCH))):
+        for scores in model.predict(unknown.counted(split.batches(SCORING_BATCH))):
             check_finite(run, scores.logits, done)
             write(probabilities(scores.logits))
             done += len(scores.logits)

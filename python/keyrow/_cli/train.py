@@ -27,7 +27,7 @@ from keyrow._runs.settings import (
     flag_of,
 )
 
-_MOST = 2**62  # Of any count. As an option's `max`, it would clutter the help.
+_MAX_COUNT = 2**62  # Checked here, since as each option's `max` it would clutter the help.
 
 
 def _listed(defaults: dict[Any, float]) -> str:
@@ -151,13 +151,13 @@ def train(
         if getattr(context.get_parameter_source(field.name), "name", None) != "DEFAULT"
     }
     for name, value in flags.items():
-        if isinstance(value, int) and name != "seed" and value > _MOST:
+        if isinstance(value, int) and name != "seed" and value > _MAX_COUNT:
             raise UserError(f"{flag_of(name)}: {value} must be at most 2^62")
     flags |= {name: _sizes(name, flags[name]) for name in ("bottom", "top") if name in flags}
     job = Job(
         data,
         test or [],
-        options.reading_of(context),
+        options.read_options_of(context),
         flags,
         Place(device, tables_on_cpu),
         out,

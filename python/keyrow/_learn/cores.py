@@ -16,12 +16,12 @@ from typing import NamedTuple
 from keyrow._base import _core
 
 _STAT = Path("/proc/stat")
-_PERIOD = 0.25  # Seconds between readings. The kernel counts idle time in hundredths.
-_TOLERANCE = 0.25  # The share of a core that may be lacking, since a reading is not exact.
+_PERIOD = 0.25  # Seconds between measurements. The kernel counts idle time in hundredths.
+_TOLERANCE = 0.25  # The fraction of a core that may be missing, since measurements are noisy.
 
 
 class CoreUsage(NamedTuple):
-    cores: int  # That this process may use.
+    cores: int  # The cores that this process may use.
     others: float  # Seconds that they have spent on other processes, from an arbitrary start.
     time: float
 

@@ -17,11 +17,11 @@ from keyrow._runs.directory import RunDirectory
 from keyrow._runs.metrics import Quality, Scores, quality_of
 from keyrow._runs.record import Record
 
-Advance = Callable[[int, float], None]  # Is told each step's rows and loss.
+Advance = Callable[[int, float], None]  # Called with each step's row count and loss.
 
 
 class Trainer:
-    """Goes on from `record.progress`, and keeps that up to date."""
+    """Trains from `record.progress` on, and keeps that up to date."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Trainer:
         self._model, self._group, self._save_every = model, group, save_every
         self._train, self._test = map(model.input_shard.of, (data.train, data.test))
         self._stop = StopRequest(enabled=run is not None)
-        self._signal = 0  # The signal that all ranks have heard of.
+        self._signal = 0  # The stop signal, once all ranks know of it.
         self._latest: list[ArrayBatch] = []  # The last step's batch.
         steps = -(-self.train_rows // self.settings.batch_size)
         self._log_every = min(max(steps // 50, 1), 1000)
@@ -81,7 +81,7 @@ class Trainer:
         return scores, quality
 
     def key_counts(self) -> dict[str, int]:
-        """By table, over all ranks."""
+        """The number of keys in each table, summed over the ranks."""
         tables = self._model.tables.values()
         totals = self._group.sums("the keys", [len(table) for table in tables])
         return {table.name: int(total) for table, total in zip(tables, totals, strict=True)}

@@ -35,7 +35,7 @@ def finite(value: float) -> float:
 @dataclass(frozen=True)
 class Loaded:
     excess_rows: dict[str, int]  # By table, the rows beyond its `max_rows`.
-    fresh_layers: list[str]  # Those that a warm start could not take over.
+    fresh_layers: list[str]  # The layers that a warm start could not take over.
 
 
 class Model(Protocol):

@@ -1,5 +1,4 @@
-"""The one way in which a run's checkpoint gets into a model: to score, to resume or to start
-from."""
+"""Loads a run's checkpoint into a model: to score, to resume or to warm-start."""
 
 from pathlib import Path
 

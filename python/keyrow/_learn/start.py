@@ -13,8 +13,8 @@ from keyrow._learn.restore import restore
 from keyrow._learn.training_data import TrainingData, open_training
 from keyrow._learn.unknown_ids import unknown_before_training
 from keyrow._readers.logs.columns import Columns
-from keyrow._readers.logs.names import listed, plain
-from keyrow._readers.sources import scaling_notice
+from keyrow._readers.logs.names import format_names, normalized
+from keyrow._readers.scoring_data import scaling_notice
 from keyrow._runs.directory import FollowerDirectory, RunDirectory
 from keyrow._runs.record import Progress, Record, read_record
 from keyrow._runs.settings import MIN_AMP_BATCH, Job, Settings
@@ -114,16 +114,17 @@ def _check_labels(job: Job, data: TrainingData) -> None:
 def _check_features(job: Job, parent: Record, data: TrainingData, notice: Notice) -> None:
     """A column that was renamed would lose all that was learnt about it."""
     old, new = parent.columns, data.columns
-    ids, others = set(map(plain, [*new.sparse, *new.ignored])), set(map(plain, new.used()))
-    lost = [name for name in old.sparse if plain(name) not in ids]
-    lost += [name for name in old.number_sources() if plain(name) not in ids | others]
+    ids = set(map(normalized, [*new.sparse, *new.ignored]))
+    others = set(map(normalized, new.used()))
+    lost = [name for name in old.sparse if normalized(name) not in ids]
+    lost += [name for name in old.number_sources() if normalized(name) not in ids | others]
     if lost and not job.drop_features:
-        known = set(map(plain, old.used()))
-        added = [name for name in new.used() if plain(name) not in known]
+        known = set(map(normalized, old.used()))
+        added = [name for name in new.used() if normalized(name) not in known]
         raise UserError(
-            f"--init-from: the run in {job.init_from} was trained on {listed(lost)}, "
+            f"--init-from: the run in {job.init_from} was trained on {format_names(lost)}, "
             f"which {job.data[0]} lacks in that role"
-            f"{f'; it has {listed(added)} instead' * bool(added)}. Give a renamed column its "
+            f"{f'; it has {format_names(added)} instead' * bool(added)}. Give a renamed column its "
             "old name, or add --drop-features to go on without what was learnt about it."
         )
     if new.dense and parent.log_dense != data.log_dense:
@@ -131,11 +132,13 @@ def _check_features(job: Job, parent: Record, data: TrainingData, notice: Notice
 
 
 def _report_changes(before: Columns, now: Columns, fresh_layers: list[str], notice: Notice) -> None:
-    old, new = (list(map(plain, [*columns.sparse, *columns.dense])) for columns in (before, now))
+    old, new = (
+        list(map(normalized, [*columns.sparse, *columns.dense])) for columns in (before, now)
+    )
     for what, names in (
         ("New features", [name for name in new if name not in old]),
         ("Features left out", [name for name in old if name not in new]),
         ("Layers that start afresh", fresh_layers),
     ):
         if names:
-            notice(f"{what}: {listed(names, 60)}.")
+            notice(f"{what}: {format_names(names, 60)}.")

@@ -9,30 +9,35 @@ import numpy.typing as npt
 
 from keyrow._base.errors import Notice, UserError
 from keyrow._base.escaping import shortened
-from keyrow._readers.binary.files import BinaryFiles, binary_parts
-from keyrow._readers.binary.roles import columns_of, is_log_scaled
-from keyrow._readers.binary.spec import FeatureSpec
-from keyrow._readers.log_sources import checked, is_read_alike, open_with_columns, open_with_roles
+from keyrow._readers.binary.columns import columns_of, is_log_scaled
+from keyrow._readers.binary.files import BinaryFiles, binary_splits
+from keyrow._readers.binary.spec import FeatureSpec, find_feature_spec
+from keyrow._readers.command_logs import (
+    matches_saved_options,
+    open_with_columns,
+    open_with_roles,
+    validated,
+)
 from keyrow._readers.logs.columns import Columns
-from keyrow._readers.logs.names import natural_order, plain
+from keyrow._readers.logs.names import natural_order, normalized
 from keyrow._readers.logs.summary import next_tally
-from keyrow._readers.parts import Part, split_log
-from keyrow._readers.sources import open_scoring, spec_among
+from keyrow._readers.scoring_data import open_scoring
+from keyrow._readers.splits import DataSplit, split_log
 from keyrow._runs.record import Record
 from keyrow._runs.settings import Job, Settings
 from keyrow._tables.config import MAX_NAME_LENGTH
 
-_RATE_ROWS = 1 << 20  # A split-binary data set's click rate is that of so many first rows.
+_RATE_ROWS = 1 << 20  # The leading rows from which a split-binary set's click rate is taken.
 
 
 @dataclass(frozen=True)
 class TrainingData:
     columns: Columns
-    train: Part
-    test: Part
+    train: DataSplit
+    test: DataSplit
     click_rate: float
     has_both_labels: bool
-    identity: dict[str, Any]  # Tells the training rows, in their order, from any others.
+    identity: dict[str, Any]  # A fingerprint of the training rows and their order.
     log_dense: bool  # Whether the numbers are scaled as those of a log are.
     sizes: list[int] | None  # The cardinalities of a split-binary data set.
 
@@ -41,7 +46,7 @@ def open_training(
     job: Job, settings: Settings, earlier: Record | None, resumes: bool, notice: Notice
 ) -> TrainingData:
     """`earlier` is the run to resume or to start from."""
-    if (spec := spec_among(job.data)) is not None:
+    if (spec := find_feature_spec(job.data)) is not None:
         data = _open_data_set(job, spec, settings, notice)
     else:
         data = _open_log(job, settings, earlier, resumes, notice)
@@ -52,7 +57,9 @@ def open_training(
             f"{job.data[0]}: the name '{shortened(name)}' has more than 128 characters; shorten it"
         )
     if job.test:
-        test = open_scoring(job.test, data.columns, data.log_dense, job.reading, True, notice, True)
+        test = open_scoring(
+            job.test, data.columns, data.log_dense, job.read_options, True, notice, True
+        )
         data = replace(data, test=test)
     identity = data.identity, _roles(data.columns)
     if earlier is not None and resumes and (earlier.data, _roles(earlier.columns)) != identity:
@@ -65,14 +72,14 @@ def _open_log(
 ) -> TrainingData:
     may_interleave = True
     if earlier is not None and resumes:
-        reader = open_with_columns(job.data, job.reading, earlier.columns, notice)
-        if not is_read_alike(reader, job.reading, earlier.columns):
+        reader = open_with_columns(job.data, job.read_options, earlier.columns, notice)
+        if not matches_saved_options(reader, job.read_options, earlier.columns):
             raise _other_data(job)
         notice(str(reader.columns))
         may_interleave = "interleaved" in earlier.data
     else:
         known = earlier.columns if earlier else None
-        reader = open_with_roles(job.data, job.reading, known, notice)
+        reader = open_with_roles(job.data, job.read_options, known, notice)
         # A model must not depend on the order of the files' columns.
         dense, sparse = (
             tuple(sorted(names, key=natural_order))
@@ -80,7 +87,7 @@ def _open_log(
         )
         reader.columns = replace(reader.columns, dense=dense, sparse=sparse)
     # Where the roles come from an earlier run, no pass has looked at the ids yet.
-    summary = checked(reader, notice, checks_ids=earlier is not None and not resumes).summary
+    summary = validated(reader, notice, checks_ids=earlier is not None and not resumes).summary
     shuffle = settings.shuffle_buffer, settings.seed
     train, rest = split_log(reader, reader if job.test else None, shuffle, may_interleave)
     identity: dict[str, Any] = {"train_rows": len(train), "checksum": summary.checksum}
@@ -96,10 +103,10 @@ def _open_log(
 
 
 def _open_data_set(job: Job, spec: FeatureSpec, settings: Settings, notice: Notice) -> TrainingData:
-    columns = columns_of(spec, job.reading)
+    columns = columns_of(spec, job.read_options)
     notice(str(columns))
     shuffles = settings.shuffle_buffer > 0
-    train, rest = binary_parts(spec, True, list(columns.sparse), shuffles, settings.seed, True)
+    train, rest = binary_splits(spec, True, list(columns.sparse), shuffles, settings.seed, True)
     labelled = BinaryFiles(spec, "train", False, [])
     train = replace(train, rows=range(labelled.rows)) if job.test else train
     if len(train) == 0 or not (job.test or len(rest)):
@@ -131,7 +138,7 @@ def _click_rate(labels: npt.NDArray[np.float32]) -> float:
 
 def _roles(columns: Columns) -> list[list[str]]:
     names = [columns.label or ""], columns.dense, columns.sparse
-    return [list(map(plain, role)) for role in names]
+    return [list(map(normalized, role)) for role in names]
 
 
 def _other_data(job: Job) -> UserError:

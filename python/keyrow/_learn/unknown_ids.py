@@ -10,14 +10,14 @@ from keyrow._base.escaping import shortened
 from keyrow._learn.model import Model
 from keyrow._learn.process_group import ProcessGroup
 from keyrow._readers.batch import ArrayBatch
-from keyrow._readers.logs.names import listed
-from keyrow._readers.parts import Part
+from keyrow._readers.logs.names import format_names
+from keyrow._readers.splits import DataSplit
 
 _BATCH, _MAX_BATCHES = 16_384, 16  # Before training, the first rows are enough to tell.
 
 
 class UnknownIds:
-    """Counts among the ids that the model looks up from now on."""
+    """Counts the unknown ids among those that the model looks up from now on."""
 
     def __init__(self, model: Model) -> None:
         self._tables, self._ids = model.tables, Counter[str]()
@@ -39,7 +39,7 @@ class UnknownIds:
 
 
 def unknown_before_training(
-    model: Model, rows: Part, group: ProcessGroup, notice: Notice
+    model: Model, rows: DataSplit, group: ProcessGroup, notice: Notice
 ) -> dict[str, float]:
     """Every rank goes through the same rows, and counts the keys that it owns."""
     ids, known = Counter[str](), Counter[str]()
@@ -59,4 +59,4 @@ def unknown_before_training(
 def describe_unknown(shares: Mapping[str, float], where: str = "") -> str:
     worst_first = sorted(shares.items(), key=lambda item: -item[1])
     entries = [f"{shortened(name)} {share:.1%}" for name, share in worst_first]
-    return f"Unknown ids{where}: {listed(entries, 60)}"
+    return f"Unknown ids{where}: {format_names(entries, 60)}"

@@ -1,4 +1,4 @@
-"""What every reader yields, and every model is given."""
+"""The batch of NumPy arrays that every reader yields and every model takes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -39,7 +39,7 @@ class ArrayBatch:
         )
 
     def with_samples(self, samples: slice) -> "ArrayBatch":
-        """A run of adjacent samples, with all features."""
+        """A contiguous slice of the samples, with all features."""
         lengths = np.ascontiguousarray(self.lengths[:, samples])
         totals = self.lengths.sum(1)
         starts = totals.cumsum() - totals + self.lengths[:, : samples.start].sum(1)

@@ -6,22 +6,21 @@ from pathlib import Path
 
 from keyrow._base.errors import Notice, UserError, as_user_error
 from keyrow._readers.binary.csv_chunks import read_csv_mapping
-from keyrow._readers.binary.spec import FeatureSpec
+from keyrow._readers.binary.spec import FeatureSpec, find_feature_spec
 from keyrow._readers.binary.writer import check_replaceable, write_dataset
-from keyrow._readers.log_sources import checked, open_with_columns, open_with_roles
+from keyrow._readers.command_logs import open_with_columns, open_with_roles, validated
 from keyrow._readers.logs.columns import Columns
-from keyrow._readers.options import Reading
-from keyrow._readers.parts import split_log
-from keyrow._readers.sources import spec_among
+from keyrow._readers.options import ReadOptions
+from keyrow._readers.splits import split_log
 
-# Given the number of rows to write, yields a function that is told of those that have been.
+# Takes the total number of rows, and yields a callback for each number of rows written.
 Progress = Callable[[int], AbstractContextManager[Callable[[int], None]]]
 
 
 def convert(
     paths: list[Path],
     test: list[Path],
-    reading: Reading,
+    read_options: ReadOptions,
     out: Path,
     notice: Notice,
     progress: Progress,
@@ -29,20 +28,20 @@ def convert(
     """Returns the new data set's spec, and the rows of each of its mappings."""
     with as_user_error():
         check_replaceable(out)
-    if (spec := spec_among(paths)) is not None:
-        if test or reading != Reading():
+    if (spec := find_feature_spec(paths)) is not None:
+        if test or read_options != ReadOptions():
             raise UserError(
                 f"{paths[0]}: a spec describes its own files, and takes no flag but --out"
             )
         return _from_spec(spec, out)
-    reader = checked(open_with_roles(paths, reading, None, notice), notice)
+    reader = validated(open_with_roles(paths, read_options, None, notice), notice)
     other = None
     if test:
-        other = checked(open_with_columns(test, reading, reader.columns, notice), notice)
-    parts = dict(zip(("train", "test"), split_log(reader, other, (0, 0)), strict=True))
-    mappings = {name: part.in_order() for name, part in parts.items()}
+        other = validated(open_with_columns(test, read_options, reader.columns, notice), notice)
+    splits = dict(zip(("train", "test"), split_log(reader, other, (0, 0)), strict=True))
+    mappings = {name: split.in_order() for name, split in splits.items()}
     metadata = {"log_dense": True, "conventions": reader.columns.conventions.to_json()}
-    with progress(sum(map(len, parts.values()))) as advance:
+    with progress(sum(map(len, splits.values()))) as advance:
         return write_dataset(out, reader.columns, mappings, advance, metadata)
 
 

@@ -1,4 +1,4 @@
-"""What a user says about a log's files, in flags or in arguments."""
+"""The user's options for reading a log, from flags or from `ClickLog`'s arguments."""
 
 import math
 from collections.abc import Iterable
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Reading:
-    """Each has the flag of its name."""
+class ReadOptions:
+    """Each field has a command-line flag of the same name."""
 
     label: str | None = None
     dense: tuple[str, ...] = ()
@@ -26,8 +26,8 @@ class Reading:
         sparse = [name for name in self.sparse if name not in self.bags]
         return [*filter(None, [self.label]), *self.dense, *sparse, *self.bags, *self.ignore]
 
-    def fault(self) -> tuple[str, str] | None:
-        """The first option that cannot be used, and what is wrong with it."""
+    def find_error(self) -> tuple[str, str] | None:
+        """The name of the first invalid option and what is wrong with it, or `None`."""
         separator = self.separator
         if separator is not None and (
             not 0 < len(separator) <= 4

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from keyrow._base.processes import shard_bounds
 from keyrow._readers.batch import ArrayBatch
-from keyrow._readers.binary.files import BinaryFiles, BinaryPart
-from keyrow._readers.parts import Part, Worker
+from keyrow._readers.binary.files import BinaryFiles, BinarySplit
+from keyrow._readers.splits import DataSplit, Worker
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,12 @@ class InputShard:
     size: int = 1
     features: list[str] | None = None
 
-    def of(self, part: Part) -> Part:
+    def of(self, split: DataSplit) -> DataSplit:
         if self.size == 1:
-            return part
-        if isinstance(part, BinaryPart) and isinstance(part.files, BinaryFiles):
-            return replace(part, files=_ShardedFiles(self, part.files))
-        return _ShardedPart(self, part)
+            return split
+        if isinstance(split, BinarySplit) and isinstance(split.files, BinaryFiles):
+            return replace(split, files=_ShardedFiles(self, split.files))
+        return _SlicedSplit(self, split)
 
     def samples(self, count: int) -> slice:
         return slice(*shard_bounds(count, self.size)[self.rank : self.rank + 2])
@@ -47,19 +47,19 @@ class _ShardedFiles:
 
 
 @dataclass(frozen=True)
-class _ShardedPart:
+class _SlicedSplit:
     """Reads whole batches, and keeps the rank's part of each."""
 
     shard: InputShard
-    part: Part
+    split: DataSplit
 
     def __len__(self) -> int:
-        return len(self.part)
+        return len(self.split)
 
     def batches(
         self, batch_size: int, epoch: int = 0, skipped: int = 0, worker: Worker = (0, 1)
     ) -> Iterator[ArrayBatch]:
-        for batch in self.part.batches(batch_size, epoch, skipped, worker):
+        for batch in self.split.batches(batch_size, epoch, skipped, worker):
             local = self.shard.samples(len(batch.labels))
             if (names := self.shard.features) is None:
                 yield batch.with_samples(local)

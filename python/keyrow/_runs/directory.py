@@ -16,14 +16,14 @@ from keyrow._runs.record import Record
 
 SETTINGS, METRICS, PICTURE = "settings.json", "metrics.jsonl", "report.png"
 _LAUNCHER = ".launcher"
-_UNSAVED = ".unsaved"  # Is there from a run's start until its first save is whole.
+_UNSAVED = ".unsaved"  # Exists from a run's start until its first save is complete.
 _CHECKPOINT_FILE = re.compile(r"[0-9a-f]{24}-[a-z0-9-]+\.safetensors")
 
 WriteCheckpoint = Callable[[Path, Any, bool], None]  # Takes `extra`, and `incremental`.
 
 
 class RunDirectory:
-    """Open for writing, by one process at a time."""
+    """A run's directory, locked for writing by one process."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -58,7 +58,8 @@ class RunDirectory:
         return False
 
     def check_free(self) -> None:
-        """Without a checkpoint, only the files of a run that never finished a save are replaced."""
+        """Raises unless a new run may write here. Without a checkpoint, only the files of a run
+        that never finished a save are replaced."""
         if (self.path / _UNSAVED).exists():
             return
         with as_user_error():
@@ -96,7 +97,7 @@ class RunDirectory:
             file.write(json.dumps(line) + "\n")
 
     def metrics(self) -> list[dict[str, Any]]:
-        """Without the lines that a crash has cut, or that something else has spoilt."""
+        """The lines of the metrics file, except those that are truncated or corrupt."""
         lines = []
         for line in (self.path / METRICS).read_bytes().splitlines():
             with suppress(ValueError, RecursionError):
@@ -131,7 +132,7 @@ class FollowerDirectory(RunDirectory):
 
 
 def _launcher() -> str | None:
-    """Names the torchrun that has started this process, alike in all its restarts."""
+    """Identifies the torchrun that started this process, identically across its restarts."""
     if "TORCHELASTIC_RESTART_COUNT" not in os.environ:
         return None
     with suppress(OSError):

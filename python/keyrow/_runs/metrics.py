@@ -1,4 +1,4 @@
-"""How good a model's scores are."""
+"""Measures of a model's quality."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +30,7 @@ def quality_of(scores: Scores) -> Quality:
 
 
 def probabilities(logits: npt.NDArray[Any]) -> npt.NDArray[np.float64]:
-    """In float64, so that logits that differ do not tie."""
+    """The sigmoid of the logits, in float64 so that different logits do not tie."""
     return np.asarray(np.exp(-np.logaddexp(0, -logits, dtype=np.float64)))
 
 

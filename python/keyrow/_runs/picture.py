@@ -40,8 +40,13 @@ def draw(path: Path, lines: list[dict[str, Any]], scores: Scores, quality: metri
 
 def _learning_curve(axes: Any, lines: list[dict[str, Any]]) -> None:
     for name, label, style in (("loss", "Training", "-"), ("log_loss", "Test", "o-")):
-        own = [line for line in lines if name in line]
-        axes.plot([line["rows"] for line in own], [line[name] for line in own], style, label=label)
+        measured = [line for line in lines if name in line]
+        axes.plot(
+            [line["rows"] for line in measured],
+            [line[name] for line in measured],
+            style,
+            label=label,
+        )
     axes.set(title="Learning curve", ylabel="Log-loss")
     axes.legend()
 

@@ -9,7 +9,7 @@ from keyrow._base.errors import UserError, as_user_error
 from keyrow._checkpoint.directory import MANIFEST
 from keyrow._checkpoint.loading import read_extra
 from keyrow._readers.logs.columns import Columns
-from keyrow._readers.logs.version_1 import conventions_in
+from keyrow._readers.logs.conventions_v1 import conventions_in
 from keyrow._runs.settings import Settings
 
 _VERSION = 2
@@ -20,7 +20,7 @@ class Progress:
     step: int = 0
     epoch: int = 0
     row: int = 0  # Within the epoch.
-    loss_sum: float = 0  # These two since the last line of metrics.
+    loss_sum: float = 0  # This and the next field accumulate since the last line of metrics.
     loss_rows: int = 0
     evaluated_step: int = 0
     auc: float | None = None  # At that step.
@@ -33,7 +33,7 @@ class Record:
 
     settings: Settings
     columns: Columns
-    data: dict[str, Any]  # Tells the training rows from any others.
+    data: dict[str, Any]  # A fingerprint of the training rows.
     progress: Progress
     log_dense: bool
 

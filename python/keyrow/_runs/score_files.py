@@ -14,9 +14,8 @@ from pyarrow import compute, parquet
 from keyrow._base.errors import UserError
 from keyrow._base.files import replacing
 from keyrow._checkpoint.directory import MANIFEST
-from keyrow._readers.binary.spec import SPEC_NAME
+from keyrow._readers.binary.spec import SPEC_NAME, find_feature_spec
 from keyrow._readers.logs.folders import expand
-from keyrow._readers.sources import spec_among
 from keyrow._runs.directory import METRICS, PICTURE, SETTINGS
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
@@ -38,9 +37,9 @@ def check_output(output: Path, run: Path, data: list[Path]) -> None:
         )
     if not output.is_file():
         return
-    own = [run / name for name in (MANIFEST, SETTINGS, METRICS, PICTURE)]
-    inputs = [*own, *run.glob("*.safetensors"), *data]
-    if (spec := spec_among(data)) is None:
+    run_files = [run / name for name in (MANIFEST, SETTINGS, METRICS, PICTURE)]
+    inputs = [*run_files, *run.glob("*.safetensors"), *data]
+    if (spec := find_feature_spec(data)) is None:
         inputs += expand(data)[0]
     else:
         chunks = (chunk for mapping in spec.source_spec.values() for chunk in mapping)
@@ -63,7 +62,8 @@ def check_finite(run: Path, logits: npt.NDArray[Any], rows_before: int) -> None:
 def writing_scores(
     output: Path, gaps: npt.ArrayLike
 ) -> Iterator[Callable[[npt.NDArray[Any]], None]]:
-    """`gaps` has the number of scores before each empty one. A file appears whole or not at all."""
+    """Opens the output. `gaps` has, for each skipped line, the number of scores before its empty
+    one. A file is written atomically."""
     places, done = np.asarray(gaps, np.int64), 0
     suffix, compression = _format_of(output)
     with ExitStack() as stack:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from keyrow._base.errors import UserError
-from keyrow._readers.options import Reading
+from keyrow._readers.options import ReadOptions
 
 
 class ModelName(str, Enum):
@@ -107,7 +107,8 @@ class Settings:
         return DEFAULT_DENSE_LR[self.dense_optimizer] if self.dense_lr is None else self.dense_lr
 
     def lr_factor(self, step: int) -> float:
-        """Of the step with this number, from 1: a linear warm-up, and later a polynomial decay."""
+        """The learning rate's multiplier at `step`, from 1: linear warm-up, later polynomial
+        decay."""
         if step <= self.warmup_steps:
             return step / self.warmup_steps
         start = max(self.decay_start, self.warmup_steps)
@@ -117,7 +118,7 @@ class Settings:
         return float(left**self.decay_power) if left > 0 else 0.0
 
     def check(self) -> None:
-        """What the flags' own types do not rule out."""
+        """Raises for invalid values that the flags' types do not already rule out."""
         if not 0 <= self.layer_lr <= 1000:
             raise UserError(f"--dense-lr: {self.layer_lr} must lie in [0, 1000]")
         if not 0 < self.decay_power <= 100:
@@ -134,7 +135,8 @@ class Settings:
         return {name: v.value if isinstance(v, Enum) else v for name, v in values.items()}
 
     def updated(self, values: dict[str, Any]) -> "Settings":
-        """With these values, from flags or JSON. Another optimizer or model brings its own rate."""
+        """A copy with these values, from flags or JSON. Changing the optimizer or the model also
+        brings its default learning rate."""
         changes: dict[str, Any] = {}
         for name, value in values.items():
             kind = type(getattr(Settings, name))
@@ -159,7 +161,7 @@ class Job:
 
     data: list[Path]
     test: list[Path]
-    reading: Reading
+    read_options: ReadOptions
     flags: dict[str, Any]
     place: Place
     out: Path | None

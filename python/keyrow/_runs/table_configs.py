@@ -1,4 +1,4 @@
-"""The tables that a run's settings and columns stand for."""
+"""Derives the tables' configs from a run's settings and columns."""
 
 import hashlib
 import re
@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from keyrow._readers.logs.columns import Columns
-from keyrow._readers.logs.names import plain
+from keyrow._readers.logs.names import normalized
 from keyrow._runs.settings import Settings
 from keyrow._tables.config import MAX_NAME_LENGTH, TableConfig
 
 
 def table_configs(settings: Settings, columns: Columns) -> list[TableConfig]:
-    """One for each column of ids, in order."""
+    """One config for each column of ids, in order."""
     return [
         TableConfig(
             table,
@@ -31,8 +31,8 @@ def table_configs(settings: Settings, columns: Columns) -> list[TableConfig]:
 
 
 def _table_names(columns: Sequence[str]) -> list[str]:
-    """A name seeds its rows, so it must not depend on how a file spells the column."""
-    names = list(map(plain, columns))
+    """A table's name seeds its rows, so it must not depend on how a file spells the column."""
+    names = list(map(normalized, columns))
     starts = Counter(name[:MAX_NAME_LENGTH] for name in names)
 
     def table_name(name: str) -> str:

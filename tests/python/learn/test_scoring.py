@@ -15,7 +15,8 @@ from pyarrow import parquet
 import keyrow as kr
 from helpers import figures
 from keyrow._api.runs import open_model
-from keyrow._readers.logs import reader, streams
+from keyrow._readers.logs import reader
+from keyrow._readers.logs.formats import text_stream
 from keyrow._runs.settings import Place
 from logs import drawn, planted, write_log
 
@@ -82,8 +83,8 @@ def test_rows_without_a_header_get_their_own_scores(train, scores, keyrow, tmp_p
 
 
 def test_a_log_sorted_by_label_trains_as_well_as_any(keyrow, tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "BLOCK_BYTES", 3000)
-    monkeypatch.setattr(reader, "ROWS_BETWEEN_MARKS", 300)
+    monkeypatch.setattr(text_stream, "BLOCK_BYTES", 3000)
+    monkeypatch.setattr(reader, "ROWS_BETWEEN_SEEK_POINTS", 300)
     columns = planted(4000)
     labels = columns["click"]
     orders = {
@@ -108,8 +109,8 @@ def test_a_log_sorted_by_label_trains_as_well_as_any(keyrow, tmp_path, monkeypat
 
 @pytest.mark.parametrize("clicks", [30, 1500, 2990])
 def test_a_sorted_logs_loaders_have_each_row_once_and_resume(tmp_path, monkeypatch, clicks):
-    monkeypatch.setattr(streams, "BLOCK_BYTES", 999)
-    monkeypatch.setattr(reader, "ROWS_BETWEEN_MARKS", 200)
+    monkeypatch.setattr(text_stream, "BLOCK_BYTES", 999)
+    monkeypatch.setattr(reader, "ROWS_BETWEEN_SEEK_POINTS", 200)
     columns = {"click": [int(i < clicks) for i in range(3000)], "user": range(3000)}
     train, test = kr.data.make_loaders(write_log(tmp_path / "log", columns), 100)
 

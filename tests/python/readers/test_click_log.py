@@ -20,8 +20,9 @@ from torch.testing import assert_close
 
 import keyrow as kr
 from helpers import figures, run_python
-from keyrow._readers.generator import generate_criteo
-from keyrow._readers.logs import block, reader, streams
+from keyrow._readers.criteo_generator import generate_criteo
+from keyrow._readers.logs import reader
+from keyrow._readers.logs.formats import log_file, text_stream
 from keyrow.data import ClickLog, Columns
 
 pytestmark = pytest.mark.cpu_engine
@@ -50,8 +51,8 @@ def cells():
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(streams, "BLOCK_BYTES", 200)
-    monkeypatch.setattr(reader, "ROWS_BETWEEN_MARKS", 10)
+    monkeypatch.setattr(text_stream, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(reader, "ROWS_BETWEEN_SEEK_POINTS", 10)
 
 
 def text_of(rows, names=NAMES, **dialect):
@@ -215,7 +216,7 @@ def test_any_cells_that_the_csv_module_writes_are_read_back(
         text_of(rows, delimiter=separator, lineterminator=ending, quoting=quoting).encode()
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(streams, "BLOCK_BYTES", size)
+        patch.setattr(text_stream, "BLOCK_BYTES", size)
         [batch] = ClickLog(path, 99, columns=Columns("click", ["price"], ["user", "tags"]))
     assert torch.equal(
         batch.sparse_features.values(), kr.hash_keys([row[c] for c in (0, 1) for row in cells])
@@ -322,7 +323,7 @@ def test_an_endless_line_is_refused_without_reading_it(tmp_path, start):
     endless = gzip.compress(b"x" * (1 << 24)) * 500
     (tmp_path / "log").write_bytes(gzip.compress(b"label,a\n" + b"1,a\n" * start) + endless[:-5])
     with pytest.raises(
-        ValueError, match=f"line {start + 2}: is longer than {block.MOST_LINE_BYTES:,} bytes"
+        ValueError, match=f"line {start + 2}: is longer than {log_file.MAX_LINE_BYTES:,} bytes"
     ):
         ClickLog(tmp_path / "log", 1, skip_bad_lines=True).count_rows()
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics as sklearn_metrics
 
 from keyrow._base import _core
-from keyrow._readers.generator import generate_criteo
+from keyrow._readers.criteo_generator import generate_criteo
 from keyrow._runs import metrics
 
 pytestmark = pytest.mark.cpu_engine

@@ -54,7 +54,7 @@ def test_ordinary_aliases_and_merges_are_read(tmp_path):
 
 
 def test_the_widest_data_set_that_convert_writes_is_within_the_limit():
-    from keyrow._readers.binary.yaml_text import _MAX_VALUES
+    from keyrow._readers.binary.bounded_yaml import _MAX_VALUES
 
     def values(columns):
         names = [f"c{i}" for i in range(columns)]

@@ -1,4 +1,4 @@
-"""The rows of a mapping whose chunks are comma-separated files, side by side."""
+"""Reads a feature spec's csv chunks, each of which holds some columns of the same rows."""
 
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -9,21 +9,21 @@ import numpy as np
 from keyrow._base import _core
 from keyrow._base.errors import UserError
 from keyrow._readers.binary.spec import FeatureSpec
-from keyrow._readers.logs.bad_lines import LineChecker
+from keyrow._readers.logs.bad_lines import LineValidator
 from keyrow._readers.logs.columns import Columns
-from keyrow._readers.logs.dialect import Dialect
+from keyrow._readers.logs.formats.delimited.dialect import Dialect
+from keyrow._readers.logs.formats.delimited.text_file import TextFile
+from keyrow._readers.logs.formats.text_stream import TextStream
 from keyrow._readers.logs.hints import Hints
 from keyrow._readers.logs.parsing import Parser
 from keyrow._readers.logs.rows import Rows, in_groups, join
-from keyrow._readers.logs.streams import TextStream
-from keyrow._readers.logs.text_file import TextFile
-from keyrow._readers.options import Reading
+from keyrow._readers.options import ReadOptions
 
 _GROUP_ROWS = 16_384
 
 
 def read_csv_mapping(spec: FeatureSpec, mapping: str) -> Iterator[Rows]:
-    """Numbers stay as they are. Ids must lie below their cardinality."""
+    """The rows of one mapping. Numbers are not scaled, and ids must lie below their cardinality."""
     numerical, categorical = (
         spec.get_numerical_feature_names(),
         spec.get_categorical_feature_names(),
@@ -53,11 +53,11 @@ def read_csv_mapping(spec: FeatureSpec, mapping: str) -> Iterator[Rows]:
             )
             raise UserError(f"{short}: has fewer rows than {long}")
         columns: dict[str, Any] = {}
-        for own, rows in zip(roles, map(join, groups), strict=True):
-            columns |= dict(zip(own.dense, rows.dense.T, strict=True)) | dict(
-                zip(own.sparse, rows.keys, strict=True)
+        for chunk_roles, rows in zip(roles, map(join, groups), strict=True):
+            columns |= dict(zip(chunk_roles.dense, rows.dense.T, strict=True)) | dict(
+                zip(chunk_roles.sparse, rows.keys, strict=True)
             )
-            columns |= {} if own.label is None else {label: rows.labels}
+            columns |= {} if chunk_roles.label is None else {label: rows.labels}
         dense = np.array([columns[name] for name in numerical], np.float32).reshape(
             len(numerical), sizes[0]
         )
@@ -74,12 +74,12 @@ def _chunk_rows(spec: FeatureSpec, chunk: dict[str, Any], columns: Columns) -> I
         (_core.Decimal.POINT,) * len(chunk["features"]),
         tuple(chunk["features"]),
     )
-    checker = LineChecker(columns.label is not None, skips=None)
+    validator = LineValidator(columns.label is not None, skips=None)
     for path in chunk["files"]:
-        file = TextFile(TextStream.of(spec.base_directory / path, Hints(Reading())), dialect)
+        file = TextFile(TextStream.of(spec.base_directory / path, Hints(ReadOptions())), dialect)
         parser = Parser(file, columns, logarithm=False)
         for parsed in map(parser.parse, file.blocks(parser.positions)):
-            rows, _ = checker.sound_rows(0, parsed)
+            rows, _ = validator.valid_rows(0, parsed)
             for feature, name in enumerate(columns.sparse):
                 size = spec.feature_spec[name]["cardinality"]
                 end = 2**40 if size == "auto" else int(size)

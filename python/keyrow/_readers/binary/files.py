@@ -1,4 +1,4 @@
-"""The split-binary files of one mapping, for some of its features."""
+"""Reads batches from the split-binary files of one mapping."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -15,11 +15,11 @@ from keyrow._base.errors import UserError, as_user_error
 from keyrow._base.threads import in_order
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.binary.spec import FeatureSpec
-from keyrow._readers.parts import Worker, batch_order, held_out
+from keyrow._readers.splits import Worker, batch_order, held_out
 
 
 class BinaryFiles:
-    """It touches no file of another feature."""
+    """Opens only the files of the label and of the requested features."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class BinaryFiles:
                 raise UserError(f"{path}: has {rows:,} rows, and {first} has {self.rows:,}")
 
     def only(self, numerical: bool, names: Sequence[str]) -> "BinaryFiles":
-        """The same rows, with some of the features."""
+        """A view of the same rows with a subset of the features."""
         other, first = copy.copy(self), len(self._files) - len(self.names)
         other.names, other._width = list(names), self._width * numerical
         ids = [self._files[first + self.names.index(name)] for name in names]
@@ -94,7 +94,7 @@ class Readable(Protocol):
 
 
 @dataclass(frozen=True)
-class BinaryPart:
+class BinarySplit:
     files: Readable
     rows: range
     shuffle: bool = False
@@ -109,32 +109,32 @@ class BinaryPart:
     ) -> Iterator[ArrayBatch]:
         order = batch_order(-(-len(self.rows) // batch_size), self.shuffle, self.seed, epoch)
         # The short batch may be among those that are skipped.
-        own = order[-(-skipped // batch_size) :][worker[0] :: worker[1]]
-        ranges = (self.rows[number * batch_size :][:batch_size] for number in own)
+        indices = order[-(-skipped // batch_size) :][worker[0] :: worker[1]]
+        ranges = (self.rows[number * batch_size :][:batch_size] for number in indices)
         if self.prefetch_depth == 0:
             return map(self.files.read, ranges)
         tasks = (partial(self.files.read, rows) for rows in ranges)
         return in_order(tasks, min(_core.num_threads(), 4), self.prefetch_depth)
 
 
-def binary_parts(
+def binary_splits(
     spec: FeatureSpec,
     numerical: bool,
     names: list[str],
     shuffle: bool,
     seed: int,
     must_be_finite: bool = False,
-) -> tuple[BinaryPart, BinaryPart]:
+) -> tuple[BinarySplit, BinarySplit]:
     files = BinaryFiles(spec, "train", numerical, names, must_be_finite)
     if "test" in spec.source_spec:
         other = BinaryFiles(spec, "test", numerical, names, must_be_finite)
-        return BinaryPart(files, range(files.rows), shuffle, seed), BinaryPart(
+        return BinarySplit(files, range(files.rows), shuffle, seed), BinarySplit(
             other, range(other.rows)
         )
     train, rest = held_out(files.rows, spec.base_directory)
-    return BinaryPart(files, train, shuffle, seed), BinaryPart(files, rest)
+    return BinarySplit(files, train, shuffle, seed), BinarySplit(files, rest)
 
 
 def _empty(count: int, dtype: type[np.generic]) -> npt.NDArray[Any]:
-    """From the engine's pool, whose pages are already mapped."""
+    """An uninitialized array from the engine's pool, whose pages are already mapped."""
     return _core.empty_bytes(count * np.dtype(dtype).itemsize).view(dtype)

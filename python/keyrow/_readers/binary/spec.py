@@ -13,8 +13,8 @@ from keyrow._base.errors import UserError, as_user_error
 from keyrow._base.escaping import shortened
 from keyrow._base.files import replacing
 from keyrow._base.public import public
+from keyrow._readers.binary.bounded_yaml import MAX_BYTES, read_yaml
 from keyrow._readers.binary.validation import dtype_of, quoted, validate
-from keyrow._readers.binary.yaml_text import MAX_BYTES, read_yaml
 
 SPEC_NAME = "feature_spec.yaml"
 
@@ -23,7 +23,7 @@ SPEC_NAME = "feature_spec.yaml"
 class FeatureSpec:
     """Describes a data set's features and files. Making one validates it, but opens no data file.
 
-    The four sections are attributes of their names. Files are relative to `base_directory`.
+    Each of the four sections is an attribute. Files are relative to `base_directory`.
     """
 
     def __init__(
@@ -91,11 +91,11 @@ class FeatureSpec:
             mapping: [
                 {
                     "type": "split_binary",
-                    "features": list(own),
+                    "features": list(names),
                     "files": [f"{_folder(mapping, m)}/{file}"],
                 }
-                for file, own in files.items()
-                if own
+                for file, names in files.items()
+                if names
             ]
             for m, mapping in enumerate(mappings)
         }
@@ -111,8 +111,8 @@ class FeatureSpec:
         return copy.deepcopy({name: getattr(self, name) for name in names})
 
     def to_yaml(self, path: str | os.PathLike[str] | None = None) -> None:
-        """By default, to `feature_spec.yaml` in the base directory. Files' paths stay as they
-        are."""
+        """Writes the spec, by default to `feature_spec.yaml` in the base directory. The paths of
+        its data files are not adjusted."""
         text = yaml.safe_dump(self.to_dict(), sort_keys=False, allow_unicode=True)
         with replacing(self.base_directory / SPEC_NAME if path is None else Path(path)) as file:
             file.write(text.encode())
@@ -155,6 +155,15 @@ class FeatureSpec:
 
 def is_spec(path: Path) -> bool:
     return os.path.isfile(path / SPEC_NAME) or path.suffix.lower() in (".yaml", ".yml")
+
+
+def find_feature_spec(paths: list[Path]) -> FeatureSpec | None:
+    """The feature spec if `paths` names a split-binary data set, or `None` for logs."""
+    if not (specs := [path for path in paths if is_spec(path)]):
+        return None
+    if len(paths) > 1:
+        raise UserError(f"{specs[0]}: a split-binary data set must be named on its own")
+    return FeatureSpec.from_yaml(specs[0])
 
 
 def _folder(mapping: str, number: int) -> str:

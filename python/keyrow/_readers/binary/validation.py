@@ -1,4 +1,4 @@
-"""The rules of a feature spec."""
+"""Validates a feature spec."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -15,7 +15,8 @@ _TORCH_NAMES = {"float": "float32", "int": "int32", "long": "int64"}
 
 
 def quoted(value: object) -> str:
-    """For a message. Collections are only named, since shared items can make them endless."""
+    """Formats a value for a message. A collection shows only its type, since YAML aliases can make
+    it endless."""
     if isinstance(value, Mapping | list | set | tuple):
         return f"a {type(value).__name__}"
     return shortened(repr(value))

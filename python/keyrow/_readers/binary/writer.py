@@ -1,4 +1,4 @@
-"""Writes a split-binary data set, whole or not at all."""
+"""Writes a split-binary data set atomically."""
 
 import ctypes
 import os
@@ -21,12 +21,12 @@ _SIGNATURE = {"written_by": "keyrow"}
 _SKETCH_SIZE = 4096
 
 
-class _Ids:
-    """What has been seen of one feature."""
+class _KeyStats:
+    """Tracks one feature's largest key, and estimates how many distinct keys it has."""
 
     def __init__(self) -> None:
         self._largest = 0  # As unsigned, so that a negative key is large.
-        self._sketch = np.empty(0, np.uint64)  # The least hashes, which tell how many there are.
+        self._sketch = np.empty(0, np.uint64)  # K minimum hashes, for the distinct count.
 
     def add(self, keys: Array) -> None:
         self._largest = max(self._largest, int(keys.view(np.uint64).max(initial=0)))
@@ -41,7 +41,7 @@ class _Ids:
         return self._largest < 2**31 - 2
 
     def cardinality(self) -> int:
-        """For raw keys, about the number of distinct ones."""
+        """The largest index plus one. For raw keys, an estimate of the distinct count."""
         if self.are_indices:
             return self._largest + 1
         if len(self._sketch) < _SKETCH_SIZE:
@@ -57,7 +57,7 @@ def write_dataset(
     metadata: Mapping[str, Any],
     sizes: Mapping[str, int] | None = None,
 ) -> tuple[FeatureSpec, dict[str, int]]:
-    """Returns the spec and each mapping's rows. `sizes` has the cardinalities that are known."""
+    """Returns the spec and each mapping's row count. `sizes` has the known cardinalities."""
     out = Path(os.path.realpath(out))
     with as_user_error():
         check_replaceable(out)
@@ -76,12 +76,12 @@ def write_dataset(
 
 
 def check_replaceable(out: Path) -> None:
-    """It must be absent, empty, or exactly what an earlier conversion wrote."""
+    """Raises unless `out` is absent, empty, or only holds what an earlier conversion wrote."""
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
     with suppress(UserError):
         spec = FeatureSpec.from_yaml(out / SPEC_NAME)
-        own = {
+        spec_files = {
             out / SPEC_NAME,
             *(
                 out / c["files"][0]
@@ -91,7 +91,7 @@ def check_replaceable(out: Path) -> None:
             ),
         }
         is_ours = isinstance(spec.metadata, dict) and _SIGNATURE.items() <= spec.metadata.items()
-        if is_ours and {path for path in out.rglob("*") if not path.is_dir()} <= own:
+        if is_ours and {path for path in out.rglob("*") if not path.is_dir()} <= spec_files:
             return
     raise UserError(
         f"--out: {out} has files that `keyrow convert` did not write; choose another directory"
@@ -111,7 +111,7 @@ def _fill(
             columns.dense, cardinalities, columns.label or "label", list(mappings), folder
         )
 
-    seen = {name: _Ids() for name in columns.sparse}
+    seen = {name: _KeyStats() for name in columns.sparse}
     paths = {
         m: [folder / chunk["files"][0] for chunk in chunks]
         for m, chunks in layout(dict.fromkeys(seen, 1)).source_spec.items()
@@ -125,10 +125,10 @@ def _fill(
     raw = [name for name, ids in seen.items() if not ids.are_indices]
     for name in raw:
         spec.feature_spec[name]["dtype"] = "int64"
-    for own in paths.values():
-        for path, name in zip(own[len(own) - len(seen) :], seen, strict=True):
+    for files in paths.values():
+        for path, name in zip(files[len(files) - len(seen) :], seen, strict=True):
             _narrow(path, spec.feature_spec[name]["dtype"])
-        for path in (*own, own[0].parent):
+        for path in (*files, files[0].parent):
             _sync(path)
     spec.metadata = {**metadata, **_SIGNATURE, "raw_keys": raw}
     spec.to_yaml()
@@ -140,7 +140,7 @@ def _write_mapping(
     paths: list[Path],
     columns: Columns,
     stream: Iterable[Rows],
-    seen: dict[str, _Ids],
+    seen: dict[str, _KeyStats],
     advance: Callable[[int], None],
 ) -> int:
     paths[0].parent.mkdir()
@@ -171,7 +171,7 @@ def _write_mapping(
 
 
 def _narrow(path: Path, dtype: str) -> None:
-    """From int64, in place: the writing never overtakes the reading."""
+    """Converts an int64 file to `dtype` in place. The writer never overtakes the reader."""
     if dtype == "int64":
         return
     with path.open("rb") as source, path.open("r+b") as target:
@@ -189,7 +189,7 @@ def _sync(path: Path) -> None:
 
 
 def _swap(draft: Path, out: Path) -> None:
-    """Leaves what was at `out`, if anything, at `draft`."""
+    """Moves `draft` to `out`, and whatever was at `out` to `draft`."""
     here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE.
     renameat2 = getattr(ctypes.CDLL(None), "renameat2", lambda *_: -1)
     if not out.exists():

@@ -1,4 +1,4 @@
-"""Refuses or skips the lines that cannot be rows."""
+"""Finds the bad lines of a log, and raises an error or skips them."""
 
 from dataclasses import replace
 
@@ -12,20 +12,22 @@ _NO_GAPS = np.empty(0, np.int64)
 _THRESHOLD = "For ratings or counts, --threshold X makes X and above a click."
 
 
-class LineChecker:
-    """Sees the blocks in order."""
+class LineValidator:
+    """Validates parsed blocks, which it must be given in file order, and counts the skipped
+    lines."""
 
     def __init__(self, labelled: bool, skips: bool | None) -> None:
-        """`skips` is `None` where there are no flags to advise."""
+        """`skips` is `None` where the user has no option to skip, so errors suggest none."""
         self._labelled, self._skips = labelled, skips
-        self.negative: int | None = None  # The label beside 1, once it is known: 0 or -1.
+        self.negative: int | None = None  # The negative label, 0 or -1, once one was seen.
         self.skipped = 0
         self.first_skipped: str | None = None
-        self._counted = (0, 0)  # The file and line up to which `skipped` goes.
-        self._labels = self._graded = 0  # All that were seen, and the numbers other than 0 and ±1.
+        self._counted = (0, 0)  # The last file and line that `skipped` includes.
+        self._labels = self._graded = 0  # Counts of all labels, and of those not 0 or ±1.
 
-    def sound_rows(self, number: int, parsed: Parsed) -> tuple[Rows, Array]:
-        """With the number of those rows before each skipped line. `number` is that of the file."""
+    def valid_rows(self, number: int, parsed: Parsed) -> tuple[Rows, Array]:
+        """The block's valid rows, and for each skipped line the number of valid rows before it.
+        `number` is the file's index."""
         rows, block, gaps = parsed.rows, parsed.block, _NO_GAPS
         bad_labels = self._bad_labels(parsed)
         bad = bad_labels.copy()
@@ -38,7 +40,7 @@ class LineChecker:
             bad |= np.isnan(rows.dense).any(1)
         if block.broken or bad.any():
             lines = sorted([*(line for line, _ in block.broken), *block.lines[bad].tolist()])
-            self._skip(number, lines, self._first_fault(parsed, bad, bad_labels))
+            self._skip(number, lines, self._first_error(parsed, bad, bad_labels))
             rows, gaps = rows[np.flatnonzero(~bad)], np.searchsorted(block.lines[~bad], lines)
         return replace(rows, labels=np.maximum(rows.labels, 0).astype(np.float32)), gaps
 
@@ -46,7 +48,7 @@ class LineChecker:
         labels = parsed.rows.labels
         if not self._labelled:
             return np.zeros(len(labels), np.bool_)
-        self._refuse_grades(parsed)
+        self._reject_ratings(parsed)
         if self.negative is None:
             self.negative = 0 if (labels == 0).any() else -1 if (labels == -1).any() else None
         for row in np.flatnonzero(labels == 0)[:1] if self.negative == -1 else ():
@@ -56,18 +58,24 @@ class LineChecker:
             )
         return np.asarray((labels != 1) & (labels != (self.negative or 0)))
 
-    def _refuse_grades(self, parsed: Parsed) -> None:
-        """Skipping the other grades would leave the worst ratings, as clicks."""
+    def _reject_ratings(self, parsed: Parsed) -> None:
+        """Raises if the labels look like ratings: skipping all but 0 and 1 would keep only the
+        worst ratings, as clicks."""
         sizes = np.abs(parsed.rows.labels)
         graded = np.flatnonzero((sizes > 0) & (sizes != 1))
         self._labels, self._graded = self._labels + len(sizes), self._graded + len(graded)
-        is_most = self._graded > max(self._labels / 2, int(bool(self._skips)))
+        is_majority = self._graded > max(self._labels / 2, int(bool(self._skips)))
         is_common = self._graded > max(self._labels / 20, 2) or len(graded) >= 50
-        if len(graded) and self._skips is not None and (is_most or (is_common and not self._skips)):
+        if (
+            len(graded)
+            and self._skips is not None
+            and (is_majority or (is_common and not self._skips))
+        ):
             raise UserError(f"{parsed.describe(graded[0], 0)} is not 0 or 1. {_THRESHOLD}")
 
-    def _first_fault(self, parsed: Parsed, bad: Array, bad_labels: Array) -> tuple[str, str]:
-        """What it is, and what may help besides correcting or skipping it."""
+    def _first_error(self, parsed: Parsed, bad: Array, bad_labels: Array) -> tuple[str, str]:
+        """A message about the block's first bad line, and any advice besides fixing or skipping
+        it."""
         block, row = parsed.block, int(bad.argmax()) if bad.any() else None
         if row is None or (block.broken and block.broken[0][0] < block.lines[row]):
             line, why = block.broken[0]
@@ -86,8 +94,8 @@ class LineChecker:
         advice = "" if np.isnan(label) else f" {_THRESHOLD}"
         return f"{cell} is not a label: 0 or 1, -1 or 1, true or false, yes or no", advice
 
-    def _skip(self, number: int, lines: list[int], fault: tuple[str, str]) -> None:
-        what, advice = fault
+    def _skip(self, number: int, lines: list[int], error: tuple[str, str]) -> None:
+        what, advice = error
         if self._skips is None:
             raise UserError(f"{what}. Correct it.")
         if not self._skips:

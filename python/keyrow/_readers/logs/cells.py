@@ -1,4 +1,4 @@
-"""The engine's readings of whole columns."""
+"""Converts whole columns of cells to keys, numbers, labels and lists, in the engine."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ def is_list(column: pa.Array) -> bool:
 
 
 def keys_of(column: pa.Array, rules: _core.CellRules) -> tuple[Array, int | None]:
-    """With the place of an id that has been rounded, if there is one."""
+    """The keys, and the index of an id that has lost digits as a float, if there is one."""
     keys = np.empty((1, len(column)), np.int64)
     rounded = _core.read_ids([(cells_of(column), rules)], keys)
     return keys[0], None if rounded is None else rounded[1]
@@ -40,7 +40,7 @@ def numbers_in(
 
 
 def labels_of(column: pa.Array, rules: _core.CellRules, threshold: float | None) -> Array:
-    """A cell's number, or NaN. With a threshold, 1 or 0 for a number."""
+    """Each cell's number, or NaN. With a threshold, numbers become 1 or 0."""
     labels = np.full(len(column), np.nan)
     if not is_list(column):
         _core.read_labels((cells_of(column), rules), labels)
@@ -57,7 +57,7 @@ def are_labels(texts: Sequence[str]) -> bool:
 
 
 def lists_of(column: pa.Array, separator: str, brackets: bool = True) -> tuple[Array, pa.Array]:
-    """Where each cell's items start, and the items. Only text is split."""
+    """The offsets of the cells' lists, and their flattened items. Only text is split."""
     if is_list(column):
         lengths = compute.list_value_length(column).fill_null(0).to_numpy()
         return np.concatenate([[0], lengths.cumsum(dtype=np.int64)]), column.flatten()

@@ -1,4 +1,4 @@
-"""Which columns of a log are used for what."""
+"""The role of each column of a log, and finding a column in a file by its name."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,10 +8,10 @@ from typing import Any
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
 from keyrow._base.public import public
-from keyrow._readers.logs import version_1
-from keyrow._readers.logs.block import LogFile
+from keyrow._readers.logs import conventions_v1
 from keyrow._readers.logs.conventions import Conventions
-from keyrow._readers.logs.names import listed, plain
+from keyrow._readers.logs.formats.log_file import LogFile
+from keyrow._readers.logs.names import format_names, normalized
 
 
 @public("keyrow.data")
@@ -32,23 +32,23 @@ class Columns:
         for name in ("dense", "sparse", "bags"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
         names = [*([] if self.label is None else [self.label]), *self.dense, *self.sparse]
-        if len(set(map(plain, names))) < len(names):
-            raise ValueError(f"[Columns] a column is used twice among {listed(names, 45)}")
+        if len(set(map(normalized, names))) < len(names):
+            raise ValueError(f"[Columns] a column is used twice among {format_names(names, 45)}")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"conventions": self.conventions.to_json()}  # Its class is private.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         saved = state.get("conventions")
-        conventions = version_1.CONVENTIONS if saved is None else Conventions(**saved)
+        conventions = conventions_v1.CONVENTIONS if saved is None else Conventions(**saved)
         vars(self).update(state, conventions=conventions)
 
     def number_sources(self) -> dict[str, list[int]]:
-        """The columns that hold numbers, each with its places in `dense`."""
+        """Maps each column of numbers to its indices in `dense`. A list has several."""
         sources: dict[str, list[int]] = {}
         for place, name in enumerate(self.dense):
             item = re.fullmatch(r"(.*)\[\d+\]", name, re.DOTALL)
-            is_item = item is not None and plain(item[1]) in self.conventions.widths
+            is_item = item is not None and normalized(item[1]) in self.conventions.widths
             sources.setdefault(item[1] if item and is_item else name, []).append(place)
         return sources
 
@@ -62,41 +62,44 @@ class Columns:
         groups = {
             "Label": {} if self.label is None else {self.label: label},
             "Numbers": {
-                name: f"a list of {len(places)}" * (plain(name) in self.conventions.widths)
+                name: f"a list of {len(places)}" * (normalized(name) in self.conventions.widths)
                 for name, places in self.number_sources().items()
             },
             "Ids": {name: "" for name in self.sparse if name not in bags},
             "Bags of ids": {name: f"at {s!r}" * (s != "|") for name, s in separators.items()},
             "Left out": self.ignored,
         }
-        return "\n".join(f"{title}: {_with_notes(own)}" for title, own in groups.items() if own)
+        return "\n".join(
+            f"{title}: {_with_notes(notes)}" for title, notes in groups.items() if notes
+        )
 
 
 def _with_notes(notes: Mapping[str, str]) -> str:
-    return listed(
+    return format_names(
         [shortened(name, 50) + f" ({why})" * bool(why) for name, why in notes.items()], 60
     )
 
 
-def places_by_name(file: LogFile) -> dict[str, list[int]]:
-    """By plain names, with and without what tools add to them."""
+def positions_by_name(file: LogFile) -> dict[str, list[int]]:
+    """Maps each normalized name, both bare and as written, to the columns that have it."""
     places: dict[str, list[int]] = {}
     for position, spellings in enumerate(zip(file.names, file.written_names, strict=True)):
-        for name in set(map(plain, set(spellings))):
+        for name in set(map(normalized, set(spellings))):
             places.setdefault(name, []).append(position)
     return places
 
 
 def positions_in(file: LogFile, names: Sequence[str]) -> list[int]:
-    places = places_by_name(file)
+    places = positions_by_name(file)
     for name in names:
-        if (found := places.get(plain(name))) is None:
+        if (found := places.get(normalized(name))) is None:
             raise UserError(
-                f"{file.path}: has no column '{shortened(name)}'. It has {listed(file.names, 45)}."
+                f"{file.path}: has no column '{shortened(name)}'. "
+                f"It has {format_names(file.names, 45)}."
             )
         if len(found) > 1:
             raise UserError(
                 f"{file.path}: columns {found[0] + 1} and {found[1] + 1} are both named "
                 f"'{shortened(name)}'; rename one"
             )
-    return [places[plain(name)][0] for name in names]
+    return [places[normalized(name)][0] for name in names]

@@ -1,60 +1,61 @@
-"""How a log's cells were read when its columns got their roles."""
+"""The settings for reading a log's cells, fixed when its columns got their roles."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from keyrow._base import _core
-from keyrow._readers.logs.block import LogFile
-from keyrow._readers.logs.names import plain
-from keyrow._readers.options import Reading
+from keyrow._readers.logs.formats.log_file import LogFile
+from keyrow._readers.logs.names import normalized
+from keyrow._readers.options import ReadOptions
 
 
 @dataclass(frozen=True)
 class Conventions:
-    """A run saves them, so that later files are read alike. Mappings are by plain names."""
+    """A run saves them, so that later files are read the same way. The mappings' keys are
+    normalized column names."""
 
-    version: int = 2  # For 1, see version_1.py.
+    version: int = 2  # For 1, see conventions_v1.py.
     missing: tuple[str, ...] = ()
     threshold: float | None = None
     encoding: str | None = None  # For files that are not UTF-8.
     separator: str | None = None
-    decimal: str | None = None  # As the user named it, for files with that separator.
-    decimals: Mapping[str, str] = field(default_factory=dict)  # As the cells showed them.
+    decimal: str | None = None  # The user's choice. It applies to files with `separator`.
+    decimals: Mapping[str, str] = field(default_factory=dict)  # Detected from the cells.
     list_separators: Mapping[str, str] = field(default_factory=dict)
     widths: Mapping[str, int] = field(default_factory=dict)  # Of the lists of numbers.
-    like_labels: tuple[str, ...] = ()  # Of a log without a header: what could pass for a label.
+    like_labels: tuple[str, ...] = ()  # Columns of a headerless log that hold only 0 and ±1.
 
     def __post_init__(self) -> None:
         for name in ("missing", "like_labels"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
 
     def to_json(self) -> dict[str, Any]:
-        """The arguments that make these again."""
+        """The constructor's arguments, without those that have their default."""
         usual = asdict(Conventions()) | {"version": None}
         values = {name: value for name, value in asdict(self).items() if value != usual[name]}
         return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
 
-    def updated(self, reading: Reading) -> "Conventions":
+    def updated(self, read_options: ReadOptions) -> "Conventions":
         return replace(
             self,
-            missing=tuple(dict.fromkeys([*self.missing, *reading.missing])),
-            threshold=self.threshold if reading.threshold is None else reading.threshold,
-            encoding=reading.encoding or self.encoding,
+            missing=tuple(dict.fromkeys([*self.missing, *read_options.missing])),
+            threshold=self.threshold if read_options.threshold is None else read_options.threshold,
+            encoding=read_options.encoding or self.encoding,
         )
 
     def list_separator(self, name: str) -> str:
-        return self.list_separators.get(plain(name), "|")
+        return self.list_separators.get(normalized(name), "|")
 
     def rules(self, decimal: _core.Decimal) -> _core.CellRules:
         return _core.CellRules(self.missing, decimal, self.version > 1)
 
     def decimal_in(self, file: LogFile, position: int) -> _core.Decimal:
-        """What the file itself shows comes first."""
-        own = file.decimals[position]
-        saved = self.decimals.get(plain(file.names[position])) if self.decimals else None
-        if saved is None or own in (_core.Decimal.POINT, _core.Decimal.COMMA):
-            return own
+        """A column's decimal mark. Evidence in the file takes precedence over the saved mark."""
+        detected = file.decimals[position]
+        saved = self.decimals.get(normalized(file.names[position])) if self.decimals else None
+        if saved is None or detected in (_core.Decimal.POINT, _core.Decimal.COMMA):
+            return detected
         if file.separator == self.separator:
             return _core.Decimal.POINT if saved == "." else _core.Decimal.COMMA
-        return own if saved == "." else _core.Decimal.UNKNOWN
+        return detected if saved == "." else _core.Decimal.UNKNOWN

@@ -1,4 +1,4 @@
-"""Works out each column's decimal mark from some of its cells."""
+"""Detects each column's decimal mark from a sample of its cells."""
 
 import re
 from collections.abc import Sequence
@@ -14,11 +14,12 @@ _ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
 def decimals_of(
     rows: list[list[str]], columns: int, separator: str, given: str | None
 ) -> tuple[_core.Decimal, ...]:
-    """A column that shows no mark follows the others only toward the one that is usual with the
-    separator. So a column of versions or addresses cannot turn 1.125 into 1,125."""
+    """Each column's decimal mark. A column without evidence adopts the other columns' mark only if
+    that is the usual one for the separator. So a column of versions or IP addresses cannot turn
+    1.125 into 1,125."""
     if given is not None:
         return (_core.Decimal.POINT if given == "." else _core.Decimal.COMMA,) * columns
-    shown = [shown_decimal([row[column] for row in rows]) for column in range(columns)]
+    shown = [detect_decimal([row[column] for row in rows]) for column in range(columns)]
     if separator == ";":
         rest = (
             _core.Decimal.COMMA
@@ -29,11 +30,11 @@ def decimals_of(
         rest = _core.Decimal.LIKELY_POINT if _core.Decimal.POINT in shown else _core.Decimal.UNKNOWN
     else:
         rest = _core.Decimal.POINT if _core.Decimal.POINT in shown else _core.Decimal.LIKELY_POINT
-    return tuple(rest if own is None else own for own in shown)
+    return tuple(rest if mark is None else mark for mark in shown)
 
 
-def shown_decimal(column: Sequence[str]) -> _core.Decimal | None:
-    """The mark with which some cell is a number, if no cell is one only with the other."""
+def detect_decimal(column: Sequence[str]) -> _core.Decimal | None:
+    """The mark that some cell needs to parse as a number, unless another cell needs the other."""
     marked = [cell.strip() for cell in column if "." in cell or "," in cell]
     if not marked or all(map(_ADDRESS.fullmatch, marked)):
         return None

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
-from keyrow._readers.logs.block import LogFile
 from keyrow._readers.logs.folders import Paths, expand
-from keyrow._readers.logs.formats import open_file
+from keyrow._readers.logs.formats.detection import open_file
+from keyrow._readers.logs.formats.json_lines import JsonFile
+from keyrow._readers.logs.formats.log_file import LogFile
 from keyrow._readers.logs.hints import Hints
-from keyrow._readers.logs.json_file import JsonFile
 from keyrow._readers.logs.partitions import PartitionedFile, partitions_of
 
 
-class Files:
+class LogFiles:
     def __init__(self, paths: Paths, hints: Hints) -> None:
         self.paths, self.skipped = expand(paths)
         self.hints = hints
@@ -20,11 +20,11 @@ class Files:
         self._opened: dict[int, LogFile] = {}
         self._has_shared_fields = False
         if (first := next(self.starting_at(), None)) is None:
-            raise self.refusal("there are no rows")
+            raise self.user_error("there are no rows")
         self.first = first[1]
 
     def starting_at(self, first: int = 0) -> Iterator[tuple[int, LogFile]]:
-        """Those that are not empty."""
+        """The non-empty files from index `first` on, each with its index."""
         for number in range(first, len(self.paths)):
             file, partition = self._open(number), self._partitions[number]
             if isinstance(file, JsonFile) and not self._has_shared_fields:
@@ -38,7 +38,8 @@ class Files:
         return self._opened[number]
 
     def _share_fields(self) -> None:
-        """Writers of JSON leave out a field that is null, so a whole part may lack it."""
+        """Gives all JSON files the same fields. Writers omit null fields, so a file may lack
+        one."""
         parts = [
             file for file in map(self._open, range(len(self.paths))) if isinstance(file, JsonFile)
         ]
@@ -48,9 +49,9 @@ class Files:
         self._has_shared_fields = True
 
     def describe_column(self, position: int) -> str:
-        """One of the first file's, as the start of a message."""
+        """Names a column of the first file, as the start of an error message."""
         return f"{self.first.path}: column {position + 1} ({shortened(self.first.names[position])})"
 
-    def refusal(self, fault: str) -> UserError:
+    def user_error(self, message: str) -> UserError:
         others = len(self.paths) - 1
-        return UserError(f"{self.paths[0]}{f' and {others} more' * (others > 0)}: {fault}")
+        return UserError(f"{self.paths[0]}{f' and {others} more' * (others > 0)}: {message}")

@@ -1,4 +1,4 @@
-"""From the paths that a user names to a log's files."""
+"""Expands the paths that a user names into a log's data files."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -6,9 +6,9 @@ from contextlib import closing
 from pathlib import Path
 
 from keyrow._base.errors import UserError
-from keyrow._readers.logs.formats import count_json_lines
-from keyrow._readers.logs.names import listed, natural_order
-from keyrow._readers.logs.streams import TextStream, reading
+from keyrow._readers.logs.formats.detection import count_json_lines
+from keyrow._readers.logs.formats.text_stream import TextStream, file_errors
+from keyrow._readers.logs.names import format_names, natural_order
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -37,15 +37,15 @@ _TABLE_FORMATS = {"Delta": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata
 
 
 def expand(paths: Paths) -> tuple[list[Path], list[Path]]:
-    """The files, and what was skipped. A directory stands for all data files under it, with day_2
-    before day_10."""
+    """The data files, and the skipped entries. A directory stands for all data files under it, with
+    day_2 before day_10."""
     given = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(p) for p in paths]
     if not given:
         raise UserError("no file is named")
     files: list[Path] = []
     skipped: list[Path] = []
     for path in given:
-        with reading(path):
+        with file_errors(path):
             if path.is_dir():
                 inner = path.resolve()
                 while "=" in inner.name or inner.name == "data":  # It may be a part of a table.
@@ -54,7 +54,9 @@ def expand(paths: Paths) -> tuple[list[Path], list[Path]]:
                 files += (found := [entry for entry, is_data in entries if is_data])
                 skipped += (others := [entry for entry, is_data in entries if not is_data])
                 if not found:
-                    only = f"; it has {listed([other.name for other in others])}" * bool(others)
+                    only = f"; it has {format_names([other.name for other in others])}" * bool(
+                        others
+                    )
                     raise UserError(f"{path}: is a directory without data files{only}")
             elif path.is_file():
                 files.append(path)
@@ -69,7 +71,7 @@ def expand(paths: Paths) -> tuple[list[Path], list[Path]]:
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, bool]]:
-    """Each entry, and whether it is a data file. What links lead to twice counts once."""
+    """Each entry, and whether it is a data file. A target of several links counts once."""
     _refuse_table(folder)
     seen.add(folder.resolve())
     for entry in sorted(folder.iterdir(), key=lambda entry: (entry.is_symlink(), entry)):
@@ -103,7 +105,7 @@ def _is_data(path: Path) -> bool:
     if name.startswith((".", "~$")) or name.endswith("~") or inner.suffix in _NOT_DATA:
         return False
     if name == "metrics.jsonl":
-        return not any(path.with_name(own).exists() for own in _WRITTEN_BY_KEYROW)
+        return not any(path.with_name(marker).exists() for marker in _WRITTEN_BY_KEYROW)
     if inner.suffix == ".json":  # Metadata is one document, and Spark's parts may have one line.
         with closing(TextStream(path, errors="replace").chunks()) as chunks:  # type: ignore[type-var]
             return count_json_lines(next(chunks, b"")) > (not name.startswith("part"))

@@ -5,15 +5,15 @@ from functools import cached_property
 
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.conventions import Conventions
-from keyrow._readers.logs.names import is_label, plain
-from keyrow._readers.options import Reading
+from keyrow._readers.logs.names import is_label, normalized
+from keyrow._readers.options import ReadOptions
 
 
 @dataclass(frozen=True)
 class Hints:
-    reading: Reading
+    read_options: ReadOptions
     labelled: bool = True
-    earlier: Columns | None = None  # Those of another log, or of a run.
+    earlier: Columns | None = None  # The columns of another log, or of a saved run.
 
     @property
     def saved(self) -> Conventions:
@@ -21,12 +21,12 @@ class Hints:
 
     @cached_property
     def names(self) -> frozenset[str]:
-        """Plain ones, that the files should have."""
+        """The normalized names of the columns that the files should have."""
         earlier = [] if self.earlier is None else self.earlier.used()
-        return frozenset(map(plain, [*self.reading.named_columns(), *earlier]))
+        return frozenset(map(normalized, [*self.read_options.named_columns(), *earlier]))
 
     def is_wanted(self, name: str) -> bool:
-        return plain(name) in self.names
+        return normalized(name) in self.names
 
     def is_known(self, name: str) -> bool:
         return is_label(name) or self.is_wanted(name)

@@ -1,4 +1,4 @@
-"""Columns' names: how they are compared, and which are well known."""
+"""Compares column names, and recognizes well-known ones."""
 
 import re
 from collections.abc import Sequence
@@ -46,8 +46,8 @@ _LIST_WORDS = _set("history hist seq sequence list ids tags genres items keyword
 _GAPS, _WORD, _HUMP = map(re.compile, (r"[\s_-]+", r"[^\W_]+", r"(?<=[a-z])(?=[A-Z])"))
 
 
-def plain(name: str) -> str:
-    """Names that differ in letter case, or in spaces, hyphens and underscores, are the same."""
+def normalized(name: str) -> str:
+    """The form in which names are compared: case, spaces, hyphens and underscores do not matter."""
     return _GAPS.sub("_", name.strip()).casefold()
 
 
@@ -56,18 +56,20 @@ def words_of(name: str) -> list[str]:
 
 
 def natural_order(name: str) -> list[str]:
-    """A key by which C2 comes before C10."""
-    return [f"{part:0>20}" if part.isdigit() else part for part in re.split(r"(\d+)", plain(name))]
+    """A sort key by which C2 comes before C10."""
+    return [
+        f"{part:0>20}" if part.isdigit() else part for part in re.split(r"(\d+)", normalized(name))
+    ]
 
 
-def listed(names: Sequence[str], most: int = 12) -> str:
-    shown = [shortened(name, 80) or "''" for name in names[:most]]
-    return ", ".join(shown) + (f" and {len(names) - most} more" if len(names) > most else "")
+def format_names(names: Sequence[str], limit: int = 12) -> str:
+    shown = [shortened(name, 80) or "''" for name in names[:limit]]
+    return ", ".join(shown) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
 def position_in(name: str) -> int | None:
-    """From 0, if this is what a column without a header is called."""
-    found = re.fullmatch(r"column([1-9]\d{0,4})", plain(name))
+    """The column's index, if `name` is a headerless file's default name, such as `column3`."""
+    found = re.fullmatch(r"column([1-9]\d{0,4})", normalized(name))
     return None if found is None else int(found[1]) - 1
 
 
@@ -76,14 +78,14 @@ def is_label(name: str) -> bool:
 
 
 def may_be_outcome(name: str) -> bool:
-    """If its cells are labels too."""
+    """Whether the name suggests another label. The caller checks that the cells are labels."""
     return len(name) < 40 and bool(
-        _OTHER_OUTCOME.fullmatch("".join(words_of(name))) or plain(name) == "y"
+        _OTHER_OUTCOME.fullmatch("".join(words_of(name))) or normalized(name) == "y"
     )
 
 
 def is_unnamed(name: str) -> bool:
-    return bool(re.fullmatch(r"|unnamed:_\d+|_index_level_\d+_", plain(name)))
+    return bool(re.fullmatch(r"|unnamed:_\d+|_index_level_\d+_", normalized(name)))
 
 
 def is_row_name(name: str) -> bool:
@@ -95,21 +97,22 @@ def is_time(name: str) -> bool:
 
 
 def is_key(name: str) -> bool:
-    """Such as `user`, `item_id` or `adid`, but not `clicks_per_user`."""
+    """Whether it names an entity's id, as `user`, `item_id` and `adid` do, but not
+    `clicks_per_user`."""
     last = _subject(name)
     owner = re.sub("ids?$", "", last)
     return last in _KEY_WORDS or owner in _ENTITIES or (owner != last and owner in _KIND_WORDS)
 
 
 def is_code(name: str) -> bool:
-    """Whose values may have points, as 250.83 or 11.2 do."""
+    """Whether it names a code, whose values are ids even if they look like 250.83 or 11.2."""
     last = _subject(name)
     return last in _CODE_WORDS or last in _KEY_WORDS or (last.endswith("id") and is_key(name))
 
 
 def is_id(name: str) -> bool:
-    """Of any kind, `event_type` too."""
-    is_numbered = re.fullmatch(r"(c|cat_?|sparse_?)\d+(\.bin)?", plain(name))
+    """Whether it names any categorical feature, including one such as `event_type`."""
+    is_numbered = re.fullmatch(r"(c|cat_?|sparse_?)\d+(\.bin)?", normalized(name))
     return bool(is_numbered) or _subject(name) in _KIND_WORDS | _CODE_WORDS or is_key(name)
 
 
@@ -124,7 +127,7 @@ def _subject(name: str) -> str:
 
 def is_number(name: str) -> bool:
     return not _NUMBER_WORDS.isdisjoint(words_of(name)) or bool(
-        re.fullmatch(r"(i|int_?|dense_?|num_?)\d+", plain(name))
+        re.fullmatch(r"(i|int_?|dense_?|num_?)\d+", normalized(name))
     )
 
 

@@ -1,39 +1,43 @@
-"""From paths, and what the user says about them, to a reader."""
+"""Opens a log: from paths and options to a reader."""
 
 from dataclasses import replace
 
 from keyrow._readers.logs.columns import Columns
-from keyrow._readers.logs.files import Files
+from keyrow._readers.logs.files import LogFiles
 from keyrow._readers.logs.folders import Paths
 from keyrow._readers.logs.hints import Hints
-from keyrow._readers.logs.inference import Inference
-from keyrow._readers.logs.names import plain
-from keyrow._readers.logs.reader import Reader
-from keyrow._readers.options import Reading
+from keyrow._readers.logs.names import normalized
+from keyrow._readers.logs.reader import LogReader
+from keyrow._readers.logs.roles.inference import Inference
+from keyrow._readers.options import ReadOptions
 
 
 def open_log(
     paths: Paths,
-    reading: Reading,
+    read_options: ReadOptions,
     earlier: Columns | None = None,
     labelled: bool = True,
     logarithm: bool = True,
-) -> Reader:
-    """Works out the roles that neither `reading` nor `earlier` gives, from all rows."""
-    files = Files(paths, Hints(reading, labelled, earlier))
+) -> LogReader:
+    """Infers, from all rows, the roles that neither `read_options` nor `earlier` gives."""
+    files = LogFiles(paths, Hints(read_options, labelled, earlier))
     inference = Inference(files)
-    return Reader(files, inference.columns(), logarithm, inference.leaks())
+    return LogReader(files, inference.columns(), logarithm, inference.leaks())
 
 
-def open_like(
-    paths: Paths, reading: Reading, columns: Columns, labelled: bool = True, logarithm: bool = True
-) -> Reader:
-    """With these columns and no others. Of `reading`, only what it says about cells applies."""
-    reading = replace(reading, label=None, dense=(), sparse=(), bags=(), ignore=())
-    files = Files(paths, Hints(reading, labelled, columns))
-    conventions = columns.conventions.updated(reading)
-    if reading.bag_separator is not None:
-        named = dict.fromkeys(map(plain, columns.bags), reading.bag_separator)
+def open_with_known_columns(
+    paths: Paths,
+    read_options: ReadOptions,
+    columns: Columns,
+    labelled: bool = True,
+    logarithm: bool = True,
+) -> LogReader:
+    """Reads exactly these columns. Of `read_options`, all but the roles apply."""
+    read_options = replace(read_options, label=None, dense=(), sparse=(), bags=(), ignore=())
+    files = LogFiles(paths, Hints(read_options, labelled, columns))
+    conventions = columns.conventions.updated(read_options)
+    if read_options.bag_separator is not None:
+        named = dict.fromkeys(map(normalized, columns.bags), read_options.bag_separator)
         conventions = replace(conventions, list_separators={**conventions.list_separators, **named})
-    own = replace(columns, label=columns.label if labelled else None, conventions=conventions)
-    return Reader(files, own, logarithm)
+    updated = replace(columns, label=columns.label if labelled else None, conventions=conventions)
+    return LogReader(files, updated, logarithm)

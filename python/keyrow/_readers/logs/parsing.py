@@ -1,4 +1,4 @@
-"""From a block's cells to rows."""
+"""Parses a block's cells into rows of labels, numbers and keys."""
 
 from dataclasses import dataclass
 
@@ -9,14 +9,14 @@ from pyarrow import compute
 from keyrow._base import _core
 from keyrow._base.arrow import cells_of
 from keyrow._base.errors import UserError
-from keyrow._readers.logs import version_1
-from keyrow._readers.logs.block import Block, LogFile, describe_cell
+from keyrow._readers.logs import conventions_v1
 from keyrow._readers.logs.cells import is_list, keys_of, labels_of, lists_of, numbers_of
 from keyrow._readers.logs.columns import Columns, positions_in
-from keyrow._readers.logs.names import plain
+from keyrow._readers.logs.formats.log_file import Block, LogFile, describe_cell
+from keyrow._readers.logs.names import normalized
 from keyrow._readers.logs.rows import Array, Rows
 
-ROUNDED = (
+ROUNDED_ID_MESSAGE = (
     "is an id that has lost digits as a floating-point number, so different ids may have become "
     "one. Export the column as text, or name it with --dense or --ignore."
 )
@@ -24,7 +24,8 @@ ROUNDED = (
 
 @dataclass(frozen=True)
 class Parsed:
-    """Here a bad number is NaN and an ambiguous one infinite, and a label is any number or NaN."""
+    """A block before validation: a bad number is NaN, an ambiguous one is infinite, and a label is
+    any number or NaN."""
 
     parser: "Parser"
     block: Block
@@ -32,13 +33,13 @@ class Parsed:
     rows: Rows
 
     def describe(self, row: int, column: int) -> str:
-        """`column` counts among those that are read."""
+        """Names a cell for an error message. `column` indexes the columns that are read."""
         file, position = self.parser.file, self.parser.positions[column]
         return describe_cell(file, self.block.lines[row], position, self.cells[column][row])
 
 
 class Parser:
-    """For the blocks of one file. It may be called on any thread."""
+    """Parses the blocks of one file. It may be called on any thread."""
 
     def __init__(self, file: LogFile, columns: Columns, logarithm: bool) -> None:
         self.file, self.columns, self._logarithm = file, columns, logarithm
@@ -48,26 +49,28 @@ class Parser:
         rules = {decimal: conventions.rules(decimal) for decimal in _core.Decimal}
         self._rules = [rules[conventions.decimal_in(file, at)] for at in self.positions]
         sources = columns.number_sources()
-        # Each column's places in the dense matrix, by its number among those that are read.
+        # Maps a column's index among those that are read to its indices in the dense matrix.
         self._places = dict(enumerate(sources.values(), int(columns.label is not None)))
-        self._vectors = {c for c in self._places if plain(self._names[c]) in conventions.widths}
+        self._vectors = {
+            c for c in self._places if normalized(self._names[c]) in conventions.widths
+        }
         self.first_id = len(self._names) - len(columns.sparse)
         self._bags = set(columns.bags)
 
     def column_of(self, place: int) -> int:
-        """The column that a place of the dense matrix is read from."""
+        """The column that this index of the dense matrix is read from."""
         return next(column for column, places in self._places.items() if place in places)
 
     def width_of(self, column: int) -> int | None:
-        """If it holds lists of numbers."""
+        """The length of the column's lists of numbers, or `None` if it holds single numbers."""
         return len(self._places[column]) if column in self._vectors else None
 
     def parse(self, block: Block) -> Parsed:
         cells, count = block.cells(), len(block.lines)
         if self._conventions.version == 1:
             cells = [
-                own if column in self._vectors else version_1.as_text(own)
-                for column, own in enumerate(cells)
+                array if column in self._vectors else conventions_v1.as_text(array)
+                for column, array in enumerate(cells)
             ]
         labels = np.full(count, np.nan)
         if self.columns.label is not None:
@@ -80,7 +83,7 @@ class Parser:
             elif rounded := _core.read_ids(
                 [(cells_of(cells[column]), self._rules[column])], keys[feature : feature + 1]
             ):
-                raise UserError(f"{parsed.describe(rounded[1], column)} {ROUNDED}")
+                raise UserError(f"{parsed.describe(rounded[1], column)} {ROUNDED_ID_MESSAGE}")
         return parsed
 
     def _numbers(self, cells: list[pa.Array], count: int) -> Array:
@@ -98,7 +101,7 @@ class Parser:
         return dense
 
     def _vectors_of(self, cells: pa.Array, column: int) -> Array:
-        """An empty list is zeros, and one of another length is bad."""
+        """Parses lists of numbers. An empty list gives zeros, and one of the wrong length NaN."""
         width = len(self._places[column])
         offsets, items = lists_of(cells, self._conventions.list_separator(self._names[column]))
         values, lengths = (
@@ -121,11 +124,11 @@ class Parser:
 
     def _bags_of(self, parsed: Parsed, column: int) -> pa.LargeListArray:
         name, rules, conventions = self._names[column], self._rules[column], self._conventions
-        brackets = conventions.version > 1 or plain(name) in conventions.list_separators
+        brackets = conventions.version > 1 or normalized(name) in conventions.list_separators
         offsets, items = lists_of(parsed.cells[column], conventions.list_separator(name), brackets)
         keys, rounded = keys_of(items, rules)
         if rounded is not None:
             row = int(np.searchsorted(offsets, rounded, "right")) - 1
-            raise UserError(f"{parsed.describe(row, column)} {ROUNDED}")
+            raise UserError(f"{parsed.describe(row, column)} {ROUNDED_ID_MESSAGE}")
         keys = _core.drop_missing(keys, offsets, rules.missing_key, name in self._bags)
         return pa.LargeListArray.from_arrays(offsets, keys)

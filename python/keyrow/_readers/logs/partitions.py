@@ -9,23 +9,23 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from keyrow._base import _core
-from keyrow._readers.logs.block import Block, LogFile
-from keyrow._readers.logs.columns import places_by_name
+from keyrow._readers.logs.columns import positions_by_name
+from keyrow._readers.logs.formats.log_file import Block, LogFile
 from keyrow._readers.logs.hints import Hints
-from keyrow._readers.logs.names import plain
+from keyrow._readers.logs.names import normalized
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def partitions_of(paths: Sequence[Path], hints: Hints) -> list[dict[str, str]]:
-    """Each file's cells in the columns that tell files apart, or that are asked for."""
+    """Each file's partition values, for the columns that differ between files or are wanted."""
     found = [_in_path(path) for path in paths]
     names = [
         name
-        for name in dict.fromkeys(name for own in found for name in own)
-        if hints.is_known(name) or len({own.get(name) for own in found}) > 1
+        for name in dict.fromkeys(name for values in found for name in values)
+        if hints.is_known(name) or len({values.get(name) for values in found}) > 1
     ]
-    return [{name: own.get(name, "") for name in names} for own in found]
+    return [{name: values.get(name, "") for name in names} for values in found]
 
 
 def _in_path(path: Path) -> dict[str, str]:
@@ -38,11 +38,11 @@ def _in_path(path: Path) -> dict[str, str]:
 
 
 class PartitionedFile:
-    """A file, and after its own columns those of its folders that it lacks."""
+    """A file with its partition columns appended, unless it has columns of those names."""
 
     def __init__(self, file: LogFile, partition: Mapping[str, str]) -> None:
-        own = places_by_name(file)
-        added = {name: cell for name, cell in partition.items() if plain(name) not in own}
+        existing = positions_by_name(file)
+        added = {name: cell for name, cell in partition.items() if normalized(name) not in existing}
         self._file, self._cells = file, [cell.encode(errors="replace") for cell in added.values()]
         self.path, self.unit, self.separator = file.path, file.unit, file.separator
         self.names, self.written_names = (*file.names, *added), (*file.written_names, *added)
@@ -57,8 +57,8 @@ class PartitionedFile:
     def _all(
         self, inner: Callable[[], list[pa.Array]], rows: int, wanted: Sequence[int]
     ) -> list[pa.Array]:
-        own, first = iter(inner()), len(self._file.names)
+        file_cells, first = iter(inner()), len(self._file.names)
         return [
-            next(own) if position < first else pa.repeat(self._cells[position - first], rows)
+            next(file_cells) if position < first else pa.repeat(self._cells[position - first], rows)
             for position in wanted
         ]

@@ -1,4 +1,4 @@
-"""The sound rows of a log's files, from any row on."""
+"""Streams the valid rows of a log's files, from any row on."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -10,19 +10,19 @@ import numpy as np
 
 from keyrow._base.errors import UserError
 from keyrow._base.threads import on_reader_threads
-from keyrow._readers.logs.bad_lines import LineChecker
-from keyrow._readers.logs.block import Block
+from keyrow._readers.logs.bad_lines import LineValidator
 from keyrow._readers.logs.columns import Columns, positions_in
-from keyrow._readers.logs.files import Files
+from keyrow._readers.logs.files import LogFiles
+from keyrow._readers.logs.formats.log_file import Block
 from keyrow._readers.logs.parsing import Parsed, Parser
 from keyrow._readers.logs.rows import Array, Rows
-from keyrow._readers.logs.summary import Summary
+from keyrow._readers.logs.summary import LogSummary
 
-ROWS_BETWEEN_MARKS = 100_000
+ROWS_BETWEEN_SEEK_POINTS = 100_000
 
 
-class Mark(NamedTuple):
-    """A place from which reading can start."""
+class SeekPoint(NamedTuple):
+    """The start of a block, from which reading can resume."""
 
     row: int
     file: int
@@ -30,23 +30,26 @@ class Mark(NamedTuple):
     line: int
 
 
-class Reader:
+class LogReader:
     def __init__(
-        self, files: Files, columns: Columns, logarithm: bool, leaks: Sequence[str] = ()
+        self, files: LogFiles, columns: Columns, logarithm: bool, leaks: Sequence[str] = ()
     ) -> None:
-        """`leaks` has a message for each column that gives the label away."""
+        """`leaks` has a message for each column that leaks the label."""
         self.files, self.columns, self._logarithm, self.leaks = files, columns, logarithm, leaks
-        self.checker = LineChecker(columns.label is not None, files.hints.reading.skip_bad_lines)
-        self.marks = [Mark(0, 0, 0, 0)]
-        self._clicks_before = {self.marks[0]: 0}  # Known once there is a summary.
-        self._summary: Summary | None = None
+        self.validator = LineValidator(
+            columns.label is not None, files.hints.read_options.skip_bad_lines
+        )
+        self.seek_points = [SeekPoint(0, 0, 0, 0)]
+        self._clicks_before = {self.seek_points[0]: 0}  # Known once there is a summary.
+        self._summary: LogSummary | None = None
 
     @property
-    def summary(self) -> Summary:
+    def summary(self) -> LogSummary:
         return self.summarise(checks_ids=False)
 
-    def summarise(self, checks_ids: bool) -> Summary:
-        """The first call checks all lines. It is quicker if it need not make keys."""
+    def summarise(self, checks_ids: bool) -> LogSummary:
+        """The first call validates all lines. Without `checks_ids` it skips the ids, which is
+        faster."""
         if self._summary is not None:
             return self._summary
         for _, file in self.files.starting_at():
@@ -55,51 +58,55 @@ class Reader:
             except UserError as error:
                 remedy = " If it is no part of the log, move it away." * (len(self.files.paths) > 1)
                 raise UserError(f"{error}{remedy}") from None
-        summary = Summary()
+        summary = LogSummary()
         columns = self.columns if checks_ids else replace(self.columns, sparse=(), bags=())
-        for mark, rows, gaps in self._parts(self.marks[0], columns):
-            if mark == self.mark_before(mark.row):
-                self._clicks_before[mark] = summary.clicks
+        for point, rows, gaps in self._blocks(self.seek_points[0], columns):
+            if point == self.seek_point_before(point.row):
+                self._clicks_before[point] = summary.clicks
             summary.add(rows, gaps)
         if summary.rows == 0:
-            skipped = self.checker.first_skipped
-            raise self.files.refusal(
+            skipped = self.validator.first_skipped
+            raise self.files.user_error(
                 f"every line is bad, the first at {skipped}" if skipped else "there are no rows"
             )
         self._summary = summary
         return summary
 
-    def mark_before(self, row: int) -> Mark:
-        return self.marks[bisect_right(self.marks, row, key=lambda mark: mark.row) - 1]
+    def seek_point_before(self, row: int) -> SeekPoint:
+        return self.seek_points[
+            bisect_right(self.seek_points, row, key=lambda point: point.row) - 1
+        ]
 
-    def note(self, mark: Mark) -> None:
-        if mark.row >= self.mark_before(mark.row).row + ROWS_BETWEEN_MARKS:
-            self.marks = (
-                sorted([*self.marks, mark]) if mark < self.marks[-1] else [*self.marks, mark]
+    def add_seek_point(self, point: SeekPoint) -> None:
+        if point.row >= self.seek_point_before(point.row).row + ROWS_BETWEEN_SEEK_POINTS:
+            self.seek_points = (
+                sorted([*self.seek_points, point])
+                if point < self.seek_points[-1]
+                else [*self.seek_points, point]
             )
 
     def rows(self, start: int, stop: int | None) -> Iterator[Rows]:
-        mark = self.mark_before(start)
-        parts = (rows for _, rows, _ in self._parts(mark, self.columns))
-        return self._between(parts, mark.row, start, stop)
+        point = self.seek_point_before(start)
+        parts = (rows for _, rows, _ in self._blocks(point, self.columns))
+        return self._between(parts, point.row, start, stop)
 
     def rows_with_label(self, is_click: bool, start: int, stop: int) -> Iterator[Rows]:
-        """`start` and `stop` count only those."""
+        """The rows that have this label. `start` and `stop` count only such rows."""
         before = {
-            mark: clicks if is_click else mark.row - clicks
-            for mark, clicks in self._clicks_before.items()
+            point: clicks if is_click else point.row - clicks
+            for point, clicks in self._clicks_before.items()
         }
-        mark = max(mark for mark, count in before.items() if count <= start)
+        point = max(point for point, count in before.items() if count <= start)
         parts = (
             rows[np.flatnonzero(rows.labels == is_click)]
-            for _, rows, _ in self._parts(mark, self.columns)
+            for _, rows, _ in self._blocks(point, self.columns)
         )
-        return self._between(parts, before[mark], start, stop)
+        return self._between(parts, before[point], start, stop)
 
     def _between(
         self, parts: Iterator[Rows], first: int, start: int, stop: int | None
     ) -> Iterator[Rows]:
-        """`first` is the number of the parts' first row."""
+        """Rows `start` to `stop` of a stream whose first row has the index `first`."""
         if stop is not None and start >= stop:
             return
         for part in parts:
@@ -110,10 +117,12 @@ class Reader:
                 return
             first += len(part)
         if stop is not None:
-            raise self.files.refusal("became shorter while being read; use a finished copy")
+            raise self.files.user_error("became shorter while being read; use a finished copy")
 
-    def _parts(self, start: Mark, columns: Columns) -> Iterator[tuple[Mark, Rows, Array]]:
-        """Each block's place, its sound rows, and how many come before each skipped line."""
+    def _blocks(
+        self, start: SeekPoint, columns: Columns
+    ) -> Iterator[tuple[SeekPoint, Rows, Array]]:
+        """For each block: its seek point, its valid rows, and the gaps left by skipped lines."""
 
         def tasks() -> Iterator[Callable[[], tuple[int, Parsed]]]:
             for number, file in self.files.starting_at(start.file):
@@ -124,9 +133,11 @@ class Reader:
 
         row = start.row
         for number, parsed in on_reader_threads(tasks()):
-            self.note(mark := Mark(row, number, parsed.block.offset, parsed.block.first_line))
-            rows, gaps = self.checker.sound_rows(number, parsed)
-            yield mark, rows, gaps
+            self.add_seek_point(
+                point := SeekPoint(row, number, parsed.block.offset, parsed.block.first_line)
+            )
+            rows, gaps = self.validator.valid_rows(number, parsed)
+            yield point, rows, gaps
             row += len(rows)
 
 

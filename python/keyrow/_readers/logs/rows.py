@@ -44,7 +44,7 @@ class Rows:
         return pa.LargeListArray.from_arrays(np.arange(len(self) + 1), self.keys[feature])
 
     def as_batch(self, names: Sequence[str]) -> ArrayBatch:
-        """It takes over the memory of joined rows."""
+        """The batch shares these rows' memory, so call it on the result of `join`."""
         keys, lengths = self.keys.reshape(-1), np.ones(self.keys.shape, np.int32)
         if self.bags:
             values = list(self.keys)
@@ -59,7 +59,7 @@ class Rows:
 
 
 def join(parts: Sequence[Rows]) -> Rows:
-    """A copy, even of one part."""
+    """Concatenates rows. It copies even a single part."""
     jagged = {feature for part in parts for feature in part.bags}
     return Rows(
         np.concatenate([part.labels for part in parts]),
@@ -70,7 +70,7 @@ def join(parts: Sequence[Rows]) -> Rows:
 
 
 def in_groups(stream: Iterable[Rows], size: int) -> Iterator[list[Rows]]:
-    """The parts of each run of `size` rows. The last run may be short."""
+    """Regroups a stream into lists of parts with `size` rows in all. The last may have fewer."""
     waiting: list[Rows] = []
     missing = size
     for rows in stream:

@@ -1,4 +1,4 @@
-"""What a pass over all rows learns about their labels and their order."""
+"""Statistics from a pass over a log: row count, click rate, checksum and order of the labels."""
 
 import math
 import zlib
@@ -8,26 +8,27 @@ import numpy as np
 from keyrow._readers.logs.rows import Array, Rows
 
 _WINDOW = 256  # Rows: about as many as a step takes.
-_LEAST_WINDOWS = 8
-_LEAST_ROWS = 64
+_MIN_WINDOWS = 8
+_MIN_ROWS = 64
 _SURPRISE = 50  # Minus the logarithm of a stretch's odds in a shuffled log.
-_SORTED_SHARE = 0.3  # Of the labels' variance, between windows. A shuffled log has 1 / _WINDOW.
+_SORTED_FRACTION = 0.3  # Of the labels' variance, between windows. A shuffled log has 1 / _WINDOW.
 
 
 def next_tally(rows: int) -> int:
-    """Clicks are tallied at the same rows in every format, closer together near the start."""
+    """The next row count at which the clicks so far are recorded. The counts grow geometrically,
+    and do not depend on the file format."""
     return rows + rows // 64 + 1
 
 
-class Summary:
+class LogSummary:
     def __init__(self) -> None:
         self.rows = self.clicks = 0
-        self.first_rows: dict[bool, int] = {}  # Of a click, and of a row without one.
+        self.first_rows: dict[bool, int] = {}  # The index of each label's first row.
         self._gaps = [np.empty(0, np.int64)]
         self._sums = (0, 0)
         self._tallies, self._due = [(0, 0)], 1  # Rows from the start, and the clicks among them.
         self._head = self._open_window = np.empty(0, np.bool_)
-        self._longest = [0, 0]  # Stretches of one label, by that label.
+        self._longest = [0, 0]  # Each label's longest stretch of consecutive rows.
         self._last = (False, 0)  # The latest row's label, and its stretch so far.
         self._window_sums = np.zeros(3)  # Of 1, of each window's click rate and of its square.
 
@@ -47,7 +48,7 @@ class Summary:
             self._tallies.append((self._due, int(counts[self._due - self.rows - 1])))
             self._due = next_tally(self._due)
         self.rows, self.clicks = self.rows + len(rows), self.clicks + int(is_click.sum())
-        self._head = np.append(self._head, is_click[: _LEAST_WINDOWS * _WINDOW - len(self._head)])
+        self._head = np.append(self._head, is_click[: _MIN_WINDOWS * _WINDOW - len(self._head)])
         self._add_stretches(is_click)
         waiting = np.append(self._open_window, is_click)
         self._window_sums += _sums_over(waiting, _WINDOW)
@@ -55,7 +56,7 @@ class Summary:
 
     @property
     def checksum(self) -> int:
-        """Of the labels and numbers."""
+        """A checksum of the labels and numbers."""
         return self._sums[0] << 32 | self._sums[1]
 
     def gaps(self) -> Array:
@@ -63,26 +64,24 @@ class Summary:
         return np.concatenate(self._gaps)
 
     def click_rate(self, rows: int) -> float:
-        """That of most of the first `rows` rows, kept away from 0 and 1."""
+        """The smoothed click rate up to the last tally within the first `rows` rows."""
         seen, clicks = max(pair for pair in self._tallies if pair[0] <= rows)
         return (clicks + 0.5) / (seen + 1)
 
     @property
     def is_sorted_by_label(self) -> bool:
-        """As a whole, or in long stretches, such as file by file."""
-        if self.rows < _LEAST_ROWS or len(self.first_rows) < 2:
+        """Whether the log is sorted as a whole or in long stretches, such as file by file."""
+        if self.rows < _MIN_ROWS or len(self.first_rows) < 2:
             return False
         if self._has_long_stretch(False) or self._has_long_stretch(True):
             return True
         is_short = self.rows == len(self._head)
-        sums = (
-            _sums_over(self._head, self.rows // _LEAST_WINDOWS) if is_short else self._window_sums
-        )
+        sums = _sums_over(self._head, self.rows // _MIN_WINDOWS) if is_short else self._window_sums
         mean, square = sums[1:] / sums[0]
-        return bool(square - mean**2 > _SORTED_SHARE * mean * (1 - mean))
+        return bool(square - mean**2 > _SORTED_FRACTION * mean * (1 - mean))
 
     def _has_long_stretch(self, label: bool) -> bool:
-        """Windows miss a class that is too rare to fill one, and a log that is sorted in part."""
+        """Catches what windows miss: a label too rare to fill one, and a partly sorted log."""
         count, longest = self.clicks if label else self.rows - self.clicks, self._longest[label]
         if longest == count > 4 and self._longest[not label] == self.rows - count > 4:
             return True

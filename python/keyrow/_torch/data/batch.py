@@ -1,4 +1,4 @@
-"""What every recommender source yields."""
+"""The batch of tensors that every recommender source yields."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -43,7 +43,7 @@ class Batch:
 
 
 def batch_of(arrays: ArrayBatch) -> Batch:
-    """It shares the arrays' memory."""
+    """A batch that shares the arrays' memory."""
     features = KeyedJaggedTensor(
         arrays.features,
         torch.from_numpy(arrays.keys),

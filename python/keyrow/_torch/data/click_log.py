@@ -10,10 +10,10 @@ from keyrow._base.arguments import count
 from keyrow._base.public import public
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.folders import Paths
-from keyrow._readers.logs.opening import open_like, open_log
-from keyrow._readers.logs.reader import Mark, Reader
-from keyrow._readers.options import Reading, comma_separated
-from keyrow._readers.parts import LogPart, Worker
+from keyrow._readers.logs.opening import open_log, open_with_known_columns
+from keyrow._readers.logs.reader import LogReader, SeekPoint
+from keyrow._readers.options import ReadOptions, comma_separated
+from keyrow._readers.splits import LogSplit, Worker
 from keyrow._torch.data.batch import Batch, batch_of
 from keyrow._torch.data.epochs import EpochDataset
 
@@ -31,7 +31,7 @@ class ClickLog(EpochDataset):
         labelled: With `False` no label is needed or read, and a batch's are NaN.
         threshold: A label of this or more is 1, and any other 0.
         missing: Cells that count as empty, such as `NA`.
-        shuffle_buffer: Each run of this many rows is shuffled, anew in each epoch.
+        shuffle_buffer: Shuffles within windows of this many rows, anew in each epoch.
         skip_bad_lines: Count them in `skipped_lines`, and do not raise.
         separator, decimal, bag_separator: For a file that leaves one of them in doubt.
         encoding: For text that is not UTF-8 and has no byte-order mark.
@@ -62,13 +62,13 @@ class ClickLog(EpochDataset):
         encoding: str | None = None,
         log_dense: bool = True,
     ) -> None:
-        self.batch_size = count("ClickLog", "batch_size", batch_size, least=1)
+        self.batch_size = count("ClickLog", "batch_size", batch_size, minimum=1)
         self._buffer, self._seed = (
             count("ClickLog", "shuffle_buffer", shuffle_buffer),
             count("ClickLog", "seed", seed),
         )
         self._drops_last, self._log_dense = drop_last_batch, log_dense
-        self._reading = Reading(
+        self._read_options = ReadOptions(
             label=label,
             dense=_names(dense),
             sparse=_names(sparse),
@@ -82,14 +82,16 @@ class ClickLog(EpochDataset):
             missing=_names(missing),
             threshold=None if threshold is None else float(threshold),
         )
-        if fault := self._reading.fault():
+        if fault := self._read_options.find_error():
             raise ValueError(f"[ClickLog] {' = '.join(fault)}")
         if columns is None:
-            self._reader = open_log(paths, self._reading, None, labelled, log_dense)
-        elif self._reading.named_columns():
+            self._reader = open_log(paths, self._read_options, None, labelled, log_dense)
+        elif self._read_options.named_columns():
             raise ValueError("[ClickLog] give either columns, or the roles of single columns")
         else:
-            self._reader = open_like(paths, self._reading, columns, labelled, log_dense)
+            self._reader = open_with_known_columns(
+                paths, self._read_options, columns, labelled, log_dense
+            )
         for leak in self._reader.leaks:
             warnings.warn(leak, stacklevel=2)
         self._position = (0, 0)  # The epoch, and the rows handed out in it.
@@ -97,21 +99,21 @@ class ClickLog(EpochDataset):
 
     @property
     def columns(self) -> Columns:
-        """What was chosen. Printing it gives a summary."""
+        """The columns' roles. Printing them gives a summary."""
         return self._reader.columns
 
     @property
     def skipped_lines(self) -> int:
-        """Among those read so far, in this process."""
-        return self._reader.checker.skipped
+        """The number of bad lines that this process has skipped so far."""
+        return self._reader.validator.skipped
 
     @property
     def skipped_files(self) -> list[Path]:
-        """What the directories hold besides data."""
+        """The directories' entries that are not data files."""
         return list(self._reader.files.skipped)
 
     def count_rows(self) -> int:
-        """The first call reads, and so checks, all files."""
+        """The number of samples. The first call reads and validates all files."""
         return self._reader.summary.rows
 
     def set_epoch(self, epoch: int) -> None:
@@ -123,18 +125,18 @@ class ClickLog(EpochDataset):
         """The position after the last batch that was handed out."""
         self._check_position_is_known()
         epoch, rows = self._position
-        mark = self._reader.mark_before(rows - rows % max(self._buffer, 1))
+        mark = self._reader.seek_point_before(rows - rows % max(self._buffer, 1))
         return {
             "epoch": epoch,
             "rows": rows,
             "mark": list(mark),
-            "encoding": self._reading.encoding,
-            "negative_label": self._reader.checker.negative,
+            "encoding": self._read_options.encoding,
+            "negative_label": self._reader.validator.negative,
             **self._identity,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next iteration goes on from there."""
+        """Makes the next iteration resume at this position."""
         for name, value in self._identity.items():
             if state.get(name) != value:
                 raise ValueError(
@@ -142,13 +144,15 @@ class ClickLog(EpochDataset):
                 )
         self.set_epoch(state["epoch"])
         self._position, self._resumed_rows = (state["epoch"], state["rows"]), state["rows"]
-        if state.get("encoding") == self._reading.encoding:  # A mark counts decoded bytes.
-            self._reader.note(Mark(*state["mark"]))
-        self._reader.checker.negative = state["negative_label"]
+        if state.get("encoding") == self._read_options.encoding:  # Its offset counts decoded bytes.
+            self._reader.add_seek_point(SeekPoint(*state["mark"]))
+        self._reader.validator.negative = state["negative_label"]
 
-    def _reader_of(self, paths: Paths) -> Reader:
-        """For other files, read like these."""
-        return open_like(paths, self._reading, self.columns, logarithm=self._log_dense)
+    def _reader_of(self, paths: Paths) -> LogReader:
+        """Opens other files with this log's columns and options."""
+        return open_with_known_columns(
+            paths, self._read_options, self.columns, logarithm=self._log_dense
+        )
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
@@ -158,7 +162,7 @@ class ClickLog(EpochDataset):
     def _batches(self, epoch: int, worker: Worker) -> Iterator[Batch]:
         skipped = self._resumed_rows if epoch == self._position[0] else 0
         self._position, self._resumed_rows = (epoch, skipped), 0
-        part = LogPart(self._reader, None, self._buffer, self._seed)
+        part = LogSplit(self._reader, None, self._buffer, self._seed)
         batches = map(batch_of, part.batches(self.batch_size, epoch, skipped, worker))
         return self._tracked(batches, epoch, skipped)
 

@@ -40,12 +40,12 @@ class PairwiseDataCollatorWithPadding:
         self.pad_to_multiple_of = (
             None
             if pad_to_multiple_of is None
-            else count(_NAME, "pad_to_multiple_of", pad_to_multiple_of, least=1)
+            else count(_NAME, "pad_to_multiple_of", pad_to_multiple_of, minimum=1)
         )
         self.label_pad_token_id = integer(_NAME, "label_pad_token_id", label_pad_token_id)
 
     def __call__(self, features: Sequence[Mapping[str, Any]], repeat: int = 2) -> dict[str, Any]:
-        repeat = count(_NAME, "repeat", repeat, least=1)
+        repeat = count(_NAME, "repeat", repeat, minimum=1)
         if (side := self.tokenizer.padding_side) not in ("left", "right"):
             raise ValueError(
                 f"[{_NAME}] the tokenizer's padding_side is {side!r}, not 'left' or 'right'"

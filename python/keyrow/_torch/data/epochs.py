@@ -1,4 +1,4 @@
-"""The base of the data sets whose every iteration is the next epoch."""
+"""Base classes of the data sets: counting epochs, and resuming within one."""
 
 from collections.abc import Iterator
 from multiprocessing.context import get_spawning_popen
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from torch.utils.data import IterableDataset, get_worker_info
 
 from keyrow._base.arguments import count
-from keyrow._readers.parts import Worker
+from keyrow._readers.splits import Worker
 from keyrow._torch.data.batch import Batch
 from keyrow._torch.data.epoch_counter import EpochCounter
 
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 
 
 class EpochDataset(IterableDataset[Batch]):
-    """Each iteration is the next epoch, also under a `DataLoader`. Give that `batch_size=None`;
-    its workers share the batches out."""
+    """Each iteration is the next epoch, also under a `DataLoader`. Pass `batch_size=None` to that;
+    its workers divide the batches among them."""
 
-    _epoch = 0  # The next one, as far as this copy of the data set knows.
+    _epoch = 0  # The next epoch, as far as this copy of the data set knows.
     _was_set_in_worker = False
     _counter: EpochCounter
 
@@ -29,14 +29,15 @@ class EpochDataset(IterableDataset[Batch]):
         return dataset
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy counts on by itself, unless it is for a new process, which may be a worker."""
+        """A copy gets its own epoch counter, unless it is for a new process, which may be a
+        worker."""
         state = vars(self) | {"_epoch": self._counter.peek(self._epoch)}
         if get_spawning_popen() is None:
             del state["_counter"]
         return state
 
     def set_epoch(self, epoch: int) -> None:
-        """The number of the next iteration, from 0. It decides the shuffling."""
+        """Sets the epoch of the next iteration, from 0. It decides the shuffling."""
         self._epoch = count(type(self).__name__, "epoch", epoch)
         if get_worker_info() is None:
             self._counter.set(self._epoch)

@@ -11,7 +11,7 @@ from keyrow._base.arguments import count
 from keyrow._base.public import public
 from keyrow._base.threads import in_background
 from keyrow._readers.binary.spec import FeatureSpec
-from keyrow._readers.parts import batch_order
+from keyrow._readers.splits import batch_order
 from keyrow._torch.data.batch import Batch
 from keyrow._torch.data.parametric import ParametricDataset
 from keyrow._torch.data.random import RandomRecDataset
@@ -79,7 +79,7 @@ class DatasetFactory:
                 categorical_features_to_read=self._names,
             )
             return Batches(stored, self._share, self._names, None)
-        size = count(_NAME, "a batch size", batch_size, least=1)
+        size = count(_NAME, "a batch size", batch_size, minimum=1)
         batches = -(
             -count(
                 _NAME, "synthetic_dataset_num_entries", self._flags.synthetic_dataset_num_entries

@@ -11,15 +11,15 @@ from torch.utils.data import get_worker_info
 
 from keyrow._base.arguments import count
 from keyrow._base.public import public
-from keyrow._readers.binary.files import binary_parts
+from keyrow._readers.binary.files import binary_splits
 from keyrow._readers.binary.spec import FeatureSpec, is_spec
 from keyrow._readers.logs.folders import Paths
-from keyrow._readers.parts import Part, Worker, batch_order, split_log
+from keyrow._readers.splits import DataSplit, Worker, batch_order, split_log
 from keyrow._torch.data.batch import Batch
 from keyrow._torch.data.click_log import ClickLog
 from keyrow._torch.data.epochs import EpochDataset
 from keyrow._torch.data.prefetch import prefetch
-from keyrow._torch.data.random import RandomPart, RandomRecDataset
+from keyrow._torch.data.random import GeneratedSplit, RandomRecDataset
 from keyrow._torch.data.ranks import Share
 from keyrow._torch.devices import Device
 
@@ -63,12 +63,12 @@ def make_loaders(
         "make_loaders",
         "batch_size",
         getattr(source, "batch_size", 0) if batch_size is None else batch_size,
-        least=1,
+        minimum=1,
     )
     test_size = (
         size
         if test_batch_size is None
-        else count("make_loaders", "test_batch_size", test_batch_size, least=1)
+        else count("make_loaders", "test_batch_size", test_batch_size, minimum=1)
     )
     share, seed = (
         Share.of("make_loaders", rank, world_size, device_mapping),
@@ -85,7 +85,7 @@ def make_loaders(
     if keep_on_device and not isinstance(source, RandomRecDataset):
         raise ValueError("[make_loaders] keep_on_device is only for generated data")
 
-    parts: tuple[Part, Part]
+    parts: tuple[DataSplit, DataSplit]
     if isinstance(source, ClickLog):
         if source._resumed_rows:
             raise ValueError("[make_loaders] this log has been resumed; resume its loader instead")
@@ -95,12 +95,12 @@ def make_loaders(
         parts = split_log(source._reader, other, (buffer, source._seed or seed))
     elif isinstance(source, FeatureSpec):
         names = share.features(source.get_categorical_feature_names())
-        parts = binary_parts(source, share.has_dense, names, shuffle, seed)
+        parts = binary_splits(source, share.has_dense, names, shuffle, seed)
     else:
         names, rows = share.features(source._names), len(source) * source.batch_size
         parts = (
-            RandomPart(source, rows, False, shuffle and not keep_on_device, seed),
-            RandomPart(source, -(-rows // 4), True),
+            GeneratedSplit(source, rows, False, shuffle and not keep_on_device, seed),
+            GeneratedSplit(source, -(-rows // 4), True),
         )
     place = None if device is None else torch.device(device)
     drops_last = isinstance(source, ClickLog) and source._drops_last
@@ -117,7 +117,7 @@ class Loader(EpochDataset):
 
     def __init__(
         self,
-        part: Part,
+        part: DataSplit,
         batch_size: int,
         share: Share,
         names: list[str],

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from keyrow._base.arguments import count, index_among
 from keyrow._base.public import public
 from keyrow._readers.batch import ArrayBatch
-from keyrow._readers.binary.files import BinaryFiles, BinaryPart
+from keyrow._readers.binary.files import BinaryFiles, BinarySplit
 from keyrow._readers.binary.spec import FeatureSpec
-from keyrow._readers.parts import Worker
+from keyrow._readers.splits import Worker
 from keyrow._torch.data.batch import Batch, batch_of
 from keyrow._torch.data.epochs import EpochDataset
 
@@ -39,7 +39,7 @@ class ParametricDataset(EpochDataset):
     ) -> None:
         if not isinstance(spec, FeatureSpec):
             raise TypeError(f"[ParametricDataset] spec must be a FeatureSpec, not {spec!r}")
-        self.batch_size = count("ParametricDataset", "batch_size", batch_size, least=1)
+        self.batch_size = count("ParametricDataset", "batch_size", batch_size, minimum=1)
         names = categorical_features_to_read
         files = BinaryFiles(
             spec,
@@ -47,7 +47,7 @@ class ParametricDataset(EpochDataset):
             numerical_features_enabled,
             spec.get_categorical_feature_names() if names is None else names,
         )
-        self._part = BinaryPart(
+        self._split = BinarySplit(
             files,
             range(files.rows - (files.rows % self.batch_size if drop_last_batch else 0)),
             shuffle_batch_order,
@@ -56,14 +56,14 @@ class ParametricDataset(EpochDataset):
         )
 
     def __len__(self) -> int:
-        return -(-len(self._part) // self.batch_size)
+        return -(-len(self._split) // self.batch_size)
 
     def __getitem__(self, number: int) -> Batch:
         return batch_of(self._arrays(number))
 
     def _arrays(self, number: int) -> ArrayBatch:
         first = index_among("ParametricDataset", number, len(self)) * self.batch_size
-        return self._part.files.read(self._part.rows[first:][: self.batch_size])
+        return self._split.files.read(self._split.rows[first:][: self.batch_size])
 
     def _batches(self, epoch: int, worker: Worker) -> Iterator[Batch]:
-        return map(batch_of, self._part.batches(self.batch_size, epoch, 0, worker))
+        return map(batch_of, self._split.batches(self.batch_size, epoch, 0, worker))

@@ -21,24 +21,24 @@ def prefetch(
 ) -> "Prefetcher[_Item]":
     """The loader's batches, on `device` if one is given, made `depth` ahead on another thread.
 
-    A batch may be a `Batch`, a tensor, or lists, tuples and dicts of those. An error comes in its
-    turn. The thread ends when an iteration does, or is abandoned.
+    A batch may be a `Batch`, a tensor, or lists, tuples and dicts of those. An error is raised
+    where its batch would have come. The thread ends when the iteration ends or is abandoned.
     """
     return Prefetcher(
         loader,
         None if device is None else torch.device(device),
-        count("prefetch", "depth", depth, least=1),
+        count("prefetch", "depth", depth, minimum=1),
     )
 
 
 class Prefetcher(Generic[_Item]):
     def __init__(self, loader: Iterable[_Item], device: torch.device | None, depth: int) -> None:
         self._loader, self._device, self._depth = loader, device, depth
-        self._state: Any = None  # The loader's, as of the last batch that was handed out.
+        self._state: Any = None  # The loader's state as of the last batch yielded here.
 
     def state_dict(self) -> Any:
-        """The loader's position after the last batch that came out here, for its own
-        `load_state_dict`. The loader itself has read further."""
+        """The loader's position after the last batch that was yielded here, to be passed to the
+        loader's `load_state_dict`. The loader itself has read further."""
         return self._loader.state_dict() if self._state is None else self._state  # type: ignore[attr-defined]
 
     def __len__(self) -> int:
@@ -54,12 +54,12 @@ class Prefetcher(Generic[_Item]):
     def _tracked(self, source: Iterator[_Item], position: Callable[[], Any]) -> Iterator[_Item]:
         states: deque[Any] = deque()
 
-        def noted() -> Iterator[_Item]:
+        def recording_states() -> Iterator[_Item]:
             for item in source:
                 states.append(position())
                 yield item
 
-        for item in self._ahead(noted()):
+        for item in self._ahead(recording_states()):
             self._state = states.popleft()
             yield item
         self._state = None
@@ -83,9 +83,9 @@ class Prefetcher(Generic[_Item]):
                     yield moved(_each(item, _pinned), stream.device, True), stream.record_event()
 
         for item, copied in in_background(copies(), self._depth):
-            home = torch.cuda.current_stream(stream.device)
-            home.wait_event(copied)
-            _each(item, methodcaller("record_stream", home))
+            consumer = torch.cuda.current_stream(stream.device)
+            consumer.wait_event(copied)
+            _each(item, methodcaller("record_stream", consumer))
             yield item
 
 

@@ -13,7 +13,7 @@ from keyrow._base.arguments import count, index_among, real
 from keyrow._base.public import public
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.binary.spec import FeatureSpec
-from keyrow._readers.parts import Worker, batch_order
+from keyrow._readers.splits import Worker, batch_order
 from keyrow._torch.data.batch import Batch, batch_of
 from keyrow._torch.data.epochs import EpochDataset
 from keyrow._torch.data.ranks import rank_and_world
@@ -49,7 +49,7 @@ class RandomRecDataset(EpochDataset):
         skew: float = 0,
         dense_features: int = 0,
     ) -> None:
-        self.batch_size = count(_NAME, "batch_size", batch_size, least=1)
+        self.batch_size = count(_NAME, "batch_size", batch_size, minimum=1)
         self._batch_count = count(_NAME, "batch_num", batch_num)
         self._names, bounds = _flat("feat_names", feat_names), _flat("id_ranges", id_ranges)
         if not all(isinstance(name, str) for name in self._names):
@@ -64,7 +64,9 @@ class RandomRecDataset(EpochDataset):
         most = count(_NAME, "the greatest bag length", most, least)
         if most * self.batch_size * max(len(bounds), 1) >= 2**31:
             raise ValueError(f"[{_NAME}] a batch could have 2^31 ids or more")
-        self._bounds = [(count(_NAME, "a bound", bound, least=1), least, most) for bound in bounds]
+        self._bounds = [
+            (count(_NAME, "a bound", bound, minimum=1), least, most) for bound in bounds
+        ]
         self._skew = real(_NAME, "skew", skew)
         if not (self._skew >= 0 and math.isfinite(self._skew)):
             raise ValueError(f"[{_NAME}] skew = {skew} must be finite and not negative")
@@ -113,7 +115,7 @@ class RandomRecDataset(EpochDataset):
 
 
 @dataclass(frozen=True)
-class RandomPart:
+class GeneratedSplit:
     source: RandomRecDataset
     rows: int
     for_test: bool

@@ -35,7 +35,7 @@ class Share:
     ) -> "Share":
         own, size = rank_and_world()
         if world_size is not None:
-            size = count(operation, "world_size", world_size, least=1)
+            size = count(operation, "world_size", world_size, minimum=1)
         elif mapping is not None and rank is not None:
             size = len(mapping["embedding"])
         own = count(operation, "rank", own if rank is None else rank)

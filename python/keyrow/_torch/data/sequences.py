@@ -18,7 +18,7 @@ Sample = Mapping[str, Any]
 
 
 class _ResumableOrder(Sampler[int]):
-    """That of torch's `RandomSampler` with a generator of its own, from any sample on."""
+    """The order of torch's `RandomSampler` with a seeded generator, resumable at any sample."""
 
     def __init__(
         self, samples: int, batch_size: int, seed: int, shuffle: bool, consumed: int
@@ -42,7 +42,7 @@ class _ResumableOrder(Sampler[int]):
             yield from piece.tolist()
 
     def _permutation(self) -> torch.Tensor:
-        # RandomSampler draws a second one at the end of each epoch, and takes nothing of it.
+        # RandomSampler draws a second permutation at the end of each epoch, and discards it.
         first, _ = (
             torch.randperm(self._samples, generator=self._generator, device="cpu") for _ in range(2)
         )
@@ -62,7 +62,7 @@ class _SequenceLoader(DataLoader[Any]):
     ) -> None:
         name = type(self).__name__
         size, seed = (
-            count(name, "global_batch_size", batch_size, least=1),
+            count(name, "global_batch_size", batch_size, minimum=1),
             integer(name, "seed", seed, unsigned_too=True),
         )
         if len(dataset) < size:
@@ -159,7 +159,7 @@ def _field(samples: list[Sample], name: str) -> list[Any]:
 
 
 def _as_tensor(value: Any) -> Any:
-    """What is not an array of numbers stays as it is."""
+    """Converts an array or nested list of numbers. Any other value is returned as it is."""
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.copy()) if value.dtype.kind in "biuf" else value
     leaf = value

@@ -62,7 +62,7 @@ def device_mapping(sizes: Sequence[int], world_size: int) -> dict[str, Any]:
     by position; and `vectors_per_gpu`. Above four ranks, rank 0 gets no table.
     """
     sizes = [count("device_mapping", "a size", size) for size in sizes]
-    reserved = int(count("device_mapping", "world_size", world_size, least=1) > 4)
+    reserved = int(count("device_mapping", "world_size", world_size, minimum=1) > 4)
     filling: list[list[int]] = [[] for _ in range(world_size - reserved)]
     tables_per_rank = -(-len(sizes) // len(filling))
     full: list[list[int]] = [[]] if reserved else []

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from keyrow._learn.model import Loaded
-from keyrow._readers.logs.names import plain
+from keyrow._readers.logs.names import normalized
 from keyrow._runs.record import Record
 from keyrow._torch.checkpoint.calls import load_without_warning
 from keyrow._torch.optim.combined import Combined
@@ -15,11 +15,13 @@ def load_what_fits(
 ) -> Loaded:
     """A layer of the saved shape still starts afresh if its inputs now mean something else."""
     stale, old, new = [], parent.columns, record.columns
-    if [*map(plain, old.dense)] != [*map(plain, new.dense)] and network.bottom is not None:
+    if [*map(normalized, old.dense)] != [
+        *map(normalized, new.dense)
+    ] and network.bottom is not None:
         stale.append(network.bottom[0])
     if parent.settings.model != record.settings.model:
         stale += [network.top, network.output]
-    if [*map(plain, old.sparse)] != [*map(plain, new.sparse)]:
+    if [*map(normalized, old.sparse)] != [*map(normalized, new.sparse)]:
         stale += [(network.top or [network.output])[0], *getattr(network, "cross", ())]
     first_values = {p: p.detach().clone() for layer in stale for p in layer.parameters()}
     result = load_without_warning(path, network, optimizer, strict=False)

@@ -1,10 +1,10 @@
-"""A log's rows in another order than that of its files."""
+"""Shuffles a log's rows, or interleaves them by label."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from keyrow._readers.logs.reader import Reader
+from keyrow._readers.logs.reader import LogReader
 from keyrow._readers.logs.rows import Rows, in_groups, join
 
 _PART_ROWS = 16_384
@@ -13,8 +13,8 @@ _PART_ROWS = 16_384
 def shuffled(
     rows: Iterator[Rows], buffer: int, seeds: tuple[int, int], window: int, skipped: int
 ) -> Iterator[Rows]:
-    """Each run of `buffer` rows is permuted on its own, so any place is quick to go back to.
-    `rows` start with run number `window`, whose first `skipped` rows are not wanted."""
+    """Permutes each window of `buffer` rows independently, so that resuming reads only one window
+    again. `rows` starts at window number `window`, whose first `skipped` rows are dropped."""
     for parts in in_groups(rows, buffer):
         whole = join(parts)
         parts.clear()
@@ -24,9 +24,9 @@ def shuffled(
         window, skipped = window + 1, 0
 
 
-def interleaved(reader: Reader, start: int, stop: int) -> Iterator[Rows]:
-    """The clicks spread evenly among the other rows, each kind in its own order. Two readings go
-    through the files side by side, so memory stays constant."""
+def interleaved(reader: LogReader, start: int, stop: int) -> Iterator[Rows]:
+    """Spreads the clicks evenly among the other rows, keeping the order within each label. Two
+    passes go through the files side by side, so memory stays constant."""
     total, clicks = reader.summary.rows, reader.summary.clicks
 
     def clicks_before(row: int) -> int:
@@ -38,9 +38,11 @@ def interleaved(reader: Reader, start: int, stop: int) -> Iterator[Rows]:
     for first in range(start, stop, _PART_ROWS):
         count = min(_PART_ROWS, stop - first)
         is_click = np.diff((first * clicks % total + np.arange(count + 1) * clicks) // total) > 0
-        own = int(is_click.sum())
-        rows = join([*without.take(count - own), *with_click.take(own)])
-        yield rows[np.where(is_click, count - own + is_click.cumsum(), (~is_click).cumsum()) - 1]
+        click_count = int(is_click.sum())
+        rows = join([*without.take(count - click_count), *with_click.take(click_count)])
+        yield rows[
+            np.where(is_click, count - click_count + is_click.cumsum(), (~is_click).cumsum()) - 1
+        ]
 
 
 class _Queue:

@@ -22,7 +22,7 @@ def read_yaml(text: str | bytes) -> Any:
 
 
 def _check_size(text: str | bytes) -> None:
-    """Measures the document as if its aliases were written out, and builds none of it."""
+    """Checks the limits as if all aliases were expanded, without building the document."""
     values = length = 0
     # The anchor, the totals at the start and the greatest depth within, of each open collection.
     stack: list[tuple[str | None, int, int]] = []

@@ -1,4 +1,4 @@
-"""A CSV or TSV file. The engine finds its sound records, and pyarrow parses them."""
+"""A CSV or TSV file. The engine finds its well-formed records, and pyarrow parses them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -8,10 +8,10 @@ import pyarrow as pa
 from pyarrow import csv
 
 from keyrow._base import _core
-from keyrow._readers.logs.block import MOST_LINE_BYTES, Block, Declared, line_too_long
-from keyrow._readers.logs.dialect import Dialect
-from keyrow._readers.logs.header import bare_names, declared_by
-from keyrow._readers.logs.streams import TextStream
+from keyrow._readers.logs.formats.delimited.dialect import Dialect
+from keyrow._readers.logs.formats.delimited.header import bare_names, declared_by
+from keyrow._readers.logs.formats.log_file import MAX_LINE_BYTES, Block, DeclaredType, line_too_long
+from keyrow._readers.logs.formats.text_stream import TextStream
 
 _UNIT_SEPARATOR = "\x1f"
 
@@ -30,7 +30,7 @@ class TextFile:
         self.path, self._stream, self._dialect = stream.path, stream, dialect
         self.written_names, self.decimals = dialect.written_names, dialect.decimals
         self.names = bare_names(self.written_names)
-        self.declared: Mapping[int, Declared] = {
+        self.declared: Mapping[int, DeclaredType] = {
             position: kind
             for position, name in enumerate(self.written_names)
             if (kind := declared_by(name))
@@ -56,7 +56,7 @@ class TextFile:
         for chunk in chain(self._stream.chunks(offset), [b""]) if self.names else ():
             text = self._delimited(text + chunk)
             size, lines, row_lines, broken, edited = _core.scan_records(
-                text, not chunk, *shape, MOST_LINE_BYTES
+                text, not chunk, *shape, MAX_LINE_BYTES
             )
             rows = memoryview(text)[:size] if edited is None else edited
             yield Block(
@@ -75,7 +75,8 @@ class TextFile:
             text, offset, line = text[size:], offset + size, line + lines
 
     def _delimited(self, text: bytes) -> bytes:
-        """The parsers take one byte. Spaces, which cells lose anyway, keep the offsets as is."""
+        """Replaces a longer separator by the single byte that the parsers need. It is padded with
+        spaces, which cells lose anyway, so that offsets do not change."""
         if self._delimiter == self._dialect.separator:
             return text
         separator = self._dialect.separator.encode()

@@ -1,15 +1,15 @@
-"""Works out a text file's separator, header and decimal marks from its first lines."""
+"""Detects a text file's separator, header and decimal marks from its first lines."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from keyrow._base import _core
-from keyrow._readers.logs import header
-from keyrow._readers.logs.block import MOST_COLUMNS, too_many_columns
 from keyrow._readers.logs.decimals import decimals_of
+from keyrow._readers.logs.formats.delimited import header
+from keyrow._readers.logs.formats.delimited.first_lines import Line, Sample, sample_of
+from keyrow._readers.logs.formats.delimited.headerless import expects_no_header, layout_of
+from keyrow._readers.logs.formats.log_file import MAX_COLUMNS, too_many_columns
 from keyrow._readers.logs.hints import Hints
-from keyrow._readers.logs.layouts import expects_no_header, layout_of
-from keyrow._readers.logs.lines import Line, Sample, sample_of
 
 # On a tie the first wins: the later ones are common inside cells.
 _SEPARATORS = ("\t", "\x01", ";", ",", "::", "|", " ")
@@ -20,18 +20,18 @@ class Dialect:
     separator: str
     quoting: _core.Quoting
     decimals: tuple[_core.Decimal, ...]
-    written_names: tuple[str, ...]  # None if all lines are blank.
+    written_names: tuple[str, ...]  # Empty if all lines are blank.
     header: str = ""
     skipped_lines: int = 0  # Titles and the header.
 
 
 def sniff(path: Path, text: str, hints: Hints) -> Dialect:
-    """From whole lines."""
+    """`text` is the start of the file, and ends with a complete line."""
     sample = _best_sample(text, hints)
     separator, lines = sample.separator, sample.lines
     if not lines:
         return Dialect(separator, sample.quoting, (), ())
-    if sample.width > MOST_COLUMNS:
+    if sample.width > MAX_COLUMNS:
         raise too_many_columns(path)
 
     def layout(rows: list[Line], width: int) -> tuple[str, ...]:
@@ -49,11 +49,13 @@ def sniff(path: Path, text: str, hints: Hints) -> Dialect:
         whole = (i for i, line in enumerate(lines) if len(line.cells) == sample.width)
         top, start = "", first if hints.labelled else min(first, next(whole))
         names = layout(lines[start:], sample.width)
-    if len(names) > MOST_COLUMNS:
+    if len(names) > MAX_COLUMNS:
         raise too_many_columns(path)
 
     saved = hints.saved
-    decimal = hints.reading.decimal or (saved.decimal if saved.separator == separator else None)
+    decimal = hints.read_options.decimal or (
+        saved.decimal if saved.separator == separator else None
+    )
     rows = [row.cells for row in lines[start:] if len(row.cells) == len(names)]
     decimals = decimals_of(rows, len(names), separator, decimal)
     skipped = lines[start - 1].last if start else 0
@@ -67,11 +69,11 @@ def _has_header(lines: list[Line], hints: Hints) -> bool:
 
 
 def _best_sample(text: str, hints: Hints) -> Sample:
-    if hints.reading.separator is not None:
-        return sample_of(text, hints.reading.separator)
+    if hints.read_options.separator is not None:
+        return sample_of(text, hints.read_options.separator)
 
     def merit(sample: Sample) -> tuple[int, bool, bool, float]:
-        """A header with known names counts most, then the separator that a run was trained with."""
+        """Known names in the header count most, then the separator that a run was trained with."""
         known = header.names_in_header(sample, hints)
         is_saved = sample.separator == hints.saved.separator and sample.agreement > 0.9
         if sample.separator == " ":

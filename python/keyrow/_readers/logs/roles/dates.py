@@ -1,11 +1,11 @@
-"""Whether a column holds points in time, which tell a model nothing about later rows."""
+"""Detects columns of dates and times, which tell a model nothing about later rows."""
 
 import re
 import time
 from itertools import islice
 
 from keyrow._readers.logs import names
-from keyrow._readers.logs.survey import ColumnSurvey
+from keyrow._readers.logs.roles.survey import ColumnSurvey
 
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0?[1-9]|1[0-2])", r"(?:0?[1-9]|[12]\d|3[01])"
 _PADDED_MONTH, _PADDED_DAY = r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
@@ -33,21 +33,21 @@ _DIGITS = re.compile(rf"{_YEAR}{_PADDED_MONTH}{_PADDED_DAY}(?:\d\d){{0,3}}(?:\.0
 _DIGIT = re.compile(r"\d")
 _FIRST_SECOND, _LAST_SECOND = 0.6e9, 2.2e9  # In 1989 and in 2039.
 _SECONDS_AHEAD = 3e7  # A year.
-_LONGEST = 64
-_TELLING_EXAMPLES = 200
+_MAX_DATE_LENGTH = 64
+_MAX_EXAMPLES = 200
 
 
-def has_written_dates(column: ColumnSurvey) -> bool:
-    """Such as 2024-03-01 10:00, 1. März 2024 or Mar 1, 2024."""
-    examples = list(islice(column.examples, _TELLING_EXAMPLES))
+def has_text_dates(column: ColumnSurvey) -> bool:
+    """Whether the cells are dates such as 2024-03-01 10:00, 1. März 2024 or Mar 1, 2024."""
+    examples = list(islice(column.examples, _MAX_EXAMPLES))
     texts = list(filter(_DIGIT.search, examples))
-    others = (text for text in texts if len(text) > _LONGEST or not _DATE.fullmatch(text))
+    others = (text for text in texts if len(text) > _MAX_DATE_LENGTH or not _DATE.fullmatch(text))
     allowed = len(texts) // 10
     return 2 * len(texts) >= len(examples) > 0 and len(list(islice(others, allowed + 1))) <= allowed
 
 
-def has_counted_dates(column: ColumnSurvey) -> bool:
-    """Of numbers: 20240301, seconds or their fractions since 1970, or a spreadsheet's days."""
+def has_numeric_dates(column: ColumnSurvey) -> bool:
+    """Whether the numbers are dates: 20240301, Unix time in any unit, or a spreadsheet's days."""
     numbers, is_named = column.profile.numbers, names.is_time(column.name)
     if all(map(_DIGITS.fullmatch, column.examples)) and (is_named or len(column.examples) > 2):
         return True

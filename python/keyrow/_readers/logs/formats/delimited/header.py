@@ -3,23 +3,24 @@
 import re
 from collections.abc import Sequence
 
-from keyrow._readers.logs.block import Declared
+from keyrow._readers.logs.formats.delimited.first_lines import Line, Sample
+from keyrow._readers.logs.formats.log_file import DeclaredType
 from keyrow._readers.logs.hints import Hints
-from keyrow._readers.logs.lines import Line, Sample
-from keyrow._readers.logs.names import plain
+from keyrow._readers.logs.names import normalized
 
 _VALUE = re.compile(r"[-+]?[.,]*\d[\d.,]*(e[-+]?\d+)?|true|false|yes|no", re.IGNORECASE)
 _RULE = re.compile(r"[-+=:|,;\s]*")
 _RECBOLE_TYPES = {
-    "token": Declared.ID,
-    "float": Declared.NUMBER,
-    "token_seq": Declared.IDS,
-    "float_seq": Declared.NUMBERS,
+    "token": DeclaredType.ID,
+    "float": DeclaredType.NUMBER,
+    "token_seq": DeclaredType.IDS,
+    "float_seq": DeclaredType.NUMBERS,
 }
 
 
 def after_titles(sample: Sample, hints: Hints) -> int:
-    """The first full line, if it names a known column. Otherwise, a title has hardly any cells."""
+    """The index of the first line after any titles. That is the first full line, if it names a
+    known column. Otherwise, titles are recognized by having hardly any cells."""
     lines, width = sample.lines, sample.width
     for i, line in enumerate(lines):
         if len(line.cells) >= width and len(_filled(line)) > width / 2:
@@ -30,7 +31,7 @@ def after_titles(sample: Sample, hints: Hints) -> int:
 
 
 def names_in_header(sample: Sample, hints: Hints) -> int:
-    """The known names in the first full line, which may lack a name as R's does."""
+    """Counts the known names in the first full line, which may be one cell short, as R's is."""
     for line in sample.lines if sample.agreement >= 0.5 else ():
         if 0 <= sample.width - len(line.cells) <= 1 and len(_filled(line)) > max(
             sample.width / 2, 1
@@ -48,14 +49,14 @@ def known_names(line: Line, hints: Hints) -> int:
 
 
 def is_header(lines: Sequence[Line], hints: Hints) -> bool:
-    """Whether the first of these is one."""
+    """Whether the first of these lines is a header."""
     names = bare_names(lines[0].cells)
     values = sum(map(_is_value, names))
     if values == 0 or (len(names) > 2 and is_numbering(names)):
         return True
     rows = [line.cells for line in lines[1:] if len(line.cells) == len(names)]
     return any(
-        (values < len(names) / 2 and plain(name) != "y")
+        (values < len(names) / 2 and normalized(name) != "y")
         or sum(_is_value(row[i].strip()) for row in rows) > len(rows) / 2
         for i, name in enumerate(names)
         if hints.is_known(name) and not name.isdigit()
@@ -63,17 +64,17 @@ def is_header(lines: Sequence[Line], hints: Hints) -> bool:
 
 
 def is_numbering(names: Sequence[str]) -> bool:
-    """As pandas writes columns that have no names."""
+    """Whether the names are 0, 1, 2 and so on, which pandas writes for unnamed columns."""
     return list(names) == list(map(str, range(len(names))))
 
 
 def is_rule(line: Line) -> bool:
-    """Such as databases draw under a header."""
+    """Whether this is a line of dashes, such as databases draw under a header."""
     return "---" in line.text and bool(_RULE.fullmatch(line.text))
 
 
 def written_names(header: Line, rows: Sequence[Line]) -> tuple[str, ...]:
-    """One for each cell of a row."""
+    """The header's names, adjusted so that there is one for each cell of a row."""
     names = tuple(cell.strip() for cell in header.cells)
     longer = [row.cells for row in rows if len(row.cells) == len(names) + 1]
     if longer and len(longer) == len(rows) and not any(cells[-1].strip() for cells in longer):
@@ -89,7 +90,7 @@ def written_names(header: Line, rows: Sequence[Line]) -> tuple[str, ...]:
 
 
 def bare_names(written: Sequence[str]) -> tuple[str, ...]:
-    """Without a comment's mark, SQL's quotes, RecBole's types and Hive's name of the table."""
+    """The names without a comment sign, SQL's quotes, RecBole's types and Hive's table name."""
     names = [name.strip() for name in written]
     if names and (first := names[0].lstrip("#").strip()):
         names[0] = first
@@ -103,7 +104,7 @@ def bare_names(written: Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def declared_by(written: str) -> Declared | None:
+def declared_by(written: str) -> DeclaredType | None:
     name, _, kind = written.rpartition(":")
     return _RECBOLE_TYPES.get(kind.lower()) if name else None
 

@@ -1,20 +1,20 @@
-"""Brings Arrow's many types down to the few that the engine reads."""
+"""Converts Arrow's many types to the few that the engine reads."""
 
 from contextlib import suppress
 
 import pyarrow as pa
 from pyarrow import compute, types
 
-from keyrow._readers.logs.block import Declared
 from keyrow._readers.logs.cells import lists_of
+from keyrow._readers.logs.formats.log_file import DeclaredType
 
 
-def declared_by(kind: pa.DataType) -> Declared | None:
+def declared_by(kind: pa.DataType) -> DeclaredType | None:
     kind = getattr(kind, "storage_type", kind)
     if types.is_nested(kind.value_type if _is_list(kind) else kind):
-        return Declared.NESTED
+        return DeclaredType.NESTED
     is_time = types.is_timestamp(kind) or types.is_date(kind) or types.is_time(kind)
-    return Declared.TIME if is_time else None
+    return DeclaredType.TIME if is_time else None
 
 
 def as_cells(column: pa.Array) -> pa.Array:

@@ -1,4 +1,4 @@
-"""The reading that runs of format 1 were trained with, and that their tables' keys depend on.
+"""How runs of format 1 read their logs. The keys in their tables depend on it.
 
 Besides what is here, they split every column of ids at `|`, read no list in brackets, and take a
 number with an exponent for text.
@@ -20,14 +20,14 @@ DECODING_ERRORS = "keyrow.latin"
 _IN_ANY_CASE = ("null", "nan", "n/a", "#n/a", "<na>")
 _SPELLINGS = {
     "".join(letters)
-    for mark in _IN_ANY_CASE
-    for letters in product(*zip(mark, mark.upper(), strict=True))
+    for spelling in _IN_ANY_CASE
+    for letters in product(*zip(spelling, spelling.upper(), strict=True))
 }
 CONVENTIONS = Conventions(version=1, missing=("NA", "None", "\\N", *sorted(_SPELLINGS)))
 
 
 def conventions_in(saved: Mapping[str, Any]) -> Conventions:
-    """Those of a run's columns or of a converted log. What was saved without any is of format 1."""
+    """The conventions saved with a run or a converted log. If none were, those of format 1."""
     return Conventions(**saved["conventions"]) if "conventions" in saved else CONVENTIONS
 
 

@@ -1,4 +1,4 @@
-"""Chooses all columns' roles: as the user says, as an earlier run had them, or from the cells."""
+"""Chooses all columns' roles: from the user's options, from an earlier run, or from the cells."""
 
 import re
 from collections.abc import Iterator
@@ -7,35 +7,42 @@ from dataclasses import replace
 from keyrow._base import _core
 from keyrow._base.errors import UserError
 from keyrow._readers.logs import names
-from keyrow._readers.logs.block import MOST_COLUMNS, Declared
 from keyrow._readers.logs.cells import are_labels
-from keyrow._readers.logs.columns import Columns, places_by_name, positions_in
+from keyrow._readers.logs.columns import Columns, positions_by_name, positions_in
 from keyrow._readers.logs.conventions import Conventions
-from keyrow._readers.logs.decimals import shown_decimal
-from keyrow._readers.logs.files import Files
-from keyrow._readers.logs.names import CRITEO_DENSE, CRITEO_SPARSE, listed, plain
-from keyrow._readers.logs.parsing import ROUNDED
-from keyrow._readers.logs.roles import DoubtError, Kind, Role, inferred_role, left_out, named_role
-from keyrow._readers.logs.survey import Survey
+from keyrow._readers.logs.decimals import detect_decimal
+from keyrow._readers.logs.files import LogFiles
+from keyrow._readers.logs.formats.log_file import MAX_COLUMNS, DeclaredType
+from keyrow._readers.logs.names import CRITEO_DENSE, CRITEO_SPARSE, format_names, normalized
+from keyrow._readers.logs.parsing import ROUNDED_ID_MESSAGE
+from keyrow._readers.logs.roles.rules import (
+    AmbiguousRoleError,
+    Kind,
+    Role,
+    inferred_role,
+    left_out,
+    named_role,
+)
+from keyrow._readers.logs.roles.survey import Survey
 
-ASKED = "as asked"
+IGNORED_BY_USER = "as asked"
 _LEAK_ROWS, _LEAK_AUC = 1000, 0.99
-_TRAINING_SHARE = 0.8  # The rest may become test rows, whose labels must decide nothing.
-_CLEAR_GAIN = 0.03  # In AUC, beyond chance, for which labels overrule a guess.
+_TRAINING_FRACTION = 0.8  # The rest may become test rows, whose labels must decide nothing.
+_CLEAR_GAIN = 0.03  # The AUC gain, beyond chance, at which the labels overrule a guessed role.
 
 
 class Inference:
-    """Columns go by their positions in the first file."""
+    """Columns are identified by their position in the first file."""
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: LogFiles) -> None:
         self._files, self._file, self._hints = files, files.first, files.hints
-        self._reading, self._places = self._hints.reading, places_by_name(self._file)
+        self._read_options, self._places = self._hints.read_options, positions_by_name(self._file)
         self._names = list(self._file.names)
-        self._roles: dict[int, Role] = {}  # Those that are settled.
-        self._earlier_bags: dict[int, Role] = {}  # Unless the cells have the user's separator.
-        self._kinds = self._named_kinds()  # Those that the cells only give their details.
+        self._roles: dict[int, Role] = {}  # The roles that are decided.
+        self._earlier_bags: dict[int, Role] = {}  # Kept unless cells have the user's separator.
+        self._kinds = self._named_kinds()  # The user's choices; the cells supply the details.
         self._label = self._choose_label()
-        self._conventions = self._hints.saved.updated(self._reading)
+        self._conventions = self._hints.saved.updated(self._read_options)
         if self._hints.earlier is not None:
             self._keep(self._hints.earlier)
         self._leave_out_by_name()
@@ -58,10 +65,10 @@ class Inference:
         label = [] if self._label is None else [self._label]
         positions_in(self._file, [self._names[position] for position in [*label, *kept]])
         widths = [role.width or 1 for role in kept.values()]
-        if sum(widths) > MOST_COLUMNS:
+        if sum(widths) > MAX_COLUMNS:
             widest = self._files.describe_column(list(kept)[widths.index(max(widths))])
             raise UserError(
-                f"{widest} makes more than {MOST_COLUMNS:,} features, which is the limit; leave it "
+                f"{widest} makes more than {MAX_COLUMNS:,} features, which is the limit; leave it "
                 "out with --ignore"
             )
         dense = []
@@ -75,7 +82,7 @@ class Inference:
             if position not in kept
         }
         for _, file in self._files.starting_at(1) if self._survey.separators.total() > 1 else ():
-            others = (name for name in file.names if name and plain(name) not in self._places)
+            others = (name for name in file.names if name and normalized(name) not in self._places)
             ignored |= dict.fromkeys(others, "not in the first file")
         return Columns(
             self._names[self._label] if self._hints.labelled and self._label is not None else None,
@@ -87,7 +94,8 @@ class Inference:
         )
 
     def leaks(self) -> list[str]:
-        """A message for each column that alone tells the label, unless the user chose it."""
+        """A message for each column that alone predicts the label, unless the user named its
+        role."""
         messages = []
         for position in self._sampled if self._survey.sample.rows >= _LEAK_ROWS else ():
             if self._roles[position].kind is Kind.LEFT_OUT:
@@ -103,35 +111,39 @@ class Inference:
         return messages
 
     def _named_kinds(self) -> dict[int, Kind]:
-        reading, named = self._reading, self._reading.named_columns()
-        if len(set(map(plain, named))) < len(named):
-            raise UserError(f"a column is given two roles among {listed(named, 45)}")
-        positions_in(self._file, [name for name in named if plain(name) not in self._places])
-        for name in reading.ignore:
-            self._roles |= dict.fromkeys(self._places[plain(name)], left_out(ASKED))
-        kinds = {Kind.NUMBERS: reading.dense, Kind.IDS: reading.sparse, Kind.BAGS: reading.bags}
-        return {p: kind for kind, own in kinds.items() for p in positions_in(self._file, own)}
+        read_options, named = self._read_options, self._read_options.named_columns()
+        if len(set(map(normalized, named))) < len(named):
+            raise UserError(f"a column is given two roles among {format_names(named, 45)}")
+        positions_in(self._file, [name for name in named if normalized(name) not in self._places])
+        for name in read_options.ignore:
+            self._roles |= dict.fromkeys(self._places[normalized(name)], left_out(IGNORED_BY_USER))
+        kinds = {
+            Kind.NUMBERS: read_options.dense,
+            Kind.IDS: read_options.sparse,
+            Kind.BAGS: read_options.bags,
+        }
+        return {p: kind for kind, group in kinds.items() for p in positions_in(self._file, group)}
 
     def _choose_label(self) -> int | None:
         file, earlier = self._file, self._hints.earlier
-        if self._reading.label:
-            return positions_in(file, [self._reading.label])[0]
+        if self._read_options.label:
+            return positions_in(file, [self._read_options.label])[0]
         free = [p for p in range(len(file.names)) if p not in self._roles and p not in self._kinds]
         if earlier is not None and earlier.label is not None:
             for position in set(positions_in(file, [earlier.label])).intersection(free):
                 return position
         usual = [position for position in free if names.is_label(file.names[position])]
         found = (
-            [position for position in usual if plain(file.names[position]) == "label"]
-            or [position for position in usual if plain(file.names[position]) != "y"]
+            [position for position in usual if normalized(file.names[position]) == "label"]
+            or [position for position in usual if normalized(file.names[position]) != "y"]
             or usual
         )
-        if not found and self._reading.threshold is not None:
-            found = [position for position in free if plain(file.names[position]) == "rating"]
+        if not found and self._read_options.threshold is not None:
+            found = [position for position in free if normalized(file.names[position]) == "rating"]
         if not self._hints.labelled or len(found) == 1:
             return found[0] if found else None
         if found:
-            candidates = listed([file.names[position] for position in found])
+            candidates = format_names([file.names[position] for position in found])
             raise UserError(
                 f"{file.path}: any of {candidates} could be the label; name it with --label"
             )
@@ -139,32 +151,39 @@ class Inference:
             raise UserError(f"{file.path}: is a Criteo log of 39 columns, which has no labels")
         raise UserError(
             f"{file.path}: no column has a label's usual name; name one with --label. It has "
-            f"{listed(file.names, 45)}."
+            f"{format_names(file.names, 45)}."
         )
 
     def _keep(self, earlier: Columns) -> None:
         """An earlier run's columns keep their roles and names, unless the user gives others."""
         saved, roles = earlier.conventions, {}
         for name in earlier.number_sources():
-            separator, width = saved.list_separators.get(plain(name)), saved.widths.get(plain(name))
+            separator, width = (
+                saved.list_separators.get(normalized(name)),
+                saved.widths.get(normalized(name)),
+            )
             roles[name] = Role(Kind.NUMBERS, separator=separator, width=width)
         for name in earlier.sparse:
             kind = Kind.BAGS if name in earlier.bags else Kind.IDS
-            roles[name] = Role(kind, separator=saved.list_separators.get(plain(name)))
-        roles |= {name: left_out(why) for name, why in earlier.ignored.items() if why == ASKED}
+            roles[name] = Role(kind, separator=saved.list_separators.get(normalized(name)))
+        roles |= {
+            name: left_out(why) for name, why in earlier.ignored.items() if why == IGNORED_BY_USER
+        }
         if earlier.label is not None:
             roles[earlier.label] = left_out("another outcome")
-            if self._label not in self._places.get(plain(earlier.label), ()):
-                self._conventions = replace(self._conventions, threshold=self._reading.threshold)
+            if self._label not in self._places.get(normalized(earlier.label), ()):
+                self._conventions = replace(
+                    self._conventions, threshold=self._read_options.threshold
+                )
         for name, role in roles.items():
-            for position in self._places.get(plain(name), ()):
+            for position in self._places.get(normalized(name), ()):
                 named = self._kinds.get(position)
                 agrees = named in (None, role.kind) or (named, role.kind) == (Kind.IDS, Kind.BAGS)
-                if plain(name) != plain(self._names[position]):
+                if normalized(name) != normalized(self._names[position]):
                     self._names[position] = name
                 if not agrees or position == self._label or position in self._roles:
                     continue
-                if role.kind is Kind.BAGS and self._reading.bag_separator is not None:
+                if role.kind is Kind.BAGS and self._read_options.bag_separator is not None:
                     self._kinds[position], self._earlier_bags[position] = Kind.BAGS, role
                 else:
                     self._roles[position] = role
@@ -174,65 +193,65 @@ class Inference:
             declared, is_open = self._file.declared.get(position), position not in self._kinds
             if position in self._roles or position == self._label:
                 continue
-            if declared is Declared.NESTED and not is_open:
+            if declared is DeclaredType.NESTED and not is_open:
                 raise UserError(
                     f"{self._files.describe_column(position)} has nested values, which cannot be "
                     "read; leave it out with --ignore"
                 )
-            is_coordinate = plain(name) == "y" and "x" in self._places
+            is_coordinate = normalized(name) == "y" and "x" in self._places
             if is_open and names.is_unnamed(name):
                 self._roles[position] = left_out("no name")
             elif is_open and names.is_label(name) and not is_coordinate:
                 self._roles[position] = left_out("another outcome")
-            elif is_open and declared in (Declared.TIME, Declared.NESTED):
-                why = "timestamp" if declared is Declared.TIME else "nested"
+            elif is_open and declared in (DeclaredType.TIME, DeclaredType.NESTED):
+                why = "timestamp" if declared is DeclaredType.TIME else "nested"
                 self._roles[position] = left_out(why)
 
     def _add_criteo_kinds(self) -> bool:
-        if not all(plain(name) in self._places for name in CRITEO_DENSE + CRITEO_SPARSE):
+        if not all(normalized(name) in self._places for name in CRITEO_DENSE + CRITEO_SPARSE):
             return False
-        for position, name in enumerate(map(plain, self._file.names)):
+        for position, name in enumerate(map(normalized, self._file.names)):
             if re.fullmatch(r"[ic]\d\d?", name):
                 self._kinds.setdefault(position, Kind.NUMBERS if name[0] == "i" else Kind.IDS)
         return True
 
     def _surveyed_role(self, position: int) -> Role:
-        column, separator = self._survey.columns[position], self._reading.bag_separator
+        column, separator = self._survey.columns[position], self._read_options.bag_separator
         try:
             if position in self._kinds:
                 role = named_role(column, self._kinds[position], separator)
             else:
                 role = inferred_role(column, separator, self._file.separator)
-        except DoubtError as doubt:
-            raise UserError(f"{self._survey.describe(position, doubt.cell)} {doubt.rest}") from None
+        except AmbiguousRoleError as error:
+            raise UserError(f"{self._survey.describe(position, error.cell)} {error.rest}") from None
         is_outcome = position not in self._kinds and names.may_be_outcome(column.name)
         if is_outcome and column.values and are_labels(list(column.values)):
             return left_out("another outcome")
         if position in self._earlier_bags and not any(map(role.splits, column.examples)):
             return self._earlier_bags[position]
         is_open = role.is_guess and position in self._sampled
-        if is_open and (aucs := self._survey.sample.aucs(position, _TRAINING_SHARE)):
+        if is_open and (aucs := self._survey.sample.aucs(position, _TRAINING_FRACTION)):
             as_ids, as_numbers, chance = aucs
             if abs(as_ids - as_numbers) > _CLEAR_GAIN + chance:
                 role = Role(Kind.IDS if as_ids > as_numbers else Kind.NUMBERS)
         is_rounded = column.profile.rounded or column.items.rounded
         if role.kind is Kind.IDS and is_rounded and self._conventions.version > 1:
-            raise UserError(f"{self._survey.describe_rounded(position)} {ROUNDED}")
+            raise UserError(f"{self._survey.describe_rounded(position)} {ROUNDED_ID_MESSAGE}")
         return role
 
     def _conventions_of(self, roles: dict[int, Role]) -> Conventions:
-        by_name = {plain(self._names[position]): role for position, role in roles.items()}
+        by_name = {normalized(self._names[position]): role for position, role in roles.items()}
         separator, earlier = self._file.separator, self._hints.saved
         is_same = separator == earlier.separator
-        decimal = self._reading.decimal or (earlier.decimal if is_same else None)
+        decimal = self._read_options.decimal or (earlier.decimal if is_same else None)
         decimals = dict(earlier.decimals) if is_same else {}
         # Where files differ, one's cells say nothing about another's.
         is_uniform = separator is not None and len(self._survey.separators) == 1
         for position, column in self._survey.columns.items() if is_uniform else ():
             if position in roles and roles[position] == Role(Kind.NUMBERS):
-                shown = shown_decimal(list(column.examples))
+                shown = detect_decimal(list(column.examples))
                 if mark := decimal or (shown and ("." if shown is _core.Decimal.POINT else ",")):
-                    decimals[plain(self._names[position])] = mark
+                    decimals[normalized(self._names[position])] = mark
         return replace(
             self._conventions,
             separator=separator or self._conventions.separator,

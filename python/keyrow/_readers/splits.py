@@ -1,4 +1,4 @@
-"""A source's rows for training or for testing, behind one interface."""
+"""Train and test splits: one interface for the batches of any data source."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,33 +9,35 @@ import numpy as np
 
 from keyrow._base.errors import UserError
 from keyrow._readers.batch import ArrayBatch
-from keyrow._readers.logs.orders import interleaved, shuffled
-from keyrow._readers.logs.reader import Reader
+from keyrow._readers.logs.ordering import interleaved, shuffled
+from keyrow._readers.logs.reader import LogReader
 from keyrow._readers.logs.rows import Rows, in_groups, join
 
-# A DataLoader worker's number, and how many there are. It takes batch i if i % count is its number.
+# A DataLoader worker's index and the number of workers. It takes batch i if i % workers == index.
 Worker = tuple[int, int]
 
 
-class Part(Protocol):
+class DataSplit(Protocol):
+    """The training or the test rows of a data source."""
+
     def __len__(self) -> int:
-        """In rows."""
+        """The number of rows."""
         ...
 
     def batches(
         self, batch_size: int, epoch: int = 0, skipped: int = 0, worker: Worker = (0, 1)
     ) -> Iterator[ArrayBatch]:
-        """Those after the epoch's first `skipped` rows. One of them may be short."""
+        """This worker's batches of an epoch, after its first `skipped` rows. One may be short."""
         ...
 
 
 @dataclass(frozen=True)
-class LogPart:
-    reader: Reader
-    rows: range | None  # None is all, which then need not be counted first.
+class LogSplit:
+    reader: LogReader
+    rows: range | None  # None means all rows, which avoids a pass to count them.
     shuffle_buffer: int = 0
     seed: int = 0
-    is_interleaved: bool = False  # `rows` then counts in that order.
+    is_interleaved: bool = False  # If so, `rows` indexes the interleaved order.
 
     def __len__(self) -> int:
         return self.reader.summary.rows if self.rows is None else len(self.rows)
@@ -63,23 +65,24 @@ class LogPart:
 
 
 def split_log(
-    reader: Reader, test: Reader | None, shuffle: tuple[int, int], may_interleave: bool = True
-) -> tuple[LogPart, LogPart]:
-    """The training and the test rows. A log that is sorted by label would teach a model its last
-    label and test it on one, so its clicks are spread among its other rows first."""
+    reader: LogReader, test: LogReader | None, shuffle: tuple[int, int], may_interleave: bool = True
+) -> tuple[LogSplit, LogSplit]:
+    """The training and the test split. `shuffle` is the buffer size and the seed. A log that is
+    sorted by label would teach a model its last label and test it on one label only, so its clicks
+    are spread among its other rows first."""
     total = reader.summary.rows
     is_interleaved = may_interleave and reader.summary.is_sorted_by_label
     if test is not None:
-        return LogPart(reader, range(total), *shuffle, is_interleaved), LogPart(test, None)
+        return LogSplit(reader, range(total), *shuffle, is_interleaved), LogSplit(test, None)
     train, rest = held_out(total, reader.files.paths[0])
     return (
-        LogPart(reader, train, *shuffle, is_interleaved),
-        LogPart(reader, rest, is_interleaved=is_interleaved),
+        LogSplit(reader, train, *shuffle, is_interleaved),
+        LogSplit(reader, rest, is_interleaved=is_interleaved),
     )
 
 
 def batch_order(batches: int, shuffle: bool, seed: int, epoch: int) -> list[int] | range:
-    """The same on every rank, and with every version of NumPy."""
+    """An epoch's batch indices. They are the same on every rank and with every NumPy version."""
     if not shuffle:
         return range(batches)
     order: list[int] = np.argsort(
@@ -89,7 +92,7 @@ def batch_order(batches: int, shuffle: bool, seed: int, epoch: int) -> list[int]
 
 
 def held_out(rows: int, where: object) -> tuple[range, range]:
-    """The training rows, and the last fifth."""
+    """The training rows and the test rows, which are the last fifth."""
     if rows < 2:
         raise UserError(f"{where}: one row cannot be split; give more, or use --test")
     return range(rows * 4 // 5), range(rows * 4 // 5, rows)

@@ -1,4 +1,4 @@
-"""The pass over all rows from which columns get their roles."""
+"""The pass over all rows that collects each column's statistics, for inferring its role."""
 
 import math
 from collections import Counter
@@ -12,47 +12,48 @@ from pyarrow import compute
 from keyrow._base import _core
 from keyrow._base.arrow import cells_of
 from keyrow._base.threads import on_reader_threads
-from keyrow._readers.logs.block import Block, Declared, LogFile, describe_cell
 from keyrow._readers.logs.cells import is_list, keys_of, labels_of, numbers_in
-from keyrow._readers.logs.columns import places_by_name
+from keyrow._readers.logs.columns import positions_by_name
 from keyrow._readers.logs.conventions import Conventions
-from keyrow._readers.logs.files import Files
-from keyrow._readers.logs.names import plain
-from keyrow._readers.logs.row_sample import RowSample
+from keyrow._readers.logs.files import LogFiles
+from keyrow._readers.logs.formats.log_file import Block, DeclaredType, LogFile, describe_cell
+from keyrow._readers.logs.names import normalized
+from keyrow._readers.logs.roles.row_sample import RowSample
 from keyrow._readers.logs.rows import Array
 
-_MOST_EXAMPLES, _LEAST_EXAMPLES, _ALL_EXAMPLES = 1024, 64, 500_000
+_MAX_EXAMPLES, _MIN_EXAMPLES, _TOTAL_EXAMPLES = 1024, 64, 500_000
 
 
 @dataclass
 class ColumnSurvey:
     name: str
-    declared: Declared | None
+    declared: DeclaredType | None
     profile: _core.Profile
-    # Of cells that have a list's type:
+    # For a column of lists:
     items: _core.Profile
-    lengths: set[int] = field(default_factory=set)  # The least and the most of some blocks.
+    lengths: set[int] = field(default_factory=set)  # Each block's minimum and maximum length.
     has_floats: bool = False
 
     @cached_property
     def examples(self) -> dict[str, int]:
-        """A fair sample of the distinct cells, with their counts."""
+        """An unbiased sample of the distinct cells, with their counts."""
         return {text.decode(errors="replace"): count for text, count in self.profile.examples()}
 
     @cached_property
     def values(self) -> dict[str, float]:
-        """The examples that are no marks such as NA, the most frequent first, each as a number."""
+        """Maps the examples, except marks such as NA, to their number or NaN, most frequent
+        first."""
         texts = sorted(self.examples, key=self.examples.__getitem__, reverse=True)
         numbers = numbers_in(texts, missing=-math.inf).tolist()
         return {text: x for text, x in zip(texts, numbers, strict=True) if x != -math.inf}
 
     @cached_property
     def words(self) -> list[str]:
-        """Those of them that are no numbers."""
+        """The `values` that are not numbers."""
         return [text for text, x in self.values.items() if math.isnan(x)]
 
     def sequel(self) -> "ColumnSurvey":
-        """An empty one, to be merged into this."""
+        """An empty survey for a later block, to be merged into this one."""
         return ColumnSurvey(self.name, self.declared, self.profile.sequel(), self.items.sequel())
 
     def merge(self, later: "ColumnSurvey") -> None:
@@ -63,8 +64,8 @@ class ColumnSurvey:
 
 
 @dataclass(frozen=True)
-class _Read:
-    """One block, as the survey takes it in."""
+class _BlockStats:
+    """The statistics and cells of one block."""
 
     columns: dict[int, ColumnSurvey]
     cells: dict[int, tuple[pa.Array, _core.CellRules]]
@@ -72,21 +73,21 @@ class _Read:
 
 
 class Survey:
-    """Columns go by their positions in the first file."""
+    """Columns are identified by their position in the first file."""
 
     def __init__(
         self,
-        files: Files,
+        files: LogFiles,
         conventions: Conventions,
         positions: Sequence[int],
         label: int | None,
         sampled: Sequence[int],
         first_block_only: bool,
     ) -> None:
-        """The columns `sampled` are also compared with the label, on some rows."""
+        """The columns in `sampled` are also compared with the label, on a sample of the rows."""
         self._files, self._conventions, self._label = files, conventions, label
         self._capacity = max(
-            min(_ALL_EXAMPLES // max(len(positions), 1), _MOST_EXAMPLES), _LEAST_EXAMPLES
+            min(_TOTAL_EXAMPLES // max(len(positions), 1), _MAX_EXAMPLES), _MIN_EXAMPLES
         )
         self.columns = {position: self._empty(position) for position in positions}
         self.sample = RowSample(sampled)
@@ -113,12 +114,12 @@ class Survey:
 
     def _first(self, position: int, find: Callable[[pa.Array, _core.CellRules], int | None]) -> str:
         for _, file in self._files.starting_at():
-            for own in self._matching(file, [position]).values():
-                rules = self._conventions.rules(self._conventions.decimal_in(file, own))
-                for block in file.blocks([own]):
+            for index in self._matching(file, [position]).values():
+                rules = self._conventions.rules(self._conventions.decimal_in(file, index))
+                for block in file.blocks([index]):
                     [cells] = block.cells()
                     if not is_list(cells) and (row := find(cells, rules)) is not None:
-                        return describe_cell(file, block.lines[row], own, cells[row])
+                        return describe_cell(file, block.lines[row], index, cells[row])
         return self._files.describe_column(position)
 
     def _empty(self, position: int) -> ColumnSurvey:
@@ -127,43 +128,45 @@ class Survey:
         return ColumnSurvey(name, declared, _core.Profile(capacity), _core.Profile(capacity))
 
     def _matching(self, file: LogFile, positions: Sequence[int]) -> dict[int, int]:
-        """Where those columns are in this file, as far as it has them."""
+        """Maps positions in the first file to those in `file`, for the columns that it has."""
         first = self._files.first
         if file.names == first.names:
             return {position: position for position in positions}
-        places = places_by_name(file)
-        found = {position: places.get(plain(first.names[position]), []) for position in positions}
-        return {position: own[0] for position, own in found.items() if len(own) == 1}
+        places = positions_by_name(file)
+        found = {
+            position: places.get(normalized(first.names[position]), []) for position in positions
+        }
+        return {position: matches[0] for position, matches in found.items() if len(matches) == 1}
 
-    def _tasks(self, first_block_only: bool) -> Iterator[Callable[[], _Read]]:
+    def _tasks(self, first_block_only: bool) -> Iterator[Callable[[], _BlockStats]]:
         positions = [*self.columns, *([] if self._label is None else [self._label])]
         by_decimal = {decimal: self._conventions.rules(decimal) for decimal in _core.Decimal}
         for _, file in self._files.starting_at():
             self.separators[file.separator] += 1
             places = self._matching(file, positions)
             rules = {
-                position: by_decimal[self._conventions.decimal_in(file, own)]
-                for position, own in places.items()
+                position: by_decimal[self._conventions.decimal_in(file, index)]
+                for position, index in places.items()
             }
             for block in file.blocks(list(places.values())):
                 yield partial(self._read, block, rules)
                 if first_block_only and len(block.lines):
                     return
 
-    def _read(self, block: Block, rules: dict[int, _core.CellRules]) -> _Read:
+    def _read(self, block: Block, rules: dict[int, _core.CellRules]) -> _BlockStats:
         cells = dict(zip(rules, zip(block.cells(), rules.values(), strict=True), strict=True))
         labels = None
         if self._label in cells:
             labels = labels_of(*cells.pop(self._label), self._conventions.threshold)
         columns = {position: self.columns[position].sequel() for position in cells}
-        for position, (own, own_rules) in cells.items():
+        for position, (array, array_rules) in cells.items():
             column = columns[position]
-            if not is_list(own):
-                column.profile.add((cells_of(own), own_rules))
+            if not is_list(array):
+                column.profile.add((cells_of(array), array_rules))
                 continue
-            column.items.add((cells_of(own.flatten()), own_rules))
-            column.has_floats = pa.types.is_floating(own.type.value_type)
-            lengths = compute.list_value_length(own)
+            column.items.add((cells_of(array.flatten()), array_rules))
+            column.has_floats = pa.types.is_floating(array.type.value_type)
+            lengths = compute.list_value_length(array)
             extremes = compute.min_max(lengths.filter(compute.greater(lengths, 0))).as_py()
             column.lengths = set(filter(None, extremes.values()))
-        return _Read(columns, cells, labels)
+        return _BlockStats(columns, cells, labels)

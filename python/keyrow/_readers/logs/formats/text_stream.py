@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from keyrow._base.errors import UserError
-from keyrow._readers.logs import version_1
+from keyrow._readers.logs import conventions_v1
 from keyrow._readers.logs.hints import Hints
 
 BLOCK_BYTES = 2 << 20
@@ -24,8 +24,8 @@ class TextStream:
 
     @staticmethod
     def of(path: Path, hints: Hints) -> "TextStream":
-        """A byte-order mark comes before the user's word, and that before a run's."""
-        start, given, saved = first_bytes(path), hints.reading.encoding, hints.saved.encoding
+        """The encoding is that of a byte-order mark, or else the user's, or else a saved run's."""
+        start, given, saved = first_bytes(path), hints.read_options.encoding, hints.saved.encoding
         shown = json.detect_encoding(start)
         if shown in ("utf-8-sig", "utf-16", "utf-32") or (shown != "utf-8" and not given):
             stream = TextStream(path, shown)
@@ -36,13 +36,13 @@ class TextStream:
         if saved:
             return stream if stream._first_bad_line() is None else TextStream(path, saved)
         is_old = hints.saved.version == 1
-        return replace(stream, errors=version_1.DECODING_ERRORS) if is_old else stream
+        return replace(stream, errors=conventions_v1.DECODING_ERRORS) if is_old else stream
 
     def chunks(self, offset: int = 0) -> Iterator[bytes]:
-        """From `offset` on, which counts bytes of the result."""
+        """The text as UTF-8, from `offset` on, which counts those UTF-8 bytes."""
         decoder = codecs.getincrementaldecoder(self.encoding)(self.errors)
         try:
-            with reading(self.path), _decompressed(self.path) as stream:
+            with file_errors(self.path), _decompressed(self.path) as stream:
                 if (self.encoding, self.errors) == ("utf-8", "strict") and offset:
                     offset -= stream.seek(offset)
                 while raw := stream.read(BLOCK_BYTES):
@@ -75,13 +75,14 @@ codecs.register_error("keyrow.mark", lambda error: (_MARK, getattr(error, "end",
 
 
 def first_bytes(path: Path) -> bytes:
-    """After decompression."""
-    with reading(path), _decompressed(path) as stream:
+    """The start of the file, after decompression."""
+    with file_errors(path), _decompressed(path) as stream:
         return stream.read(512)
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def file_errors(path: Path) -> Iterator[None]:
+    """Turns any failure to read or decompress `path` into a `UserError`."""
     try:
         yield
     except (UserError, UnicodeError, MemoryError, ImportError):

@@ -1,4 +1,4 @@
-"""Opens a file in the format that its content shows, or refuses it by the format's name."""
+"""Detects a file's format from its content and opens it, or names the unsupported format."""
 
 import re
 from contextlib import closing
@@ -6,13 +6,13 @@ from pathlib import Path
 
 from keyrow._base import _core
 from keyrow._base.errors import UserError
-from keyrow._readers.logs.block import MOST_LINE_BYTES, LogFile, line_too_long
-from keyrow._readers.logs.dialect import sniff
+from keyrow._readers.logs.formats.delimited.dialect import sniff
+from keyrow._readers.logs.formats.delimited.text_file import TextFile
+from keyrow._readers.logs.formats.json_lines import JsonFile
+from keyrow._readers.logs.formats.log_file import MAX_LINE_BYTES, LogFile, line_too_long
+from keyrow._readers.logs.formats.parquet import ParquetFile
+from keyrow._readers.logs.formats.text_stream import TextStream, file_errors, first_bytes
 from keyrow._readers.logs.hints import Hints
-from keyrow._readers.logs.json_file import JsonFile
-from keyrow._readers.logs.parquet_file import ParquetFile
-from keyrow._readers.logs.streams import TextStream, first_bytes, reading
-from keyrow._readers.logs.text_file import TextFile
 
 _SAMPLE_BYTES = 1 << 18
 _BINARY_FORMATS = {
@@ -29,41 +29,41 @@ _TRIPLE = re.compile(rf"\d+:\d+:{_NUMBER}", re.IGNORECASE)
 
 
 def open_file(path: Path, hints: Hints) -> LogFile:
-    with reading(path), path.open("rb") as file:
+    with file_errors(path), path.open("rb") as file:
         magic = file.read(64)
     if magic.startswith(b"PAR1") and 0 in magic:
         return ParquetFile(path)
     magic = first_bytes(path)
-    for own, name in _BINARY_FORMATS.items():
-        if magic.startswith(own):
-            raise _refusal(path, name)
+    for signature, name in _BINARY_FORMATS.items():
+        if magic.startswith(signature):
+            raise _unsupported(path, name)
     stream = TextStream.of(path, hints)
     if 0 in magic and stream.encoding.startswith("utf-8"):
-        raise _refusal(path, "not text, since it has NUL bytes")
+        raise _unsupported(path, "not text, since it has NUL bytes")
     start = _first_lines(stream)
     text = start.decode()
     if found := re.match(rb'(?:(?:#|//|```).*\n)*(\s*(?:\[\s*)?\{\s*")', start):
         lines = count_json_lines(start[found.start(1) :])
         if lines == 0 or (lines == 1 and _DATA_FRAME.match(text)):
-            raise _refusal(path, "one JSON document")
+            raise _unsupported(path, "one JSON document")
         return JsonFile(stream)
-    if hints.reading.separator is None and (sparse := _sparse_format(text)):
-        raise _refusal(path, f"{sparse} text, which has no columns")
+    if hints.read_options.separator is None and (sparse := _sparse_format(text)):
+        raise _unsupported(path, f"{sparse} text, which has no columns")
     return TextFile(stream, sniff(path, text, hints), start, not hints.labelled)
 
 
 def count_json_lines(text: bytes) -> int:
-    """Those that are one object each, if the first is."""
+    """The number of lines that are one JSON object each, or 0 if the first line is not."""
     rows, broken, _ = _core.read_json_lines(text, [])
     return 0 if broken and (len(rows) == 0 or broken[0] < rows[0]) else len(rows)
 
 
-def _refusal(path: Path, kind: str) -> UserError:
+def _unsupported(path: Path, kind: str) -> UserError:
     return UserError(f"{path}: is {kind}; save it as CSV, TSV, JSON Lines or Parquet")
 
 
 def _first_lines(stream: TextStream) -> bytes:
-    """Whole ones, enough to show the dialect."""
+    """Enough complete lines to detect the dialect."""
     text = b""
     with closing(stream.chunks()) as chunks:  # type: ignore[type-var]
         for chunk in chunks:
@@ -73,17 +73,17 @@ def _first_lines(stream: TextStream) -> bytes:
             end = max(sample.rfind(b"\n"), sample.rfind(b"\r", 0, -1)) + 1
             if not is_enough:
                 for number, line in enumerate(text.splitlines()[:200], 1):
-                    if len(line) > MOST_LINE_BYTES:
+                    if len(line) > MAX_LINE_BYTES:
                         raise line_too_long(stream.path, number)
             if len(text) > _SAMPLE_BYTES and text[:end].strip():
                 return text[:end]
-            if len(text) > 4 * MOST_LINE_BYTES:
+            if len(text) > 4 * MAX_LINE_BYTES:
                 raise UserError(f"{stream.path}: starts with megabytes of blank lines")
     return text
 
 
 def _sparse_format(text: str) -> str | None:
-    """The name of the format, if each line is a label and then features that name themselves."""
+    """The name of the format, if the text is libsvm, libffm or Vowpal Wabbit."""
     lines = [line[:2000].partition("#")[0].split() for line in text.lstrip().split("\n", 20)[:20]]
     lines = [words[:40] for words in lines if words]
     if not lines:

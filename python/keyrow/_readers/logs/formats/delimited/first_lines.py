@@ -1,4 +1,4 @@
-"""The first lines of delimited text, as one separator would split them."""
+"""Splits the first lines of delimited text at a candidate separator."""
 
 import re
 from collections import Counter
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from keyrow._base import _core
-from keyrow._readers.logs.block import MOST_COLUMNS
+from keyrow._readers.logs.formats.log_file import MAX_COLUMNS
 
 _SAMPLE_LINES = 200
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -25,17 +25,17 @@ class Line:
 class Sample:
     separator: str
     quoting: _core.Quoting
-    lines: list[Line]  # None is blank.
+    lines: list[Line]  # Without the blank ones.
 
     @cached_property
     def width(self) -> int:
-        """The usual number of cells."""
+        """The most common number of cells in a line."""
         widths = Counter(len(line.cells) for line in self.lines)
         return max(widths, key=lambda width: (width > 1, widths[width], width), default=0)
 
     @cached_property
     def agreement(self) -> float:
-        """The share of the lines that have the usual number of cells, if that is more than one."""
+        """The fraction of lines that have `width` cells, or 0 for a single column."""
         if self.width <= 1:
             return 0
         return sum(len(line.cells) == self.width for line in self.lines) / len(self.lines)
@@ -47,13 +47,13 @@ def sample_of(text: str, separator: str) -> Sample:
     cell = re.compile(rf"(?:{gap}({_QUOTED}){gap}(?![^{mark}\r\n])|[^{mark}\r\n]*)")
     lines: list[Line] = []
     at = number = budget = 0
-    while at < len(text) and len(lines) < _SAMPLE_LINES and budget < 20 * MOST_COLUMNS:
+    while at < len(text) and len(lines) < _SAMPLE_LINES and budget < 20 * MAX_COLUMNS:
         ending = _LINE_END.search(text, at)
         begin, end = at, ending.start() if ending else len(text)
         if quoting is not _core.Quoting.NONE and '"' in text[begin:end]:
             cells, end = _quoted_cells(text, begin, separator, cell)
         else:
-            cells = text[begin:end].split(separator, MOST_COLUMNS)
+            cells = text[begin:end].split(separator, MAX_COLUMNS)
         if separator == " " and cells[0] == "#" and not lines:  # NumPy's header.
             del cells[0]
         at = end + (2 if text.startswith("\r\n", end) else 1)
@@ -85,7 +85,7 @@ def _quoted_cells(
     while found := cell.match(text, at):
         cells.append(found[0] if found[1] is None else found[1][1:-1].replace('""', '"'))
         at = found.end()
-        if not text.startswith(separator, at) or len(cells) > MOST_COLUMNS:
+        if not text.startswith(separator, at) or len(cells) > MAX_COLUMNS:
             break
         at += 1
     return cells, at

@@ -9,16 +9,16 @@ from keyrow._base.errors import UserError
 from keyrow._readers.logs.cells import are_labels, labels_in, numbers_in
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.hints import Hints
-from keyrow._readers.logs.names import CRITEO_DENSE, CRITEO_SPARSE, plain, position_in
+from keyrow._readers.logs.names import CRITEO_DENSE, CRITEO_SPARSE, normalized, position_in
 
 _CRITEO = ("label", *CRITEO_DENSE, *CRITEO_SPARSE)
-_TELLING_ROWS = 10  # Fewer can look like labels by chance.
+_MIN_ROWS_TO_DECIDE = 10  # Fewer can look like labels by chance.
 
 Cells = Sequence[Sequence[str]]  # Column by column.
 
 
 def expects_no_header(hints: Hints) -> bool:
-    """Whether the wanted columns are those that a file without one is given."""
+    """Whether the wanted columns have the default names of a headerless file."""
     return _is_by_position(hints) or _is_criteo(hints)
 
 
@@ -35,10 +35,10 @@ def layout_of(
         names = _CRITEO[-width:]
     else:
         return _numbered(width)
-    if (misfit := _criteo_misfit(names, columns, hints)) is None:
+    if (mismatch := _criteo_mismatch(names, columns, hints)) is None:
         return names
     if _is_criteo(hints):
-        raise UserError(f"{path}: has no header, and is no Criteo log: {misfit}. Add a header.")
+        raise UserError(f"{path}: has no header, and is no Criteo log: {mismatch}. Add a header.")
     return _numbered(width)
 
 
@@ -47,20 +47,20 @@ def _is_by_position(hints: Hints) -> bool:
 
 
 def _is_criteo(hints: Hints) -> bool:
-    return hints.earlier is not None and hints.names <= set(map(plain, _CRITEO))
+    return hints.earlier is not None and hints.names <= set(map(normalized, _CRITEO))
 
 
 def _numbered(width: int) -> tuple[str, ...]:
     return tuple(f"column{i}" for i in range(1, width + 1))
 
 
-def _criteo_misfit(names: Sequence[str], columns: Cells, hints: Hints) -> str | None:
+def _criteo_mismatch(names: Sequence[str], columns: Cells, hints: Hints) -> str | None:
     if names[0] != "label" and _show_labels(columns[0]) and len(set(columns[0])) > 1:
         return "column 1 holds labels, so another column is lacking"
     for position, (name, cells) in enumerate(zip(names, columns, strict=True)):
         filled = [cell for cell in cells if cell]
         if name == "label":
-            is_free = not hints.labelled or hints.reading.threshold is not None
+            is_free = not hints.labelled or hints.read_options.threshold is not None
             bad = np.isin(labels_in([] if is_free else filled), (-1, 0, 1), invert=True)
         elif name in CRITEO_DENSE:
             bad = np.isnan(numbers_in(filled))
@@ -73,7 +73,7 @@ def _criteo_misfit(names: Sequence[str], columns: Cells, hints: Hints) -> str | 
 
 
 def _as_trained(path: Path, columns: Cells, earlier: Columns, hints: Hints) -> tuple[str, ...]:
-    """The file may lack the label, and columns at its end that were left out."""
+    """Names the columns as in training. The file may lack the label, and unused last columns."""
     positions = [position_in(name) for name in [*earlier.used(), *earlier.ignored]]
     trained, width = max(p + 1 for p in [0, *positions] if p is not None), len(columns)
     label = position_in(earlier.label or "")
@@ -84,7 +84,7 @@ def _as_trained(path: Path, columns: Cells, earlier: Columns, hints: Hints) -> t
             columns[label]
         )
         layouts.insert(1 if has_labels else 0, without)
-        is_unclear = has_labels and len(columns[label]) < _TELLING_ROWS
+        is_unclear = has_labels and len(columns[label]) < _MIN_ROWS_TO_DECIDE
     fitting = [
         names
         for names in layouts
@@ -104,16 +104,16 @@ def _as_trained(path: Path, columns: Cells, earlier: Columns, hints: Hints) -> t
 
 
 def _fits(cells: dict[str, Sequence[str]], earlier: Columns, labelled: bool) -> bool:
-    features = [plain(name) for name in [*earlier.number_sources(), *earlier.sparse]]
+    features = [normalized(name) for name in [*earlier.number_sources(), *earlier.sparse]]
     if any(name not in cells for name in features if position_in(name) is not None):
         return False
     # Where no label is read, its place may hold anything constant, such as `?`.
-    label = [] if labelled else cells.get(plain(earlier.label or ""), [])
+    label = [] if labelled else cells.get(normalized(earlier.label or ""), [])
     if earlier.conventions.threshold is None and len(set(label)) > 3:
         return False
-    numbers = (numbers_in(cells.get(plain(name), [])) for name in earlier.dense)
-    return not any(np.isnan(own).sum() > max(len(own) / 2, 1) for own in numbers)
+    numbers = (numbers_in(cells.get(normalized(name), [])) for name in earlier.dense)
+    return not any(np.isnan(values).sum() > max(len(values) / 2, 1) for values in numbers)
 
 
 def _show_labels(cells: Sequence[str]) -> bool:
-    return len(cells) >= _TELLING_ROWS and are_labels(cells)
+    return len(cells) >= _MIN_ROWS_TO_DECIDE and are_labels(cells)

@@ -1,11 +1,11 @@
-"""The columns' roles and conventions that a feature spec stands for."""
+"""Derives the columns' roles and reading conventions from a feature spec."""
 
 from keyrow._base.errors import UserError
 from keyrow._readers.binary.spec import FeatureSpec
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.conventions import Conventions
-from keyrow._readers.logs.version_1 import conventions_in
-from keyrow._readers.options import Reading
+from keyrow._readers.logs.conventions_v1 import conventions_in
+from keyrow._readers.options import ReadOptions
 
 
 def is_log_scaled(spec: FeatureSpec) -> bool:
@@ -13,15 +13,15 @@ def is_log_scaled(spec: FeatureSpec) -> bool:
     return isinstance(spec.metadata, dict) and spec.metadata.get("log_dense") is True
 
 
-def columns_of(spec: FeatureSpec, reading: Reading) -> Columns:
+def columns_of(spec: FeatureSpec, read_options: ReadOptions) -> Columns:
     names = spec.get_categorical_feature_names()
-    has_roles = reading.label or reading.dense or reading.sparse or reading.bags
-    if has_roles or set(reading.ignore) - set(names):
+    has_roles = read_options.label or read_options.dense or read_options.sparse or read_options.bags
+    if has_roles or set(read_options.ignore) - set(names):
         raise UserError(
             f"{spec.base_directory}: its spec gives the columns their roles; only --ignore "
             "applies, to categorical ones"
         )
-    sparse = tuple(name for name in names if name not in reading.ignore)
+    sparse = tuple(name for name in names if name not in read_options.ignore)
     conventions = _conventions_of(spec)
     try:
         return Columns(
@@ -29,7 +29,7 @@ def columns_of(spec: FeatureSpec, reading: Reading) -> Columns:
             tuple(spec.get_numerical_feature_names()),
             sparse,
             (),
-            dict.fromkeys(reading.ignore, "as asked"),
+            dict.fromkeys(read_options.ignore, "as asked"),
             conventions,
         )
     except ValueError:
@@ -39,7 +39,7 @@ def columns_of(spec: FeatureSpec, reading: Reading) -> Columns:
 
 
 def _conventions_of(spec: FeatureSpec) -> Conventions:
-    """A model of a converted log must read later logs as that one was read."""
+    """Those of the log that was converted, so that a model reads later logs the same way."""
     if not is_log_scaled(spec):
         return Conventions()
     try:

@@ -13,9 +13,9 @@ from pyarrow import compute, parquet
 from keyrow._base import _core
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
-from keyrow._readers.logs.arrow_types import as_cells, declared_by
-from keyrow._readers.logs.block import MOST_COLUMNS, Block, Declared, too_many_columns
-from keyrow._readers.logs.streams import reading
+from keyrow._readers.logs.formats.arrow_types import as_cells, declared_by
+from keyrow._readers.logs.formats.log_file import MAX_COLUMNS, Block, DeclaredType, too_many_columns
+from keyrow._readers.logs.formats.text_stream import file_errors
 
 _BLOCK_CELLS = 400_000
 _BLOCK_BYTES = 32 << 20
@@ -28,26 +28,26 @@ class ParquetFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with reading(path), path.open("rb") as file:
+        with file_errors(path), path.open("rb") as file:
             schema = parquet.read_schema(file)
             self.names = self.written_names = tuple(schema.names)
-        if len(self.names) > MOST_COLUMNS:
+        if len(self.names) > MAX_COLUMNS:
             raise too_many_columns(path)
         self.decimals = (_core.Decimal.LIKELY_POINT,) * len(self.names)
-        self.declared: Mapping[int, Declared] = {
+        self.declared: Mapping[int, DeclaredType] = {
             position: kind
-            for position, own in enumerate(schema.types)
-            if (kind := declared_by(own))
+            for position, arrow_type in enumerate(schema.types)
+            if (kind := declared_by(arrow_type))
         }
         self._row_bytes: dict[tuple[int, int], float] = {}  # By row group and leaf column.
 
     def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:
         """`offset` counts rows."""
         names = [self.names[i] for i in wanted]
-        with reading(self.path), self.path.open("rb") as opened:
+        with file_errors(self.path), self.path.open("rb") as opened:
             file = parquet.ParquetFile(opened, buffer_size=1 << 16, pre_buffer=False)
-            own, end = set(names), 0
-            leaves = [i for i, path in enumerate(file.reader.column_paths) if path[0] in own]
+            name_set, end = set(names), 0
+            leaves = [i for i, path in enumerate(file.reader.column_paths) if path[0] in name_set]
             for group in range(file.num_row_groups):
                 first, end = end, end + file.metadata.row_group(group).num_rows
                 if end <= max(first, offset):
@@ -64,7 +64,8 @@ class ParquetFile:
     def _measure(
         self, opened: BinaryIO, metadata: parquet.FileMetaData, group: int, leaves: list[int]
     ) -> None:
-        """A few bytes may stand for any number of copies of a dictionary's longest text."""
+        """Estimates the decoded bytes per row. In the file, a few bytes may stand for any number of
+        copies of a dictionary's longest text."""
         rows = metadata.row_group(group)
         chunks = {
             leaf: rows.column(leaf) for leaf in leaves if (group, leaf) not in self._row_bytes
@@ -84,9 +85,9 @@ class ParquetFile:
             try:
                 columns.append(as_cells(batch.column(name)))
             except (pa.ArrowNotImplementedError, pa.ArrowInvalid, KeyError):
-                fault = "is there twice" if counts[name] > 1 else "has a type that cannot be read"
+                problem = "is there twice" if counts[name] > 1 else "has a type that cannot be read"
                 raise UserError(
-                    f"{self.path}: column '{shortened(name)}' {fault}; leave it out with --ignore"
+                    f"{self.path}: column '{shortened(name)}' {problem}; leave it out with --ignore"
                 ) from None
         return columns
 
@@ -94,7 +95,7 @@ class ParquetFile:
 def _longest_in_dictionary(
     opened: BinaryIO, metadata: parquet.FileMetaData, group: int, leaf: int
 ) -> int:
-    """The first row that has a value brings the whole dictionary with it."""
+    """The length of the longest entry. Reading the first value loads the whole dictionary."""
     path = metadata.schema.column(leaf).path
     file = parquet.ParquetFile(
         opened, metadata=metadata, read_dictionary=[path], buffer_size=1 << 16, pre_buffer=False

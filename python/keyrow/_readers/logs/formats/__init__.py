@@ -1,0 +1,1 @@
+"""The file formats of logs. Each implements `log_file.LogFile`, and `detection` picks one."""

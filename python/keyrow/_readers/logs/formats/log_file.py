@@ -1,0 +1,75 @@
+"""The interface that every file format implements, and the limits that they share."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy.typing as npt
+import pyarrow as pa
+
+from keyrow._base import _core
+from keyrow._base.errors import UserError
+from keyrow._base.escaping import shortened
+
+MAX_COLUMNS = 10_000
+MAX_LINE_BYTES = 4 << 20
+
+
+class DeclaredType(Enum):
+    """A column's type according to the file's schema or header."""
+
+    ID = "id"
+    NUMBER = "number"
+    IDS = "ids"  # A space-separated list.
+    NUMBERS = "numbers"  # A space-separated list.
+    TIME = "time"
+    NESTED = "nested"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of a file. `offset` and `first_line`, passed to `LogFile.blocks`, resume
+    reading at this block."""
+
+    offset: int
+    first_line: int
+    lines: npt.NDArray[Any]  # Each row's line number, from 1.
+    broken: list[tuple[int, str]]  # Each malformed line's number, and what is wrong with it.
+    cells: Callable[[], list[pa.Array]]  # Parses the wanted columns, on a reader thread.
+
+
+class LogFile(Protocol):
+    path: Path
+    names: tuple[str, ...]  # Empty for an empty file.
+    written_names: tuple[str, ...]  # As the file spells them, such as `user_id:token`.
+    declared: Mapping[int, DeclaredType]
+    decimals: tuple[_core.Decimal, ...]  # Each column's decimal mark.
+    separator: str | None  # None unless the file is delimited text.
+    unit: str  # What messages call a row's position: "line" or "row".
+
+    def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:
+        """Reads the columns at the positions `wanted`, from the start of the file or from an
+        earlier block's `offset` and `first_line`."""
+        ...
+
+
+def describe_cell(file: LogFile, line: int, position: int, cell: pa.Scalar) -> str:
+    """A cell's location and content, as the start of an error message."""
+    value = cell.as_py()
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return (
+        f"{file.path}, {file.unit} {line}, column {position + 1} "
+        f"({shortened(file.names[position])}): '{'' if value is None else shortened(text, 40)}'"
+    )
+
+
+def too_many_columns(path: Path) -> UserError:
+    return UserError(f"{path}: has more than {MAX_COLUMNS:,} columns, which is the limit")
+
+
+def line_too_long(path: Path, line: int) -> UserError:
+    return UserError(
+        f"{path}, line {line}: is longer than {MAX_LINE_BYTES:,} bytes, which is the limit"
+    )
