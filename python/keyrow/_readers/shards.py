@@ -1,4 +1,4 @@
-"""The part of each batch that one rank trains on."""
+"""The shard of each batch that one rank gets: a slice of its samples, or some of its features."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -29,6 +29,19 @@ class InputShard:
 
     def samples(self, count: int) -> slice:
         return slice(*shard_bounds(count, self.size)[self.rank : self.rank + 2])
+
+
+@dataclass(frozen=True)
+class FeatureShard:
+    """A rank's inputs in NVIDIA DLRM's model-parallel layout: all samples and their labels, but the
+    ids of `features` only, and the numerical features only if it holds the bottom MLP."""
+
+    features: list[str]
+    has_dense: bool
+
+    def select(self, batch: ArrayBatch) -> ArrayBatch:
+        batch = batch.with_features(self.features)
+        return batch if self.has_dense else replace(batch, dense=None)
 
 
 class _ShardedFiles:

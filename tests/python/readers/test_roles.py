@@ -96,8 +96,8 @@ def test_ids_that_spell_a_mark_have_their_own_keys(path):
     )
 
 
-def history(draw, items=60, least=1, most=6):
-    return [draw.randrange(items) for _ in range(draw.randint(least, most))]
+def history(draw, items=60, shortest=1, longest=6):
+    return [draw.randrange(items) for _ in range(draw.randint(shortest, longest))]
 
 
 SPELLINGS = {

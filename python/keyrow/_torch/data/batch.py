@@ -42,7 +42,7 @@ class Batch:
                 tensor.record_stream(stream)
 
 
-def batch_of(arrays: ArrayBatch) -> Batch:
+def batch_of(arrays: ArrayBatch, label_dtype: torch.dtype = torch.float32) -> Batch:
     """A batch that shares the arrays' memory."""
     features = KeyedJaggedTensor(
         arrays.features,
@@ -51,4 +51,5 @@ def batch_of(arrays: ArrayBatch) -> Batch:
         stride=arrays.lengths.shape[1],
     )
     dense = None if arrays.dense is None else torch.from_numpy(arrays.dense)
-    return Batch(features, torch.from_numpy(arrays.labels), dense)
+    labels = torch.from_numpy(arrays.labels)
+    return Batch(features, labels if labels.dtype == label_dtype else labels.to(label_dtype), dense)

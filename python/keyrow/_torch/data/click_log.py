@@ -15,13 +15,13 @@ from keyrow._readers.logs.reader import LogReader, SeekPoint
 from keyrow._readers.options import ReadOptions, comma_separated
 from keyrow._readers.splits import LogSplit, Worker
 from keyrow._torch.data.batch import Batch, batch_of
-from keyrow._torch.data.epochs import EpochDataset
+from keyrow._torch.data.epochs import ResumableDataset
 
 Names = str | Sequence[str]
 
 
 @public("keyrow.data")
-class ClickLog(EpochDataset):
+class ClickLog(ResumableDataset):
     """Streams CSV, TSV, JSON Lines and Parquet files, or directories of them, in constant memory.
 
     Args:
@@ -94,8 +94,6 @@ class ClickLog(EpochDataset):
             )
         for leak in self._reader.leaks:
             warnings.warn(leak, stacklevel=2)
-        self._position = (0, 0)  # The epoch, and the rows handed out in it.
-        self._resumed_rows = 0
 
     @property
     def columns(self) -> Columns:
@@ -116,20 +114,14 @@ class ClickLog(EpochDataset):
         """The number of samples. The first call reads and validates all files."""
         return self._reader.summary.rows
 
-    def set_epoch(self, epoch: int) -> None:
-        super().set_epoch(epoch)
-        if epoch != self._position[0]:
-            self._position, self._resumed_rows = (epoch, 0), 0
-
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out."""
-        self._check_position_is_known()
-        epoch, rows = self._position
-        mark = self._reader.seek_point_before(rows - rows % max(self._buffer, 1))
+        epoch, rows = self._tell()
+        point = self._reader.seek_point_before(rows - rows % max(self._buffer, 1))
         return {
             "epoch": epoch,
             "rows": rows,
-            "mark": list(mark),
+            "mark": list(point),
             "encoding": self._read_options.encoding,
             "negative_label": self._reader.validator.negative,
             **self._identity,
@@ -142,8 +134,7 @@ class ClickLog(EpochDataset):
                 raise ValueError(
                     f"[ClickLog] the state has {name} = {state.get(name)}, and this log {value}"
                 )
-        self.set_epoch(state["epoch"])
-        self._position, self._resumed_rows = (state["epoch"], state["rows"]), state["rows"]
+        self._seek(state["epoch"], state["rows"])
         if state.get("encoding") == self._read_options.encoding:  # Its offset counts decoded bytes.
             self._reader.add_seek_point(SeekPoint(*state["mark"]))
         self._reader.validator.negative = state["negative_label"]
@@ -159,19 +150,13 @@ class ClickLog(EpochDataset):
         sizes = [path.stat().st_size for path in self._reader.files.paths]
         return {"file_bytes": sizes, "shuffle_buffer": self._buffer, "seed": self._seed}
 
-    def _batches(self, epoch: int, worker: Worker) -> Iterator[Batch]:
-        skipped = self._resumed_rows if epoch == self._position[0] else 0
-        self._position, self._resumed_rows = (epoch, skipped), 0
-        part = LogSplit(self._reader, None, self._buffer, self._seed)
-        batches = map(batch_of, part.batches(self.batch_size, epoch, skipped, worker))
-        return self._tracked(batches, epoch, skipped)
-
-    def _tracked(self, batches: Iterator[Batch], epoch: int, rows: int) -> Iterator[Batch]:
-        for batch in batches:
-            if len(batch.labels) == self.batch_size or not self._drops_last:
-                self._position = (epoch, rows := rows + len(batch.labels))
-                yield batch
-        self._position = (epoch + 1, 0)
+    def _batches_from(self, epoch: int, offset: int, worker: Worker) -> Iterator[tuple[int, Batch]]:
+        """The offset counts rows."""
+        split = LogSplit(self._reader, None, self._buffer, self._seed)
+        for arrays in split.batches(self.batch_size, epoch, offset, worker):
+            if len(arrays.labels) == self.batch_size or not self._drops_last:
+                offset += len(arrays.labels)
+                yield offset, batch_of(arrays)
 
 
 def _names(names: Names) -> tuple[str, ...]:

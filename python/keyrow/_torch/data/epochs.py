@@ -1,6 +1,6 @@
 """Base classes of the data sets: counting epochs, and resuming within one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from multiprocessing.context import get_spawning_popen
 from typing import TYPE_CHECKING, Any
 
@@ -50,13 +50,46 @@ class EpochDataset(IterableDataset[Batch]):
         self._epoch, self._was_set_in_worker = epoch + 1, False
         return self._batches(epoch, (0, 1) if worker is None else (worker.id, worker.num_workers))
 
-    def _check_position_is_known(self) -> None:
+    def _batches(self, epoch: int, worker: Worker) -> Iterator[Batch]:
+        raise NotImplementedError
+
+
+class ResumableDataset(EpochDataset):
+    """Tracks its position for a `state_dict`. A position is an epoch and an offset within it, in a
+    unit that the subclass chooses."""
+
+    _position = (0, 0)  # After the last batch that was yielded.
+    _resume_at = (0, 0)  # An iteration of this epoch starts at this offset.
+
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
+        if epoch != self._position[0]:
+            self._position, self._resume_at = (epoch, 0), (0, 0)
+
+    def _tell(self) -> tuple[int, int]:
         if get_worker_info() is None and self._counter.peek(self._epoch) != self._epoch:
             raise RuntimeError(
                 f"[{type(self).__name__}] a DataLoader's workers have read on, so the position is "
                 "not known here. Between epochs, call set_epoch(next_epoch) first; within one, "
                 "read ahead with kr.data.prefetch instead of workers"
             )
+        return self._position
+
+    def _seek(self, epoch: int, offset: int) -> None:
+        self.set_epoch(epoch)
+        self._position = self._resume_at = (epoch, offset)
 
     def _batches(self, epoch: int, worker: Worker) -> Iterator[Batch]:
+        offset = self._resume_at[1] if self._resume_at[0] == epoch else 0
+        self._position, self._resume_at = (epoch, offset), (0, 0)
+        return self._tracked(epoch, self._batches_from(epoch, offset, worker))
+
+    def _tracked(self, epoch: int, batches: Iterable[tuple[int, Batch]]) -> Iterator[Batch]:
+        for offset, batch in batches:
+            self._position = (epoch, offset)
+            yield batch
+        self._position = (epoch + 1, 0)
+
+    def _batches_from(self, epoch: int, offset: int, worker: Worker) -> Iterator[tuple[int, Batch]]:
+        """The worker's batches from `offset` on, each with the offset that follows it."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""One door to the train and test batches of any source."""
+"""`make_loaders`: one rank's training and test loaders, for any data source."""
 
 import itertools
 import os
@@ -14,13 +14,14 @@ from keyrow._base.public import public
 from keyrow._readers.binary.files import binary_splits
 from keyrow._readers.binary.spec import FeatureSpec, is_spec
 from keyrow._readers.logs.folders import Paths
+from keyrow._readers.shards import FeatureShard
 from keyrow._readers.splits import DataSplit, Worker, batch_order, split_log
-from keyrow._torch.data.batch import Batch
+from keyrow._torch.data.batch import Batch, batch_of
 from keyrow._torch.data.click_log import ClickLog
-from keyrow._torch.data.epochs import EpochDataset
+from keyrow._torch.data.epochs import ResumableDataset
 from keyrow._torch.data.prefetch import prefetch
 from keyrow._torch.data.random import GeneratedSplit, RandomRecDataset
-from keyrow._torch.data.ranks import Share
+from keyrow._torch.data.sharding import RankLayout
 from keyrow._torch.devices import Device
 
 Source = Paths | ClickLog | FeatureSpec | RandomRecDataset
@@ -43,17 +44,18 @@ def make_loaders(
     world_size: int | None = None,
     **options: Any,
 ) -> tuple["Loader", "Loader"]:
-    """The training and the test loader, with this rank's share of each batch.
+    """The training and the test loader, with this rank's shard of each batch.
 
     Args:
         source: Click logs, or a `ClickLog`; a `FeatureSpec`, or its path; or a `RandomRecDataset`.
         batch_size: Over all ranks. By default that of `source`, if it has one.
         test: Logs to test on. Without them, or a spec's `test`, the last fifth is held out.
             Generated data gets a quarter as many further rows.
-        shuffle: The training rows of a log, through a buffer; or else the order of the batches.
+        shuffle: Shuffles a log's training rows within windows, and other sources' batch order.
         keep_on_device: Make generated batches once, and keep them on `device`.
-        device_mapping: With one, a rank gets all samples of its own features, and only the
-            `bottom_mlp` rank the numerical ones. Without, it gets its own samples of all features.
+        device_mapping: With one, a rank gets all samples but only the features whose tables it
+            holds, and only the `bottom_mlp` rank gets the numerical features. Without one, it gets
+            a slice of the samples with all features.
         rank, world_size: By default, those of torch.distributed or torchrun.
         options: Those of `ClickLog`, for a source of paths.
     """
@@ -70,10 +72,8 @@ def make_loaders(
         if test_batch_size is None
         else count("make_loaders", "test_batch_size", test_batch_size, minimum=1)
     )
-    share, seed = (
-        Share.of("make_loaders", rank, world_size, device_mapping),
-        count("make_loaders", "seed", seed),
-    )
+    layout = RankLayout.resolve("make_loaders", rank, world_size, device_mapping)
+    seed = count("make_loaders", "seed", seed)
     if isinstance(source, str | os.PathLike) and is_spec(Path(source)):
         source = FeatureSpec.from_yaml(source)
     if not isinstance(source, ClickLog | FeatureSpec | RandomRecDataset):
@@ -85,115 +85,94 @@ def make_loaders(
     if keep_on_device and not isinstance(source, RandomRecDataset):
         raise ValueError("[make_loaders] keep_on_device is only for generated data")
 
-    parts: tuple[DataSplit, DataSplit]
+    splits: tuple[DataSplit, DataSplit]
     if isinstance(source, ClickLog):
-        if source._resumed_rows:
+        if source._resume_at[1]:
             raise ValueError("[make_loaders] this log has been resumed; resume its loader instead")
-        names = share.features(list(source.columns.sparse))
+        shard = layout.feature_shard(list(source.columns.sparse))
         buffer = source._buffer or (SHUFFLE_BUFFER if shuffle else 0)
-        other = None if test is None else source._reader_of(test)
-        parts = split_log(source._reader, other, (buffer, source._seed or seed))
+        test_reader = None if test is None else source._reader_of(test)
+        splits = split_log(source._reader, test_reader, (buffer, source._seed or seed))
     elif isinstance(source, FeatureSpec):
-        names = share.features(source.get_categorical_feature_names())
-        parts = binary_splits(source, share.has_dense, names, shuffle, seed)
+        shard = layout.feature_shard(source.get_categorical_feature_names())
+        splits = binary_splits(source, shard.has_dense, shard.features, shuffle, seed)
     else:
-        names, rows = share.features(source._names), len(source) * source.batch_size
-        parts = (
+        if source._given_batches is not None:
+            raise ValueError(
+                "[make_loaders] this data set's batches were replaced; iterate over it"
+            )
+        shard, rows = layout.feature_shard(source.names), len(source) * source.batch_size
+        splits = (
             GeneratedSplit(source, rows, False, shuffle and not keep_on_device, seed),
             GeneratedSplit(source, -(-rows // 4), True),
         )
-    place = None if device is None else torch.device(device)
+    train_split, test_split = map(layout.sample_shard().of, splits)
+    device = None if device is None else torch.device(device)
+    dtype = source._label_dtype if isinstance(source, RandomRecDataset) else torch.float32
     drops_last = isinstance(source, ClickLog) and source._drops_last
-    train = Loader(parts[0], size, share, names, place, drops_last)
-    held = Loader(parts[1], test_size, share, names, place)
+    train_loader = Loader(train_split, size, shard, device, dtype, drops_last)
+    test_loader = Loader(test_split, test_size, shard, device, dtype)
     if keep_on_device:
-        train._keep(shuffle, seed)
-        held._keep(False, seed)
-    return train, held
+        train_loader._cache_batches(shuffle, seed)
+        test_loader._cache_batches(False, seed)
+    return train_loader, test_loader
 
 
-class Loader(EpochDataset):
+class Loader(ResumableDataset):
     """All ranks get the same number of batches, so a rank's last one may be empty."""
 
     def __init__(
         self,
-        part: DataSplit,
+        split: DataSplit,
         batch_size: int,
-        share: Share,
-        names: list[str],
+        shard: FeatureShard,
         device: torch.device | None,
+        label_dtype: torch.dtype,
         drops_last: bool = False,
     ) -> None:
-        self.batch_size, self._part, self._drops_last = batch_size, part, drops_last
-        self._share, self._names, self._device = share, names, device
-        self._kept: tuple[list[Batch], bool, int] | None = None
-        self._position = (0, 0)  # The epoch, and the batches handed out in it.
-        self._resumed = (0, 0)
+        self.batch_size, self._split, self._drops_last = batch_size, split, drops_last
+        self._shard, self._device, self._label_dtype = shard, device, label_dtype
+        self._cache: tuple[list[Batch], bool, int] | None = None  # With `shuffle` and `seed`.
 
     def __len__(self) -> int:
-        return (
-            len(self._part) + (0 if self._drops_last else self.batch_size - 1)
-        ) // self.batch_size
-
-    def set_epoch(self, epoch: int) -> None:
-        super().set_epoch(epoch)
-        if epoch != self._position[0]:
-            self._position, self._resumed = (epoch, 0), (0, 0)
+        rows = len(self._split)
+        return rows // self.batch_size if self._drops_last else -(-rows // self.batch_size)
 
     def state_dict(self) -> dict[str, int]:
         """The position after the last batch that was handed out. It is the same on all ranks."""
-        self._check_position_is_known()
-        epoch, batches = self._position
+        epoch, batches = self._tell()
         return {"epoch": epoch, "batches": batches, "batch_size": self.batch_size}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
-        """The next iteration goes on from there."""
+        """Makes the next iteration resume at this position."""
         if state.get("batch_size") != self.batch_size:
             raise ValueError(
                 f"[Loader] the state has batch_size = {state.get('batch_size')}, and this loader "
                 f"{self.batch_size}"
             )
-        self.set_epoch(state["epoch"])
-        self._position = self._resumed = (
-            state["epoch"],
-            count("Loader", "batches", state["batches"]),
-        )
+        self._seek(state["epoch"], count("Loader", "batches", state["batches"]))
 
-    def _keep(self, shuffle: bool, seed: int) -> None:
-        self._kept = list(self._made(0, 0, (0, 1))), shuffle, seed
+    def _cache_batches(self, shuffle: bool, seed: int) -> None:
+        self._cache = list(self._load(0, 0, (0, 1))), shuffle, seed
 
-    def _batches(self, epoch: int, worker: Worker) -> Iterator[Batch]:
-        skipped = self._resumed[1] if self._resumed[0] == epoch else 0
-        self._position, self._resumed = (epoch, skipped), (0, 0)
-        return self._tracked(
-            self._made(epoch, skipped, worker), epoch, skipped + worker[0], worker[1]
-        )
+    def _batches_from(self, epoch: int, offset: int, worker: Worker) -> Iterator[tuple[int, Batch]]:
+        """The offset counts batches."""
+        ends = itertools.count(offset + worker[0] + 1, worker[1])
+        batches = zip(ends, self._load(epoch, offset, worker), strict=False)
+        return ((end, batch) for end, batch in batches if not self._drops_last or end <= len(self))
 
-    def _tracked(
-        self, batches: Iterator[Batch], epoch: int, first: int, step: int
-    ) -> Iterator[Batch]:
-        for number, batch in zip(itertools.count(first, step), batches):
-            if not self._drops_last or number < len(self):
-                self._position = (epoch, number + 1)
-                yield batch
-        self._position = (epoch + 1, 0)
-
-    def _made(self, epoch: int, skipped: int, worker: Worker) -> Iterator[Batch]:
-        if self._kept is not None:
-            batches, shuffle, seed = self._kept
-            order = batch_order(len(batches), shuffle, seed, epoch)[skipped:]
-            return map(batches.__getitem__, order[worker[0] :: worker[1]])
-        own = (
-            self._share.cut(batch, self._names)
-            for batch in self._part.batches(
-                self.batch_size, epoch, skipped * self.batch_size, worker
-            )
-        )
+    def _load(self, epoch: int, skipped: int, worker: Worker) -> Iterator[Batch]:
+        if self._cache is not None:
+            cached, shuffle, seed = self._cache
+            order = batch_order(len(cached), shuffle, seed, epoch)[skipped:]
+            return map(cached.__getitem__, order[worker[0] :: worker[1]])
+        arrays = self._split.batches(self.batch_size, epoch, skipped * self.batch_size, worker)
+        batches = (batch_of(self._shard.select(batch), self._label_dtype) for batch in arrays)
         if self._device is None or self._device.type == "cpu":
-            return own
+            return batches
         if get_worker_info() is not None:
             raise RuntimeError(
                 "[make_loaders] a loader's worker cannot use a GPU; leave device out, and "
                 "use prefetch"
             )
-        return iter(prefetch(own, self._device))
+        return iter(prefetch(batches, self._device))

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from keyrow._base.arguments import count, index_among
 from keyrow._base.public import public
-from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.binary.files import BinaryFiles, BinarySplit
 from keyrow._readers.binary.spec import FeatureSpec
 from keyrow._readers.splits import Worker
-from keyrow._torch.data.batch import Batch, batch_of
+from keyrow._torch.data.batch import Batch
+from keyrow._torch.data.dlrm_batch import DLRMBatch, dlrm_batch_of
 from keyrow._torch.data.epochs import EpochDataset
 
 
@@ -22,21 +22,27 @@ class ParametricDataset(EpochDataset):
         prefetch_depth: An iteration reads this many batches ahead, on other threads.
         shuffle_batch_order: An iteration takes the batches in an order that depends only on `seed`
             and the epoch.
+        spec: Another name for `feature_spec`.
     """
 
     def __init__(
         self,
-        spec: FeatureSpec,
-        mapping: str,
-        batch_size: int,
-        *,
+        feature_spec: FeatureSpec | None = None,
+        mapping: str = "train",
+        batch_size: int = 1,
         numerical_features_enabled: bool = True,
         categorical_features_to_read: Sequence[str] | None = None,
         prefetch_depth: int = 10,
         drop_last_batch: bool = False,
+        *,
         shuffle_batch_order: bool = False,
         seed: int = 0,
+        spec: FeatureSpec | None = None,
     ) -> None:
+        if spec is None:
+            spec = feature_spec
+        elif feature_spec is not None:
+            raise TypeError("[ParametricDataset] give either feature_spec or spec")
         if not isinstance(spec, FeatureSpec):
             raise TypeError(f"[ParametricDataset] spec must be a FeatureSpec, not {spec!r}")
         self.batch_size = count("ParametricDataset", "batch_size", batch_size, minimum=1)
@@ -58,12 +64,9 @@ class ParametricDataset(EpochDataset):
     def __len__(self) -> int:
         return -(-len(self._split) // self.batch_size)
 
-    def __getitem__(self, number: int) -> Batch:
-        return batch_of(self._arrays(number))
-
-    def _arrays(self, number: int) -> ArrayBatch:
-        first = index_among("ParametricDataset", number, len(self)) * self.batch_size
-        return self._split.files.read(self._split.rows[first:][: self.batch_size])
+    def __getitem__(self, index: int) -> DLRMBatch:
+        first = index_among("ParametricDataset", index, len(self)) * self.batch_size
+        return dlrm_batch_of(self._split.files.read(self._split.rows[first:][: self.batch_size]))
 
     def _batches(self, epoch: int, worker: Worker) -> Iterator[Batch]:
-        return map(batch_of, self._split.batches(self.batch_size, epoch, 0, worker))
+        return map(dlrm_batch_of, self._split.batches(self.batch_size, epoch, 0, worker))

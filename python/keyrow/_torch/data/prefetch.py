@@ -10,6 +10,7 @@ import torch
 from keyrow._base.arguments import count
 from keyrow._base.public import public
 from keyrow._base.threads import in_background
+from keyrow._torch.data.collator import TokenBatch
 from keyrow._torch.devices import Device
 
 _Item = TypeVar("_Item")
@@ -80,34 +81,38 @@ class Prefetcher(Generic[_Item]):
         def copies() -> Iterator[tuple[Any, Any]]:
             with torch.cuda.stream(stream):  # Also for whatever the loader itself does on the GPU.
                 for item in source:
-                    yield moved(_each(item, _pinned), stream.device, True), stream.record_event()
+                    yield (
+                        moved(_map_tensors(item, _pinned), stream.device, True),
+                        stream.record_event(),
+                    )
 
         for item, copied in in_background(copies(), self._depth):
             consumer = torch.cuda.current_stream(stream.device)
             consumer.wait_event(copied)
-            _each(item, methodcaller("record_stream", consumer))
+            _map_tensors(item, methodcaller("record_stream", consumer))
             yield item
 
 
 def moved(item: Any, device: torch.device, non_blocking: bool = False) -> Any:
-    return _each(item, lambda part: part.to(device, non_blocking=non_blocking))
+    return _map_tensors(item, lambda leaf: leaf.to(device, non_blocking=non_blocking))
 
 
-def _each(item: Any, function: Callable[[Any], Any]) -> Any:
+def _map_tensors(item: Any, function: Callable[[Any], Any]) -> Any:
     if hasattr(item, "record_stream"):
         return function(item)
     if isinstance(item, Mapping):
-        return {key: _each(value, function) for key, value in item.items()}
+        items = {key: _map_tensors(value, function) for key, value in item.items()}
+        return TokenBatch(items) if isinstance(item, TokenBatch) else items
     if isinstance(item, list | tuple):
-        values = [_each(value, function) for value in item]
+        values = [_map_tensors(value, function) for value in item]
         return type(item)(*values) if hasattr(item, "_fields") else type(item)(values)
     return item
 
 
-def _is_on_cpu(part: Any) -> bool:
-    tensor = part if isinstance(part, torch.Tensor) else getattr(part, "labels", None)
-    return bool((part.values() if tensor is None else tensor).is_cpu)
+def _is_on_cpu(leaf: Any) -> bool:
+    tensor = leaf if isinstance(leaf, torch.Tensor) else getattr(leaf, "labels", None)
+    return bool((leaf.values() if tensor is None else tensor).is_cpu)
 
 
-def _pinned(part: Any) -> Any:
-    return part.pin_memory() if _is_on_cpu(part) else part
+def _pinned(leaf: Any) -> Any:
+    return leaf.pin_memory() if _is_on_cpu(leaf) else leaf

@@ -15,7 +15,7 @@ from keyrow.data import RandomRecDataset, make_loaders, prefetch
 pytestmark = pytest.mark.cpu_engine
 
 
-def plain(batches):
+def contents(batches):
     return [
         (
             b.labels.tolist(),
@@ -58,15 +58,17 @@ def source(request, keyrow, log):
 
 def test_a_batch_depends_only_on_the_seed_the_rank_and_its_number():
     state = torch.get_rng_state()
-    batches = plain(dataset := generated())
+    batches = contents(dataset := generated())
     assert (
         batches
-        == plain(dataset)
-        == plain(generated(batch_num=9))[:7]
-        == plain(dataset[i] for i in range(7))
+        == contents(dataset)
+        == contents(generated(batch_num=9))[:7]
+        == contents(dataset[i] for i in range(7))
     )
     assert (
-        len({str(b) for b in [*batches, *plain(generated(seed=1)), *plain(generated(rank=1))]})
+        len(
+            {str(b) for b in [*batches, *contents(generated(seed=1)), *contents(generated(rank=1))]}
+        )
         == 21
     )
     assert torch.equal(state, torch.get_rng_state())
@@ -109,7 +111,7 @@ def test_ranks_share_out_samples_or_features(source):
     whole, test = make_loaders(source, 133, test_batch_size=64, shuffle=True)
     assert (len(whole), len(test)) == (7, 4)
     batches = list(whole)
-    assert plain(whole) != plain(batches)
+    assert contents(whole) != contents(batches)
     shares = [
         list(make_loaders(source, 133, shuffle=True, rank=r, world_size=3)[0]) for r in range(3)
     ]
@@ -130,7 +132,7 @@ def test_ranks_share_out_samples_or_features(source):
 def test_workers_and_abandoned_epochs(source):
     threads = threading.active_count()
     for loader in (make_loaders(source, 100, shuffle=True)[0], generated()):
-        expected = plain(loader)
+        expected = contents(loader)
         for wrap in (
             lambda own: DataLoader(own, None, num_workers=2),
             prefetch,
@@ -139,7 +141,7 @@ def test_workers_and_abandoned_epochs(source):
             wrapped = wrap(loader)
             for taken in (1, None):
                 loader.set_epoch(0)
-                assert plain(islice(wrapped, taken)) == expected[:taken]
+                assert contents(islice(wrapped, taken)) == expected[:taken]
     gc.collect()
     assert not [thread for thread in threading.enumerate()[threads:] if "keyrow" in thread.name]
 
@@ -149,7 +151,7 @@ def test_generated_batches_can_be_kept():
     first, second = list(train), list(train)
     assert first != second
     assert set(first) == set(second)
-    assert not set(map(str, plain(first))) & set(map(str, plain(test)))
+    assert not set(map(str, contents(first))) & set(map(str, contents(test)))
 
 
 def test_prefetch_passes_errors_on_in_turn_and_closes_its_source():

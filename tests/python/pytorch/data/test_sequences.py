@@ -1,3 +1,4 @@
+import io
 import json
 from types import SimpleNamespace
 
@@ -6,9 +7,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils.data import BatchSampler, RandomSampler
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
-from keyrow.data import MultiModalDataLoader, PairwiseDataCollatorWithPadding, PromptDataLoader
+from keyrow.data import (
+    MultiModalDataLoader,
+    PairwiseDataCollatorWithPadding,
+    PromptDataLoader,
+    prefetch,
+)
 
 pytestmark = pytest.mark.cpu_engine
 
@@ -56,9 +62,15 @@ def theirs():
     return collate
 
 
+class EncoderDecoder:
+    def prepare_decoder_input_ids_from_labels(self, labels):
+        return labels.roll(1, 1)
+
+
 tokens = st.lists(st.integers(0, 2**63 - 1), min_size=1, max_size=20)
 
 
+@pytest.mark.filterwarnings("ignore:`max_length` is ignored")
 @pytest.mark.parametrize("side", ["left", "right"])
 @given(
     pairs=st.lists(st.tuples(tokens, tokens), min_size=1, max_size=5),
@@ -68,11 +80,14 @@ tokens = st.lists(st.integers(0, 2**63 - 1), min_size=1, max_size=20)
         {
             "pad_to_multiple_of": st.sampled_from([None, 1, 8]),
             "label_pad_token_id": st.sampled_from([-100, 7]),
+            "padding": st.sampled_from([True, "longest", "max_length"]),
+            "max_length": st.sampled_from([20, 27]),
+            "model": st.sampled_from([None, object(), EncoderDecoder()]),
         }
     ),
 )
 def test_the_collator_equals_that_of_transformers(theirs, side, pairs, form, repeat, options):
-    samples = [pair(*own, form) for own in pairs]
+    samples = [pair(*ids, form) for ids in pairs]
     tokenizer, expected = theirs(samples, repeat, side, **options)
     torch.testing.assert_close(
         PairwiseDataCollatorWithPadding(tokenizer, **options)(samples, repeat),
@@ -80,6 +95,33 @@ def test_the_collator_equals_that_of_transformers(theirs, side, pairs, form, rep
         atol=0,
         rtol=0,
     )
+
+
+def test_padding_to_max_length_never_truncates():
+    collate = PairwiseDataCollatorWithPadding(TOKENIZER, None, "max_length", 3, 2, -1)
+    assert collate([pair([5, 6], [7])], 1)["labels"].tolist() == [
+        [-100, 6, -1, -1],
+        [-100, -1, -1, -1],
+    ]
+    with pytest.raises(ValueError, match="a row has 5 tokens, and rows are padded to 4"):
+        collate([pair([1] * 5, [2])])
+    collate = PairwiseDataCollatorWithPadding(TOKENIZER, padding="max_length")
+    with pytest.raises(ValueError, match="needs a max_length"):
+        collate([pair([1], [2])])
+    collate.tokenizer = SimpleNamespace(**vars(TOKENIZER), model_max_length=6)
+    assert collate([pair([1], [2])])["input_ids"].shape == (4, 6)
+
+
+def test_a_batch_of_pairs_moves_to_a_device():
+    samples, collate = [pair([5, 6], [7])], PairwiseDataCollatorWithPadding(TOKENIZER)
+    torch.save(collate(samples), file := io.BytesIO())
+    for batch in (
+        torch.load(io.BytesIO(file.getvalue())),
+        *prefetch(DataLoader(samples, collate_fn=collate, num_workers=1), "cpu"),
+    ):
+        assert batch.input_ids.tolist() == [[5, 6], [7, 3]] * 2
+        assert batch.to("meta") is batch
+        assert [batch[field].is_meta for field in FIELDS] == [True] * 3
 
 
 def test_the_collator_on_real_lengths(theirs, real_data):
