@@ -20,7 +20,9 @@ def test_an_example_learns(name):
     assert runpy.run_path(ROOT / "examples" / f"{name}.py")["main"]() > 0.8
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/migrating.md", "docs/data.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/arrays.md", "docs/migrating.md", "docs/data.md"]
+)
 def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
