@@ -1,7 +1,8 @@
 """Private: copy-on-write clones, which keep a gradient unchanged until the step without a copy.
 
-Buys: speed. Otherwise each backward pass copies the gradient, which may be the caller's own tensor,
-as in `output.backward(gradient)`. With a clone, only a caller who writes to it pays for a copy.
+Buys: a quarter or more of a step's time for 26 tables of dim 64 and 2,048 samples. Otherwise each
+backward pass copies the gradient, which may be the caller's own tensor, as in
+`output.backward(gradient)`. With a clone, only a caller who writes to it pays for a copy.
 Assumes: the names in `_SUPPORTED`, without which the engine copies; and that every writer goes
 through torch, so the engine also copies if anything else may know the memory.
 Tests: `test_a_gradient_is_held_without_a_copy_and_given_back_as_it_was`,

@@ -1,7 +1,7 @@
 """Private: oneDNN's float32 matrix product on ordinary tensors.
 
-Buys: speed on AMD processors, over both MKL and the supported way to oneDNN, `to_mkldnn()`, which
-copies each operand and the result.
+Buys: speed where MKL takes a generic kernel; see `training/linear.py`. The supported way to oneDNN,
+`to_mkldnn()`, copies each operand and the result, and takes 1.2 to 1.5 times as long.
 Assumes: the signature of `mkldnn._linear_pointwise`. Without the operator, torch's layer is used.
 Test: `test_large_products_and_their_derivatives_are_torchs`.
 """

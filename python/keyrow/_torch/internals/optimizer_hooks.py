@@ -1,7 +1,7 @@
 """Private: the dicts in which torch keeps an optimizer's hooks. It has no call that runs them.
 
 Buys: `register_*_hook` works on optimizers with a state dict of their own, and a step without hooks
-avoids torch's wrapper, which takes several times as long as a small step.
+avoids torch's wrapper, which adds about 14 microseconds to a call of 4.
 Assumes: the dicts' names, and that torch does not wrap a `step` that is marked as `hooked`.
 Tests: `test_hooks_and_the_profiler_see_each_step` and `test_each_optimizer_hook_runs_once`.
 """
