@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from keyrow._base.version import __version__ as __version__
 
+_import_module("keyrow._api.old_pickles").register_old_modules()
+
 # Names are imported on first use, so that only those that need torch import it.
 _HOMES = {
     "Batch": "_torch.data.batch",
@@ -19,6 +21,7 @@ _HOMES = {
     "TruncatedNormal": "_tables.initializers",
     "Uniform": "_tables.initializers",
     "clip_grad_norm_": "_torch.optim.clipping",
+    "count_parameters": "_torch.nn.counting",
     "gather": "_torch.gather",
     "hash_keys": "_torch.keys",
     "load": "_torch.checkpoint.calls",
@@ -41,6 +44,7 @@ __all__ = [
     "Uniform",
     "arrays",
     "clip_grad_norm_",
+    "count_parameters",
     "data",
     "distributed",
     "gather",
@@ -66,6 +70,7 @@ if _TYPE_CHECKING:
     from keyrow._torch.jagged.keyed_jagged_tensor import KeyedJaggedTensor
     from keyrow._torch.jagged.keyed_tensor import KeyedTensor
     from keyrow._torch.keys import hash_keys
+    from keyrow._torch.nn.counting import count_parameters
     from keyrow._torch.optim.clipping import clip_grad_norm_
     from keyrow._torch.table import Table
 else:

@@ -32,6 +32,7 @@ class Checkpoint(LoadResult):
     arrays: dict[str, Any] = field(default_factory=dict)
 
 
+@public("keyrow.arrays")
 def save(
     path: Path,
     tables: Tables,
@@ -55,6 +56,7 @@ def save(
     write_checkpoint(path, _named("save", tables), files, bool(incremental), SingleProcess())
 
 
+@public("keyrow.arrays")
 def load(path: Path, tables: Tables | None = None, *, strict: bool = True) -> Checkpoint:
     """Reads the checkpoint in the directory `path`, whichever front end has saved it. Optimizer
     state is not read.

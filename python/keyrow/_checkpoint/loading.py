@@ -26,6 +26,9 @@ class LoadResult:
     unexpected: list[str]
     excess_rows: dict[str, int] = field(default_factory=dict)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"excess_rows": {}} | state)  # The first release's pickles lack it.
+
 
 @dataclass
 class DenseLoad:

@@ -8,11 +8,13 @@ import numpy.typing as npt
 
 from keyrow._base import _core
 from keyrow._base.arguments import integer
+from keyrow._base.public import public
 
 Keys = npt.NDArray[Any] | Sequence[int] | int
 Texts = Iterable[str | bytes | None]
 
 
+@public("keyrow.arrays")
 def hash_keys(strings: Texts) -> npt.NDArray[np.int64]:
     """The int64 key of each text, by the rule that Keyrow's readers use.
 

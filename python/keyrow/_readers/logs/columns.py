@@ -35,8 +35,13 @@ class Columns:
         if len(set(map(plain, names))) < len(names):
             raise ValueError(f"[Columns] a column is used twice among {listed(names, 45)}")
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"conventions": self.conventions.to_json()}  # Its class is private.
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"conventions": version_1.CONVENTIONS} | state)
+        saved = state.get("conventions")
+        conventions = version_1.CONVENTIONS if saved is None else Conventions(**saved)
+        vars(self).update(state, conventions=conventions)
 
     def number_sources(self) -> dict[str, list[int]]:
         """The columns that hold numbers, each with its places in `dense`."""

@@ -9,6 +9,7 @@ import torch
 
 from keyrow._base import _core
 from keyrow._base.escaping import shortened
+from keyrow._base.public import public
 from keyrow._checkpoint.directory import Path, opened
 from keyrow._checkpoint.loading import DenseLoad, LoadResult, read_checkpoint
 from keyrow._checkpoint.saving import write_checkpoint
@@ -21,6 +22,7 @@ from keyrow._torch.devices import with_torchs_spare_memory
 from keyrow._torch.eager import eager
 
 
+@public("keyrow")
 @eager
 @with_torchs_spare_memory
 def save(
@@ -59,6 +61,7 @@ def save(
         write_checkpoint(path, optimizers.named_tables(), files, incremental, view.processes)
 
 
+@public("keyrow")
 @eager
 def load(
     path: Path,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from keyrow._base.arguments import count
+from keyrow._base.public import public
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.folders import Paths
 from keyrow._readers.logs.opening import open_like, open_log
@@ -19,6 +20,7 @@ from keyrow._torch.data.epochs import EpochDataset
 Names = str | Sequence[str]
 
 
+@public("keyrow.data")
 class ClickLog(EpochDataset):
     """Streams CSV, TSV, JSON Lines and Parquet files, or directories of them, in constant memory.
 

@@ -8,11 +8,13 @@ import torch
 
 from keyrow._base import _core
 from keyrow._base.arguments import count, integer
+from keyrow._base.public import public
 from keyrow._torch.tensors import capsule, empty
 
 _NAME = "PairwiseDataCollatorWithPadding"
 
 
+@public("keyrow.data")
 class PairwiseDataCollatorWithPadding:
     """Gives int64 `input_ids`, `attention_mask` and `labels`: all chosen rows, all rejected ones,
     and that `repeat` times. The tokenizer needs only `pad_token_id` and `padding_side`."""

@@ -8,6 +8,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from keyrow._base.arguments import count
+from keyrow._base.public import public
 from keyrow._base.threads import in_background
 from keyrow._readers.binary.spec import FeatureSpec
 from keyrow._readers.parts import batch_order
@@ -23,6 +24,7 @@ _TYPES = ("parametric", "synthetic_gpu")
 _MOST_KEPT_BATCHES = 64
 
 
+@public("keyrow.data")
 def create_dataset_factory(
     flags: Any, feature_spec: FeatureSpec, device_mapping: Mapping[str, Any] | None = None
 ) -> "DatasetFactory":

@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import get_worker_info
 
 from keyrow._base.arguments import count
+from keyrow._base.public import public
 from keyrow._readers.binary.files import binary_parts
 from keyrow._readers.binary.spec import FeatureSpec, is_spec
 from keyrow._readers.logs.folders import Paths
@@ -26,6 +27,7 @@ Source = Paths | ClickLog | FeatureSpec | RandomRecDataset
 SHUFFLE_BUFFER = 100_000
 
 
+@public("keyrow.data")
 def make_loaders(
     source: Source,
     batch_size: int | None = None,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from keyrow._base.arguments import count, index_among
+from keyrow._base.public import public
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.binary.files import BinaryFiles, BinaryPart
 from keyrow._readers.binary.spec import FeatureSpec
@@ -11,6 +12,7 @@ from keyrow._torch.data.batch import Batch, batch_of
 from keyrow._torch.data.epochs import EpochDataset
 
 
+@public("keyrow.data")
 class ParametricDataset(EpochDataset):
     """One mapping of a feature spec, such as `"train"`. `dataset[i]` is batch `i`.
 

@@ -8,12 +8,14 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from keyrow._base.arguments import count
+from keyrow._base.public import public
 from keyrow._base.threads import in_background
 from keyrow._torch.devices import Device
 
 _Item = TypeVar("_Item")
 
 
+@public("keyrow.data")
 def prefetch(
     loader: Iterable[_Item], device: Device = None, *, depth: int = 2
 ) -> "Prefetcher[_Item]":

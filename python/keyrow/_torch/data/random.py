@@ -10,6 +10,7 @@ import numpy as np
 
 from keyrow._base import _core
 from keyrow._base.arguments import count, index_among, real
+from keyrow._base.public import public
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.binary.spec import FeatureSpec
 from keyrow._readers.parts import Worker, batch_order
@@ -21,6 +22,7 @@ _NAME = "RandomRecDataset"
 _FIRST_TEST_BATCH = 2**62
 
 
+@public("keyrow.data")
 class RandomRecDataset(EpochDataset):
     """`batch_num` batches whose labels can be learnt from the ids and numbers. `dataset[i]` is
     batch `i`, which depends only on the seed, the rank and `i`.

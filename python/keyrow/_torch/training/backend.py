@@ -29,7 +29,7 @@ class TorchBackend:
     def has_bfloat16(self) -> bool:
         if self._device.type == "cuda":
             return torch.cuda.get_device_capability(self._device) >= (8, 0)
-        return torch.cpu._is_avx512_bf16_supported()
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
     def model(self, record: Record) -> TorchModel:
         return TorchModel(record, self._device, self._tables_on_cpu)
