@@ -348,7 +348,7 @@ def test_bfloat16_is_chosen_where_it_pays_and_stays(
         (second, ["--init-from", first]),
     ):
         has = hardware if more is flags else not hardware
-        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda has=has: has)
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda has=has: {"avx512_bf16": has})
         status, _, notices = keyrow("train", log, "--out", run, *more)
         assert status == 0
         assert json.loads((run / "settings.json").read_text())["settings"]["amp"] is amp
