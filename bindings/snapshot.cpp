@@ -1,5 +1,5 @@
-// Snapshots cross as tuples of flat arrays and numbers, in the order of their structs' fields.
-#include "table/snapshot.h"
+// Snapshots cross as tuples of flat arrays and numbers, as _core.pyi describes them.
+#include "keyrow/snapshot.h"
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/tuple.h>
@@ -24,23 +24,22 @@ std::span<const T> imported(const char* name, const Array& array) {
   return {reinterpret_cast<const T*>(elements.data()), elements.size_bytes() / sizeof(T)};
 }
 
-// Returns the view, and a capsule that owns its memory.
-template <class... Sources>
-auto take(const Sources&... sources) {
-  std::unique_ptr<decltype(take_snapshot(sources...))> owned;
+// Calls `take` without the GIL. Returns the snapshot, and a capsule that owns its memory.
+template <class Take>
+auto with_capsule(const Take& take) {
+  decltype(take()) snapshot;
   {
     const nb::gil_scoped_release release;
-    owned = std::make_unique<typename decltype(owned)::element_type>(take_snapshot(sources...));
+    snapshot = take();
   }
-  const auto view = owned->view;
-  return std::pair(view, capsule_of(std::move(owned)));
+  return std::pair(snapshot, capsule_of(std::make_unique<decltype(snapshot)>(snapshot)));
 }
 
 }  // namespace
 
 void bind_snapshot(nb::module_& module) {
   module.def("table_snapshot", [](const Table& table) {
-    const auto [view, owner] = take(table);
+    const auto [view, owner] = with_capsule([&] { return take_snapshot(table); });
     const TableStats& counters = view.counters;
     return nb::make_tuple(exported<Key>(view.keys, owner), exported<std::uint8_t>(view.rows, owner),
                           exported<Key>(view.usage, owner), exported<Key>(view.waiting, owner),
@@ -51,8 +50,9 @@ void bind_snapshot(nb::module_& module) {
       "restore_table",
       [](const Table& table, const Arrays& arrays, bool only_check) {
         const auto& [keys, rows, usage, waiting, seed, counters] = arrays;
-        const Snapshot snapshot = {
+        const TableSnapshot snapshot = {
             .keys = imported<Key, Key>("keys", keys),
+            .dtype = table.options().dtype,
             .rows = imported<std::byte, std::uint8_t>("rows", rows),
             .usage = imported<KeyUsage, Key>("usage", usage),
             .waiting = imported<KeyUsage, Key>("waiting", waiting),
@@ -63,12 +63,11 @@ void bind_snapshot(nb::module_& module) {
       ReleaseGil());
 
   module.def(
-      "rows_over_limit",
-      [](const Table& table) { return rows_over_limit(table.options(), table.size()); },
-      ReleaseGil());
+      "rows_over_limit", [](const Table& table) { return rows_over_limit(table); }, ReleaseGil());
 
   module.def("state_snapshot", [](const Optimizer& optimizer, const Table& table) {
-    const auto [view, owner] = take(optimizer, table);
+    const auto [view, owner] =
+        with_capsule([&] { return take_optimizer_snapshot(table, optimizer); });
     return nb::make_tuple(exported<Key>(view.keys, owner), exported<float>(view.values, owner),
                           view.steps);
   });
@@ -77,10 +76,11 @@ void bind_snapshot(nb::module_& module) {
       [](const Optimizer& optimizer, const Table& table, const StateArrays& arrays, float initial,
          bool only_check) {
         const auto& [keys, values, steps] = arrays;
-        const StateSnapshot snapshot = {imported<Key, Key>("keys", keys),
-                                        imported<float, float>("state", values), steps};
-        only_check ? check_snapshot(optimizer, table, snapshot)
-                   : restore(optimizer, table, snapshot, initial);
+        const OptimizerSnapshot snapshot = {imported<Key, Key>("keys", keys),
+                                            imported<float, float>("state", values), steps,
+                                            initial};
+        only_check ? check_snapshot(table, optimizer, snapshot)
+                   : restore(table, optimizer, snapshot);
       },
       ReleaseGil());
 }

@@ -12,7 +12,7 @@ flags=(-std=c++20 -Wall -Wextra -Wshadow "-I$PWD/include" "-I$PWD/src" "-I$PWD/t
   -isystem "$scratch" -isystem "$cuda" -isystem "$cuda/cccl"
   -isystem "$(python -c 'import nanobind; print(nanobind.include_dir())')"
   -isystem "$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
-  '-D__malloc__(...)=__malloc__'
+  '-D__malloc__(...)=__malloc__' '-DKEYROW_FIXTURES=""'
   # At its default depth, the analyzer spends ten minutes, mostly inside the standard library.
   -Xclang -analyzer-config -Xclang max-nodes=30000)
 

@@ -1,6 +1,6 @@
-// Saving and loading tables. docs/checkpoint-format.md describes the files.
+// Saving and loading tables and dense tensors. docs/checkpoint-format.md describes the files.
 //
-// Both stream, in a small, fixed amount of memory. A checkpoint loads on any device.
+// Tables stream, in a small, fixed amount of memory. A checkpoint loads on any device.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,7 @@
 
 #include "keyrow/optimizer.h"
 #include "keyrow/table.h"
+#include "keyrow/tensor.h"
 
 namespace keyrow {
 
@@ -28,9 +29,12 @@ struct SaveOptions {
   // Write only what has changed since these tables were last saved to, or loaded from, the
   // checkpoint that is now at this path. A table for which that is not known is written in full,
   // as is one whose earlier files are damaged or due for compaction. The checkpoint's `extra` stays
-  // unless another is given. Leaving out a table or an optimizer that it holds is
+  // unless another is given. Leaving out a table, an optimizer or `tensors` that it holds is
   // std::invalid_argument.
   bool incremental = false;
+
+  // Written in full by every save, as the dense state that Python's kr.load gives to the model.
+  std::optional<Tensors> tensors = std::nullopt;
 };
 
 // Replaces the checkpoint in this directory, or makes one. Whenever it fails or the machine does,
@@ -40,15 +44,19 @@ void save(const std::filesystem::path& path, std::span<const CheckpointTable> ta
           const SaveOptions& options = {});
 
 struct LoadOptions {
-  bool strict = true;  // Whether anything missing or unexpected is an error.
+  bool strict = true;         // Whether anything missing or unexpected is an error.
+  bool with_tensors = false;  // Whether to read the dense tensors too.
 };
 
 struct LoadResult {
   std::optional<std::string> extra;
-  std::vector<std::string> missing;     // Tables, or their optimizer state, that were not saved.
-  std::vector<std::string> unexpected;  // Saved tables that were not asked for.
+  std::vector<std::string> missing;  // Tables, or their optimizer state, that were not saved.
+  // Saved tables that were not asked for; and, with_tensors, dense state that is not a tensor.
+  std::vector<std::string> unexpected;
   // By table, the rows beyond its max_rows, which its next step evicts.
   std::map<std::string, std::uint64_t> excess_rows;
+  // With with_tensors, all that were saved. A complex one has a last dimension of two reals.
+  Tensors tensors = {};
 };
 
 // Leaves each table with exactly the saved keys and seed, and no pending gradient. Its other

@@ -51,10 +51,10 @@ class Store {
   // fail, so several tables can change together.
   virtual std::function<void()> prepare_state(const StateLayout& layout) = 0;
 
-  // See table/snapshot.h. The table layer has checked the snapshots, and sees to seeds and steps.
-  virtual void restore(const Snapshot& snapshot, const TableOptions& options,
+  // See keyrow/snapshot.h. The table layer has checked the snapshots, and sees to seeds and steps.
+  virtual void restore(const TableSnapshot& snapshot, const TableOptions& options,
                        const math::InitialRule& initial) = 0;
-  virtual void restore_state(const StateSnapshot& snapshot, const StateLayout& layout) = 0;
+  virtual void restore_state(const OptimizerSnapshot& snapshot, const StateLayout& layout) = 0;
 
   // Copying a table out, in pieces. All arrays are in host memory. census() comes first, and throws
   // any error that a GPU has yet to report.

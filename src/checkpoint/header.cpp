@@ -1,6 +1,7 @@
 #include "checkpoint/header.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "base/parallel.h"
@@ -12,21 +13,42 @@ namespace {
 constexpr std::size_t kLengthBytes = 8;
 constexpr std::uint64_t kLargest = std::uint64_t{1} << 62;
 
-std::uint64_t bytes_of_dtype(const std::string& dtype) {
-  constexpr std::pair<std::string_view, int> kSizes[] = {
-      {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"F8_E4M3", 1}, {"F8_E5M2", 1},
-      {"U16", 2},  {"I16", 2}, {"F16", 2}, {"BF16", 2},    {"U32", 4},
-      {"I32", 4},  {"F32", 4}, {"U64", 8}, {"I64", 8},     {"F64", 8}};
-  for (const auto& [name, bytes] : kSizes) {
-    if (name == dtype) return bytes;
-  }
-  throw Malformed("a tensor has an unknown dtype");
-}
+struct DTypeInfo {
+  std::string_view name;
+  std::uint64_t bytes;
+};
+
+// In the order of DType.
+constexpr std::array<DTypeInfo, 15> kDTypeInfos = {{{"BOOL", 1},
+                                                    {"U8", 1},
+                                                    {"I8", 1},
+                                                    {"F8_E4M3", 1},
+                                                    {"F8_E5M2", 1},
+                                                    {"U16", 2},
+                                                    {"I16", 2},
+                                                    {"F16", 2},
+                                                    {"BF16", 2},
+                                                    {"U32", 4},
+                                                    {"I32", 4},
+                                                    {"F32", 4},
+                                                    {"U64", 8},
+                                                    {"I64", 8},
+                                                    {"F64", 8}}};
 
 }  // namespace
 
+DType dtype_named(std::string_view name) {
+  const auto* found = std::ranges::find(kDTypeInfos, name, &DTypeInfo::name);
+  if (found == kDTypeInfos.end()) throw Malformed("a tensor has an unknown dtype");
+  return static_cast<DType>(found - kDTypeInfos.begin());
+}
+
+std::string_view dtype_name(DType dtype) { return kDTypeInfos.at(static_cast<int>(dtype)).name; }
+
+std::uint64_t dtype_bytes(DType dtype) { return kDTypeInfos.at(static_cast<int>(dtype)).bytes; }
+
 std::uint64_t TensorInfo::bytes() const {
-  std::uint64_t total = bytes_of_dtype(dtype);
+  std::uint64_t total = dtype_bytes(dtype_named(dtype));
   for (const std::uint64_t size : shape) {
     if (__builtin_mul_overflow(total, std::max<std::uint64_t>(size, 1), &total) ||
         total > kLargest) {

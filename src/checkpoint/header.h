@@ -6,7 +6,14 @@
 #include <string_view>
 #include <vector>
 
+#include "keyrow/tensor.h"
+
 namespace keyrow::checkpoint {
+
+// Names are those of safetensors. An unknown one throws Malformed.
+DType dtype_named(std::string_view name);
+std::string_view dtype_name(DType dtype);
+std::uint64_t dtype_bytes(DType dtype);
 
 struct TensorInfo {
   std::string name;

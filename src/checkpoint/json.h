@@ -44,6 +44,7 @@ class Json {
   Json(const std::optional<T>& maybe) : Json(maybe ? Json(*maybe) : Json()) {}
 
   bool is_null() const { return std::holds_alternative<std::monostate>(value_); }
+  bool is_object() const { return std::holds_alternative<Object>(value_); }
   const std::string& text() const;
   const Array& items() const;
   const Object& members() const;

@@ -6,10 +6,13 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "base/region.h"
 #include "checkpoint/json.h"
+#include "checkpoint/model_file.h"
 #include "checkpoint/names.h"
 #include "checkpoint/part_reader.h"
 #include "checkpoint/saver.h"
+#include "table/coefficients.h"
 #include "table/snapshot.h"
 #include "table/state.h"
 
@@ -253,10 +256,20 @@ LoadResult load_from(std::shared_ptr<const Directory> directory,
     const TensorInfo& text = file->tensor(kDocument);
     file->read(text, 0, result.extra.emplace(text.bytes(), '\0'));
   }
+  if (const TensorReader* file = options.with_tensors ? loader.file("model") : nullptr) {
+    auto [tensors, others] = read_model_file(*file);
+    if (options.strict && !others.empty()) {
+      fail("load", loader.path_of("model"),
+           " has dense state that is not a tensor: ", quoted(others),
+           "; without strict, the tensors are loaded");
+    }
+    result.tensors = std::move(tensors);
+    result.unexpected.insert(result.unexpected.end(), others.begin(), others.end());
+  }
   loader.verify_tables();
   loader.apply();
   for (const auto& [table, module, optimizer] : tables) {
-    const std::uint64_t excess = rows_over_limit(table.options(), table.size());
+    const std::uint64_t excess = rows_over_limit(table);
     if (excess > 0 && loader.manifest().find(module, table.options().name) != nullptr)
       result.excess_rows[label_of(module, table.options().name)] = excess;
   }

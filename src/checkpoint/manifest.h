@@ -71,8 +71,6 @@ struct Manifest {
 
 // "module.name", or the name alone, for messages.
 std::string label_of(const std::string& module, const std::string& name);
-const char* name_of(math::RuleKind rule);
-const char* name_of(RowType dtype);
 
 std::string write_manifest(const Manifest& manifest);
 

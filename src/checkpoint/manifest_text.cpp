@@ -9,6 +9,7 @@
 #include "checkpoint/json.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/names.h"
+#include "table/coefficients.h"
 
 namespace keyrow::checkpoint {
 namespace {
@@ -16,7 +17,6 @@ namespace {
 constexpr std::string_view kStart = R"({"format": "keyrow-checkpoint", "version": )";
 
 // In the order of their enumerations.
-constexpr std::array kRules = {"sgd", "adagrad", "rowwise_adagrad", "adam", "amsgrad", "ftrl"};
 constexpr std::array kDtypes = {"float32", "float16", "bfloat16"};
 constexpr std::array kEvictions = {"lru", "lfu"};
 constexpr std::array kKinds = {"rows", "removed", "waiting"};
@@ -101,7 +101,7 @@ Json to_json(const TableRecord& table) {
   return Json::Object{{"module", table.module},
                       {"name", options.name},
                       {"dim", options.dim},
-                      {"dtype", name_of(options.dtype)},
+                      {"dtype", kDtypes.at(static_cast<int>(options.dtype))},
                       {"init", to_json(options.init)},
                       {"seed", options.seed},
                       {"padding_idx", options.padding_idx},
@@ -118,11 +118,12 @@ Json to_json(const TableRecord& table) {
 }
 
 OptimizerRecord optimizer_from(const Json& json, std::uint64_t dim) {
-  const auto rule = choice<math::RuleKind>(json["rule"], kRules);
+  const auto rule = choice<math::RuleKind>(json["rule"], kRuleNames);
   const auto initial = json["initial"].number<double>();
   if (initial < 0 || initial > std::numeric_limits<float>::max())
     throw Malformed("an accumulator's start is out of range");
-  const std::array<std::uint64_t, kRules.size()> widths = {0, dim, 1, 2 * dim, 3 * dim, 2 * dim};
+  const std::array<std::uint64_t, kRuleNames.size()> widths = {0,       dim,     1,
+                                                               2 * dim, 3 * dim, 2 * dim};
   return {rule, count_from(json["steps"]), widths.at(static_cast<int>(rule)),
           static_cast<float>(initial)};
 }
@@ -198,9 +199,6 @@ Manifest manifest_from(const Json& json) {
 }
 
 }  // namespace
-
-const char* name_of(math::RuleKind rule) { return kRules.at(static_cast<int>(rule)); }
-const char* name_of(RowType dtype) { return kDtypes.at(static_cast<int>(dtype)); }
 
 std::string seal(std::string_view body) {
   return std::string(kStart) + std::to_string(kFormatVersion) + R"(, "xxh64": ")" +

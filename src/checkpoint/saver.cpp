@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "checkpoint/json.h"
+#include "checkpoint/model_file.h"
 #include "checkpoint/names.h"
 #include "checkpoint/table_writer.h"
 
@@ -115,9 +116,10 @@ void Saver::begin_increment(std::span<const CheckpointTable> tables,
     if (saved.optimizer && entry->second == nullptr)
       refuse("the optimizer's state of " + table, "pass its optimizer, or ");
   }
-  if (!would_lose("extra")) return;
-  if (FileRecord extra = old.files.at("extra"); checker_.check(extra))
-    manifest_.files["extra"] = extra;
+  for (const char* role : {"extra", "outputs"}) {
+    if (!would_lose(role)) continue;
+    if (FileRecord file = old.files.at(role); checker_.check(file)) manifest_.files[role] = file;
+  }
 }
 
 void Saver::begin_file(const std::string& role, const std::vector<TensorInfo>& tensors) {
@@ -236,7 +238,9 @@ void save_to(std::shared_ptr<Directory> directory, std::span<const CheckpointTab
   Saver saver(std::move(directory));
   std::set<std::string> roles;
   if (options.extra) roles.insert("extra");
+  if (options.tensors) roles.insert("model");
   if (options.incremental) saver.begin_increment(tables, roles);
+  if (options.tensors) write_model_file(saver, *options.tensors);
   if (options.extra) {
     saver.begin_file("extra", {{kDocument, "U8", {options.extra->size()}}});
     saver.append(*options.extra);

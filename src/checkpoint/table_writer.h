@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "base/region.h"
 #include "checkpoint/file_checker.h"
 #include "checkpoint/tensor_file.h"
 #include "keyrow/checkpoint.h"

@@ -130,7 +130,7 @@ void CpuStore::read_removed(std::size_t place, std::span<Key> keys) const {
   std::copy_n(changes_.removed() + place, keys.size(), keys.begin());
 }
 
-void CpuStore::restore(const Snapshot& snapshot, const TableOptions& options,
+void CpuStore::restore(const TableSnapshot& snapshot, const TableOptions& options,
                        const math::InitialRule& initial) {
   std::size_t misses = 0;
   const Buffer<RowId> ids = find_all(snapshot.keys, &misses);
@@ -167,7 +167,7 @@ void CpuStore::restore(const Snapshot& snapshot, const TableOptions& options,
   finish_loading(snapshot.counters);
 }
 
-void CpuStore::restore_state(const StateSnapshot& snapshot, const StateLayout& layout) {
+void CpuStore::restore_state(const OptimizerSnapshot& snapshot, const StateLayout& layout) {
   const Buffer<RowId> ids = find_or_insert(snapshot.keys);
   rows_.refill_state(layout.initial);
   float* state = rows_.view().state;

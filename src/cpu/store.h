@@ -33,9 +33,9 @@ class CpuStore final : public Store {
     rows_.reserve_state(layout);
     return [this, layout] { rows_.reset_state(layout); };
   }
-  void restore(const Snapshot& snapshot, const TableOptions& options,
+  void restore(const TableSnapshot& snapshot, const TableOptions& options,
                const math::InitialRule& initial) override;
-  void restore_state(const StateSnapshot& snapshot, const StateLayout& layout) override;
+  void restore_state(const OptimizerSnapshot& snapshot, const StateLayout& layout) override;
   Census census() const override;
   std::size_t list_keys(Members members, std::uint8_t saved_bits, std::uint64_t& cursor,
                         std::span<Key> room) const override;

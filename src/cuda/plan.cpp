@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "cpu/bags.h"
 

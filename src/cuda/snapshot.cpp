@@ -110,7 +110,7 @@ void GpuStore::read_removed(std::size_t place, std::span<Key> keys) const {
   Call(context_, "save").copy(keys.data(), keys_.view().removed + place, keys.size_bytes());
 }
 
-void GpuStore::restore(const Snapshot& snapshot, const TableOptions& /*options*/,
+void GpuStore::restore(const TableSnapshot& snapshot, const TableOptions& /*options*/,
                        const math::InitialRule& initial) {
   std::vector<KeyUsage> waiting;
   std::vector<Key> waiting_keys;
@@ -165,7 +165,7 @@ void GpuStore::restore(const Snapshot& snapshot, const TableOptions& /*options*/
   set_counters(call, snapshot.counters);
 }
 
-void GpuStore::restore_state(const StateSnapshot& snapshot, const StateLayout& layout) {
+void GpuStore::restore_state(const OptimizerSnapshot& snapshot, const StateLayout& layout) {
   const Call call(context_, "load");
   const auto keys = StagedInts::sliced(call, snapshot.keys, layout.width * sizeof(float));
   const StagedInput<float> values(

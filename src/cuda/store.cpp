@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "base/region.h"
 #include "cuda/by_key.h"
 
 namespace keyrow::gpu {

@@ -22,9 +22,9 @@ class GpuStore final : public Store {
   void set(IntView keys, MatrixView<const float> rows) override;
   std::size_t erase(IntView keys) override;
   std::function<void()> prepare_state(const StateLayout& layout) override;
-  void restore(const Snapshot& snapshot, const TableOptions& options,
+  void restore(const TableSnapshot& snapshot, const TableOptions& options,
                const math::InitialRule& initial) override;
-  void restore_state(const StateSnapshot& snapshot, const StateLayout& layout) override;
+  void restore_state(const OptimizerSnapshot& snapshot, const StateLayout& layout) override;
   Census census() const override;
   std::size_t list_keys(Members members, std::uint8_t saved_bits, std::uint64_t& cursor,
                         std::span<Key> room) const override;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/region.h"
 #include "table/coefficients.h"
 #include "table/jobs.h"
 #include "table/state.h"

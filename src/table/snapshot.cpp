@@ -4,7 +4,9 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/region.h"
 #include "base/sort_keys.h"
+#include "table/coefficients.h"
 #include "table/options.h"
 #include "table/state.h"
 
@@ -34,32 +36,32 @@ void check_usage(const Table& table, std::span<const KeyUsage> usage) {
   }
 }
 
-// With the table locked.
-void check_state(const Optimizer& optimizer, const Table& table, const StateSnapshot& snapshot) {
-  const TableState& state = state_of(table);
-  state.check_optimizer("load", identity_of(optimizer));
-  state.check_whole("load");
-  check_keys(table, snapshot.keys);
-  if (snapshot.values.size() != snapshot.keys.size() * state.layout.width) {
-    refuse(table, "there are ", snapshot.values.size(), " values of optimizer state for ",
-           snapshot.keys.size(), " keys of ", state.layout.width, " each");
+// The owner of a snapshot's arrays.
+class SnapshotMemory {
+ public:
+  template <class T>
+  std::span<T> allocate(std::size_t count) {
+    expect_memory(count * sizeof(T));
+    return {regions_.emplace_back(count * sizeof(T) + 1).template data<T>(), count};
   }
-}
 
-template <class View>
+ private:
+  std::vector<Region> regions_;
+};
+
 std::span<const Key> sorted_keys(const Store& store, Members members, std::size_t count,
-                                 Owned<View>& owner) {
-  const std::span<Key> room = owner.template allocate<Key>(count + Store::kLeastRoom);
+                                 SnapshotMemory& memory) {
+  const std::span<Key> room = memory.allocate<Key>(count + Store::kLeastRoom);
   std::uint64_t cursor = 0;
   const std::span<Key> keys = room.first(store.list_keys(members, 0, cursor, room));
   sort_keys(keys);
   return keys;
 }
 
-template <class T, class View>
+template <class T>
 std::span<const T> field_of(const Store& store, Members members, Field field,
-                            std::span<const Key> keys, std::size_t width, Owned<View>& owner) {
-  const std::span<T> items = owner.template allocate<T>(keys.size() * width);
+                            std::span<const Key> keys, std::size_t width, SnapshotMemory& memory) {
+  const std::span<T> items = memory.allocate<T>(keys.size() * width);
   if (!items.empty()) store.read(members, field, keys, items.data());
   return items;
 }
@@ -68,28 +70,79 @@ std::size_t row_bytes_of(const TableOptions& options) {
   return options.dim * element_bytes(options.dtype);
 }
 
-}  // namespace
+// All functions from here to the end of the namespace need the table locked.
 
-Owned<Snapshot> take_snapshot(const Table& table) {
-  const TableLocks locks(table, Access::kRead);
-  const TableState& state = state_of(table);
+TableSnapshot copy_table(const TableState& state) {
   state.check_whole("state_dict");
   const Store& store = *state.store;
   const Census census = store.census();
-  Owned<Snapshot> owner;
-  const std::span<const Key> keys = sorted_keys(store, Members::kRows, census.stats.rows, owner);
-  const std::span<const Key> waiting = sorted_keys(store, Members::kWaiting, census.waiting, owner);
-  owner.view = {
+  const auto memory = std::make_shared<SnapshotMemory>();
+  const auto keys = sorted_keys(store, Members::kRows, census.stats.rows, *memory);
+  const auto waiting = sorted_keys(store, Members::kWaiting, census.waiting, *memory);
+  return {
       .keys = keys,
+      .dtype = state.options.dtype,
       .rows = field_of<std::byte>(store, Members::kRows, Field::kRow, keys,
-                                  row_bytes_of(state.options), owner),
+                                  row_bytes_of(state.options), *memory),
       .usage = field_of<KeyUsage>(store, Members::kRows, Field::kUsage, keys,
-                                  evicts(state.options) ? 1 : 0, owner),
-      .waiting = field_of<KeyUsage>(store, Members::kWaiting, Field::kUsage, waiting, 1, owner),
+                                  evicts(state.options) ? 1 : 0, *memory),
+      .waiting = field_of<KeyUsage>(store, Members::kWaiting, Field::kUsage, waiting, 1, *memory),
       .seed = state.seed,
-      .counters = census.stats};
-  return owner;
+      .counters = census.stats,
+      .owner = memory};
 }
+
+OptimizerSnapshot copy_optimizer(const TableState& state, const Optimizer& optimizer) {
+  state.check_optimizer("state_dict", identity_of(optimizer));
+  state.check_whole("state_dict");
+  OptimizerSnapshot snapshot = {{}, {}, state.steps, state.layout.initial, name_of(state.rule)};
+  if (state.layout.width == 0) return snapshot;
+  const Store& store = *state.store;
+  const auto memory = std::make_shared<SnapshotMemory>();
+  snapshot.keys = sorted_keys(store, Members::kRows, store.census().stats.rows, *memory);
+  snapshot.values = field_of<float>(store, Members::kRows, Field::kState, snapshot.keys,
+                                    state.layout.width, *memory);
+  snapshot.owner = memory;
+  return snapshot;
+}
+
+void check_state(const Table& table, const Optimizer& optimizer,
+                 const OptimizerSnapshot& snapshot) {
+  const TableState& state = state_of(table);
+  state.check_optimizer("load", identity_of(optimizer));
+  if (!snapshot.rule.empty() && snapshot.rule != name_of(state.rule)) {
+    refuse(table, "the snapshot has the state of ", snapshot.rule,
+           ", and the optimizer needs that of ", name_of(state.rule));
+  }
+  check_keys(table, snapshot.keys);
+  if (snapshot.values.size() != snapshot.keys.size() * state.layout.width) {
+    refuse(table, "there are ", snapshot.values.size(), " values of optimizer state for ",
+           snapshot.keys.size(), " keys of ", state.layout.width, " each");
+  }
+}
+
+void restore_table(TableLocks& locks, TableState& state, const TableSnapshot& snapshot) {
+  TableOptions options = state.options;
+  options.seed = snapshot.seed;
+  if (state.half_loaded) {
+    locks.replace_store(state, state.new_store(*state.backend, snapshot.seed, state.layout));
+    state.steps = 0;
+  }
+  state.store->restore(snapshot, options, initial_rule(options));
+  state.half_loaded = false;
+  state.journal.forget_baselines();
+  state.seed = snapshot.seed;
+  ++state.gradient_version;
+}
+
+void restore_optimizer(TableState& state, const OptimizerSnapshot& snapshot) {
+  state.store->restore_state(snapshot, {state.layout.width, snapshot.initial});
+  state.journal.forget_baselines();
+  state.layout.initial = snapshot.initial;
+  state.steps = snapshot.steps;
+}
+
+}  // namespace
 
 void copy_contents(const TableState& table, Store& target) {
   const Store& source = *table.store;
@@ -125,7 +178,12 @@ std::uint64_t rows_over_limit(const TableOptions& options, std::uint64_t rows) {
   return options.max_rows ? rows - std::min<std::uint64_t>(rows, *options.max_rows) : 0;
 }
 
-void check_snapshot(const Table& table, const Snapshot& snapshot) {
+std::uint64_t rows_over_limit(const Table& table) {
+  return rows_over_limit(table.options(), table.size());
+}
+
+void check_snapshot(const Table& table, const TableSnapshot& snapshot) {
+  if (snapshot.dtype != table.options().dtype) refuse(table, "the snapshot has another dtype");
   check_keys(table, snapshot.keys);
   check_usage(table, snapshot.usage);
   check_usage(table, snapshot.waiting);
@@ -146,53 +204,51 @@ void check_snapshot(const Table& table, const Snapshot& snapshot) {
   }
 }
 
-void restore(const Table& table, const Snapshot& snapshot) {
+void check_snapshot(const Table& table, const Optimizer& optimizer,
+                    const OptimizerSnapshot& snapshot) {
+  const TableLocks locks(table, Access::kRead);
+  check_state(table, optimizer, snapshot);
+  state_of(table).check_whole("load");
+}
+
+TableSnapshot take_snapshot(const Table& table) {
+  const TableLocks locks(table, Access::kRead);
+  return copy_table(state_of(table));
+}
+
+OptimizerSnapshot take_optimizer_snapshot(const Table& table, const Optimizer& optimizer) {
+  const TableLocks locks(table, Access::kRead);
+  return copy_optimizer(state_of(table), optimizer);
+}
+
+Snapshot take_snapshot(const Table& table, const Optimizer& optimizer) {
+  const TableLocks locks(table, Access::kRead);
+  return {copy_table(state_of(table)), copy_optimizer(state_of(table), optimizer)};
+}
+
+void restore(const Table& table, const TableSnapshot& snapshot) {
   check_snapshot(table, snapshot);
-  TableOptions options = table.options();
-  options.seed = snapshot.seed;
   TableLocks locks(table, Access::kWrite);
-  TableState& state = state_of(table);
-  if (state.half_loaded) {
-    locks.replace_store(state, state.new_store(*state.backend, snapshot.seed, state.layout));
-    state.steps = 0;
-  }
-  state.store->restore(snapshot, options, initial_rule(options));
-  state.half_loaded = false;
-  state.journal.forget_baselines();
-  state.seed = snapshot.seed;
-  ++state.gradient_version;
+  restore_table(locks, state_of(table), snapshot);
 }
 
-Owned<StateSnapshot> take_snapshot(const Optimizer& optimizer, const Table& table) {
-  const TableLocks locks(table, Access::kRead);
-  const TableState& state = state_of(table);
-  state.check_optimizer("state_dict", identity_of(optimizer));
-  state.check_whole("state_dict");
-  Owned<StateSnapshot> owner;
-  StateSnapshot& snapshot = owner.view;
-  snapshot.steps = state.steps;
-  if (state.layout.width == 0) return owner;
-  const Store& store = *state.store;
-  snapshot.keys = sorted_keys(store, Members::kRows, store.census().stats.rows, owner);
-  snapshot.values = field_of<float>(store, Members::kRows, Field::kState, snapshot.keys,
-                                    state.layout.width, owner);
-  return owner;
-}
-
-void check_snapshot(const Optimizer& optimizer, const Table& table, const StateSnapshot& snapshot) {
-  const TableLocks locks(table, Access::kRead);
-  check_state(optimizer, table, snapshot);
-}
-
-void restore(const Optimizer& optimizer, const Table& table, const StateSnapshot& snapshot,
-             float initial) {
+void restore(const Table& table, const Optimizer& optimizer, const OptimizerSnapshot& snapshot) {
   const TableLocks locks(table, Access::kWrite);
-  check_state(optimizer, table, snapshot);
+  check_state(table, optimizer, snapshot);
+  state_of(table).check_whole("load");
+  restore_optimizer(state_of(table), snapshot);
+}
+
+void restore(const Table& table, const Optimizer& optimizer, const Snapshot& snapshot) {
+  check_snapshot(table, snapshot.table);
+  TableLocks locks(table, Access::kWrite);
+  check_state(table, optimizer, snapshot.optimizer);
   TableState& state = state_of(table);
-  state.store->restore_state(snapshot, {state.layout.width, initial});
-  state.journal.forget_baselines();
-  state.layout.initial = initial;
-  state.steps = snapshot.steps;
+  restore_table(locks, state, snapshot.table);
+  locks.drop_pending(state);
+  state.half_loaded = true;  // It stays so if the next call throws.
+  restore_optimizer(state, snapshot.optimizer);
+  state.half_loaded = false;
 }
 
 }  // namespace keyrow

@@ -1,6 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(keyrow_test_objects OBJECT ${sources})
 keyrow_configure_test(keyrow_test_objects)
+target_compile_definitions(keyrow_test_objects PRIVATE
+  KEYROW_FIXTURES="${PROJECT_SOURCE_DIR}/tests/python/fixtures")
 
 add_executable(keyrow_tests)
 target_link_libraries(keyrow_tests PRIVATE keyrow_test_objects)

@@ -91,7 +91,7 @@ TEST(Checkpoint, WhatAnIncrementCannotExpressIsSavedInFull) {
   const std::vector<std::function<void(Trainee&, const std::shared_ptr<FakeDisk>&)>> events = {
       [](Trainee& model, const auto&) { model.optimizer = Optimizer(model.tables, AdamW{}); },
       [](Trainee& model, const auto&) {
-        restore(model.tables[0], take_snapshot(Trainee().tables[0]).view);
+        restore(model.tables[0], take_snapshot(Trainee().tables[0]));
       },
       [](Trainee&, const auto& disk) { Trainee(5).save(disk); },
       [](Trainee& model, const auto& disk) { checkpoint::save_to(disk, model.entries(false), {}); },
@@ -225,7 +225,7 @@ TEST(Threads, ASaveDuringTrainingIsOneCut) {
     const Optimizer own(loaded, Adagrad{});
     checkpoint::load_from(
         disk, std::vector<CheckpointTable>{{loaded[0], "", &own}, {loaded[1], "", &own}}, {});
-    const std::uint64_t steps = take_snapshot(own, loaded[0]).view.steps;
+    const std::uint64_t steps = take_optimizer_snapshot(loaded[0], own).steps;
     float expected = 0;
     for (std::uint64_t s = 1; s <= steps; ++s) expected -= 1 / std::sqrt(static_cast<float>(s));
     for (const Table& table : loaded) {

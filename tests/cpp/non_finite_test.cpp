@@ -215,7 +215,7 @@ TEST(NonFinite, SetRestartsRuinedStateAndKeepsOtherState) {
       Floats state(4 * width, 3);
       state[0] = NAN;
       state[3 * width - 1] = state[3 * width] = INFINITY;
-      restore(trained.optimizer, trained.table, {keys, state, 1}, initial);
+      restore(trained.table, trained.optimizer, OptimizerSnapshot{keys, state, 1, initial});
 
       set_rows(trained.table, {1, 2, 3, 1}, Floats(4 * dim, 2));
       std::fill_n(&state[0], width, initial);

@@ -6,8 +6,8 @@
 #include <new>
 
 #include "base/buffer.h"
+#include "keyrow/snapshot.h"
 #include "support.h"
-#include "table/snapshot.h"
 
 namespace {
 
@@ -155,9 +155,9 @@ TEST(Refusal, ExhaustedMemoryAtEveryAllocation) {
       insist([&] { optimizer.step(); });
       insist([&] { tables[1].erase(std::array{round}); });
       insist([&] { tables[1].set(std::array{100 + round}, {output.data(), 1, 3}); });
-      const Owned<Snapshot> snapshot = take_snapshot(tables[1]);
+      const TableSnapshot snapshot = take_snapshot(tables[1]);
       set_rows(tables[1], {-1}, {1, 2, 3});
-      insist([&] { restore(tables[1], snapshot.view); });
+      insist([&] { restore(tables[1], snapshot); });
     }
     return contents();
   };

@@ -3,8 +3,8 @@
 #include <map>
 #include <tuple>
 
+#include "keyrow/snapshot.h"
 #include "support.h"
-#include "table/snapshot.h"
 
 namespace keyrow::test {
 namespace {
@@ -85,9 +85,9 @@ void expect_same(const Table& table, const SortingModel& model) {
   ASSERT_EQ(table.keys(), keys);
   ASSERT_EQ(rows_of(table, keys), values);
   ASSERT_EQ(table.stats().evictions, model.evictions);
-  const Owned<Snapshot> snapshot = take_snapshot(table);
-  ASSERT_EQ(snapshot.view.waiting.size(), model.waiting.size());
-  for (const KeyUsage& usage : snapshot.view.waiting) {
+  const TableSnapshot snapshot = take_snapshot(table);
+  ASSERT_EQ(snapshot.waiting.size(), model.waiting.size());
+  for (const KeyUsage& usage : snapshot.waiting) {
     ASSERT_EQ(usage.count, model.waiting.at(usage.key).count);
   }
 }
@@ -132,7 +132,7 @@ void run(const TableOptions& options, std::uint64_t seed) {
     if (step % 150 == 149) {  // Go on in a table that held other keys, in other rows.
       Table other = table_of(options);
       for (const Key key : some_keys(100)) set_rows(other, {key}, {-1});
-      restore(other, take_snapshot(table).view);
+      restore(other, take_snapshot(table));
       table = other;
       optimizer = Optimizer({&table, 1}, Sgd{.lr = 1});
     }

@@ -122,9 +122,9 @@ void step_together(Random& random, Holder& whole, std::vector<Holder>& parts) {
 
 // The counts and ages of the rows, and then of the waiting keys, of this share.
 Keys usage_of(const Table& table, const Share& share) {
-  const Owned<Snapshot> snapshot = take_snapshot(table);
+  const TableSnapshot snapshot = take_snapshot(table);
   Keys usage;
-  for (const auto list : {snapshot.view.usage, snapshot.view.waiting}) {
+  for (const auto list : {snapshot.usage, snapshot.waiting}) {
     for (const auto& [key, count, age] : list) {
       if (share.holds(key)) usage.insert(usage.end(), {key, count, age});
     }

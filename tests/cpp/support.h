@@ -11,7 +11,7 @@
 #include "keyrow/lookup.h"
 #include "keyrow/optimizer.h"
 #include "keyrow/runtime.h"
-#include "table/snapshot.h"
+#include "keyrow/snapshot.h"
 
 namespace keyrow::test {
 
@@ -42,16 +42,16 @@ inline void set_rows(Table& table, const Keys& keys, const Floats& rows) {
 // Everything in a table and its optimizer state.
 using Contents = std::tuple<Keys, Keys, Floats, Floats>;
 inline Contents contents_of(const Optimizer& optimizer, const Table& table) {
-  const Owned<Snapshot> rows = take_snapshot(table);
-  const Owned<StateSnapshot> state = take_snapshot(optimizer, table);
-  Keys counts = {static_cast<Key>(state.view.steps), static_cast<Key>(rows.view.seed)};
-  for (const auto list : {rows.view.usage, rows.view.waiting}) {
+  const TableSnapshot rows = take_snapshot(table);
+  const OptimizerSnapshot state = take_optimizer_snapshot(table, optimizer);
+  Keys counts = {static_cast<Key>(state.steps), static_cast<Key>(rows.seed)};
+  for (const auto list : {rows.usage, rows.waiting}) {
     for (const auto& [key, count, age] : list) counts.insert(counts.end(), {key, count, age});
   }
   const TableStats stats = table.stats();
   for (const auto number : {stats.inserts, stats.evictions, stats.misses}) counts.push_back(number);
   return {table.keys(), counts, rows_of(table, table.keys()),
-          Floats(state.view.values.begin(), state.view.values.end())};
+          Floats(state.values.begin(), state.values.end())};
 }
 
 inline Floats random_floats(Random& random, std::size_t count) {

@@ -5,8 +5,8 @@
 #include "base/buffer.h"
 #include "base/parallel.h"
 #include "keyrow/gradients.h"
+#include "keyrow/snapshot.h"
 #include "support.h"
-#include "table/snapshot.h"
 
 namespace keyrow::test {
 namespace {
@@ -132,9 +132,9 @@ TEST(Threads, ConcurrentCallsSeeWholeSteps) {
     for (Random random(5); !done;) {
       const Rows inserted(table, skewed_keys(random, 2000));
       table.erase(skewed_keys(random, 500));
-      ASSERT_EQ(take_snapshot(optimizer, table).view.keys.size(), 0);
-      const Owned<Snapshot> snapshot = take_snapshot(table);
-      ASSERT_EQ(snapshot.view.usage.size(), snapshot.view.keys.size());
+      ASSERT_EQ(take_optimizer_snapshot(table, optimizer).keys.size(), 0);
+      const TableSnapshot snapshot = take_snapshot(table);
+      ASSERT_EQ(snapshot.usage.size(), snapshot.keys.size());
       ASSERT_GE(gradient_norm({&table, 1}).value_or(0), 0);
     }
   };

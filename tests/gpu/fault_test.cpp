@@ -1,7 +1,7 @@
 // Bad input in GPU memory is reported late, in the CPU's words, and changes no row.
 #include "gpu_support.h"
+#include "keyrow/snapshot.h"
 #include "table/gather.h"
-#include "table/snapshot.h"
 
 namespace keyrow::test {
 namespace {
@@ -56,7 +56,7 @@ TEST_F(Faults, RandomBagsAreRefusedExactlyWhenTheCpuRefusesThem) {
     ASSERT_EQ(gpu_output.read(), Floats(2 * 7, 0));
     ASSERT_EQ(tables[0].keys(), Keys{2});
     ASSERT_EQ(rows_of(tables[0], {2}), (Floats{1, 2, 3, 4}));
-    ASSERT_TRUE(take_snapshot(tables[1]).view.waiting.empty());
+    ASSERT_TRUE(take_snapshot(tables[1]).waiting.empty());
   }
   EXPECT_GT(refusals, 100);
   EXPECT_LT(refusals, 250);

@@ -3,8 +3,8 @@
 
 #include "gpu_support.h"
 #include "keyrow/gradients.h"
+#include "keyrow/snapshot.h"
 #include "table/gather.h"
-#include "table/snapshot.h"
 
 namespace keyrow::test {
 namespace {
