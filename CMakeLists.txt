@@ -30,11 +30,16 @@ if(KEYROW_SANITIZE)
   add_link_options(-fsanitize=${KEYROW_SANITIZE})
 endif()
 
-# The settings of all of Keyrow's own code. Without contraction, every instruction set rounds alike.
-function(keyrow_configure target)
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+# The flags of all of Keyrow's own code. Without contraction, every instruction set rounds alike.
+function(keyrow_set_flags target)
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:
     -Wall -Wextra -Wshadow $<$<BOOL:${KEYROW_WERROR}>:-Werror> -ffp-contract=off -fno-math-errno>)
+endfunction()
+
+# For the engine and its tests, which alone may include from src/.
+function(keyrow_configure target)
+  keyrow_set_flags(${target})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 endfunction()
 
 file(GLOB engine_sources CONFIGURE_DEPENDS src/*/*.cpp)

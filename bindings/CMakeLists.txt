@@ -11,7 +11,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP ${sources})
 if(TARGET nanobind-static)
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)  # 2.5 lacks an include guard.
 endif()
-keyrow_configure(_core)
+keyrow_set_flags(_core)
 target_link_libraries(_core PRIVATE keyrow)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS _core LIBRARY DESTINATION keyrow/_base)

@@ -1,9 +1,21 @@
 #include "arrays.h"
 
-#include "base/error.h"
+#include <stdexcept>
+
 #include "keyrow/device.h"
 
 namespace keyrow::bindings {
+namespace {
+
+std::string message_about(Argument argument, const std::string& problem) {
+  return std::string("[") + argument.operation + "] " + argument.name + " " + problem;
+}
+
+[[noreturn, gnu::cold]] void refuse(Argument argument, const std::string& problem) {
+  throw std::invalid_argument(message_about(argument, problem));
+}
+
+}  // namespace
 
 std::string dtype_name(nb::dlpack::dtype dtype) {
   using Code = nb::dlpack::dtype_code;
@@ -25,25 +37,24 @@ std::string dtype_name(nb::dlpack::dtype dtype) {
 }
 
 void wrong_dtype(Argument argument, nb::dlpack::dtype dtype, const std::string& wanted) {
-  const std::string message = std::string("[") + argument.operation + "] " + argument.name +
-                              " must be " + wanted + ", not " + dtype_name(dtype);
-  throw nb::type_error(message.c_str());
+  throw nb::type_error(
+      message_about(argument, "must be " + wanted + ", not " + dtype_name(dtype)).c_str());
 }
 
 void check_layout(Argument argument, const Array& array, std::size_t ndim) {
-  const auto [operation, name] = argument;
   if (array.ndim() != ndim)
-    fail(operation, name, " must be ", ndim, "-D, not ", array.ndim(), "-D");
+    refuse(argument,
+           "must be " + std::to_string(ndim) + "-D, not " + std::to_string(array.ndim()) + "-D");
   if (array.size() == 0) return;
-  if (array.data() == nullptr) fail(operation, name, " has no memory");
+  if (array.data() == nullptr) refuse(argument, "has no memory");
   if (array.device_type() == nb::device::cuda::value) {
     validate(Device{DeviceType::kCuda, array.device_id()});
   } else if (array.device_type() != nb::device::cpu::value &&
              array.device_type() != nb::device::cuda_host::value) {
-    fail(operation, name, " must be on the CPU or a CUDA GPU");
+    refuse(argument, "must be on the CPU or a CUDA GPU");
   }
   if ((array.shape(ndim - 1) > 1 && array.stride(ndim - 1) != 1) || array.stride(0) < 0) {
-    fail(operation, name, " must be contiguous");
+    refuse(argument, "must be contiguous");
   }
 }
 

@@ -78,18 +78,4 @@ auto numpy_of(const Make& make) {
   return nb::ndarray<nb::numpy, T>(view.data(), {view.size()}, capsule_of(std::move(values)));
 }
 
-void bind_batches(nb::module_& module);
-void bind_device(nb::module_& module);
-void bind_memory(nb::module_& module);
-void bind_table(nb::module_& module);
-void bind_lookup(nb::module_& module);
-void bind_optimizer(nb::module_& module);
-void bind_snapshot(nb::module_& module);
-void bind_checkpoint(nb::module_& module);
-void bind_gather(nb::module_& module);
-void bind_interaction(nb::module_& module);
-void bind_shard(nb::module_& module);
-void bind_cells(nb::module_& module);
-void bind_data(nb::module_& module);
-
 }  // namespace keyrow::bindings

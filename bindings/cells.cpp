@@ -1,5 +1,5 @@
 // Columns of a log: their keys, numbers, lists and profiles.
-#include "data/cells.h"
+#include "keyrow/data/cells.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -7,9 +7,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "data/json_lines.h"
-#include "data/lists.h"
-#include "data/profile.h"
+#include "keyrow/data/json_lines.h"
+#include "keyrow/data/lists.h"
+#include "keyrow/data/profile.h"
+#include "module.h"
 
 namespace keyrow::bindings {
 namespace {
@@ -37,10 +38,10 @@ data::Column column_of(const ArrowColumn& column) {
   if (values.dtype() == nb::dtype<double>())
     return {span_of<const double>(argument, values), column.second};
   if (values.dtype() != nb::dtype<std::int64_t>()) return {text_cells(column.first), column.second};
-  data::IntegerCells integers = {span_of<const std::int64_t>(argument, values), {}};
-  if (extra) integers.present = span_of<const bool>({"read", "present"}, *extra);
-  if (extra && extra->size() != values.size()) throw nb::value_error("[read] the sizes differ");
-  return {integers, column.second};
+  const auto integers = span_of<const std::int64_t>(argument, values);
+  std::optional<std::span<const bool>> present;
+  if (extra) present = span_of<const bool>({"read", "present"}, *extra);
+  return {data::IntegerCells(integers, present), column.second};
 }
 
 std::vector<data::Column> columns_of(const std::vector<ArrowColumn>& columns) {
@@ -137,11 +138,8 @@ void bind_profile(nb::module_& module) {
       .def_ro("ascends", &NumberRange::ascends)
       .def_ro("counts_up", &NumberRange::counts_up);
   nb::class_<Profile>(module, "Profile")
-      .def("__init__",
-           [](Profile* self, std::size_t capacity) {
-             new (self) Profile(data::DistinctSample(capacity));
-           })
-      .def("sequel", [](const Profile& self) { return Profile(self.sample.sequel()); })
+      .def(nb::init<std::size_t>())
+      .def("sequel", &Profile::for_next_block)
       .def(
           "add", [](Profile& self, const ArrowColumn& column) { self.add(column_of(column)); },
           ReleaseGil())

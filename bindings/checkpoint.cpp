@@ -8,29 +8,24 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "checkpoint/loader.h"
-#include "checkpoint/saver.h"
+#include "keyrow/frontend/checkpoint_steps.h"
+#include "module.h"
 
 namespace keyrow::bindings {
 namespace {
 
-using checkpoint::Directory;
-using checkpoint::Loader;
-using checkpoint::Saver;
-using checkpoint::TensorInfo;
-
 using Entries = std::vector<std::tuple<Table, std::string, const Optimizer*>>;
-using Tensors = std::vector<std::tuple<std::string, std::string, std::vector<std::uint64_t>>>;
+using TensorList = std::vector<std::tuple<std::string, std::string, std::vector<std::uint64_t>>>;
 
 // Python closes it, and so unlocks the directory, without waiting for the garbage collector.
 template <class T>
 struct Closable {
-  template <class... More>
-  Closable(const std::filesystem::path& path, Directory::Use use, const More&... more)
-      : open(std::in_place, Directory::open(path, use), more...) {}
-  T* operator->() { return &open.value(); }
+  T* operator->() const {
+    if (!open) throw std::logic_error("[checkpoint] it has been closed");
+    return open.get();
+  }
 
-  std::optional<T> open;
+  std::unique_ptr<T> open;
 };
 
 std::vector<CheckpointTable> tables_from(const Entries& entries) {
@@ -42,18 +37,18 @@ std::vector<CheckpointTable> tables_from(const Entries& entries) {
 }
 
 void bind_saver(nb::module_& module) {
-  using Self = Closable<Saver>;
+  using Self = Closable<CheckpointWriter>;
   nb::class_<Self>(module, "Saver")
       .def(
           "__init__",
           [](Self* self, const std::filesystem::path& path, int ranks) {
-            new (self) Self(path, Directory::Use::kSave, ranks);
+            new (self) Self{CheckpointWriter::start(path, ranks)};
           },
           ReleaseGil())
       .def(
           "__init__",
           [](Self* self, const std::filesystem::path& path, const std::string& id, int rank,
-             int ranks) { new (self) Self(path, Directory::Use::kJoin, id, rank, ranks); },
+             int ranks) { new (self) Self{CheckpointWriter::join(path, id, rank, ranks)}; },
           ReleaseGil())
       .def("id", [](Self& self) { return self->id(); })
       .def(
@@ -72,7 +67,7 @@ void bind_saver(nb::module_& module) {
           "merge", [](Self& self, const std::string& text) { self->merge(text); }, ReleaseGil())
       .def(
           "begin_file",
-          [](Self& self, const std::string& role, const Tensors& given) {
+          [](Self& self, const std::string& role, const TensorList& given) {
             std::vector<TensorInfo> tensors;
             tensors.reserve(given.size());
             for (const auto& [name, dtype, shape] : given) tensors.push_back({name, dtype, shape});
@@ -101,27 +96,27 @@ void bind_saver(nb::module_& module) {
 }
 
 void bind_loader(nb::module_& module) {
-  using Self = Closable<Loader>;
+  using Self = Closable<CheckpointReader>;
   nb::class_<Self>(module, "Loader")
       .def(
           "__init__",
           [](Self* self, const std::filesystem::path& path) {
-            new (self) Self(path, Directory::Use::kLoad);
+            new (self) Self{CheckpointReader::open(path)};
           },
           ReleaseGil())
-      .def("id", [](Self& self) { return self->manifest().id; })
-      .def("manifest", [](Self& self) { return checkpoint::write_manifest(self->manifest()); })
+      .def("id", [](Self& self) { return self->id(); })
+      .def("manifest", [](Self& self) { return self->manifest_json(); })
       .def("path_of",
            [](Self& self, const std::string& role) {
              return std::filesystem::path(self->path_of(role));
            })
       .def(
           "tensors",
-          [](Self& self, const std::string& role) -> std::optional<Tensors> {
-            const checkpoint::TensorReader* file = self->file(role);
-            if (file == nullptr) return std::nullopt;
-            Tensors tensors;
-            for (const TensorInfo& info : file->tensors())
+          [](Self& self, const std::string& role) -> std::optional<TensorList> {
+            const auto infos = self->tensors(role);
+            if (!infos) return std::nullopt;
+            TensorList tensors;
+            for (const TensorInfo& info : *infos)
               tensors.emplace_back(info.name, info.dtype, info.shape);
             return tensors;
           },
@@ -130,10 +125,8 @@ void bind_loader(nb::module_& module) {
           "read",
           [](Self& self, const std::string& role, std::size_t tensor, std::uint64_t offset,
              const MutableArray& array) {
-            const checkpoint::TensorReader* file = self->file(role);
-            if (file == nullptr) throw std::invalid_argument("[load] there is no file for " + role);
-            file->read(file->tensors().at(tensor), offset,
-                       checkpoint::chars_of(span_of<std::uint8_t>({"load", "bytes"}, array)));
+            const auto bytes = span_of<std::uint8_t>({"load", "bytes"}, array);
+            self->read(role, tensor, offset, {reinterpret_cast<char*>(bytes.data()), bytes.size()});
           },
           ReleaseGil())
       .def(

@@ -1,6 +1,7 @@
-#include "table/gather.h"
+#include "keyrow/frontend/gather.h"
 
 #include "arrays.h"
+#include "module.h"
 
 namespace keyrow::bindings {
 namespace {

@@ -1,6 +1,7 @@
-#include "table/interaction.h"
+#include "keyrow/frontend/interaction.h"
 
 #include "arrays.h"
+#include "module.h"
 
 namespace keyrow::bindings {
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "module.h"
+
 namespace keyrow::bindings {
 
 JaggedBatch view_of(const Batch& arrays) {

@@ -1,11 +1,13 @@
+#include "module.h"
+
 #include <nanobind/stl/string_view.h>
 
 #include <cstring>
 #include <system_error>
 
 #include "arrays.h"
-#include "base/spare_threads.h"
 #include "keyrow/errors.h"
+#include "keyrow/frontend/spare_threads.h"
 #include "keyrow/runtime.h"
 
 NB_MODULE(_core, module) {
@@ -39,6 +41,9 @@ NB_MODULE(_core, module) {
   bind_gather(module);
   bind_interaction(module);
   bind_shard(module);
-  bind_data(module);
-  bind_batches(module);
+  bind_cells(module);
+  bind_records(module);
+  bind_generator(module);
+  bind_split_binary(module);
+  bind_padding(module);
 }

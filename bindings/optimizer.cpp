@@ -7,6 +7,7 @@
 
 #include "arrays.h"
 #include "keyrow/gradients.h"
+#include "module.h"
 
 namespace keyrow::bindings {
 
@@ -29,6 +30,7 @@ void bind_optimizer(nb::module_& module) {
       ReleaseGil());
   module.def(
       "drop_gradients", [](Tables tables) { drop_gradients(tables); }, ReleaseGil());
+  module.def("has_optimizer", &has_optimizer, ReleaseGil());
   module.def("has_gradient", &has_gradient, ReleaseGil());
   module.def("gradient_version", &gradient_version, ReleaseGil());
 

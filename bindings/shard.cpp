@@ -3,29 +3,22 @@
 
 #include <thread>
 
+#include "keyrow/shard/bags.h"
+#include "keyrow/shard/columns.h"
+#include "keyrow/shard/placement.h"
+#include "keyrow/shard/route.h"
 #include "lookup.h"
-#include "shard/columns.h"
-#include "shard/parcels.h"
-#include "shard/route.h"
-#include "shard/service.h"
-#include "table/state.h"
+#include "module.h"
 
 namespace keyrow::bindings {
 namespace {
 
-using shard::Layout;
-using shard::Parcel;
+using shard::MessageShape;
 using shard::Route;
 using shard::Service;
 
-// The words of keys, and the floats of rows, for each rank.
-auto sizes_of(std::span<const Layout> layouts) {
-  std::pair<std::vector<std::size_t>, std::vector<std::size_t>> sizes;
-  for (const Layout& layout : layouts) {
-    sizes.first.push_back(layout.words);
-    sizes.second.push_back(layout.floats);
-  }
-  return sizes;
+auto as_pair(shard::MessageSizes sizes) {
+  return std::pair(std::move(sizes.words), std::move(sizes.floats));
 }
 
 // An array over memory that `owner` keeps alive, or None.
@@ -53,17 +46,17 @@ void bind_route(nb::module_& module) {
            [](nb::pointer_and_handle<Route> self) {
              return borrowed(self.h, self.p->keys().data(), {self.p->keys().size()});
            })
-      .def("sizes", [](const Route& route) { return sizes_of(route.layouts()); })
+      .def("sizes", [](const Route& route) { return as_pair(route.sizes()); })
       .def("readings",
            [](nb::pointer_and_handle<Route> self) {
-             nb::list readings;
-             for (const Route::Reading& own : self.p->readings()) {
-               readings.append(nb::make_tuple(own.dim, own.first,
-                                              borrowed(self.h, own.ids.data(), {own.ids.size()}),
-                                              borrowed(self.h, own.offsets, {own.bags + 1}),
-                                              borrowed<float>(self.h, own.scales, {own.bags})));
+             nb::list features;
+             for (const Route::FeatureRows& rows : self.p->feature_rows()) {
+               features.append(nb::make_tuple(rows.dim, rows.first,
+                                              borrowed(self.h, rows.ids.data(), {rows.ids.size()}),
+                                              borrowed(self.h, rows.offsets, {rows.bags + 1}),
+                                              borrowed<float>(self.h, rows.scales, {rows.bags})));
              }
-             return readings;
+             return features;
            })
       .def(
           "pool",
@@ -99,7 +92,7 @@ void bind_service(nb::module_& module) {
              new (self) Service(features.list, pooled,
                                 matrix_of<const std::int64_t>({"lookup", "headers"}, headers));
            })
-      .def("sizes", [](const Service& service) { return sizes_of(service.layouts()); })
+      .def("sizes", [](const Service& service) { return as_pair(service.sizes()); })
       .def(
           "lookup",
           [](Service& service, const Array& keys, const MutableArray& rows, LookupMode mode) {
@@ -115,36 +108,36 @@ void bind_service(nb::module_& module) {
       });
 }
 
-void bind_parcels(nb::module_& module) {
-  nb::class_<shard::Order>(module, "Order")
+void bind_bags(nb::module_& module) {
+  nb::class_<shard::BagSlice>(module, "Order")
       .def(nb::init<std::vector<std::size_t>, std::size_t, std::size_t>());
-  nb::class_<Parcel>(module, "Parcel")
+  nb::class_<MessageShape>(module, "Parcel")
       .def(nb::init<std::size_t, std::size_t, std::size_t>())
-      .def_ro("inputs", &Parcel::inputs)
-      .def_ro("samples", &Parcel::samples)
-      .def_ro("ids", &Parcel::ids)
-      .def("words", &Parcel::words);
-  nb::class_<shard::Packed>(module, "Packed")
-      .def_ro("parcels", &shard::Packed::parcels)
-      .def("words", [](nb::pointer_and_handle<shard::Packed> self) {
-        return borrowed<std::int64_t>(self.h, self.p->words.data(), {self.p->size});
+      .def_ro("inputs", &MessageShape::inputs)
+      .def_ro("samples", &MessageShape::samples)
+      .def_ro("ids", &MessageShape::ids)
+      .def("words", &MessageShape::words);
+  nb::class_<shard::PackedBags>(module, "Packed")
+      .def_ro("parcels", &shard::PackedBags::shapes)
+      .def("words", [](nb::pointer_and_handle<shard::PackedBags> self) {
+        return borrowed<std::int64_t>(self.h, self.p->words.data(), {self.p->words.size()});
       });
   module.def(
       "pack",
-      [](const Batch& batch, const std::vector<shard::Order>& orders) {
-        return shard::pack(view_of(batch), orders);
+      [](const Batch& batch, const std::vector<shard::BagSlice>& slices) {
+        return shard::pack(view_of(batch), slices);
       },
       ReleaseGil());
   module.def(
       "unpack",
-      [](const Array& words, const std::vector<Parcel>& parcels, bool joins_samples,
+      [](const Array& words, const std::vector<MessageShape>& shapes, bool joins_samples,
          const MutableArray& keys, const MutableArray& lengths,
          const std::optional<MutableArray>& weights) {
-        shard::Unpacked batch = {span_of<Key>({"lookup", "ids"}, keys),
-                                 span_of<std::int32_t>({"lookup", "lengths"}, lengths),
-                                 std::nullopt};
+        shard::UnpackedBags batch = {span_of<Key>({"lookup", "ids"}, keys),
+                                     span_of<std::int32_t>({"lookup", "lengths"}, lengths),
+                                     std::nullopt};
         if (weights) batch.weights = span_of<float>({"lookup", "weights"}, *weights);
-        shard::unpack(span_of<const std::int64_t>({"lookup", "parcels"}, words), parcels,
+        shard::unpack(span_of<const std::int64_t>({"lookup", "messages"}, words), shapes,
                       joins_samples ? shard::Join::kSamples : shard::Join::kInputs, batch);
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), ReleaseGil());
@@ -162,8 +155,8 @@ void bind_columns(nb::module_& module) {
   module.def(
       "part_columns",
       [](const Runs& runs, const RawMatrix& gradient, const MutableArray& blocks) {
-        shard::part_columns(runs, view_of(gradient),
-                            span_of<float>({"backward", "blocks"}, blocks));
+        shard::split_columns(runs, view_of(gradient),
+                             span_of<float>({"backward", "blocks"}, blocks));
       },
       ReleaseGil());
 }
@@ -173,7 +166,7 @@ void bind_columns(nb::module_& module) {
 void bind_shard(nb::module_& module) {
   bind_route(module);
   bind_service(module);
-  bind_parcels(module);
+  bind_bags(module);
   bind_columns(module);
   // Unlike `os.sched_yield` before Python 3.12, this lets other Python threads run.
   module.def(
@@ -181,27 +174,16 @@ void bind_shard(nb::module_& module) {
   module.def(
       "check_bags",
       [](const Features& features, const Batch& batch) {
-        shard::checked_bags(features.list, view_of(batch));
+        shard::check_bags(features.list, view_of(batch));
       },
       ReleaseGil());
-  module.def(
-      "assign_share",
-      [](const Table& table, int rank, int ranks, std::optional<int> owner) {
-        assign_share(table, {rank, ranks, owner.value_or(Share::kByKey)});
-      },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("assign_share", &shard::assign_shard, nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none());
   module.def(
       "find_owners",
       [](const Table& table, const Array& keys, const MutableArray& owners) {
-        find_owners(table, ints({"shard", "keys"}, keys),
-                    span_of<std::int32_t>({"shard", "owners"}, owners));
-      },
-      ReleaseGil());
-  module.def(
-      "has_optimizer",
-      [](const Table& table) {
-        const TableLocks locks(table, Access::kRead);
-        return state_of(table).optimizer != nullptr;
+        shard::find_owners(table, ints({"shard", "keys"}, keys),
+                           span_of<std::int32_t>({"shard", "owners"}, owners));
       },
       ReleaseGil());
 }

@@ -5,6 +5,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "arrays.h"
+#include "module.h"
 
 namespace keyrow::bindings {
 namespace {

@@ -49,4 +49,7 @@ class Optimizer {
   std::unique_ptr<State> state_;
 };
 
+// Whether an optimizer that still lives has taken the table on.
+bool has_optimizer(const Table& table);
+
 }  // namespace keyrow

@@ -27,6 +27,10 @@ constexpr std::uint64_t kWaitingPerRow = 4;
 
 inline bool evicts(const TableOptions& options) { return options.max_rows || options.ttl_steps; }
 
+inline std::size_t row_bytes_of(const TableOptions& options) {
+  return options.dim * element_bytes(options.dtype);
+}
+
 // The optimizer state of one row: `width` floats that start at `initial`.
 struct StateLayout {
   std::size_t width = 0;
@@ -145,7 +149,7 @@ class Backend {
   // Over the summed gradients of all jobs. It does not depend on the order of the rows.
   virtual double squared_norm(std::span<const StepJob> jobs) const = 0;
 
-  // See table/gather.h, which has checked the shapes.
+  // See keyrow/frontend/gather.h, which has checked the shapes.
   virtual void gather(MatrixView<const char> matrix, IntView index,
                       MatrixView<char> output) const = 0;
   virtual void sum_by_index(MatrixView<const float> rows, IntView index,
@@ -153,7 +157,7 @@ class Backend {
   virtual void sum_by_index(MatrixView<const double> rows, IntView index,
                             MatrixView<double> sums) const = 0;
 
-  // See table/interaction.h, which has checked the shapes. There is at least one sample.
+  // See keyrow/frontend/interaction.h, which has checked the shapes. There is at least one sample.
   virtual void interact(const Vectors<const float>& vectors, MatrixView<float> result) const = 0;
   virtual void interaction_gradient(const Vectors<const float>& vectors,
                                     MatrixView<const float> upstream,

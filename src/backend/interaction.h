@@ -1,4 +1,4 @@
-// The arrays of a dot interaction; see table/interaction.h.
+// The arrays of a dot interaction; see keyrow/frontend/interaction.h.
 #pragma once
 
 #include <cstddef>

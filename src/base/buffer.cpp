@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/memory_check.h"
+#include "base/region.h"
 #include "base/small_blocks.h"
 #include "keyrow/errors.h"
 
@@ -64,8 +66,8 @@ class Pool {
   Region fresh(std::size_t bytes) {
     try {
       expect_memory(bytes);
-      return Region(bytes + bytes / 8,
-                    Region::kHugePage);  // The next batch may be a little larger.
+      // The next batch may be a little larger.
+      return Region(bytes + bytes / 8, Region::kHugePage);
     } catch (const std::bad_alloc&) {
       clear();
       expect_memory(bytes);
@@ -105,19 +107,33 @@ Block::Block(std::size_t count, std::size_t item_bytes) {
   }
   if (bytes < kPooledFrom) {
     data_ = take_small_block(bytes);
-    small_bytes_ = bytes;
+    bytes_ = bytes;
   } else {
-    region_ = pool().take(bytes);
-    data_ = region_.data();
+    Region region = pool().take(bytes);
+    bytes_ = region.capacity();
+    data_ = region.release();
   }
 }
 
-Block::~Block() {
-  if (region_.capacity() > 0) {
-    pool().give_back(std::move(region_));
-  } else if (data_ != nullptr) {
-    give_back_small_block(data_, small_bytes_);
+Block Block::of_shape(std::span<const std::size_t> shape, std::size_t item_bytes) {
+  std::size_t count = 1;
+  for (const std::size_t size : shape) {
+    if (__builtin_mul_overflow(count, size, &count)) throw std::bad_alloc();
   }
+  return {count, item_bytes};
+}
+
+Block::~Block() {
+  if (bytes_ >= kPooledFrom) {
+    pool().give_back(Region::adopt(data_, bytes_));
+  } else if (data_ != nullptr) {
+    give_back_small_block(data_, bytes_);
+  }
+}
+
+void require_memory(std::size_t bytes) {
+  expect_memory(bytes);
+  const Region trial(bytes);  // Mapping them, untouched, is what tests the limit on address space.
 }
 
 void empty_pool() noexcept {

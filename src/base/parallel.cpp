@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
-#include "base/spare_threads.h"
+#include "keyrow/frontend/spare_threads.h"
 
 namespace keyrow {
 namespace {

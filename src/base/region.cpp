@@ -4,12 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdint>
-#include <optional>
 
 #include "base/error.h"
-#include "base/free_memory.h"
 #include "base/parallel.h"
 #include "keyrow/errors.h"
 
@@ -18,8 +15,6 @@ namespace {
 
 constexpr std::size_t kLargestRegion = std::size_t{1} << 56;
 constexpr int kAdviseCollapse = 25;  // MADV_COLLAPSE, which older headers lack.
-
-thread_local MemoryTally* tally = nullptr;
 
 void* map(std::size_t bytes, int protection) {
   void* data = mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -45,12 +40,6 @@ void* make_room(void* data, std::size_t bytes, std::size_t new_bytes) {
   void* moved = mremap(data, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, target);
   munmap(target + bytes, new_bytes - bytes);
   return moved == MAP_FAILED ? data : moved;
-}
-
-std::optional<FreeMemory> free_memory() {
-  // Never destroyed: other threads may still allocate at exit.
-  static const MemoryGauge* const kGauge = new MemoryGauge();
-  return kGauge->read();
 }
 
 }  // namespace
@@ -93,29 +82,6 @@ bool Region::try_resize(std::size_t bytes) {
 void Region::release_front(std::size_t bytes) noexcept {
   bytes = std::min(bytes, capacity_) / kHugePage * kHugePage;
   if (bytes > 0) madvise(data_, bytes, MADV_DONTNEED);
-}
-
-MemoryTally::MemoryTally() : outer_(std::exchange(tally, this)) {}
-
-MemoryTally::~MemoryTally() { tally = outer_; }
-
-void expect_memory(std::size_t bytes) {
-  // Asking the kernel takes some 100 microseconds, so ask once per interval and keep a margin.
-  constexpr std::size_t kInterval = std::size_t{32} << 20;
-  constexpr std::size_t kMargin = 2 * kInterval;
-  static std::atomic<std::size_t> unchecked = 0;
-  const std::size_t total = bytes + (tally != nullptr ? tally->bytes_ : 0);
-  if (bytes >= kInterval || unchecked.fetch_add(bytes) + bytes >= kInterval) {
-    const std::optional<FreeMemory> left = free_memory();
-    if (left && left->bytes - std::min(left->bytes, kMargin) < total) {
-      fail<OutOfMemory>(
-          "allocate", total, " more bytes are needed, and ",
-          left->by_cgroup ? "the container's memory limit leaves " : "the machine has ",
-          left->bytes, ", of which ", kMargin, " are kept free");
-    }
-    unchecked = 0;
-  }
-  if (tally != nullptr) tally->bytes_ = total;
 }
 
 }  // namespace keyrow

@@ -24,6 +24,18 @@ class Region {
   }
   ~Region();
 
+  // release() gives up the mapping, and adopt() takes it back, given its capacity().
+  void* release() noexcept {
+    capacity_ = 0;
+    return std::exchange(data_, nullptr);
+  }
+  static Region adopt(void* data, std::size_t capacity) noexcept {
+    Region region;
+    region.data_ = data;
+    region.capacity_ = capacity;
+    return region;
+  }
+
   // Makes room for at least `bytes`, or throws OutOfMemory. Either way the contents stay, but
   // their address may change: the kernel moves page tables, not data.
   void reserve(std::size_t bytes) {
@@ -51,27 +63,6 @@ class Region {
   void* data_ = nullptr;
   std::size_t capacity_ = 0;
   std::size_t huge_from_ = kHugePage / 4;
-};
-
-// Announces that `bytes` more are about to be touched, and throws OutOfMemory if the machine or
-// the process's control group does not have them. Linux would grant the mapping all the same, and
-// later kill the process.
-void expect_memory(std::size_t bytes);
-
-// A call reserves for all its tables before it touches anything. While one of these lives, this
-// thread's announcements add up.
-class MemoryTally {
- public:
-  MemoryTally();
-  MemoryTally(const MemoryTally&) = delete;
-  MemoryTally& operator=(const MemoryTally&) = delete;
-  ~MemoryTally();
-
- private:
-  friend void expect_memory(std::size_t bytes);
-
-  MemoryTally* outer_;
-  std::size_t bytes_ = 0;
 };
 
 }  // namespace keyrow

@@ -47,17 +47,6 @@ std::string_view dtype_name(DType dtype) { return kDTypeInfos.at(static_cast<int
 
 std::uint64_t dtype_bytes(DType dtype) { return kDTypeInfos.at(static_cast<int>(dtype)).bytes; }
 
-std::uint64_t TensorInfo::bytes() const {
-  std::uint64_t total = dtype_bytes(dtype_named(dtype));
-  for (const std::uint64_t size : shape) {
-    if (__builtin_mul_overflow(total, std::max<std::uint64_t>(size, 1), &total) ||
-        total > kLargest) {
-      throw Malformed("a tensor's shape is too large");
-    }
-  }
-  return std::ranges::count(shape, 0) > 0 ? 0 : total;
-}
-
 std::string write_header(const std::vector<TensorInfo>& tensors) {
   Json::Object entries;
   std::uint64_t end = 0;
@@ -116,3 +105,15 @@ std::vector<TensorInfo> parse_header(std::string_view header, std::uint64_t file
 }
 
 }  // namespace keyrow::checkpoint
+
+std::uint64_t keyrow::TensorInfo::bytes() const {
+  using namespace checkpoint;
+  std::uint64_t total = dtype_bytes(dtype_named(dtype));
+  for (const std::uint64_t size : shape) {
+    if (__builtin_mul_overflow(total, std::max<std::uint64_t>(size, 1), &total) ||
+        total > kLargest) {
+      throw Malformed("a tensor's shape is too large");
+    }
+  }
+  return std::ranges::count(shape, 0) > 0 ? 0 : total;
+}

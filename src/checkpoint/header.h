@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "keyrow/frontend/checkpoint_steps.h"
 #include "keyrow/tensor.h"
 
 namespace keyrow::checkpoint {
@@ -15,20 +16,11 @@ DType dtype_named(std::string_view name);
 std::string_view dtype_name(DType dtype);
 std::uint64_t dtype_bytes(DType dtype);
 
-struct TensorInfo {
-  std::string name;
-  std::string dtype;  // As safetensors spells it, such as "F32".
-  std::vector<std::uint64_t> shape;
-  std::uint64_t offset = 0;  // In the file.
-
-  // Throws Malformed if the dtype is unknown or the size overflows.
-  std::uint64_t bytes() const;
-};
-
-// For tensors that follow it in this order.
+// The header of a file that has these tensors in this order.
 std::string write_header(const std::vector<TensorInfo>& tensors);
 
-// From a file's first 8 bytes, those included. Throws Malformed if the file cannot hold it.
+// The header's size, length field included, from a file's first 8 bytes. Throws Malformed if the
+// file is too short for it.
 std::size_t header_bytes(std::string_view start, std::uint64_t file_bytes);
 
 // The tensors in the order of their data, which must fill the rest of the file exactly.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/utf8.h"
 #include "checkpoint/json.h"
 
 namespace keyrow::checkpoint {
@@ -102,7 +103,7 @@ class Json::Parser {
     std::string result;
     for (unsigned char c = next(); c != '"'; c = next()) {
       if (c < 0x20) refuse("a control character");
-      append(result, c == '\\' ? escaped() : c < 0x80 ? c : encoded(c));
+      append_utf8(c == '\\' ? escaped() : c < 0x80 ? c : encoded(c), result);
     }
     return result;
   }
@@ -138,20 +139,11 @@ class Json::Parser {
       valid &= c >> 6 == 2;
       code = code << 6 | (c & 0x3f);
     }
-    if (!valid || more != extra_bytes(code) || code > 0x10ffff || code >> 11 == 0xd800 >> 11) {
+    if (!valid || more != continuation_bytes(code) || code > 0x10ffff ||
+        code >> 11 == 0xd800 >> 11) {
       refuse("text that is not UTF-8");
     }
     return code;
-  }
-
-  static int extra_bytes(char32_t code) {
-    return code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  }
-
-  static void append(std::string& out, char32_t code) {
-    const int more = extra_bytes(code);
-    out += static_cast<char>(more == 0 ? code : 0xff80 >> more | code >> 6 * more);
-    for (int i = more - 1; i >= 0; --i) out += static_cast<char>(0x80 | (code >> 6 * i & 0x3f));
   }
 
   std::string_view text_;

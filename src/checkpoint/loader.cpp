@@ -5,10 +5,9 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/memory_check.h"
 #include "base/parallel.h"
-#include "base/region.h"
 #include "checkpoint/json.h"
-#include "checkpoint/model_file.h"
 #include "checkpoint/names.h"
 #include "checkpoint/part_reader.h"
 #include "checkpoint/saver.h"
@@ -27,27 +26,22 @@ std::uint64_t rows_for(const TableRecord& record, const Share& share) {
   return share.holds_any() ? record.counters.rows / share.holders() : 0;
 }
 
-std::string quoted(const std::vector<std::string>& names) {
-  std::string list;
-  for (std::size_t i = 0; i < std::min<std::size_t>(names.size(), 5); ++i)
-    list += (i > 0 ? ", '" : "'") + names[i] + "'";
-  return names.size() > 5 ? list + " and " + std::to_string(names.size() - 5) + " more" : list;
-}
-
 }  // namespace
 
 Loader::Loader(std::shared_ptr<const Directory> directory) : directory_(std::move(directory)) {
   const std::optional<std::string> text = read_manifest_text(*directory_);
   if (!text) {
     throw std::system_error(ENOENT, std::generic_category(),
-                            path_of() + ": there is no checkpoint");
+                            manifest_path() + ": there is no checkpoint");
   }
   try {
     manifest_ = parse_manifest(*text);
   } catch (const Malformed& error) {
-    fail("load", path_of(), " ", error.what());
+    fail("load", manifest_path(), " ", error.what());
   }
 }
+
+std::string Loader::manifest_path() const { return directory_->path_of(kManifestName); }
 
 std::string Loader::path_of(const std::string& role) const {
   const auto file = manifest_.files.find(role);
@@ -62,6 +56,18 @@ const TensorReader* Loader::file(const std::string& role) {
     files_.emplace(role, std::move(reader));
   }
   return &files_.at(role);
+}
+
+std::optional<std::vector<TensorInfo>> Loader::tensors(const std::string& role) {
+  const TensorReader* reader = file(role);
+  return reader != nullptr ? std::optional(reader->tensors()) : std::nullopt;
+}
+
+void Loader::read(const std::string& role, std::size_t tensor, std::uint64_t offset,
+                  std::span<char> bytes) {
+  const TensorReader* reader = file(role);
+  if (reader == nullptr) fail("load", "there is no file for ", role);
+  reader->read(reader->tensors().at(tensor), offset, bytes);
 }
 
 LoadResult Loader::match(std::span<const CheckpointTable> tables, bool strict) {
@@ -81,15 +87,15 @@ LoadResult Loader::match(std::span<const CheckpointTable> tables, bool strict) {
       continue;
     }
     if (record->options.dim != table.options.dim) {
-      fail("load", path_of(), ": table '", label, "' was saved with dim ", record->options.dim,
-           ", and has dim ", table.options.dim, " here");
+      fail("load", manifest_path(), ": table '", label, "' was saved with dim ",
+           record->options.dim, ", and has dim ", table.options.dim, " here");
     }
     if (entry.optimizer != nullptr) table.check_optimizer("load", identity_of(*entry.optimizer));
     const bool with_state =
         entry.optimizer != nullptr && record->optimizer && record->optimizer->rule == table.rule;
     if (entry.optimizer != nullptr && !with_state) {
       if (strict && record->optimizer) {
-        fail("load", path_of(), ": table '", label, "' was saved with the state of ",
+        fail("load", manifest_path(), ": table '", label, "' was saved with the state of ",
              name_of(record->optimizer->rule), ", and its optimizer here needs that of ",
              name_of(table.rule));
       }
@@ -103,9 +109,9 @@ LoadResult Loader::match(std::span<const CheckpointTable> tables, bool strict) {
       result.unexpected.push_back(label_of(record.module, record.options.name));
   }
   if (strict && !(result.missing.empty() && result.unexpected.empty())) {
-    fail("load", path_of(), " has other tables:",
-         result.missing.empty() ? "" : " it lacks " + quoted(result.missing) + ";",
-         result.unexpected.empty() ? "" : " it also has " + quoted(result.unexpected) + ";",
+    fail("load", manifest_path(), " has other tables:",
+         result.missing.empty() ? "" : " it lacks " + quoted_list(result.missing) + ";",
+         result.unexpected.empty() ? "" : " it also has " + quoted_list(result.unexpected) + ";",
          " without strict, what matches is loaded");
   }
   return result;
@@ -118,8 +124,8 @@ bool Loader::needs_usage_estimate(const TableRecord& record, const TableState& t
   const bool has_sums = possible && record.optimizer && record.optimizer->width > 0;
   if (table.options.eviction == Eviction::kLfu && !has_sums &&
       rows_over_limit(table.options, rows_for(record, table.share)) > 0) {
-    fail("load", path_of(), ": table '", label_of(record.module, record.options.name), "' has ",
-         record.counters.rows,
+    fail("load", manifest_path(), ": table '", label_of(record.module, record.options.name),
+         "' has ", record.counters.rows,
          " rows, more than its limit here, and neither counts nor optimizer state that tell LFU "
          "which are the busiest; raise the limit, or evict by LRU");
   }
@@ -168,7 +174,7 @@ void Loader::verify_tables() const {
     const TableLocks locks(entry.table, Access::kRead);
     const TableState& table = state_of(entry.table);
     if (table.device.type != DeviceType::kCpu) continue;
-    const std::size_t row_bytes = table.options.dim * element_bytes(table.options.dtype);
+    const std::size_t row_bytes = row_bytes_of(table.options);
     needed +=
         rows_for(*record, table.share) * (row_bytes + table.layout.width * sizeof(float) + 24);
     held += table.store->stats().bytes;
@@ -235,7 +241,7 @@ std::vector<std::optional<std::uint64_t>> Loader::apply() {
     store.finish_loading(share.place() == 0 ? record->counters : TableStats());
     const Census census = store.census();
     if (share.holders() == 1 && census.stats.rows != record->counters.rows) {
-      fail("load", path_of(), " promises ", record->counters.rows, " rows for table '",
+      fail("load", manifest_path(), " promises ", record->counters.rows, " rows for table '",
            table.options.name, "', and its files hold ", census.stats.rows);
     }
     if (table.options.dtype == record->options.dtype &&
@@ -248,50 +254,11 @@ std::vector<std::optional<std::uint64_t>> Loader::apply() {
   return seeds;
 }
 
-LoadResult load_from(std::shared_ptr<const Directory> directory,
-                     std::span<const CheckpointTable> tables, const LoadOptions& options) {
-  Loader loader(std::move(directory));
-  LoadResult result = loader.match(tables, options.strict);
-  if (const TensorReader* file = loader.file("extra")) {
-    const TensorInfo& text = file->tensor(kDocument);
-    file->read(text, 0, result.extra.emplace(text.bytes(), '\0'));
-  }
-  if (const TensorReader* file = options.with_tensors ? loader.file("model") : nullptr) {
-    auto [tensors, others] = read_model_file(*file);
-    if (options.strict && !others.empty()) {
-      fail("load", loader.path_of("model"),
-           " has dense state that is not a tensor: ", quoted(others),
-           "; without strict, the tensors are loaded");
-    }
-    result.tensors = std::move(tensors);
-    result.unexpected.insert(result.unexpected.end(), others.begin(), others.end());
-  }
-  loader.verify_tables();
-  loader.apply();
-  for (const auto& [table, module, optimizer] : tables) {
-    const std::uint64_t excess = rows_over_limit(table);
-    if (excess > 0 && loader.manifest().find(module, table.options().name) != nullptr)
-      result.excess_rows[label_of(module, table.options().name)] = excess;
-  }
-  return result;
-}
-
 }  // namespace checkpoint
 
-using checkpoint::Directory;
-
-LoadResult load(const std::filesystem::path& path, std::span<const CheckpointTable> tables,
-                const LoadOptions& options) {
-  return checkpoint::load_from(Directory::open(path, Directory::Use::kLoad), tables, options);
-}
-
-std::vector<SavedTable> saved_tables(const std::filesystem::path& path) {
-  const checkpoint::Loader loader(Directory::open(path, Directory::Use::kLoad));
-  std::vector<SavedTable> tables;
-  for (const checkpoint::TableRecord& record : loader.manifest().tables) {
-    tables.push_back({record.module, record.options, record.counters.rows, record.bytes()});
-  }
-  return tables;
+std::unique_ptr<CheckpointReader> CheckpointReader::open(const std::filesystem::path& path) {
+  using checkpoint::Directory;
+  return std::make_unique<checkpoint::Loader>(Directory::open(path, Directory::Use::kLoad));
 }
 
 }  // namespace keyrow

@@ -1,4 +1,4 @@
-// One load: match the tables, verify the files, and only then apply them.
+// The implementation of CheckpointReader, on a Directory that tests can replace.
 #pragma once
 
 #include <map>
@@ -6,33 +6,31 @@
 #include <optional>
 
 #include "checkpoint/tensor_file.h"
-#include "keyrow/checkpoint.h"
+#include "keyrow/frontend/checkpoint_steps.h"
 
 namespace keyrow::checkpoint {
 
-class Loader {
+class Loader final : public CheckpointReader {
  public:
-  // Reads the manifest.
   explicit Loader(std::shared_ptr<const Directory> directory);
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
 
   const Manifest& manifest() const { return manifest_; }
-  // Of the file with this role; or else of the manifest.
-  std::string path_of(const std::string& role = "") const;
-
-  // One of the files that are not the tables', verified; or null if there is none.
+  // The file with this role, verified; or null if there is none.
   const TensorReader* file(const std::string& role);
 
-  // Throws if a saved table does not fit its namesake. Leaves `extra` empty.
-  LoadResult match(std::span<const CheckpointTable> tables, bool strict);
-
-  // These act on the matched tables.
-  void verify_tables() const;
-  std::vector<std::optional<std::uint64_t>> apply();  // Returns the given tables' new seeds.
-  void abandon() const;  // Once apply() has changed them, makes them refuse use.
-
-  void verify_all();
+  const std::string& id() const override { return manifest_.id; }
+  std::string manifest_json() const override { return write_manifest(manifest_); }
+  std::string path_of(const std::string& role) const override;
+  std::optional<std::vector<TensorInfo>> tensors(const std::string& role) override;
+  void read(const std::string& role, std::size_t tensor, std::uint64_t offset,
+            std::span<char> bytes) override;
+  LoadResult match(std::span<const CheckpointTable> tables, bool strict) override;
+  void verify_tables() const override;
+  std::vector<std::optional<std::uint64_t>> apply() override;
+  void abandon() const override;
+  void verify_all() override;
 
  private:
   struct Match {
@@ -53,6 +51,7 @@ class Loader {
   bool needs_usage_estimate(const TableRecord& record, const TableState& table) const;
   void run(const std::vector<Check>& checks) const;
   std::vector<Table> matched_tables() const;
+  std::string manifest_path() const;
 
   std::shared_ptr<const Directory> directory_;
   Manifest manifest_;
@@ -61,9 +60,5 @@ class Loader {
   std::vector<Match> matches_;
   std::vector<std::optional<std::uint64_t>> seeds_;
 };
-
-// As the public load() does it.
-LoadResult load_from(std::shared_ptr<const Directory> directory,
-                     std::span<const CheckpointTable> tables, const LoadOptions& options);
 
 }  // namespace keyrow::checkpoint

@@ -75,4 +75,11 @@ std::string label_of(const std::string& module, const std::string& name) {
   return module.empty() ? name : module + "." + name;
 }
 
+std::string quoted_list(const std::vector<std::string>& names) {
+  std::string list;
+  for (std::size_t i = 0; i < std::min<std::size_t>(names.size(), 5); ++i)
+    list += (i > 0 ? ", '" : "'") + names[i] + "'";
+  return names.size() > 5 ? list + " and " + std::to_string(names.size() - 5) + " more" : list;
+}
+
 }  // namespace keyrow::checkpoint

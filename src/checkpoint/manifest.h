@@ -71,6 +71,8 @@ struct Manifest {
 
 // "module.name", or the name alone, for messages.
 std::string label_of(const std::string& module, const std::string& name);
+// The first few of these in quotes, for messages.
+std::string quoted_list(const std::vector<std::string>& names);
 
 std::string write_manifest(const Manifest& manifest);
 

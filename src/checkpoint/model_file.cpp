@@ -60,7 +60,7 @@ Tensor read_tensor(const TensorReader& file, const TensorInfo& info) {
 
 }  // namespace
 
-void write_model_file(Saver& saver, const Tensors& tensors) {
+void write_model_file(CheckpointWriter& writer, const Tensors& tensors) {
   std::vector<std::pair<TensorInfo, const Tensor*>> stored;
   std::set<std::string> taken = {"", "__metadata__", kDocument};
   Json::Object entries;
@@ -78,11 +78,11 @@ void write_model_file(Saver& saver, const Tensors& tensors) {
   for (const auto& item : stored) infos.push_back(item.first);
   infos.push_back({kDocument, "U8", {document.size()}});
 
-  saver.begin_file("model", infos);
+  writer.begin_file("model", infos);
   for (const auto& [info, tensor] : stored)
-    saver.append({reinterpret_cast<const char*>(tensor->bytes.data()), tensor->bytes.size()});
-  saver.append(document);
-  saver.end_file();
+    writer.append({reinterpret_cast<const char*>(tensor->bytes.data()), tensor->bytes.size()});
+  writer.append(document);
+  writer.end_file();
 }
 
 ModelContents read_model_file(const TensorReader& file) {

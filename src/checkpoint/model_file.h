@@ -4,14 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/saver.h"
 #include "checkpoint/tensor_file.h"
+#include "keyrow/frontend/checkpoint_steps.h"
 #include "keyrow/tensor.h"
 
 namespace keyrow::checkpoint {
 
 // Throws if a tensor's bytes do not fit its shape.
-void write_model_file(Saver& saver, const Tensors& tensors);
+void write_model_file(CheckpointWriter& writer, const Tensors& tensors);
 
 struct ModelContents {
   Tensors tensors;

@@ -4,7 +4,7 @@
 #include "backend/backend.h"
 #include "checkpoint/tensor_file.h"
 #include "checkpoint/usage_estimate.h"
-#include "table/share.h"
+#include "table/placement.h"
 
 namespace keyrow::checkpoint {
 

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "checkpoint/json.h"
-#include "checkpoint/model_file.h"
 #include "checkpoint/names.h"
 #include "checkpoint/table_writer.h"
 
@@ -228,34 +227,20 @@ void Saver::commit() {
   remove_all_but(&manifest_);
 }
 
-void save_to(std::shared_ptr<Directory> directory, std::span<const CheckpointTable> tables,
-             const SaveOptions& options) {
-  try {
-    if (options.extra) Json::parse(*options.extra);
-  } catch (const Malformed& error) {
-    fail("save", "extra must be JSON, but ", error.what());
-  }
-  Saver saver(std::move(directory));
-  std::set<std::string> roles;
-  if (options.extra) roles.insert("extra");
-  if (options.tensors) roles.insert("model");
-  if (options.incremental) saver.begin_increment(tables, roles);
-  if (options.tensors) write_model_file(saver, *options.tensors);
-  if (options.extra) {
-    saver.begin_file("extra", {{kDocument, "U8", {options.extra->size()}}});
-    saver.append(*options.extra);
-    saver.end_file();
-  }
-  saver.write_tables(tables, std::vector(tables.size(), options.incremental));
-  saver.commit();
-}
-
 }  // namespace checkpoint
 
-void save(const std::filesystem::path& path, std::span<const CheckpointTable> tables,
-          const SaveOptions& options) {
-  using checkpoint::Directory;
-  checkpoint::save_to(Directory::open(path, Directory::Use::kSave), tables, options);
+using checkpoint::Directory;
+
+std::unique_ptr<CheckpointWriter> CheckpointWriter::start(const std::filesystem::path& path,
+                                                          int ranks) {
+  return std::make_unique<checkpoint::Saver>(Directory::open(path, Directory::Use::kSave), ranks);
+}
+
+std::unique_ptr<CheckpointWriter> CheckpointWriter::join(const std::filesystem::path& path,
+                                                         const std::string& id, int rank,
+                                                         int ranks) {
+  return std::make_unique<checkpoint::Saver>(Directory::open(path, Directory::Use::kJoin), id, rank,
+                                             ranks);
 }
 
 }  // namespace keyrow

@@ -1,4 +1,4 @@
-// The CPU's side of table/gather.h. Sums are taken in the order of the index.
+// The CPU's side of keyrow/frontend/gather.h. Sums are taken in the order of the index.
 #pragma once
 
 #include "keyrow/arrays.h"

@@ -4,6 +4,7 @@
 #include <array>
 #include <new>
 
+#include "base/memory_check.h"
 #include "base/parallel.h"
 
 namespace keyrow::cpu {

@@ -1,4 +1,4 @@
-// The CPU's side of table/interaction.h.
+// The CPU's side of keyrow/frontend/interaction.h.
 #pragma once
 
 #include "backend/interaction.h"

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <random>
 
+#include "base/memory_check.h"
 #include "base/random.h"
 
 namespace keyrow::cpu {

@@ -4,6 +4,8 @@
 #include <functional>
 #include <tuple>
 
+#include "base/memory_check.h"
+
 namespace keyrow::cpu {
 
 struct Ledger::Rank {

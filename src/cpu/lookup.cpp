@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "cpu/insertion.h"
+#include "cpu/pooling.h"
 
 namespace keyrow::cpu {
 namespace {
@@ -85,40 +86,6 @@ void add_insertion(std::vector<Insertion>& insertions, const FeaturePlan& featur
 }
 
 }  // namespace
-
-// A task is a tile of the output: some bags of adjacent features that together are a few cache
-// lines wide. A thread works down the same features whose keys it found and whose rows it will
-// update.
-void pool(std::span<const PoolTask> wholes) {
-  std::size_t work = 0;
-  std::size_t columns = 0;
-  std::size_t most_bags = 0;
-  for (const PoolTask& whole : wholes) {
-    const std::size_t ids = whole.offsets != nullptr ? whole.offsets[whole.end] : whole.end;
-    work += (ids + whole.end) * (whole.rows.dim + 16) / 64;
-    columns += whole.rows.dim;
-    most_bags = std::max(most_bags, whole.end);
-  }
-  if (most_bags == 0) return;
-  const std::size_t threads = threads_for(work, kIdGrain);
-  const std::size_t groups = std::clamp<std::size_t>(columns / 64, 1, wholes.size());
-  const std::size_t height = std::clamp<std::size_t>(64 * columns / wholes.size(), 256, 2048);
-  const std::size_t tiles = std::min(
-      most_bags,
-      std::max(divide_up(most_bags, height), threads > 1 ? divide_up(2 * threads, groups) : 1));
-  const auto fill = [&](std::size_t task, int /*worker*/) {
-    const std::size_t group = task / tiles;
-    const std::size_t tile = task % tiles;
-    for (std::size_t f = wholes.size() * group / groups; f < wholes.size() * (group + 1) / groups;
-         ++f) {
-      PoolTask part = wholes[f];
-      part.begin = wholes[f].end * tile / tiles;
-      part.end = wholes[f].end * (tile + 1) / tiles;
-      if (part.begin < part.end) kernels().pool(part);
-    }
-  };
-  parallel_for(groups * tiles, static_cast<int>(threads), Handout::kByRuns, fill);
-}
 
 std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
   auto plan = std::make_shared<CpuPlan>(request);

@@ -9,9 +9,6 @@
 
 namespace keyrow::cpu {
 
-// Runs tasks that start at their first bag, on all threads.
-void pool(std::span<const PoolTask> wholes);
-
 // Finds every id's row, inserts the missing ones, then pools.
 std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request);
 

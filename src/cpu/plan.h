@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/bags.h"
 #include "base/buffer.h"
 #include "base/small_blocks.h"
-#include "cpu/bags.h"
 #include "cpu/store.h"
 
 namespace keyrow::cpu {
@@ -47,7 +47,7 @@ struct CpuPlan final : DevicePlan {
 
   void keep_waiting_keys(FeaturePlan& feature, IntView keys);
 
-  Bags bags;
+  HostBags bags;
   ShortList<FeaturePlan> features;
   std::size_t id_count = 0;  // Over all features.
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/memory_check.h"
 #include "base/parallel.h"
 #include "cpu/plan.h"
 

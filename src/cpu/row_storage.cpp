@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "base/memory_check.h"
 #include "base/parallel.h"
 #include "keyrow/errors.h"
 

@@ -5,6 +5,7 @@
 
 #include "backend/faults.h"
 #include "base/error.h"
+#include "base/memory_check.h"
 #include "base/parallel.h"
 #include "base/sort_keys.h"
 #include "cpu/insertion.h"

@@ -1,5 +1,9 @@
 #include "cuda/by_key.h"
 
+#include "cuda/tasks/members.h"
+#include "cuda/tasks/rows.h"
+#include "cuda/tasks/search.h"
+
 namespace keyrow::gpu {
 
 void read_sorted_keys(const Call& call, const KeySet& set, std::span<Key> keys) {

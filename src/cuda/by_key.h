@@ -6,7 +6,8 @@
 
 #include "cuda/key_set.h"
 #include "cuda/staging.h"
-#include "cuda/tasks.h"
+#include "cuda/tasks/rows.h"
+#include "cuda/tasks/search.h"
 
 namespace keyrow::gpu {
 

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
-#include "cuda/tasks.h"
+#include "cuda/tasks/transfer.h"
 #include "keyrow/device.h"
 
 namespace keyrow {

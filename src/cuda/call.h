@@ -128,7 +128,7 @@ class Call {
   platform::Stream stream_;
 };
 
-// The `shift` of a task whose items have this many columns; see tasks.h.
+// The `shift` of a task whose items have this many columns; see kernels/all.h.
 int lane_shift(std::size_t columns);
 
 }  // namespace keyrow::gpu

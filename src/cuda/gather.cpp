@@ -7,6 +7,8 @@
 #include "base/parallel.h"
 #include "cuda/grouping.h"
 #include "cuda/staging.h"
+#include "cuda/tasks/sums.h"
+#include "cuda/tasks/transfer.h"
 
 namespace keyrow::gpu {
 

@@ -1,4 +1,4 @@
-// A GPU's side of table/gather.h.
+// A GPU's side of keyrow/frontend/gather.h.
 #pragma once
 
 #include "cuda/call.h"

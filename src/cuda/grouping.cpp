@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "cuda/tasks/sums.h"
+
 namespace keyrow::gpu {
 
 Grouping::Grouping(const Call& call, std::size_t count, std::size_t label_end,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/call.h"
-#include "cuda/tasks.h"
+#include "cuda/tasks/sums.h"
 
 namespace keyrow::gpu {
 

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "cuda/staging.h"
-#include "cuda/tasks.h"
+#include "cuda/tasks/interaction.h"
 
 namespace keyrow::gpu {
 namespace {

@@ -1,4 +1,4 @@
-// A GPU's side of table/interaction.h.
+// A GPU's side of keyrow/frontend/interaction.h.
 #pragma once
 
 #include "backend/interaction.h"

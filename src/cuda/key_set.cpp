@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "cuda/tasks.h"
+#include "cuda/tasks/members.h"
 #include "keyrow/errors.h"
 
 namespace keyrow::gpu {

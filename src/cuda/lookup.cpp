@@ -4,6 +4,11 @@
 
 #include "base/parallel.h"
 #include "cuda/by_key.h"
+#include "cuda/tasks/gradients.h"
+#include "cuda/tasks/members.h"
+#include "cuda/tasks/pool.h"
+#include "cuda/tasks/search.h"
+#include "cuda/tasks/transfer.h"
 
 namespace keyrow::gpu {
 namespace {

@@ -2,9 +2,11 @@
 
 #include <numeric>
 
+#include "backend/bags.h"
 #include "base/buffer.h"
 #include "base/error.h"
-#include "cpu/bags.h"
+#include "cuda/tasks/bags.h"
+#include "cuda/tasks/gradients.h"
 
 namespace keyrow::gpu {
 namespace {
@@ -27,7 +29,7 @@ std::vector<std::uint64_t> input_starts(const Call& call, JaggedBatch batch) {
       return IntView(static_cast<const Int*>(copy.data()), batch.bags.size());
     });
   }
-  const cpu::Bags bags(batch);
+  const HostBags bags(batch);
   for (std::size_t i = 0; i < batch.inputs; ++i) starts[i] = bags[i].first;
   return starts;
 }

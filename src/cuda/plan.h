@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cuda/store.h"
-#include "cuda/tasks.h"
+#include "cuda/tasks/gradients.h"
 
 namespace keyrow::gpu {
 

@@ -57,7 +57,7 @@ void copy(Stream stream, void* to, const void* from, std::size_t bytes);
 void spread(Stream stream, void* to, std::size_t stride, const void* from, std::size_t bytes,
             std::size_t rows);
 
-// Runs a task of tasks.h for the numbers below `count`.
+// Runs a task of kernels/all.h for the numbers below `count`.
 template <class Task>
 void launch(Stream stream, std::size_t count, const Task& task);
 

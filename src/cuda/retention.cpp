@@ -6,6 +6,9 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "cuda/by_key.h"
+#include "cuda/tasks/admission.h"
+#include "cuda/tasks/eviction.h"
+#include "cuda/tasks/members.h"
 
 namespace keyrow::gpu {
 

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "cuda/plan.h"
+#include "cuda/tasks/admission.h"
+#include "cuda/tasks/eviction.h"
 
 namespace keyrow::gpu {
 

@@ -3,6 +3,9 @@
 
 #include "cuda/by_key.h"
 #include "cuda/store.h"
+#include "cuda/tasks/members.h"
+#include "cuda/tasks/rows.h"
+#include "cuda/tasks/transfer.h"
 
 namespace keyrow::gpu {
 
@@ -40,7 +43,7 @@ void GpuStore::read(Members members, Field field, std::span<const Key> keys, voi
   };
   if (field == Field::kState) return as(static_cast<float*>(to), RowPart::kState, layout_.width);
   if (field == Field::kUsage) return as(static_cast<KeyUsage*>(to), RowPart::kUsage, 1);
-  as(static_cast<std::byte*>(to), RowPart::kStored, options_.dim * element_bytes(options_.dtype));
+  as(static_cast<std::byte*>(to), RowPart::kStored, row_bytes_of(options_));
 }
 
 void GpuStore::expect_rows(std::size_t count) {
@@ -123,7 +126,7 @@ void GpuStore::restore(const TableSnapshot& snapshot, const TableOptions& /*opti
   }
 
   const Call call(context_, "load");
-  const std::size_t row_bytes = options_.dim * element_bytes(options_.dtype);
+  const std::size_t row_bytes = row_bytes_of(options_);
   const auto keys = StagedInts::sliced(call, snapshot.keys, row_bytes);
   const auto others = StagedInts::sliced(call, waiting_keys, sizeof(KeyUsage));
   const std::size_t size = keys.slice_size();

@@ -8,6 +8,11 @@
 #include "cuda/gather.h"
 #include "cuda/grouping.h"
 #include "cuda/retention.h"
+#include "cuda/tasks/gradients.h"
+#include "cuda/tasks/members.h"
+#include "cuda/tasks/norm.h"
+#include "cuda/tasks/sums.h"
+#include "cuda/tasks/update.h"
 
 namespace keyrow::gpu {
 namespace {

@@ -3,9 +3,12 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/memory_check.h"
 #include "base/parallel.h"
-#include "base/region.h"
 #include "cuda/by_key.h"
+#include "cuda/tasks/members.h"
+#include "cuda/tasks/rows.h"
+#include "cuda/tasks/transfer.h"
 
 namespace keyrow::gpu {
 namespace {

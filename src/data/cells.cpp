@@ -1,4 +1,4 @@
-#include "data/cells.h"
+#include "keyrow/data/cells.h"
 
 #include <algorithm>
 #include <array>

@@ -1,12 +1,13 @@
-#include "data/column.h"
+#include "keyrow/data/column.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
 
 #include "base/error.h"
 #include "base/xxh64.h"
+#include "data/keys.h"
+#include "data/numbers.h"
 #include "data/text.h"
 #include "keyrow/text.h"
 
@@ -17,6 +18,12 @@ TextCells::TextCells(IntView offsets, std::string_view bytes) : offsets_(offsets
                offsets[offsets.size() - 1] <= static_cast<std::int64_t>(bytes.size());
   for (std::size_t i = 1; i < offsets.size(); ++i) valid &= offsets[i - 1] <= offsets[i];
   if (!valid) fail("read", "a text column's offsets must ascend within its bytes");
+}
+
+IntegerCells::IntegerCells(std::span<const std::int64_t> all,
+                           std::optional<std::span<const bool>> flags)
+    : values(all), present(flags.value_or(std::span<const bool>())) {
+  if (flags && flags->size() != all.size()) fail("read", "the sizes differ");
 }
 
 CellRules::CellRules(std::span<const std::string> missing, Decimal decimal, bool reads_exponents)
@@ -84,18 +91,9 @@ std::optional<double> CellRules::number(std::span<const Real> cells, std::size_t
   return std::isinf(cells[i]) ? NAN : cells[i];
 }
 
-template <class Number>
-std::string text_of(Number value) {
-  char text[32];
-  return {text, std::to_chars(text, text + sizeof text, value).ptr};
-}
-
 template Id CellRules::id(std::span<const float>, std::size_t) const;
 template Id CellRules::id(std::span<const double>, std::size_t) const;
 template std::optional<double> CellRules::number(std::span<const float>, std::size_t) const;
 template std::optional<double> CellRules::number(std::span<const double>, std::size_t) const;
-template std::string text_of(std::int64_t);
-template std::string text_of(float);
-template std::string text_of(double);
 
 }  // namespace keyrow::data

@@ -1,4 +1,4 @@
-#include "data/generator.h"
+#include "keyrow/data/generator.h"
 
 #include <array>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "data/json_lines.h"
+#include "keyrow/data/json_lines.h"
 
 #include <algorithm>
 #include <unordered_map>

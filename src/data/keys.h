@@ -4,14 +4,9 @@
 #include <optional>
 #include <string_view>
 
-#include "keyrow/arrays.h"
+#include "keyrow/data/column.h"
 
 namespace keyrow::data {
-
-struct Id {
-  Key key;
-  bool is_rounded = false;  // It has lost digits on its way through a floating-point number.
-};
 
 // hash_key(), and whether the text shows rounding.
 Id read_id(std::string_view text);

@@ -1,4 +1,4 @@
-#include "data/lists.h"
+#include "keyrow/data/lists.h"
 
 #include <algorithm>
 

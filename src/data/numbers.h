@@ -2,18 +2,11 @@
 // percent sign, and an accountant's minus. All functions expect the text trimmed.
 #pragma once
 
-#include <cstdint>
 #include <string_view>
 
-namespace keyrow::data {
+#include "keyrow/data/column.h"
 
-// What a file is known to use.
-enum class Decimal : std::uint8_t {
-  kPoint,
-  kComma,
-  kLikelyPoint,  // 1.234 is a fraction, 1,5 is too, and 1,234 is ambiguous.
-  kUnknown,      // 1.234 is ambiguous as well.
-};
+namespace keyrow::data {
 
 // Gives NaN for what is no finite number, and infinity for an ambiguous one.
 double read_number(std::string_view text, Decimal decimal);

@@ -1,4 +1,4 @@
-#include "data/padding.h"
+#include "keyrow/data/padding.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "data/profile.h"
+#include "keyrow/data/profile.h"
 
 #include <algorithm>
 #include <bit>
@@ -31,36 +31,6 @@ bool is_surely_a_word(std::string_view text) {
     has_letter |= static_cast<unsigned char>((c - 'a') | (c == 'e' ? 0x80 : 0)) < 26;
   }
   return has_digit && has_letter;
-}
-
-template <class AnyCells>
-void add_cell(Profile& profile, const CellRules& rules, const AnyCells& cells, std::size_t i) {
-  const Id id = rules.id(cells, i);
-  if (id.key == rules.missing_key()) return;
-  ++profile.cells;
-  profile.rounded += id.is_rounded ? 1 : 0;
-  // Plus a constant, or the key 0 would be in every sample.
-  profile.sample.add(mix64(static_cast<std::uint64_t>(id.key) + 0x9e3779b97f4a7c15), 1,
-                     [&] { return cell_text(cells, i); });
-  if constexpr (std::is_same_v<AnyCells, TextCells>) {
-    if (is_surely_a_word(cells[i])) {
-      ++profile.words;
-      return;
-    }
-  }
-  const std::optional<double> number = rules.number(cells, i);
-  if (!number || !std::isfinite(*number)) {
-    ++(!number ? profile.marks : std::isnan(*number) ? profile.words : profile.fractions);
-    return;
-  }
-  const double x = *number;
-  profile.fractions += x == std::floor(x) ? 0 : 1;
-  profile.numbers.append({1, x, x, x, x});
-  ++profile.bit_widths[std::bit_width(static_cast<std::uint64_t>(std::min(std::abs(x), 0x1p63)))];
-  if constexpr (std::is_same_v<AnyCells, TextCells>) {
-    const std::string_view text = trim(cells[i]);
-    profile.padded += text.size() > 1 && text[0] == '0' && is_digit(text[1]) ? 1 : 0;
-  }
 }
 
 }  // namespace
@@ -113,10 +83,46 @@ void NumberRange::append(const NumberRange& next) {
   count += next.count;
 }
 
+Profile Profile::for_next_block() const {
+  Profile next(sample.capacity_);
+  next.sample.halvings_ = sample.halvings_;
+  return next;
+}
+
+template <class AnyCells>
+void Profile::add_cell(const CellRules& rules, const AnyCells& column, std::size_t i) {
+  const Id id = rules.id(column, i);
+  if (id.key == rules.missing_key()) return;
+  ++cells;
+  rounded += id.is_rounded ? 1 : 0;
+  // Plus a constant, or the key 0 would be in every sample.
+  sample.add(mix64(static_cast<std::uint64_t>(id.key) + 0x9e3779b97f4a7c15), 1,
+             [&] { return cell_text(column, i); });
+  if constexpr (std::is_same_v<AnyCells, TextCells>) {
+    if (is_surely_a_word(column[i])) {
+      ++words;
+      return;
+    }
+  }
+  const std::optional<double> number = rules.number(column, i);
+  if (!number || !std::isfinite(*number)) {
+    ++(!number ? marks : std::isnan(*number) ? words : fractions);
+    return;
+  }
+  const double x = *number;
+  fractions += x == std::floor(x) ? 0 : 1;
+  numbers.append({1, x, x, x, x});
+  ++bit_widths[std::bit_width(static_cast<std::uint64_t>(std::min(std::abs(x), 0x1p63)))];
+  if constexpr (std::is_same_v<AnyCells, TextCells>) {
+    const std::string_view text = trim(column[i]);
+    padded += text.size() > 1 && text[0] == '0' && is_digit(text[1]) ? 1 : 0;
+  }
+}
+
 void Profile::add(const Column& column) {
   std::visit(
       [&](const auto& own) {
-        for (std::size_t i = 0; i < own.size(); ++i) add_cell(*this, *column.rules, own, i);
+        for (std::size_t i = 0; i < own.size(); ++i) add_cell(*column.rules, own, i);
       },
       column.cells);
 }

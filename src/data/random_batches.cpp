@@ -1,4 +1,4 @@
-#include "data/random_batches.h"
+#include "keyrow/data/random_batches.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "data/records.h"
+#include "keyrow/data/records.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "data/split_binary.h"
+#include "keyrow/data/split_binary.h"
 
 #include <fcntl.h>
 #include <unistd.h>

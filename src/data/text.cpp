@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/utf8.h"
+
 namespace keyrow::data {
 namespace {
 
@@ -15,12 +17,6 @@ std::optional<std::uint32_t> code_unit(std::string_view text) {
   const char* end = text.data() + 6;
   if (std::from_chars(text.data() + 2, end, unit, 16).ptr != end) return std::nullopt;
   return unit;
-}
-
-void append_utf8(std::uint32_t code, std::string& out) {
-  const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  out += static_cast<char>((more == 0 ? 0 : 0xff80 >> more) | code >> (6 * more));
-  for (int i = more - 1; i >= 0; --i) out += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3f));
 }
 
 // `text` starts with a backslash and one more character. Returns the escape's length.

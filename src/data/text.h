@@ -1,6 +1,7 @@
 // Small questions about the text of a cell. All but trim() expect it trimmed.
 #pragma once
 
+#include <charconv>
 #include <initializer_list>
 #include <string>
 #include <string_view>
@@ -17,7 +18,14 @@ inline std::string_view trim(std::string_view text) {
   return text;
 }
 
-// In any letter case.
+// The shortest text that reads back as this number.
+template <class Number>
+std::string text_of(Number value) {
+  char text[32];
+  return {text, std::to_chars(text, text + sizeof text, value).ptr};
+}
+
+// Whether `text` is one of these words, in any letter case.
 bool equals_any(std::string_view text, std::initializer_list<std::string_view> lower_case);
 
 // `text` starts with a quote, as a string of JSON or Python does. Appends what the string stands

@@ -1,4 +1,4 @@
-#include "shard/columns.h"
+#include "keyrow/shard/columns.h"
 
 #include <algorithm>
 #include <numeric>
@@ -47,8 +47,8 @@ void join_columns(std::span<const ColumnRun> runs, std::span<const float> blocks
   });
 }
 
-void part_columns(std::span<const ColumnRun> runs, MatrixView<const float> output,
-                  std::span<float> blocks) {
+void split_columns(std::span<const ColumnRun> runs, MatrixView<const float> output,
+                   std::span<float> blocks) {
   for_column_runs(runs, output, blocks.size(),
                   [&](const float* from, std::size_t to, std::size_t width) {
                     std::copy_n(from, width, blocks.data() + to);

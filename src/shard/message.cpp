@@ -40,4 +40,15 @@ Layout::Layout(std::span<const Group> groups, std::span<const std::int64_t> head
   }
 }
 
+MessageSizes sizes_of(std::span<const Layout> layouts) {
+  MessageSizes sizes;
+  sizes.words.reserve(layouts.size());
+  sizes.floats.reserve(layouts.size());
+  for (const Layout& layout : layouts) {
+    sizes.words.push_back(layout.words);
+    sizes.floats.push_back(layout.floats);
+  }
+  return sizes;
+}
+
 }  // namespace keyrow::shard

@@ -14,8 +14,8 @@
 #include <span>
 #include <vector>
 
-#include "keyrow/lookup.h"
-#include "table/share.h"
+#include "keyrow/shard/route.h"
+#include "table/placement.h"
 
 namespace keyrow::shard {
 
@@ -46,5 +46,7 @@ struct Layout {
   std::size_t words = 0;
   std::size_t floats = 0;
 };
+
+MessageSizes sizes_of(std::span<const Layout> layouts);
 
 }  // namespace keyrow::shard

@@ -1,12 +1,15 @@
-#include "shard/route.h"
+#include "keyrow/shard/route.h"
 
 #include <algorithm>
 #include <bit>
 #include <limits>
 
+#include "base/buffer.h"
 #include "base/parallel.h"
 #include "base/shapes.h"
-#include "cpu/lookup.h"
+#include "cpu/kernels.h"
+#include "cpu/pooling.h"
+#include "shard/message.h"
 #include "table/batch.h"
 
 namespace keyrow::shard {
@@ -18,31 +21,59 @@ cpu::RowsView as_rows(const float* values, std::size_t dim) {
   return {const_cast<float*>(values), RowType::kFloat32, dim, nullptr, 0, 0, nullptr};
 }
 
-void fill_scales(const Route::Reading& reading) {
-  for (std::size_t bag = 0; bag < reading.bags; ++bag) {
-    const auto ids =
-        reading.ids.subspan(reading.offsets[bag], reading.offsets[bag + 1] - reading.offsets[bag]);
+void fill_scales(const Route::FeatureRows& view) {
+  for (std::size_t bag = 0; bag < view.bags; ++bag) {
+    const auto ids = view.ids.subspan(view.offsets[bag], view.offsets[bag + 1] - view.offsets[bag]);
     const std::size_t count = ids.size() - std::ranges::count(ids, cpu::kNoRow);
-    reading.scales[bag] = 1.0F / static_cast<float>(std::max<std::size_t>(count, 1));
+    view.scales[bag] = 1.0F / static_cast<float>(std::max<std::size_t>(count, 1));
   }
 }
 
-}  // namespace
-
 // A group's keys in the order of their first occurrence, numbered from 1.
-struct Route::Distinct {
+struct Distinct {
   std::size_t end = 1;
   Buffer<Key> keys;
   Buffer<std::uint32_t> counts;
   Buffer<std::uint32_t> places;  // First each key's rank, and then its row.
 };
 
-cpu::Bags checked_bags(std::span<const Feature> features, const JaggedBatch& batch) {
-  check_batch(features, batch);
-  return cpu::Bags(batch);
-}
+}  // namespace
 
-Route::Route(std::span<const Feature> features, const JaggedBatch& batch, bool pooled)
+struct Route::State {
+  State(std::span<const Feature> features, const JaggedBatch& batch, bool pooled);
+
+  void pool(std::span<const float> rows, std::span<const MatrixView<float>> outputs) const;
+  void sum(std::span<const MatrixView<const float>> gradients, std::span<float> sums) const;
+  void weight_gradient(std::span<const float> rows, MatrixView<const float> gradient,
+                       std::span<float> result) const;
+
+ private:
+  friend class Route;
+
+  void make_distinct(std::size_t group, IntView keys, Distinct& distinct);
+  void lay_out();
+  void assign_rows(std::size_t group, Distinct& distinct);
+  void check_rows(std::size_t floats) const;
+  template <class T>
+  void check_outputs(std::span<const MatrixView<T>> outputs) const;
+  const float* weights_of(const FeatureRows& view) const;
+
+  std::vector<Group> groups_;
+  HostBags bags_;
+  std::vector<FeatureRows> feature_rows_;
+  std::size_t id_count_ = 0;  // Over all features.
+  Buffer<cpu::RowId> ids_;
+  Buffer<float> scales_;
+  std::optional<std::size_t> weight_count_;
+  Buffer<float> weights_;
+  std::vector<std::int64_t> headers_;
+  std::vector<Layout> layouts_;
+  std::vector<std::size_t> first_words_;
+  std::size_t words_ = 0;
+  Buffer<Key> keys_;
+};
+
+Route::State::State(std::span<const Feature> features, const JaggedBatch& batch, bool pooled)
     : groups_(groups_of(features, pooled)), bags_(checked_bags(features, batch)) {
   const auto needs_scales = [&](const Feature& feature) {
     return pooled && feature.pooling == Pooling::kMean && bags_[feature.input].offsets != nullptr;
@@ -60,16 +91,17 @@ Route::Route(std::span<const Feature> features, const JaggedBatch& batch, bool p
   cpu::RowId* next_ids = ids_.data();
   float* next_scales = scales_.data();
   std::size_t column = 0;
+  feature_rows_.reserve(features.size());
   for (const Feature& feature : features) {
-    const cpu::InputBags& input = bags_[feature.input];
-    readings_.push_back({.dim = feature.table.dim(),
-                         .output = pooled ? 0 : readings_.size(),
-                         .column = column,
-                         .first = input.first,
-                         .ids = {next_ids, input.count},
-                         .bags = pooled ? batch.samples : input.count,
-                         .offsets = pooled ? input.offsets : nullptr,
-                         .scales = needs_scales(feature) ? next_scales : nullptr});
+    const InputBags& input = bags_[feature.input];
+    feature_rows_.push_back({.dim = feature.table.dim(),
+                             .output = pooled ? 0 : feature_rows_.size(),
+                             .column = column,
+                             .first = input.first,
+                             .ids = {next_ids, input.count},
+                             .bags = pooled ? batch.samples : input.count,
+                             .offsets = pooled ? input.offsets : nullptr,
+                             .scales = needs_scales(feature) ? next_scales : nullptr});
     next_ids = std::fill_n(next_ids + input.count, cpu::kLookAhead, cpu::kNoRow);
     next_scales += needs_scales(feature) ? batch.samples : 0;
     column += pooled ? feature.table.dim() : 0;
@@ -82,13 +114,13 @@ Route::Route(std::span<const Feature> features, const JaggedBatch& batch, bool p
                [&](std::size_t g, int /*worker*/) { make_distinct(g, batch.keys, distinct[g]); });
   lay_out();
   parallel_for(groups_.size(), threads,
-               [&](std::size_t g, int /*worker*/) { address(g, distinct[g]); });
+               [&](std::size_t g, int /*worker*/) { assign_rows(g, distinct[g]); });
 }
 
-void Route::make_distinct(std::size_t g, IntView keys, Distinct& distinct) {
+void Route::State::make_distinct(std::size_t g, IntView keys, Distinct& distinct) {
   const Group& group = groups_[g];
   std::size_t count = 0;
-  for (const std::size_t f : group.features) count += readings_[f].ids.size();
+  for (const std::size_t f : group.features) count += feature_rows_[f].ids.size();
   distinct.keys = Buffer<Key>(count + 2);
   distinct.counts = Buffer<std::uint32_t>(group.counts ? count + 1 : 0);
   distinct.places = Buffer<std::uint32_t>(count + 1);
@@ -112,14 +144,14 @@ void Route::make_distinct(std::size_t g, IntView keys, Distinct& distinct) {
   };
   if (group.counts) std::fill_n(distinct.counts.data(), count + 1, 0);
   for (const std::size_t f : group.features) {
-    const Reading& reading = readings_[f];
+    const FeatureRows& view = feature_rows_[f];
     keys.visit([&](const auto* all) {
-      std::transform(all + reading.first, all + reading.first + reading.ids.size(),
-                     reading.ids.begin(), number_of);
+      std::transform(all + view.first, all + view.first + view.ids.size(), view.ids.begin(),
+                     number_of);
     });
-    for (std::size_t i = 0; group.counts && i < reading.ids.size(); ++i)
-      ++distinct.counts[reading.ids[i]];
-    if (reading.scales != nullptr) fill_scales(reading);
+    for (std::size_t i = 0; group.counts && i < view.ids.size(); ++i)
+      ++distinct.counts[view.ids[i]];
+    if (view.scales != nullptr) fill_scales(view);
   }
   distinct.end = end;
 
@@ -130,9 +162,11 @@ void Route::make_distinct(std::size_t g, IntView keys, Distinct& distinct) {
     headers_[r * (1 + groups_.size()) + 1 + g] = counts[r];
 }
 
-void Route::lay_out() {
-  const auto [least, most] = std::ranges::minmax_element(groups_, {}, &Group::dim);
-  std::size_t floats = round_up(most->dim, cpu::kCacheLine / sizeof(float));
+void Route::State::lay_out() {
+  const auto [narrowest, widest] = std::ranges::minmax_element(groups_, {}, &Group::dim);
+  std::size_t floats = round_up(widest->dim, cpu::kCacheLine / sizeof(float));
+  layouts_.reserve(groups_[0].share.ranks);
+  first_words_.reserve(groups_[0].share.ranks);
   for (std::size_t at = 0; at < headers_.size(); at += 1 + groups_.size()) {
     headers_[at] = static_cast<std::int64_t>(floats);
     const Layout& layout = layouts_.emplace_back(groups_, std::span(headers_).subspan(at));
@@ -140,14 +174,14 @@ void Route::lay_out() {
     words_ += layout.words;
     floats += layout.floats;
   }
-  if (floats / least->dim > std::numeric_limits<std::int32_t>::max()) {
+  if (floats / narrowest->dim > std::numeric_limits<std::int32_t>::max()) {
     fail("lookup", "the batch's distinct rows have ", floats,
-         " values, too many for one sharded lookup with a table of dim ", least->dim);
+         " values, too many for one sharded lookup with a table of dim ", narrowest->dim);
   }
   keys_ = Buffer<Key>(words_);
 }
 
-void Route::address(std::size_t g, Distinct& distinct) {
+void Route::State::assign_rows(std::size_t g, Distinct& distinct) {
   struct Cursor {
     Key* keys;
     Key* repeats;
@@ -170,53 +204,54 @@ void Route::address(std::size_t g, Distinct& distinct) {
     distinct.places[d] = cursor.row++;
   }
   for (const std::size_t f : group.features) {
-    for (cpu::RowId& id : readings_[f].ids) id = distinct.places[id];
+    for (cpu::RowId& id : feature_rows_[f].ids) id = distinct.places[id];
   }
 }
 
-void Route::check_rows(std::size_t floats) const {
+void Route::State::check_rows(std::size_t floats) const {
   const std::size_t wanted = layouts_.back().start + layouts_.back().floats;
   if (floats != wanted) fail("lookup", "the rows have ", floats, " values, not ", wanted);
 }
 
 template <class T>
-void Route::check_outputs(std::span<const MatrixView<T>> outputs) const {
-  if (outputs.size() != readings_.back().output + 1)
+void Route::State::check_outputs(std::span<const MatrixView<T>> outputs) const {
+  if (outputs.size() != feature_rows_.back().output + 1)
     fail("lookup", "there are ", outputs.size(), " outputs");
-  for (const Reading& reading : readings_) {
-    const Reading& last = outputs.size() == 1 ? readings_.back() : reading;
-    if (std::is_const_v<T> && outputs[reading.output].data == nullptr) continue;
-    check_shape("lookup", "an output", outputs[reading.output], reading.bags,
-                last.column + last.dim);
+  for (const FeatureRows& view : feature_rows_) {
+    const FeatureRows& last = outputs.size() == 1 ? feature_rows_.back() : view;
+    if (std::is_const_v<T> && outputs[view.output].data == nullptr) continue;
+    check_shape("lookup", "an output", outputs[view.output], view.bags, last.column + last.dim);
   }
 }
 
-const float* Route::weights_of(const Reading& reading) const {
-  return weight_count_ ? weights_.data() + reading.first : nullptr;
+const float* Route::State::weights_of(const FeatureRows& view) const {
+  return weight_count_ ? weights_.data() + view.first : nullptr;
 }
 
-void Route::pool(std::span<const float> rows, std::span<const MatrixView<float>> outputs) const {
+void Route::State::pool(std::span<const float> rows,
+                        std::span<const MatrixView<float>> outputs) const {
   check_rows(rows.size());
   check_outputs(outputs);
   std::vector<cpu::PoolTask> tasks;
-  tasks.reserve(readings_.size());
-  for (const Reading& reading : readings_) {
-    const MatrixView<float>& output = outputs[reading.output];
-    tasks.push_back({.rows = as_rows(rows.data(), reading.dim),
-                     .ids = reading.ids.data(),
-                     .offsets = reading.offsets,
-                     .weights = weights_of(reading),
-                     .scales = reading.scales,
+  tasks.reserve(feature_rows_.size());
+  for (const FeatureRows& view : feature_rows_) {
+    const MatrixView<float>& output = outputs[view.output];
+    tasks.push_back({.rows = as_rows(rows.data(), view.dim),
+                     .ids = view.ids.data(),
+                     .offsets = view.offsets,
+                     .weights = weights_of(view),
+                     .scales = view.scales,
                      .begin = 0,
-                     .end = reading.bags,
-                     .output = reading.bags > 0 ? output.data + reading.column : nullptr,
+                     .end = view.bags,
+                     .output = view.bags > 0 ? output.data + view.column : nullptr,
                      .stride = output.stride,
                      .streaming = output.rows * output.columns * 4 >= cpu::kStreamingBytes});
   }
   cpu::pool(tasks);
 }
 
-void Route::sum(std::span<const MatrixView<const float>> gradients, std::span<float> sums) const {
+void Route::State::sum(std::span<const MatrixView<const float>> gradients,
+                       std::span<float> sums) const {
   check_rows(sums.size());
   check_outputs(gradients);
   parallel_for(
@@ -227,24 +262,24 @@ void Route::sum(std::span<const MatrixView<const float>> gradients, std::span<fl
           std::ranges::fill(sums.subspan(layout.start + part.rows, end - part.rows), 0.0F);
         }
         for (const std::size_t f : groups_[g].features) {
-          const Reading& reading = readings_[f];
-          const MatrixView<const float>& gradient = gradients[reading.output];
-          if (gradient.data == nullptr || reading.bags == 0) continue;
+          const FeatureRows& view = feature_rows_[f];
+          const MatrixView<const float>& gradient = gradients[view.output];
+          if (gradient.data == nullptr || view.bags == 0) continue;
           cpu::kernels().scatter({.sums = sums.data(),
-                                  .dim = reading.dim,
-                                  .ids = reading.ids.data(),
-                                  .offsets = reading.offsets,
-                                  .weights = weights_of(reading),
-                                  .scales = reading.scales,
-                                  .bags = reading.bags,
-                                  .gradient = gradient.data + reading.column,
+                                  .dim = view.dim,
+                                  .ids = view.ids.data(),
+                                  .offsets = view.offsets,
+                                  .weights = weights_of(view),
+                                  .scales = view.scales,
+                                  .bags = view.bags,
+                                  .gradient = gradient.data + view.column,
                                   .stride = gradient.stride});
         }
       });
 }
 
-void Route::weight_gradient(std::span<const float> rows, MatrixView<const float> gradient,
-                            std::span<float> result) const {
+void Route::State::weight_gradient(std::span<const float> rows, MatrixView<const float> gradient,
+                                   std::span<float> result) const {
   check_rows(rows.size());
   check_outputs<const float>({&gradient, 1});
   if (result.size() != weight_count_)
@@ -252,23 +287,51 @@ void Route::weight_gradient(std::span<const float> rows, MatrixView<const float>
   std::ranges::fill(result, 0.0F);
   parallel_ranges(gradient.rows, gradient.rows * kRouteGrain / (id_count_ + 1),
                   [&](std::size_t begin, std::size_t end) {
-                    for (const Reading& reading : readings_) {
-                      const cpu::RowsView view = as_rows(rows.data(), reading.dim);
+                    for (const FeatureRows& view : feature_rows_) {
+                      const cpu::RowsView matrix = as_rows(rows.data(), view.dim);
                       const auto start_of = [&](std::size_t bag) {
-                        return reading.offsets != nullptr ? reading.offsets[bag] : bag;
+                        return view.offsets != nullptr ? view.offsets[bag] : bag;
                       };
                       for (std::size_t bag = begin; bag < end; ++bag) {
-                        const float* upstream =
-                            gradient.data + bag * gradient.stride + reading.column;
-                        const float scale = reading.scales != nullptr ? reading.scales[bag] : 1.0F;
+                        const float* upstream = gradient.data + bag * gradient.stride + view.column;
+                        const float scale = view.scales != nullptr ? view.scales[bag] : 1.0F;
                         for (std::size_t i = start_of(bag); i < start_of(bag + 1); ++i) {
-                          if (reading.ids[i] == cpu::kNoRow) continue;
-                          result[reading.first + i] +=
-                              scale * cpu::kernels().dot(view, reading.ids[i], upstream);
+                          if (view.ids[i] == cpu::kNoRow) continue;
+                          result[view.first + i] +=
+                              scale * cpu::kernels().dot(matrix, view.ids[i], upstream);
                         }
                       }
                     }
                   });
+}
+
+Route::Route(std::span<const Feature> features, const JaggedBatch& batch, bool pooled)
+    : state_(std::make_unique<State>(features, batch, pooled)) {}
+Route::Route(Route&&) noexcept = default;
+Route& Route::operator=(Route&&) noexcept = default;
+Route::~Route() = default;
+
+MatrixView<const std::int64_t> Route::headers() const {
+  return {state_->headers_.data(), state_->layouts_.size(), 1 + state_->groups_.size()};
+}
+
+std::span<const Key> Route::keys() const { return {state_->keys_.data(), state_->words_}; }
+
+std::span<const Route::FeatureRows> Route::feature_rows() const { return state_->feature_rows_; }
+
+MessageSizes Route::sizes() const { return sizes_of(state_->layouts_); }
+
+void Route::pool(std::span<const float> rows, std::span<const MatrixView<float>> outputs) const {
+  state_->pool(rows, outputs);
+}
+
+void Route::sum(std::span<const MatrixView<const float>> gradients, std::span<float> sums) const {
+  state_->sum(gradients, sums);
+}
+
+void Route::weight_gradient(std::span<const float> rows, MatrixView<const float> gradient,
+                            std::span<float> result) const {
+  state_->weight_gradient(rows, gradient, result);
 }
 
 }  // namespace keyrow::shard

@@ -46,4 +46,9 @@ void check_batch(std::span<const Feature> features, const JaggedBatch& batch) {
   check_sizes(batch);
 }
 
+HostBags checked_bags(std::span<const Feature> features, const JaggedBatch& batch) {
+  check_batch(features, batch);
+  return HostBags(batch);
+}
+
 }  // namespace keyrow

@@ -1,4 +1,4 @@
-#include "table/gather.h"
+#include "keyrow/frontend/gather.h"
 
 #include "base/shapes.h"
 #include "table/device.h"

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
-#include "base/region.h"
+#include "base/memory_check.h"
 #include "table/coefficients.h"
 #include "table/jobs.h"
 #include "table/state.h"
@@ -154,6 +154,11 @@ void Optimizer::zero_grad() {
   for (TableState* table : locks.tables()) {
     if (table->optimizer == state_.get()) locks.drop_pending(*table);
   }
+}
+
+bool has_optimizer(const Table& table) {
+  const TableLocks locks(table, Access::kRead);
+  return state_of(table).optimizer != nullptr;
 }
 
 }  // namespace keyrow

@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/memory_check.h"
 #include "base/region.h"
 #include "base/sort_keys.h"
 #include "table/coefficients.h"
@@ -64,10 +65,6 @@ std::span<const T> field_of(const Store& store, Members members, Field field,
   const std::span<T> items = memory.allocate<T>(keys.size() * width);
   if (!items.empty()) store.read(members, field, keys, items.data());
   return items;
-}
-
-std::size_t row_bytes_of(const TableOptions& options) {
-  return options.dim * element_bytes(options.dtype);
 }
 
 // All functions from here to the end of the namespace need the table locked.

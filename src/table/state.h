@@ -12,7 +12,7 @@
 #include "base/shared_mutex.h"
 #include "base/small_blocks.h"
 #include "table/journal.h"
-#include "table/share.h"
+#include "table/placement.h"
 
 namespace keyrow {
 

@@ -1,6 +1,7 @@
 // A small model with every kind of state, for the checkpoint tests.
 #pragma once
 
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/loader.h"
 #include "checkpoint/saver.h"
 #include "fake_disk.h"

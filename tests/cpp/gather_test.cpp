@@ -1,4 +1,4 @@
-#include "table/gather.h"
+#include "keyrow/frontend/gather.h"
 
 #include <map>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "table/interaction.h"
+#include "keyrow/frontend/interaction.h"
 
 #include "support.h"
 

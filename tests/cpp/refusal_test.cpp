@@ -6,6 +6,7 @@
 #include <new>
 
 #include "base/buffer.h"
+#include "base/memory_check.h"
 #include "keyrow/snapshot.h"
 #include "support.h"
 

@@ -1,11 +1,12 @@
 // The native parts of sharding, with all ranks in one process.
 #include <numeric>
 
-#include "shard/columns.h"
-#include "shard/parcels.h"
-#include "shard/route.h"
-#include "shard/service.h"
+#include "keyrow/shard/bags.h"
+#include "keyrow/shard/columns.h"
+#include "keyrow/shard/placement.h"
+#include "keyrow/shard/route.h"
 #include "support.h"
+#include "table/placement.h"
 
 namespace keyrow::test {
 namespace {
@@ -38,7 +39,9 @@ struct Holder {
         table_of({.name = "a", .dim = 3, .padding_idx = 1, .min_count = 3, .ttl_steps = 2}));
     tables.push_back(
         table_of({.name = "b", .dim = 17, .max_rows = 5000, .eviction = Eviction::kLfu}));
-    for (const Table& table : tables) assign_share(table, share);
+    for (const Table& table : tables)
+      shard::assign_shard(table, share.rank, share.ranks,
+                          share.owner == Share::kByKey ? std::nullopt : std::optional(share.owner));
     features = {{tables[0], 0, Pooling::kMean}, {tables[1], 1}, {tables[0], 1}};
     optimizer.add_group(tables, Sgd{.lr = 0.01});
   }
@@ -73,8 +76,8 @@ void step_together(Random& random, Holder& whole, std::vector<Holder>& parts) {
     bags.emplace_back(random, 2, std::vector<std::size_t>{0, 5, 40, 3000}[random() % 4]);
     keys.push_back(routes.emplace_back(part.features, bags.back().batch(), true).keys());
   }
-  const auto words = [&](int from, int to) { return routes[from].layouts()[to].words; };
-  const auto floats = [&](int from, int to) { return routes[from].layouts()[to].floats; };
+  const auto words = [&](int from, int to) { return routes[from].sizes().words[to]; };
+  const auto floats = [&](int from, int to) { return routes[from].sizes().floats[to]; };
   std::vector<shard::Service> services;
   std::vector<Floats> served;
   for (int r = 0; r < kRanks; ++r) {
@@ -92,7 +95,7 @@ void step_together(Random& random, Holder& whole, std::vector<Holder>& parts) {
   std::vector<Floats> sums;
   for (int r = 0; r < kRanks; ++r) {
     Floats rows = received_by(r, served, [&](int from, int to) { return floats(to, from); });
-    rows.insert(rows.begin(), routes[r].layouts()[0].start, 0);
+    rows.insert(rows.begin(), routes[r].headers().data[0], 0);
     const std::size_t samples = bags[r].samples;
     Floats output(samples * 23);
     Floats expected(samples * 23);
@@ -151,37 +154,37 @@ TEST(Shard, RoutedStepsEqualThoseOfOneProcess) {
   }
 }
 
-TEST(Shard, ParcelsOfABatchJoinToThatBatch) {
+TEST(Shard, MessagesOfABatchJoinToThatBatch) {
   Random random(1);
   const RandomBags bags(random, 3, 7);
-  const std::vector<shard::Order> by_samples = {
+  const std::vector<shard::BagSlice> by_samples = {
       {{0, 1, 2}, 0, 3}, {{0, 1, 2}, 3, 3}, {{0, 1, 2}, 3, 7}};
-  const std::vector<shard::Order> by_inputs = {{{0}, 0, 7}, {{}, 0, 7}, {{1, 2}, 0, 7}};
+  const std::vector<shard::BagSlice> by_inputs = {{{0}, 0, 7}, {{}, 0, 7}, {{1, 2}, 0, 7}};
   for (const shard::Join join : {shard::Join::kSamples, shard::Join::kInputs}) {
-    const shard::Packed packed =
+    const shard::PackedBags packed =
         pack(bags.batch(), join == shard::Join::kSamples ? by_samples : by_inputs);
     Keys keys(bags.keys.size());
     std::vector<std::int32_t> lengths(21);
     Floats weights(keys.size());
-    unpack({packed.words.data(), packed.size}, packed.parcels, join, {keys, lengths, weights});
+    unpack(packed.words, packed.shapes, join, {keys, lengths, weights});
     EXPECT_EQ(std::tie(keys, lengths, weights), std::tie(bags.keys, bags.lengths, bags.weights));
-    EXPECT_THROW(unpack({packed.words.data(), packed.size - 1}, packed.parcels, join,
+    EXPECT_THROW(unpack(packed.words.first(packed.words.size() - 1), packed.shapes, join,
                         {keys, lengths, weights}),
                  std::invalid_argument);
   }
 }
 
-TEST(Shard, BlocksJoinToColumnsAndPartAgain) {
+TEST(Shard, BlocksJoinToColumnsAndSplitAgain) {
   const std::vector<shard::ColumnRun> runs = {{2, 1}, {0, 2}, {2, 1}};
   const Floats blocks = {1, 2, 3, 4, 5, 6, 7, 8};
   Floats output(8);
   shard::join_columns(runs, blocks, {output.data(), 2, 4});
   EXPECT_EQ(output, (Floats{5, 1, 2, 6, 7, 3, 4, 8}));
   Floats parted(8);
-  shard::part_columns(runs, {output.data(), 2, 4}, parted);
+  shard::split_columns(runs, {output.data(), 2, 4}, parted);
   EXPECT_EQ(parted, blocks);
   EXPECT_THROW(shard::join_columns(runs, blocks, {output.data(), 1, 4}), std::invalid_argument);
-  EXPECT_THROW(shard::part_columns(runs, {output.data(), 4, 2}, parted), std::invalid_argument);
+  EXPECT_THROW(shard::split_columns(runs, {output.data(), 4, 2}, parted), std::invalid_argument);
 }
 
 }  // namespace

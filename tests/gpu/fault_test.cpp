@@ -1,7 +1,7 @@
 // Bad input in GPU memory is reported late, in the CPU's words, and changes no row.
 #include "gpu_support.h"
+#include "keyrow/frontend/gather.h"
 #include "keyrow/snapshot.h"
-#include "table/gather.h"
 
 namespace keyrow::test {
 namespace {

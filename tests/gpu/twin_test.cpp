@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "gpu_support.h"
+#include "keyrow/frontend/gather.h"
 #include "keyrow/gradients.h"
 #include "keyrow/snapshot.h"
-#include "table/gather.h"
 
 namespace keyrow::test {
 namespace {

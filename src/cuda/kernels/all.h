@@ -1,11 +1,28 @@
 // Every kernel, for a platform to instantiate its `launch` with.
+//
+// A kernel is a task, its arguments as plain data in ../tasks/, and a body in the file of the same
+// name here. The body is `run(task, i)`, a function of a thread's number. No thread waits for
+// another, and the results do not depend on their order. If there is a `limit(task)`, only numbers
+// below it run: so a count that a kernel has left in GPU memory need not come back to the host.
+//
+// A task with a `shift` gives 2^shift adjacent threads, its lanes, to each item; a lane takes every
+// 2^shift-th group of four columns. Where lanes must add something up, the body has two halves:
+// `partial_sum(task, lane, carry)` and, with the lanes' total, `finish(task, lane, carry, total)`.
+// If there is a `second_partial_sum`, it runs between them with the first total, and `finish` gets
+// the total of its results.
 #pragma once
 
+#include "cuda/kernels/admission.h"
 #include "cuda/kernels/bags.h"
+#include "cuda/kernels/eviction.h"
+#include "cuda/kernels/gradients.h"
 #include "cuda/kernels/interaction.h"
-#include "cuda/kernels/retention.h"
+#include "cuda/kernels/members.h"
+#include "cuda/kernels/norm.h"
+#include "cuda/kernels/pool.h"
 #include "cuda/kernels/rows.h"
 #include "cuda/kernels/search.h"
+#include "cuda/kernels/sums.h"
 #include "cuda/kernels/transfer.h"
 #include "cuda/kernels/update.h"
 

@@ -4,7 +4,7 @@
 
 #include "cuda/kernels/atomics.h"
 #include "cuda/platform.h"
-#include "cuda/tasks.h"
+#include "cuda/tasks/bags.h"
 
 namespace keyrow::gpu {
 

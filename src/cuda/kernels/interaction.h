@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/kernels/quads.h"
-#include "cuda/tasks.h"
+#include "cuda/tasks/interaction.h"
 
 namespace keyrow::gpu {
 

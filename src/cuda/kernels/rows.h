@@ -3,7 +3,7 @@
 
 #include "cuda/kernels/quads.h"
 #include "cuda/kernels/set.h"
-#include "cuda/tasks.h"
+#include "cuda/tasks/rows.h"
 
 namespace keyrow::gpu {
 

@@ -4,7 +4,9 @@
 // the order of its ids, and not on its number or its neighbours, which differ from run to run.
 #pragma once
 
-#include "cuda/kernels/pool.h"
+#include "cuda/kernels/gradients.h"
+#include "cuda/tasks/gradients.h"
+#include "cuda/tasks/sums.h"
 
 namespace keyrow::gpu {
 

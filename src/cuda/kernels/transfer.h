@@ -3,7 +3,7 @@
 
 #include "cuda/kernels/atomics.h"
 #include "cuda/kernels/quads.h"
-#include "cuda/tasks.h"
+#include "cuda/tasks/transfer.h"
 
 namespace keyrow::gpu {
 

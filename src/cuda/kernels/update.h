@@ -1,11 +1,10 @@
-// A row's summed gradient, straight from registers into its update or into the norm.
+// A row's summed gradient, straight from registers into its update.
 //
 // No lane writes until all of the row's lanes know that its new values and state are finite.
 #pragma once
 
-#include <cuda/std/bit>
-
 #include "cuda/kernels/sums.h"
+#include "cuda/tasks/update.h"
 
 namespace keyrow::gpu {
 
@@ -190,37 +189,6 @@ KEYROW_INLINE void finish(const UpdateRowwise& task, const Lane& lane, const Row
                   column == lane.column
                       ? carry.first.weights
                       : stepped(summand, column, with_decay(summand, column), carry.rate));
-  }
-}
-
-struct NoCarry {};
-
-KEYROW_INLINE NoCarry carry_of(const AddSquares& /*task*/) { return {}; }
-
-KEYROW_INLINE double share(const AddSquares& task, const Lane& lane, NoCarry& /*carry*/) {
-  const Summand summand(task, lane);
-  double sum = 0;
-  for (std::uint32_t column = lane.column; column < summand.rows.pitch; column += lane.step) {
-    sum += squares<double>(summand.sum<float>(column), column, summand.rows.dim);
-  }
-  return sum;
-}
-
-KEYROW_INLINE void finish(const AddSquares& task, const Lane& lane, const NoCarry& /*carry*/,
-                          double total) {
-  if (lane.column != 0 || total == 0) return;
-  constexpr std::uint64_t kOne = std::uint64_t{1} << 52;
-  const auto bits = cuda::std::bit_cast<std::uint64_t>(total);
-  const std::uint64_t exponent = bits >> 52 & 0x7ff;
-  const std::uint64_t fraction = bits & (kOne - 1);
-  if (exponent == 0x7ff) {
-    return atomic(fraction == 0 ? task.bins->infinities : task.bins->nans).store(1, kRelaxed);
-  }
-  const __uint128_t value = __uint128_t{fraction | kOne} << exponent % 32;
-  std::uint64_t* digits = task.bins->digits[lane.item % SquareBins::kCopies][exponent / 32];
-  KEYROW_UNROLL
-  for (int d = 0; d < 3; ++d) {
-    atomic(digits[d]).fetch_add(static_cast<std::uint32_t>(value >> 32 * d), kRelaxed);
   }
 }
 

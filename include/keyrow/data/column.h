@@ -1,0 +1,113 @@
+// A column of a log, in Arrow's layout, and what each of its cells is as an id and as a number.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "keyrow/arrays.h"
+
+namespace keyrow::data {
+
+class TextCells {
+ public:
+  // Cell i is bytes[offsets[i]] up to bytes[offsets[i + 1]]. Throws if the offsets are malformed.
+  TextCells(IntView offsets, std::string_view bytes);
+
+  std::size_t size() const { return offsets_.size() - 1; }
+  std::string_view operator[](std::size_t i) const {
+    return {bytes_.data() + offsets_[i], static_cast<std::size_t>(offsets_[i + 1] - offsets_[i])};
+  }
+
+ private:
+  IntView offsets_;
+  std::string_view bytes_;
+};
+
+// Text cells that are being written.
+struct TextBuilder {
+  std::vector<std::int64_t> offsets = {0};
+  std::string bytes;
+
+  void end_cell() { offsets.push_back(static_cast<std::int64_t>(bytes.size())); }
+};
+
+struct IntegerCells {
+  // Throws unless `flags`, if given, says for each value whether it is present.
+  IntegerCells(std::span<const std::int64_t> all, std::optional<std::span<const bool>> flags);
+
+  std::span<const std::int64_t> values;
+  std::span<const bool> present;  // Empty if all are.
+
+  std::size_t size() const { return values.size(); }
+};
+
+// A missing floating-point cell is NaN.
+using Cells =
+    std::variant<TextCells, IntegerCells, std::span<const float>, std::span<const double>>;
+
+// The decimal separator that a file is known to use.
+enum class Decimal : std::uint8_t {
+  kPoint,
+  kComma,
+  kLikelyPoint,  // 1.234 is a fraction, 1,5 is too, and 1,234 is ambiguous.
+  kUnknown,      // 1.234 is ambiguous as well.
+};
+
+struct Id {
+  Key key;
+  bool is_rounded = false;  // It has lost digits on its way through a floating-point number.
+};
+
+// How a column's cells are read. Threads may share one. Real is float or double.
+class CellRules {
+ public:
+  // Cells with the key of one of `missing` are missing. Runs of format 1 have `reads_exponents`
+  // off: their keys for 1.2345601E7 and its like are those of the text.
+  CellRules(std::span<const std::string> missing, Decimal decimal, bool reads_exponents);
+
+  // A missing cell has this key, which is that of the empty text.
+  Key missing_key() const { return missing_key_; }
+
+  Id id(const TextCells& cells, std::size_t i) const;
+  Id id(const IntegerCells& cells, std::size_t i) const;
+  template <class Real>
+  Id id(std::span<const Real> cells, std::size_t i) const;
+
+  // Nothing for a missing cell, NaN for a bad one and infinity for an ambiguous one. True and false
+  // are 1 and 0.
+  std::optional<double> number(const TextCells& cells, std::size_t i) const;
+  std::optional<double> number(const IntegerCells& cells, std::size_t i) const;
+  template <class Real>
+  std::optional<double> number(std::span<const Real> cells, std::size_t i) const;
+
+ private:
+  Id unmarked_id(std::string_view text) const;
+  Id unless_marked(Id id) const;
+
+  template <class AnyCells>
+  bool is_marked(const AnyCells& cells, std::size_t i) const {
+    return !marks_.empty() && id(cells, i).key == missing_key_;
+  }
+
+  Decimal decimal_;
+  bool reads_exponents_;
+  Key missing_key_;
+  std::vector<Key> marks_;  // Ascending.
+};
+
+struct Column {
+  Cells cells;
+  const CellRules* rules;
+
+  std::size_t size() const {
+    return std::visit([](const auto& own) { return own.size(); }, cells);
+  }
+};
+
+}  // namespace keyrow::data

@@ -1,0 +1,30 @@
+// Turns JSON Lines into columns of text. A number stays as it is written and a field may change
+// its type from line to line, where Arrow's reader would round a 64-bit id or give up.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "keyrow/data/column.h"
+
+namespace keyrow::data {
+
+// Lines count from 0. A blank one is neither a row nor broken.
+struct JsonRows {
+  std::vector<std::uint32_t> row_lines;
+  std::vector<std::uint32_t> broken_lines;  // Those that are not one object.
+  std::vector<TextBuilder> columns;
+};
+
+// The names of all fields in the order of their first use, but no more than `most`. The field b of
+// an object a is named a.b.
+std::vector<std::string> json_field_names(std::string_view lines, std::size_t most);
+
+// A null or absent field is empty, a boolean is True or False, and an array stays as it is written.
+JsonRows read_json_lines(std::string_view lines, std::span<const std::string> names);
+
+}  // namespace keyrow::data

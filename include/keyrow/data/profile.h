@@ -1,0 +1,87 @@
+// What all the cells of a column are like, in bounded memory. Roles are chosen from this.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "keyrow/data/column.h"
+
+namespace keyrow::data {
+
+// A fair sample of a column's distinct values, each with its exact count. It holds those whose
+// hash is below a bound, which halves whenever they are too many or too long. So the sample does
+// not depend on the order of the rows, nor on how they were cut into blocks.
+class DistinctSample {
+ public:
+  explicit DistinctSample(std::size_t capacity) : capacity_(capacity) {}
+
+  void merge(const DistinctSample& other);
+
+  // Exact while all values fit.
+  double distinct() const { return std::ldexp(static_cast<double>(entries_.size()), halvings_); }
+  // In the order of their hashes.
+  std::vector<std::pair<std::string, std::size_t>> examples() const;
+
+ private:
+  friend struct Profile;
+
+  // `text()` is called only for a value that joins the sample.
+  template <class Text>
+  void add(std::uint64_t hash, std::size_t count, const Text& text);
+  void halve();
+
+  std::size_t capacity_;
+  int halvings_ = 0;
+  std::size_t bytes_ = 0;
+  std::unordered_map<std::uint64_t, std::pair<std::string, std::size_t>> entries_;
+};
+
+// The finite numbers of a column, in their order.
+struct NumberRange {
+  std::size_t count = 0;
+  double min = INFINITY;
+  double max = -INFINITY;
+  double first = 0;
+  double last = 0;
+  bool ascends = true;
+  bool counts_up = true;  // Each is one more than the one before.
+
+  void append(const NumberRange& next);
+};
+
+// Counts of the cells that are not missing.
+struct Profile {
+  // The sample holds at most `capacity` distinct values.
+  explicit Profile(std::size_t capacity) : sample(capacity) {}
+  // An empty profile for the next block of rows, which another thread can fill before a merge().
+  // It skips at once the values that the merge would drop from the sample.
+  Profile for_next_block() const;
+
+  void add(const Column& column);
+  // `next` has the rows that follow.
+  void merge(const Profile& next);
+  // Of the numbers' absolute values, to within half of itself.
+  double median() const;
+
+  std::size_t cells = 0;
+  std::size_t marks = 0;      // Such as NA or ?: missing as numbers, but not as ids.
+  std::size_t words = 0;      // Neither numbers nor marks.
+  std::size_t fractions = 0;  // Ambiguous numbers, such as 1,234, too.
+  std::size_t padded = 0;     // Numbers with a leading zero.
+  std::size_t rounded = 0;    // If they are ids.
+  NumberRange numbers;
+  std::array<std::size_t, 65> bit_widths = {};  // Of the numbers' whole parts.
+  DistinctSample sample;
+
+ private:
+  template <class AnyCells>
+  void add_cell(const CellRules& rules, const AnyCells& column, std::size_t i);
+};
+
+}  // namespace keyrow::data
