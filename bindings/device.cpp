@@ -1,20 +1,49 @@
 #include "keyrow/device.h"
 
+#include <atomic>
 #include <stdexcept>
 
 #include "arrays.h"
+#include "module.h"
 
 namespace keyrow::bindings {
 namespace {
 
-// From PyTorch's stable C interface. It needs no GIL, and knows each thread's own stream.
-using StreamGetter = std::int32_t (*)(std::int32_t index, void** stream);
-StreamGetter stream_getter = nullptr;
+// The layout of DLPackExchangeAPI in DLPack 1.x, which a framework's tensor type offers as
+// `__dlpack_c_exchange_api__`.
+struct ExchangeApi {
+  using StreamGetter = int (*)(std::int32_t device_type, std::int32_t index, void** stream);
 
-void* torch_stream(int index) {
+  std::uint32_t major;
+  std::uint32_t minor;
+  const ExchangeApi* older;  // The table of an earlier major version, or null.
+  void* tensor_functions[4];
+  StreamGetter current_work_stream;
+};
+
+std::atomic<ExchangeApi::StreamGetter> stream_getter = nullptr;
+
+// The engine calls this without the GIL, and with tables locked, so it cannot take the GIL either.
+// The getter needs it only to report that a GPU is unusable, which follow_streams() rules out.
+void* current_stream(int index) {
   void* stream = nullptr;
-  if (stream_getter(index, &stream) != 0) throw std::runtime_error("[cuda] torch gave no stream");
+  if (stream_getter.load()(nb::device::cuda::value, index, &stream) != 0)
+    throw std::runtime_error("[cuda] the framework gave no stream");
   return stream;
+}
+
+void follow_streams(nb::handle capsule, int index) {
+  const auto* api =
+      static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  if (api == nullptr) throw nb::python_error();
+  while (api != nullptr && api->major != 1) api = api->older;
+  if (api == nullptr || api->current_work_stream == nullptr)
+    throw std::runtime_error("[cuda] the framework does not offer its streams through DLPack 1");
+  void* stream = nullptr;
+  if (api->current_work_stream(nb::device::cuda::value, index, &stream) != 0)
+    throw nb::python_error();
+  stream_getter = api->current_work_stream;
+  set_cuda_stream_source(current_stream);
 }
 
 }  // namespace
@@ -28,10 +57,7 @@ void bind_device(nb::module_& module) {
                   })
       .def(
           "validate", [](Device device) { validate(device); }, ReleaseGil());
-  module.def("follow_streams", [](std::uintptr_t getter) {
-    stream_getter = reinterpret_cast<StreamGetter>(getter);  // NOLINT(*-int-to-ptr)
-    set_cuda_stream_source(torch_stream);
-  });
+  module.def("follow_streams", &follow_streams);
   module.def("synchronize", &synchronize, ReleaseGil());
 }
 

@@ -1,6 +1,5 @@
 """From torch's devices to the engine's."""
 
-import ctypes
 import warnings
 from collections.abc import Callable
 from functools import cache, wraps
@@ -54,8 +53,7 @@ def native(device: torch.device) -> _core.Device:
         stacklevel=1,
     )
     torch.cuda.init()
-    getter = ctypes.CDLL("libtorch_cuda.so").aoti_torch_get_current_cuda_stream
-    _core.follow_streams(ctypes.cast(getter, ctypes.c_void_p).value or 0)
+    _core.follow_streams(torch.Tensor.__dlpack_c_exchange_api__, device.index)
     return gpu
 
 
