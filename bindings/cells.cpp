@@ -108,9 +108,9 @@ void bind_reading(nb::module_& module) {
 }
 
 void bind_json_lines(nb::module_& module) {
-  module.def("json_field_names", [](const nb::bytes& lines, std::size_t most) {
+  module.def("json_field_names", [](const nb::bytes& lines, std::size_t max_names) {
     nb::list names;
-    for (const std::string& name : data::json_field_names({lines.c_str(), lines.size()}, most))
+    for (const std::string& name : data::json_field_names({lines.c_str(), lines.size()}, max_names))
       names.append(bytes_of(name));
     return names;
   });

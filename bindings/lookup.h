@@ -27,7 +27,7 @@ MatrixView<const float> view_of(const RawMatrix& matrix);
 
 std::vector<MatrixView<float>> outputs_of(const std::vector<MutableArray>& arrays);
 
-// Null for None.
+// An owner that holds a reference to the Python object; null for None.
 std::shared_ptr<const void> keep_alive(nb::handle object);
 
 }  // namespace keyrow::bindings

@@ -23,12 +23,12 @@ void bind_records(nb::module_& module) {
       .def_ro("fault", &Broken::fault)
       .def_ro("line", &Broken::line)
       .def_ro("fields", &Broken::fields);
-  // Returns the bytes and lines dealt with, each row's line, the broken records and the rows' text.
+  // Returns the bytes and lines consumed, each row's line, the broken records and the rows' text.
   module.def("scan_records", [](const nb::bytes& text, bool is_last, char separator,
                                 data::Quoting quoting, bool keeps_empty_rows, std::size_t fields,
-                                const nb::bytes& header, std::size_t most_bytes) {
+                                const nb::bytes& header, std::size_t max_bytes) {
     const data::RecordShape shape = {
-        separator, quoting, keeps_empty_rows, fields, {header.c_str(), header.size()}, most_bytes};
+        separator, quoting, keeps_empty_rows, fields, {header.c_str(), header.size()}, max_bytes};
     const std::string_view view(text.c_str(), text.size());
     data::Records records;
     const auto row_lines = numpy_of(

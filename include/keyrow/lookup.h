@@ -21,7 +21,7 @@ struct Feature {
 
 // What a lookup does with a key that has no row. On a frozen table it always reads as zeros.
 enum class LookupMode : std::uint8_t {
-  kInsert,   // It gets a row, or counts towards one. Only this mode keeps rows alive.
+  kInsert,   // It gets a row, or counts towards one. Only this mode counts as a use.
   kPreview,  // It reads as under kInsert, but nothing is stored or counted.
   kFind,     // It reads as zeros.
 };
@@ -59,7 +59,7 @@ struct Gradient {
   // Without an owner the values are copied. With one they are read in place by the next step, and
   // must stay unchanged for as long as Keyrow holds the owner.
   std::shared_ptr<const void> owner = nullptr;
-  float scale = 1;  // The values count times this.
+  float scale = 1;  // The values are multiplied by this.
 };
 
 // Adds the gradient of an output to what is pending for its tables. No row changes.

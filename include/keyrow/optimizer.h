@@ -21,7 +21,7 @@ class Optimizer {
   Optimizer& operator=(Optimizer&&) noexcept;
   ~Optimizer();
 
-  // Takes on tables that share a rule. Groups are numbered from 0.
+  // Adds tables that share a rule. Groups are numbered from 0.
   void add_group(std::span<const Table> tables, const UpdateRule& rule);
 
   // Changes a group's values, such as `lr`. The new rule must keep the same state per row.
@@ -49,7 +49,7 @@ class Optimizer {
   std::unique_ptr<State> state_;
 };
 
-// Whether an optimizer that still lives has taken the table on.
+// Whether an optimizer that still exists has this table in one of its groups.
 bool has_optimizer(const Table& table);
 
 }  // namespace keyrow

@@ -36,9 +36,9 @@ struct Constant {
 
 using Initializer = std::variant<Uniform, Normal, TruncatedNormal, Constant>;
 
-// Who goes when a table is full: the least recently or the least frequently used. LFU ties go by
-// age, and remaining ties by key. A row that never had a gradient is as old as the step before it
-// was made, and goes before that step's rows.
+// Which rows a full table evicts: the least recently or the least frequently used. LFU breaks ties
+// by age, and remaining ties go by key. A row that never had a gradient counts as last used in the
+// step before it was made, and is evicted before the rows that this step did use.
 enum class Eviction : std::uint8_t { kLru, kLfu };
 
 constexpr std::size_t element_bytes(RowType dtype) { return dtype == RowType::kFloat32 ? 4 : 2; }
@@ -58,13 +58,13 @@ struct TableOptions {
   // Counting, admission and eviction happen in a step, from the ids that received a gradient
   // through an inserting lookup, duplicates included. A key that comes back starts afresh.
   //
-  // Above 1, a key reads as zeros, and gets its row at the end of the step in which it has occurred
-  // this often.
+  // With min_count above 1, a new key reads as zeros. It gets its row at the end of the step in
+  // which its count reaches min_count.
   std::int64_t min_count = 1;
   // After each step there are at most this many rows, and four times as many waiting keys.
   std::optional<std::int64_t> max_rows = std::nullopt;
   Eviction eviction = Eviction::kLru;
-  // A row, or a waiting key's count, goes when no step has touched it for longer than this.
+  // A row, or a waiting key's count, is evicted once it has been unused for more steps than this.
   std::optional<std::int64_t> ttl_steps = std::nullopt;
 };
 

@@ -27,7 +27,7 @@ struct TableStats {
   std::uint64_t bytes = 0;      // Held for rows, optimizer state and the index.
   std::uint64_t inserts = 0;    // Rows ever made.
   std::uint64_t evictions = 0;  // Rows ever removed, other than by erase().
-  std::uint64_t misses = 0;     // Ids that a lookup read as zeros for want of a row.
+  std::uint64_t misses = 0;     // Ids that a lookup read as zeros since they had no row.
   // Updates of a row that were left out, since it or its optimizer state would not have been
   // finite. Unlike the other counts, it is neither saved nor changed by a load.
   std::uint64_t skipped_updates = 0;
@@ -42,8 +42,8 @@ class Table {
 
   Device device() const;
 
-  // Moves the rows, with their optimizer state and counts. Pending gradients
-  // are dropped, and the plans of earlier lookups are refused from then on.
+  // Moves the rows, with their optimizer state and counts. Pending gradients are dropped, and the
+  // plans of earlier lookups are refused from then on.
   void move_to(Device device);
 
   const TableOptions& options() const;
@@ -69,7 +69,7 @@ class Table {
   // dropped: a key that comes back starts afresh.
   std::size_t erase(IntView keys);
 
-  // No lookup or step changes a frozen table. Its pending gradients count again if it is thawed
+  // No lookup or step changes a frozen table. Its pending gradients count again if it is unfrozen
   // before the next step, which otherwise drops them.
   bool frozen() const;
   void set_frozen(bool frozen);

@@ -43,7 +43,7 @@ class Store {
   virtual ~Store() = default;
 
   virtual TableStats stats() const = 0;
-  // That count of stats() as far as the host knows it. It never waits for a GPU, and so may lag.
+  // stats().skipped_updates as far as the host knows it. It never waits for a GPU, and so may lag.
   virtual std::uint64_t known_skipped_updates() const = 0;
   virtual std::vector<Key> sorted_keys() const = 0;
   virtual void contains(IntView keys, std::span<bool> found) const = 0;
@@ -55,20 +55,21 @@ class Store {
   // fail, so several tables can change together.
   virtual std::function<void()> prepare_state(const StateLayout& layout) = 0;
 
-  // See keyrow/snapshot.h. The table layer has checked the snapshots, and sees to seeds and steps.
+  // See keyrow/snapshot.h. The table layer has checked the snapshots, and keeps seeds and steps
+  // itself.
   virtual void restore(const TableSnapshot& snapshot, const TableOptions& options,
                        const math::InitialRule& initial) = 0;
   virtual void restore_state(const OptimizerSnapshot& snapshot, const StateLayout& layout) = 0;
 
-  // Copying a table out, in pieces. All arrays are in host memory. census() comes first, and throws
+  // Copying a table out, in pieces. All arrays are in host memory. totals() comes first, and throws
   // any error that a GPU has yet to report.
-  virtual Census census() const = 0;
-  // Fills `room`, of at least kLeastRoom, with some more keys and returns their number, which is 0
-  // at the end. `cursor` starts at 0. Rows that have one of `saved_bits` are left out.
-  virtual std::size_t list_keys(Members members, std::uint8_t saved_bits, std::uint64_t& cursor,
-                                std::span<Key> room) const = 0;
-  static constexpr std::size_t kLeastRoom = 1024;
-  virtual void read(Members members, Field field, std::span<const Key> keys, void* to) const = 0;
+  virtual StoreTotals totals() const = 0;
+  // Fills `buffer`, of at least kMinListBuffer, with the next keys and returns their number, which
+  // is 0 at the end. `cursor` starts at 0. Rows that have one of `saved_bits` are left out.
+  virtual std::size_t list_keys(KeyKind key_kind, std::uint8_t saved_bits, std::uint64_t& cursor,
+                                std::span<Key> buffer) const = 0;
+  static constexpr std::size_t kMinListBuffer = 1024;
+  virtual void read(KeyKind key_kind, Field field, std::span<const Key> keys, void* to) const = 0;
 
   // Filling a new store, in pieces. Until finish_loading(), only these and erase() may be called,
   // and after a failure none. Waiting keys come last, and those that have a row are ignored.
@@ -76,9 +77,10 @@ class Store {
   virtual void put(const Slice& slice) = 0;
   virtual void finish_loading(const TableStats& counters) = 0;
 
-  // For increments. From the first call of track(), each row has eight bits, which any change to
-  // it clears; and the key of removal number n is kept at place n % log_size. It returns the next
-  // n, and a later call starts a new log. The other two may run beside const calls, but not beside
+  // For increments. From the first call of track(), each row has eight "saved" bits, one for each
+  // recent checkpoint: mark_saved() sets one in all rows, and any change to a row clears them all.
+  // Removed keys go to a ring buffer, removal n at n % log_size. track() returns the next n, and a
+  // later call starts a new ring. The other two may run at the same time as const calls, but not as
   // each other.
   virtual std::uint64_t track(std::size_t log_size) = 0;
   virtual void mark_saved(std::uint8_t bit) = 0;

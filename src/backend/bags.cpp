@@ -11,8 +11,8 @@
 namespace keyrow {
 namespace {
 
-// Reads the lengths of `count` bags, the last of which may be a special case. A negative length
-// arrives as a huge one.
+// Turns the lengths of `count` bags into offsets, and returns whether they are valid. `length(b)`
+// gives all but the last, which is `last`. A negative length arrives as a huge one.
 template <class Length>
 bool read_input(const Length& length, std::size_t count, std::uint64_t last, InputBags& input,
                 std::uint32_t* offsets) {

@@ -12,7 +12,7 @@ namespace keyrow {
 
 // The bags of one input.
 struct InputBags {
-  std::size_t first = 0;  // Its ids within the batch.
+  std::size_t first = 0;  // The position of its first id in the batch.
   std::size_t count = 0;
   const std::uint32_t* offsets = nullptr;  // From 0; null when every bag has exactly one id.
 };

@@ -20,7 +20,7 @@ struct BagFault {
     kFallingOffset,
     kLastOffset,
     kLastStart,
-    kIdsPerInput,  // The bags themselves are in order.
+    kIdsPerInput,  // The bags are valid, but do not match ids_per_input.
   };
 
   Kind kind;

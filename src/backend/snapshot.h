@@ -1,4 +1,4 @@
-// A table's contents, in a form that says nothing of the index, the device or the step number.
+// The pieces in which a table is copied out of a store and into one, on any device.
 #pragma once
 
 #include <cstddef>
@@ -9,22 +9,22 @@
 
 namespace keyrow {
 
-// A table's two sets of keys.
-enum class Members : std::uint8_t { kRows, kWaiting };
+// A table's two sets of keys: those with a row, and those that wait for admission.
+enum class KeyKind : std::uint8_t { kRows, kWaiting };
 
-// What a member has: a row in the row type, StateLayout::width floats, a KeyUsage.
+// What is kept for a key: a row in the row type, StateLayout::width floats, a KeyUsage.
 enum class Field : std::uint8_t { kRow, kState, kUsage };
 
-// Some members with their fields. A field that is empty is that of a new member.
+// Some keys with their fields. A field that is left empty gets the value that a new key has.
 struct Slice {
-  Members members;
+  KeyKind key_kind;
   std::span<const Key> keys;  // Distinct, and not the padding key.
   std::span<const std::byte> rows = {};
   std::span<const float> state = {};
   std::span<const KeyUsage> usage = {};
 };
 
-struct Census {
+struct StoreTotals {
   TableStats stats;
   std::uint64_t waiting;
   std::uint64_t removals;  // Of rows, ever.

@@ -21,14 +21,14 @@ constexpr std::size_t kPooledFrom = std::size_t{1} << 30;  // The heap has guard
 constexpr std::size_t kPooledFrom = kLargestSmallBlock;
 #endif
 
-// Keeps freed regions, oldest first. It holds at most twice the most that was recently in use at
-// once, and lets go of a region that many requests in a row had no use for.
+// Keeps freed regions, oldest first. It holds at most twice the recent peak usage, and frees a
+// region that has been idle for kMaxIdleRequests requests.
 class Pool {
  public:
   Region take(std::size_t bytes) {
     const std::lock_guard lock(allocator_mutex());
     ++requests_;
-    while (count_ > 0 && requests_ - idle_[0].since > kPatience) remove(0);
+    while (count_ > 0 && requests_ - idle_[0].since > kMaxIdleRequests) remove(0);
     std::size_t best = count_;
     for (std::size_t i = 0; i < count_; ++i) {
       const std::size_t size = idle_[i].region.capacity();
@@ -55,7 +55,7 @@ class Pool {
   }
 
  private:
-  static constexpr std::uint64_t kPatience = 1024;
+  static constexpr std::uint64_t kMaxIdleRequests = 1024;
   static constexpr std::size_t kAlwaysKept = std::size_t{64} << 20;
 
   struct Idle {

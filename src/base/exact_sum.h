@@ -9,7 +9,8 @@
 
 namespace keyrow {
 
-// Integers, one for each 32 binary exponents. There is room for 2^43 addends.
+// Accumulates in 128-bit integers, one for each range of 32 binary exponents. There is room for
+// 2^43 addends.
 class ExactSum {
  public:
   void add(double value) {

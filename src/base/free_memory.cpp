@@ -16,9 +16,9 @@ namespace {
 constexpr std::size_t kUnlimited = std::size_t{1} << 61;
 
 // A file with a name and a number on each line.
-class Figures {
+class StatFile {
  public:
-  explicit Figures(const std::string& path) {
+  explicit StatFile(const std::string& path) {
     std::ifstream file(path);
     file.imbue(std::locale::classic());
     std::string name;
@@ -44,15 +44,15 @@ std::size_t number_in(const std::string& path, std::size_t absent) {
   return file >> value ? value : absent;
 }
 
-// What a limit leaves, once the kernel has taken back what it can.
+// The bytes left under a limit, counting what the kernel can reclaim as free.
 std::size_t left_of(std::size_t limit, const std::string& usage_path, std::size_t reclaimable) {
   if (limit >= kUnlimited) return kUnlimited;
   const std::size_t usage = number_in(usage_path, 0);
   return limit - std::min(limit, usage - std::min(usage, reclaimable));
 }
 
-// The least that any limit leaves.
-struct Room {
+// The bytes left under the tightest limits on memory, on swap, and on their sum.
+struct FreeBytes {
   std::size_t memory;
   std::size_t swap;
   std::size_t both = kUnlimited;
@@ -62,36 +62,37 @@ struct Room {
 
 // The page cache is counted by the kernel's lists of file pages. Its figure "file", or "cache" in
 // v1, would include shared memory, which cannot be dropped.
-void apply_v2(const std::vector<std::string>& directories, Room& room) {
+void apply_v2(const std::vector<std::string>& directories, FreeBytes& available) {
   for (const std::string& directory : directories) {
     const std::string path = directory + "/memory.";
     if (const std::size_t limit = number_in(path + "max", kUnlimited); limit < kUnlimited) {
-      const Figures stat(path + "stat");
+      const StatFile stat(path + "stat");
       const std::size_t reclaimable =
           stat.get("active_file") + stat.get("inactive_file") + stat.get("slab_reclaimable");
-      room.memory = std::min(room.memory, left_of(limit, path + "current", reclaimable));
+      available.memory = std::min(available.memory, left_of(limit, path + "current", reclaimable));
     }
     const std::size_t swap_limit = number_in(path + "swap.max", kUnlimited);
-    room.swap = std::min(room.swap, left_of(swap_limit, path + "swap.current", 0));
+    available.swap = std::min(available.swap, left_of(swap_limit, path + "swap.current", 0));
   }
 }
 
-void apply_v1(const std::vector<std::string>& directories, Room& room) {
+void apply_v1(const std::vector<std::string>& directories, FreeBytes& available) {
   for (const std::string& directory : directories) {
     const std::string path = directory + "/memory.";
-    const bool is_own = &directory == &directories.front();
-    if (!is_own && number_in(path + "use_hierarchy", 1) == 0) return;
+    const bool is_innermost = &directory == &directories.front();
+    if (!is_innermost && number_in(path + "use_hierarchy", 1) == 0) return;
     // These limits include those of the groups above, which a container does not see.
-    const Figures stat(path + "stat");
+    const StatFile stat(path + "stat");
     const std::size_t limit = std::min(stat.get("hierarchical_memory_limit", kUnlimited),
                                        number_in(path + "limit_in_bytes", kUnlimited));
     if (limit >= kUnlimited) return;
     const std::size_t joint_limit = std::min(stat.get("hierarchical_memsw_limit", kUnlimited),
                                              number_in(path + "memsw.limit_in_bytes", kUnlimited));
     const std::size_t cache = stat.get("total_active_file") + stat.get("total_inactive_file");
-    room.memory = std::min(room.memory, left_of(limit, path + "usage_in_bytes", cache));
-    room.both = std::min(room.both, left_of(joint_limit, path + "memsw.usage_in_bytes", cache));
-    if (is_own && number_in(path + "swappiness", 1) == 0) room.swap = 0;
+    available.memory = std::min(available.memory, left_of(limit, path + "usage_in_bytes", cache));
+    available.both =
+        std::min(available.both, left_of(joint_limit, path + "memsw.usage_in_bytes", cache));
+    if (is_innermost && number_in(path + "swappiness", 1) == 0) available.swap = 0;
   }
 }
 
@@ -152,21 +153,22 @@ std::vector<std::string> MemoryGauge::directories_of(const std::string& group, b
 }
 
 std::optional<FreeMemory> MemoryGauge::read() const {
-  const Figures kilobytes(root_ + "/proc/meminfo");
-  const Room machine = {kilobytes.get("MemAvailable:", kUnlimited >> 10) << 10,
-                        kilobytes.get("SwapFree:") << 10};
-  Room room = machine;
+  const StatFile kilobytes(root_ + "/proc/meminfo");
+  const FreeBytes machine = {kilobytes.get("MemAvailable:", kUnlimited >> 10) << 10,
+                             kilobytes.get("SwapFree:") << 10};
+  FreeBytes available = machine;
   std::ifstream file(root_ + "/proc/self/cgroup");
   std::string number;
   std::string controllers;
   std::string group;
   while (std::getline(file, number, ':') && std::getline(file, controllers, ':') &&
          std::getline(file, group)) {
-    if (controllers.empty()) apply_v2(directories_of(without_last_slash(group), true), room);
-    if (lists_memory(controllers)) apply_v1(directories_of(without_last_slash(group), false), room);
+    if (controllers.empty()) apply_v2(directories_of(without_last_slash(group), true), available);
+    if (lists_memory(controllers))
+      apply_v1(directories_of(without_last_slash(group), false), available);
   }
-  if (room.bytes() >= kUnlimited) return std::nullopt;
-  return FreeMemory{room.bytes(), room.bytes() < machine.bytes()};
+  if (available.bytes() >= kUnlimited) return std::nullopt;
+  return FreeMemory{available.bytes(), available.bytes() < machine.bytes()};
 }
 
 }  // namespace keyrow

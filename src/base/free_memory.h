@@ -20,12 +20,13 @@ class MemoryGauge {
   // Finds where control groups are mounted. `root` is put before every path.
   explicit MemoryGauge(std::string root = "");
 
-  // Nothing if no file tells. Groups and their limits can change, so they are read anew each time.
+  // Nothing if no file gives a figure. Groups and their limits can change, so they are read anew
+  // each time.
   std::optional<FreeMemory> read() const;
 
  private:
   struct Mount {
-    std::string group;  // That it shows at its top. Without a last slash, so the root is empty.
+    std::string group;  // The group at the mount's root, without a trailing slash.
     std::string directory;
     bool is_v2;
   };

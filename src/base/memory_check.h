@@ -10,8 +10,8 @@ namespace keyrow {
 // later kill the process.
 void expect_memory(std::size_t bytes);
 
-// A call reserves for all its tables before it touches anything. While one of these lives, this
-// thread's announcements add up.
+// A call reserves for all its tables before it touches anything. While one of these lives,
+// expect_memory() checks the sum of this thread's requests, not each alone.
 class MemoryTally {
  public:
   MemoryTally();

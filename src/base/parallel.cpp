@@ -27,8 +27,8 @@ void happens_before(void* /*tag*/) {}
 void happens_after(void* /*tag*/) {}
 #endif
 
-// Tasks that are taken from both ends.
-struct alignas(64) Run {
+// A worker's tasks. It takes them from the front, and others steal from the back.
+struct alignas(64) TaskRange {
   std::size_t begin;
   std::size_t end;
   std::atomic<std::ptrdiff_t> left;
@@ -43,8 +43,8 @@ struct alignas(64) Run {
   std::size_t back() { return end - 1 - from_back.fetch_add(1, std::memory_order_relaxed); }
 };
 
-struct Team {
-  std::span<Run> runs;
+struct ParallelJob {
+  std::span<TaskRange> ranges;
   void (*body)(const void*, std::size_t, int);
   const void* context;
   std::mutex error_mutex = {};
@@ -52,34 +52,34 @@ struct Team {
   std::size_t error_task = 0;
 };
 
-void run_task(Team& team, std::size_t task, int worker) {
+void run_task(ParallelJob& job, std::size_t task, int worker) {
   try {
-    team.body(team.context, task, worker);
+    job.body(job.context, task, worker);
   } catch (...) {
-    const std::lock_guard lock(team.error_mutex);
-    if (!team.error || task < team.error_task) {
-      team.error = std::current_exception();
-      team.error_task = task;
+    const std::lock_guard lock(job.error_mutex);
+    if (!job.error || task < job.error_task) {
+      job.error = std::current_exception();
+      job.error_task = task;
     }
   }
 }
 
-[[gnu::noinline]] void work(Team& team, int worker) {
-  happens_after(&team.runs);
-  for (std::size_t n = 0; n < team.runs.size(); ++n) {
-    Run& run = team.runs[(worker + n) % team.runs.size()];
-    while (run.claim()) run_task(team, n == 0 ? run.front() : run.back(), worker);
+[[gnu::noinline]] void work(ParallelJob& job, int worker) {
+  happens_after(&job.ranges);
+  for (std::size_t n = 0; n < job.ranges.size(); ++n) {
+    TaskRange& range = job.ranges[(worker + n) % job.ranges.size()];
+    while (range.claim()) run_task(job, n == 0 ? range.front() : range.back(), worker);
   }
-  happens_before(&team.error);
+  happens_before(&job.error);
 }
 
-// The team always has OpenMP's full size, because libgomp ends and restarts threads whenever the
-// size changes. Workers that are not wanted leave at once.
-__attribute__((no_sanitize("thread"), noinline)) void launch(Team* team, int threads) {
-#pragma omp parallel default(none) firstprivate(team, threads)
+// The parallel region always has OpenMP's full number of threads, because libgomp ends and restarts
+// threads whenever the size changes. Workers that are not wanted leave at once.
+__attribute__((no_sanitize("thread"), noinline)) void launch(ParallelJob* job, int threads) {
+#pragma omp parallel default(none) firstprivate(job, threads)
   {
     const int worker = omp_get_thread_num();
-    if (worker < threads) work(*team, worker);
+    if (worker < threads) work(*job, worker);
   }
 }
 
@@ -103,22 +103,22 @@ void start_spare_threads() {
   }
 }
 
-void run_tasks(std::size_t tasks, int threads, Handout handout,
+void run_tasks(std::size_t tasks, int threads, Scheduling scheduling,
                void (*body)(const void*, std::size_t, int), const void* context) {
-  std::array<Run, 32> runs;  // Not from the heap: callers count on this not to fail.
+  std::array<TaskRange, 32> ranges;  // Not from the heap: callers count on this not to fail.
   const std::size_t count =
-      handout == Handout::kByRuns ? std::min<std::size_t>(threads, runs.size()) : 1;
+      scheduling == Scheduling::kWorkStealing ? std::min<std::size_t>(threads, ranges.size()) : 1;
   for (std::size_t r = 0; r < count; ++r) {
-    runs[r].begin = tasks * r / count;
-    runs[r].end = tasks * (r + 1) / count;
-    runs[r].left.store(static_cast<std::ptrdiff_t>(runs[r].end - runs[r].begin),
-                       std::memory_order_relaxed);
+    ranges[r].begin = tasks * r / count;
+    ranges[r].end = tasks * (r + 1) / count;
+    ranges[r].left.store(static_cast<std::ptrdiff_t>(ranges[r].end - ranges[r].begin),
+                         std::memory_order_relaxed);
   }
-  Team team{.runs = {runs.data(), count}, .body = body, .context = context};
-  happens_before(&team.runs);
-  launch(&team, threads);
-  happens_after(&team.error);
-  if (team.error) std::rethrow_exception(team.error);
+  ParallelJob job{.ranges = {ranges.data(), count}, .body = body, .context = context};
+  happens_before(&job.ranges);
+  launch(&job, threads);
+  happens_after(&job.error);
+  if (job.error) std::rethrow_exception(job.error);
 }
 
 }  // namespace keyrow

@@ -8,7 +8,7 @@
 
 namespace keyrow {
 
-// How many threads `work` units deserve, if a thread should get at least `grain` of them.
+// The number of threads for `work` units, if a thread should get at least `grain` of them.
 inline int threads_for(std::size_t work, std::size_t grain) {
   if (work < 2 * grain) return 1;
   return static_cast<int>(std::min(work / grain, static_cast<std::size_t>(num_threads())));
@@ -22,27 +22,27 @@ constexpr std::size_t round_up(std::size_t value, std::size_t multiple) {
   return divide_up(value, multiple) * multiple;
 }
 
-enum class Handout {
-  kInOrder,
-  // Each worker starts on a run of tasks of its own, and then helps others from the ends of theirs.
+enum class Scheduling {
+  kInOrder,  // Workers take the tasks from one queue, in order.
+  // Each worker starts on its own range of tasks, and then steals from the ends of the others'.
   // So the same data meets the same core's cache, call after call.
-  kByRuns,
+  kWorkStealing,
 };
 
-void run_tasks(std::size_t tasks, int threads, Handout handout,
+void run_tasks(std::size_t tasks, int threads, Scheduling scheduling,
                void (*body)(const void*, std::size_t, int), const void* context);
 
 // Calls body(task, worker) for every task, on at most `threads` workers. `worker` is below
 // `threads`, for use as an index into scratch memory. If bodies throw, the exception of the lowest
 // task is rethrown here.
 template <class Body>
-void parallel_for(std::size_t tasks, int threads, Handout handout, const Body& body) {
+void parallel_for(std::size_t tasks, int threads, Scheduling scheduling, const Body& body) {
   if (threads <= 1 || tasks <= 1) {
     for (std::size_t task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
   run_tasks(
-      tasks, threads, handout,
+      tasks, threads, scheduling,
       [](const void* context, std::size_t task, int worker) {
         (*static_cast<const Body*>(context))(task, worker);
       },
@@ -51,7 +51,7 @@ void parallel_for(std::size_t tasks, int threads, Handout handout, const Body& b
 
 template <class Body>
 void parallel_for(std::size_t tasks, int threads, const Body& body) {
-  parallel_for(tasks, threads, Handout::kInOrder, body);
+  parallel_for(tasks, threads, Scheduling::kInOrder, body);
 }
 
 // Calls body(begin, end) on ranges that cover [0, count), of about `grain` items or more.

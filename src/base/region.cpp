@@ -49,8 +49,9 @@ Region::~Region() {
 }
 
 void Region::grow(std::size_t bytes) {
-  const std::size_t ample = capacity_ + capacity_ / 2;
-  if (bytes > kLargestRegion || !((ample > bytes && try_resize(ample)) || try_resize(bytes))) {
+  const std::size_t preferred = capacity_ + capacity_ / 2;
+  if (bytes > kLargestRegion ||
+      !((preferred > bytes && try_resize(preferred)) || try_resize(bytes))) {
     fail<OutOfMemory>("allocate", "the system refused a block of ", bytes, " bytes");
   }
 }

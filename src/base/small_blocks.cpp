@@ -17,14 +17,14 @@ constexpr bool kKeepsBlocks = false;  // The heap has guard zones, and finds use
 constexpr bool kKeepsBlocks = true;
 #endif
 
-// Block sizes are powers of two, and each has a shelf.
-constexpr std::size_t shelf_of(std::size_t bytes) {
+// Block sizes are powers of two, and each has a free list.
+constexpr std::size_t size_class_of(std::size_t bytes) {
   return bytes <= kSmallestBlock ? 0 : std::bit_width((bytes - 1) / kSmallestBlock);
 }
 
-// A place changes hands in one exchange, so there is no lock that a fork could leave shut.
-using Shelf = std::array<std::atomic<void*>, 8>;
-alignas(64) constinit std::array<Shelf, shelf_of(kLargestSmallBlock) + 1> shelves = {};
+// An entry is taken or filled by one atomic operation, so a fork cannot leave a lock held.
+using FreeList = std::array<std::atomic<void*>, 8>;
+alignas(64) constinit std::array<FreeList, size_class_of(kLargestSmallBlock) + 1> free_lists = {};
 
 bool is_kept(std::size_t bytes) { return kKeepsBlocks && bytes <= kLargestSmallBlock; }
 
@@ -32,18 +32,18 @@ bool is_kept(std::size_t bytes) { return kKeepsBlocks && bytes <= kLargestSmallB
 
 void* take_small_block(std::size_t bytes) {
   if (!is_kept(bytes)) return ::operator new(bytes, kBlockAlignment);
-  for (std::atomic<void*>& place : shelves[shelf_of(bytes)]) {
-    if (place.load(std::memory_order_relaxed) == nullptr) continue;
-    if (void* block = place.exchange(nullptr, std::memory_order_acquire)) return block;
+  for (std::atomic<void*>& entry : free_lists[size_class_of(bytes)]) {
+    if (entry.load(std::memory_order_relaxed) == nullptr) continue;
+    if (void* block = entry.exchange(nullptr, std::memory_order_acquire)) return block;
   }
-  return ::operator new(kSmallestBlock << shelf_of(bytes), kBlockAlignment);
+  return ::operator new(kSmallestBlock << size_class_of(bytes), kBlockAlignment);
 }
 
 void give_back_small_block(void* block, std::size_t bytes) noexcept {
   if (is_kept(bytes)) {
-    for (std::atomic<void*>& place : shelves[shelf_of(bytes)]) {
-      void* held = place.load(std::memory_order_relaxed);
-      if (held == nullptr && place.compare_exchange_strong(held, block, std::memory_order_release))
+    for (std::atomic<void*>& entry : free_lists[size_class_of(bytes)]) {
+      void* held = entry.load(std::memory_order_relaxed);
+      if (held == nullptr && entry.compare_exchange_strong(held, block, std::memory_order_release))
         return;
     }
   }
@@ -51,9 +51,9 @@ void give_back_small_block(void* block, std::size_t bytes) noexcept {
 }
 
 void free_small_blocks() noexcept {
-  for (Shelf& shelf : shelves) {
-    for (std::atomic<void*>& place : shelf) {
-      ::operator delete(place.exchange(nullptr, std::memory_order_acquire), kBlockAlignment);
+  for (FreeList& list : free_lists) {
+    for (std::atomic<void*>& entry : list) {
+      ::operator delete(entry.exchange(nullptr, std::memory_order_acquire), kBlockAlignment);
     }
   }
 }

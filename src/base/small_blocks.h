@@ -1,4 +1,4 @@
-// Small blocks that every call takes and gives back.
+// A cache of the small blocks that every call allocates and frees.
 //
 // malloc has a quick path only for blocks of up to a kilobyte with no special alignment. For the
 // others it searches a heap that Python has fragmented, which takes a tenth of a small step.
@@ -9,7 +9,7 @@
 
 namespace keyrow {
 
-// Larger ones are served, but not kept.
+// Larger blocks can be taken too, but are not cached.
 constexpr std::size_t kLargestSmallBlock = std::size_t{64} << 10;
 
 // Uninitialised bytes, aligned to a cache line.

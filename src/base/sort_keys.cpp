@@ -11,20 +11,20 @@
 namespace keyrow {
 namespace {
 
-constexpr std::size_t kFew = 48;
+constexpr std::size_t kMaxComparisonSort = 48;
 
 // Deals the keys into buckets by their highest bits that differ, and sorts each bucket. The result
 // is in `keys`.
 void sort_with(std::span<Key> keys, Key* scratch) {
-  if (keys.size() <= kFew) return std::sort(keys.begin(), keys.end());
-  const auto [least, most] = std::ranges::minmax(keys);
-  const auto above = [base = static_cast<std::uint64_t>(least)](Key key) {
+  if (keys.size() <= kMaxComparisonSort) return std::sort(keys.begin(), keys.end());
+  const auto [lowest, highest] = std::ranges::minmax(keys);
+  const auto above = [base = static_cast<std::uint64_t>(lowest)](Key key) {
     return static_cast<std::uint64_t>(key) - base;
   };
-  if (least == most) return;
+  if (lowest == highest) return;
   const int bits = std::min<int>(std::bit_width(keys.size()), 11);
-  const int shift = std::max<int>(static_cast<int>(std::bit_width(above(most))) - bits, 0);
-  const std::size_t buckets = (above(most) >> shift) + 1;
+  const int shift = std::max<int>(static_cast<int>(std::bit_width(above(highest))) - bits, 0);
+  const std::size_t buckets = (above(highest) >> shift) + 1;
   std::array<std::size_t, 2049> ends;
   std::fill_n(ends.begin(), buckets + 1, 0);
   for (const Key key : keys) ++ends[(above(key) >> shift) + 1];

@@ -1,4 +1,4 @@
-// Sorts many keys, with as much scratch memory again.
+// A parallel radix sort of keys. It needs scratch memory of the keys' size.
 #pragma once
 
 #include <span>

@@ -75,9 +75,10 @@ class PosixInput final : public InputFile {
     struct stat status = {};
     if (fstat(*file_, &status) != 0) refused(path_, "read it");
     const auto changed = duration_of(status.st_ctim);
-    // Some file systems keep only whole seconds, or even ones.
+    // Some file systems keep times only to one or two seconds.
     const auto settled = changed + milliseconds(status.st_ctim.tv_nsec == 0 ? 2000 : 0);
-    constexpr std::uint64_t kWorthWaiting = 16 << 20;  // Reading more takes longer than a tick.
+    // A larger file takes longer to verify than a tick lasts.
+    constexpr std::uint64_t kWorthWaiting = 16 << 20;
     for (int waits = 0; size_ >= kWorthWaiting && waits < 20 && file_clock() <= settled; ++waits)
       std::this_thread::sleep_for(milliseconds(1));
     if (file_clock() <= settled) return std::nullopt;
@@ -114,7 +115,8 @@ class PosixOutput final : public OutputFile {
       bytes.remove_prefix(count);
       size_ += count;
     }
-    // The disk works while the next bytes are made. It is a hint: sync() reports any failure.
+    // Starts the write-back while the next bytes are produced. It is a hint: sync() reports any
+    // failure.
     constexpr std::uint64_t kBatch = 8 << 20;
     if (const std::uint64_t end = size_ / kBatch * kBatch; end > started_) {
       sync_file_range(*file_, started_, end - started_, SYNC_FILE_RANGE_WRITE);

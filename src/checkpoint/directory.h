@@ -1,4 +1,4 @@
-// All file access of checkpoints, behind an interface that tests can break.
+// All file access of checkpoints, behind an interface through which tests inject faults.
 // Failures are std::system_error. Different files may be used from different threads.
 #pragma once
 
@@ -21,7 +21,7 @@ class InputFile {
   virtual std::uint64_t size() const = 0;
   // A number that any later change to the file changes; or nothing, if that cannot be promised.
   virtual std::optional<std::uint64_t> stamp() const = 0;
-  // Returns less than all only at the end of the file. Threads may read at once.
+  // Returns the bytes read, fewer than asked only at the end of the file. It is thread-safe.
   virtual std::size_t read(std::uint64_t offset, std::span<char> bytes) const = 0;
 };
 

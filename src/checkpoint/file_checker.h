@@ -13,7 +13,7 @@ namespace keyrow::checkpoint {
 // Whether the file is there, with its size.
 bool is_present(const Directory& directory, const FileRecord& record);
 
-// A file is read only if its stamp is not the recorded one, and then only once.
+// A file's checksum is computed only if its stamp differs from the recorded one, and only once.
 class FileChecker {
  public:
   explicit FileChecker(const Directory& directory) : directory_(directory) {}

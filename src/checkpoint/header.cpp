@@ -70,7 +70,7 @@ std::size_t header_bytes(std::string_view start, std::uint64_t file_bytes) {
     throw Malformed("it has no header");
   std::uint64_t length = 0;
   std::memcpy(&length, start.data(), kLengthBytes);
-  if (length > std::min<std::uint64_t>(Json::kMostBytes, file_bytes - kLengthBytes)) {
+  if (length > std::min<std::uint64_t>(Json::kMaxBytes, file_bytes - kLengthBytes)) {
     throw Malformed("its header claims " + std::to_string(length) + " bytes");
   }
   return kLengthBytes + length;

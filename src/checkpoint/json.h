@@ -24,9 +24,9 @@ class Json {
   using Array = std::vector<Json>;
   using Object = std::vector<std::pair<std::string, Json>>;
 
-  static constexpr std::size_t kMostBytes = std::size_t{32} << 20;
-  static constexpr std::size_t kMostValues = std::size_t{1} << 20;
-  static constexpr int kMostDepth = 64;
+  static constexpr std::size_t kMaxBytes = std::size_t{32} << 20;
+  static constexpr std::size_t kMaxValues = std::size_t{1} << 20;
+  static constexpr int kMaxDepth = 64;
 
   // Throws Malformed, as do all accessors.
   static Json parse(std::string_view text);

@@ -12,7 +12,7 @@ class Json::Parser {
   explicit Parser(std::string_view text) : text_(text) {}
 
   Json document() {
-    if (text_.size() > kMostBytes) refuse("more than 32 MB");
+    if (text_.size() > kMaxBytes) refuse("more than 32 MB");
     Json result = value(0);
     if (skip_space() != text_.size()) refuse("more after the end");
     return result;
@@ -44,7 +44,7 @@ class Json::Parser {
   }
 
   Json value(int depth) {
-    if (depth > kMostDepth || ++values_ > kMostValues) refuse("too many values, or too deep ones,");
+    if (depth > kMaxDepth || ++values_ > kMaxValues) refuse("too many values, or too deep ones,");
     if (take_token("null")) return {};
     if (take("true")) return true;
     if (take("false")) return false;

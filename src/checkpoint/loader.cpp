@@ -19,11 +19,11 @@ namespace keyrow {
 namespace checkpoint {
 namespace {
 
-constexpr int kMostReaders = 16;
+constexpr int kMaxReaders = 16;
 
 // An estimate of the rows that this rank will hold, for reserving memory.
-std::uint64_t rows_for(const TableRecord& record, const Share& share) {
-  return share.holds_any() ? record.counters.rows / share.holders() : 0;
+std::uint64_t rows_for(const TableRecord& record, const Placement& placement) {
+  return placement.holds_any() ? record.counters.rows / placement.shard_count() : 0;
 }
 
 }  // namespace
@@ -117,13 +117,13 @@ LoadResult Loader::match(std::span<const CheckpointTable> tables, bool strict) {
   return result;
 }
 
-// Throws if LFU would have to choose among the rows without knowing which are busy.
+// Throws if LFU would have to choose among the rows without knowing which are used most.
 bool Loader::needs_usage_estimate(const TableRecord& record, const TableState& table) const {
   if (!table.options.max_rows || evicts(record.options)) return false;
   const bool possible = UsageEstimate::is_possible(*directory_, record);
   const bool has_sums = possible && record.optimizer && record.optimizer->width > 0;
   if (table.options.eviction == Eviction::kLfu && !has_sums &&
-      rows_over_limit(table.options, rows_for(record, table.share)) > 0) {
+      rows_over_limit(table.options, rows_for(record, table.placement)) > 0) {
     fail("load", manifest_path(), ": table '", label_of(record.module, record.options.name),
          "' has ", record.counters.rows,
          " rows, more than its limit here, and neither counts nor optimizer state that tell LFU "
@@ -143,7 +143,7 @@ void Loader::add_checks(std::vector<Check>& checks, const TableRecord& record, b
 void Loader::run(const std::vector<Check>& checks) const {
   std::size_t bytes = 0;
   for (const Check& check : checks) bytes += check.part->file.bytes;
-  parallel_for(checks.size(), std::min(threads_for(bytes, kChunkBytes), kMostReaders),
+  parallel_for(checks.size(), std::min(threads_for(bytes, kChunkBytes), kMaxReaders),
                [&](std::size_t c, int /*worker*/) {
                  const auto& [record, part, is_state, options] = checks[c];
                  const TensorReader file(*directory_, is_state ? *part->state : part->file);
@@ -158,25 +158,26 @@ void Loader::verify_tables() const {
   std::uint64_t needed = 0;
   std::uint64_t held = 0;
   for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
-    // The ranks that hold a table share its files out.
-    const Share& share = state_of(entry.table).share;
+    // Each rank that holds a shard of a table checks a part of its files.
+    const Placement& placement = state_of(entry.table).placement;
     std::vector<Check> all;
-    if (share.holds_any())
+    if (placement.holds_any())
       add_checks(all, *record, with_state || estimates_usage, entry.table.options());
     for (const Check& check : all) {
-      if ((check.part - record->parts.data()) % share.holders() == share.place())
+      if ((check.part - record->parts.data()) % placement.shard_count() == placement.shard_index())
         checks.push_back(check);
     }
   }
   run(checks);
-  // Memory that is plainly too small should not cost the tables what they hold.
+  // If the checkpoint clearly cannot fit in memory, fail now, while the tables still have their
+  // rows.
   for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
     const TableLocks locks(entry.table, Access::kRead);
     const TableState& table = state_of(entry.table);
     if (table.device.type != DeviceType::kCpu) continue;
     const std::size_t row_bytes = row_bytes_of(table.options);
     needed +=
-        rows_for(*record, table.share) * (row_bytes + table.layout.width * sizeof(float) + 24);
+        rows_for(*record, table.placement) * (row_bytes + table.layout.width * sizeof(float) + 24);
     held += table.store->stats().bytes;
   }
   expect_memory(needed - std::min(needed, held));
@@ -224,30 +225,30 @@ std::vector<std::optional<std::uint64_t>> Loader::apply() {
     locks.replace_store(table, std::move(fresh[m].first));
     table.layout = fresh[m].second;
     table.seed = record->options.seed;
-    table.steps = with_state && table.share.holds_any() ? record->optimizer->steps : 0;
+    table.steps = with_state && table.placement.holds_any() ? record->optimizer->steps : 0;
     table.half_loaded = true;
   }
   for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
     TableState& table = state_of(entry.table);
     Store& store = *table.store;
-    const Share& share = table.share;
-    if (!share.holds_any()) continue;
-    store.expect_rows(rows_for(*record, share));
+    const Placement& placement = table.placement;
+    if (!placement.holds_any()) continue;
+    store.expect_rows(rows_for(*record, placement));
     std::optional<UsageEstimate> estimate;
     if (estimates_usage) estimate.emplace(*directory_, *record, table.options);
     for (const Part& part : record->parts)
       apply_part(*directory_, *record, part, with_state, estimate ? &*estimate : nullptr,
-                 table.options, share, store);
-    store.finish_loading(share.place() == 0 ? record->counters : TableStats());
-    const Census census = store.census();
-    if (share.holders() == 1 && census.stats.rows != record->counters.rows) {
+                 table.options, placement, store);
+    store.finish_loading(placement.shard_index() == 0 ? record->counters : TableStats());
+    const StoreTotals totals = store.totals();
+    if (placement.shard_count() == 1 && totals.stats.rows != record->counters.rows) {
       fail("load", manifest_path(), " promises ", record->counters.rows, " rows for table '",
-           table.options.name, "', and its files hold ", census.stats.rows);
+           table.options.name, "', and its files hold ", totals.stats.rows);
     }
     if (table.options.dtype == record->options.dtype &&
         evicts(table.options) == evicts(record->options)) {
-      table.journal.keep_up(store, /*may_restart_log=*/true);
-      table.journal.add(store, {manifest_.id, entry.module, with_state, census}, "");
+      table.journal.update_tracking(store, /*may_restart_log=*/true);
+      table.journal.add(store, {manifest_.id, entry.module, with_state, totals}, "");
     }
   }
   for (TableState* table : locks.tables()) table->half_loaded = false;

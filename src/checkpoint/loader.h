@@ -43,7 +43,7 @@ class Loader final : public CheckpointReader {
     const TableRecord* record;
     const Part* part;
     bool is_state;
-    TableOptions options;  // Of the table that is to take the part.
+    TableOptions options;  // Of the table that the part is loaded into.
   };
 
   static void add_checks(std::vector<Check>& checks, const TableRecord& record, bool with_state,

@@ -47,7 +47,7 @@ struct OptimizerRecord {
 struct TableRecord {
   std::string module;
   TableOptions options;
-  TableStats counters;  // Of these, `bytes` is not kept.
+  TableStats counters;  // `bytes` is not saved.
   std::optional<OptimizerRecord> optimizer;
   std::vector<Part> parts;  // To be applied in this order.
 
@@ -59,13 +59,13 @@ struct TableRecord {
 
 struct Manifest {
   std::string id;
-  std::map<std::string, FileRecord> files;  // Other than the tables', by what they hold.
+  std::map<std::string, FileRecord> files;  // The files other than the tables', by role.
   std::vector<TableRecord> tables;
 
   const TableRecord* find(const std::string& module, const std::string& name) const;
   std::vector<const FileRecord*> all_files() const;
 
-  // Takes in what another rank has written for the same save.
+  // Adds the parts that another rank has written for the same save.
   void merge(const Manifest& other);
 };
 

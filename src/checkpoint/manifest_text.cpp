@@ -49,7 +49,7 @@ Json to_json(const FileRecord& file) {
 
 FileRecord file_from(const Json& json) {
   FileRecord file = {json["name"].text(), count_from(json["bytes"])};
-  if (!is_own_name(file.name)) throw Malformed("a file's name is not one that Keyrow gives");
+  if (!is_checkpoint_file(file.name)) throw Malformed("a file's name is not one that Keyrow gives");
   const std::string& digits = json["xxh64"].text();
   std::from_chars(digits.data(), digits.data() + digits.size(), file.xxh64, 16);
   if (hex(file.xxh64) != digits) throw Malformed("a checksum is not 16 hexadecimal digits");
@@ -93,9 +93,10 @@ Json to_json(const TableRecord& table) {
                                     {"state", part.state ? to_json(*part.state) : Json()}});
   }
   Json optimizer;
-  if (const auto& own = table.optimizer) {
-    optimizer = Json::Object{
-        {"rule", name_of(own->rule)}, {"steps", own->steps}, {"initial", double{own->initial}}};
+  if (const auto& saved = table.optimizer) {
+    optimizer = Json::Object{{"rule", name_of(saved->rule)},
+                             {"steps", saved->steps},
+                             {"initial", double{saved->initial}}};
   }
   const TableOptions& options = table.options;
   return Json::Object{{"module", table.module},
@@ -128,7 +129,7 @@ OptimizerRecord optimizer_from(const Json& json, std::uint64_t dim) {
           static_cast<float>(initial)};
 }
 
-// No count may ask for more memory than the files, whose sizes are checked, can fill.
+// Bounds each count by the size of its file, so that a forged one cannot cause a huge allocation.
 void check_parts(const TableRecord& table) {
   const auto check_size = [](const FileRecord& file, const std::vector<TensorInfo>& tensors) {
     std::uint64_t bytes = 0;
@@ -171,8 +172,8 @@ TableRecord table_from(const Json& json) {
                        .optimizer = std::nullopt,
                        .parts = {}};
   validate(table.options);
-  if (const Json& own = json["optimizer"]; !own.is_null())
-    table.optimizer = optimizer_from(own, table.options.dim);
+  if (const Json& saved = json["optimizer"]; !saved.is_null())
+    table.optimizer = optimizer_from(saved, table.options.dim);
   for (const Json& part : json["parts"].items()) {
     table.parts.push_back({choice<PartKind>(part["kind"], kKinds), count_from(part["count"]),
                            count_from(part["older_by"]), file_from(part["file"])});

@@ -34,7 +34,7 @@ std::string draft_manifest_name(const std::string& id) { return id + ".draft"; }
 
 std::string_view save_id_of(std::string_view name) { return name.substr(0, kIdLength); }
 
-bool is_own_name(std::string_view name) {
+bool is_checkpoint_file(std::string_view name) {
   if (name.size() <= kIdLength || name.size() > 100 ||
       !name.starts_with(id_from(name.substr(0, 16))))
     return false;

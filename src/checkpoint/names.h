@@ -12,7 +12,7 @@ namespace keyrow::checkpoint {
 
 constexpr const char* kManifestName = "keyrow.json";
 constexpr const char* kLockName = ".keyrow.lock";
-constexpr const char* kDocument = "__json__";  // The tensor with the text of a file's value.
+constexpr const char* kDocument = "__json__";  // The tensor that holds a file's JSON document.
 
 std::string hex(std::uint64_t value);  // 16 digits.
 
@@ -22,8 +22,8 @@ std::string new_save_id();
 std::string tensor_file_name(const std::string& id, const std::string& suffix);
 std::string draft_manifest_name(const std::string& id);
 
-// Whether it is one of those two.
-bool is_own_name(std::string_view name);
+// Whether one of the two functions above made this name.
+bool is_checkpoint_file(std::string_view name);
 
 // The id of the save that gave a file this name.
 std::string_view save_id_of(std::string_view name);

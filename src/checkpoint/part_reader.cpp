@@ -12,30 +12,30 @@
 namespace keyrow::checkpoint {
 namespace {
 
-constexpr std::size_t kSliceBytes = std::size_t{4} << 20;  // It stays in the cache until it is put.
+constexpr std::size_t kSliceBytes = std::size_t{4} << 20;  // Small enough to stay in the cache.
 
 // A part's keys and usage, in slices. It checks them on the way, since a file may change between
 // its verification and its use.
 class KeyReader {
  public:
   KeyReader(const Directory& directory, const TableRecord& record, const Part& part,
-            std::optional<Key> padding, std::size_t most)
+            std::optional<Key> padding, std::size_t max_keys)
       : file_(directory, part.file),
         part_(part),
-        most_(std::min<std::uint64_t>(most, part.count)),
-        keys_(most_) {
+        max_keys_(std::min<std::uint64_t>(max_keys, part.count)),
+        keys_(max_keys_) {
     const std::vector<TensorInfo> tensors = record.tensors_of(part);
     file_.expect(tensors);
     has_usage_ = std::ranges::count(tensors, "usage", &TensorInfo::name) > 0;
     if (has_usage_) {
-      pairs_ = Buffer<std::int64_t>(2 * most_);
-      usage_ = Buffer<KeyUsage>(most_);
+      pairs_ = Buffer<std::int64_t>(2 * max_keys_);
+      usage_ = Buffer<KeyUsage>(max_keys_);
     }
     if (part.kind == PartKind::kRows) padding_ = padding;
   }
 
   const TensorReader& file() const { return file_; }
-  std::size_t most() const { return most_; }
+  std::size_t max_keys() const { return max_keys_; }
   std::uint64_t first() const { return first_; }
   std::span<const Key> keys() const { return {keys_.data(), count_}; }
   std::span<const KeyUsage> usage() const { return {usage_.data(), has_usage_ ? count_ : 0}; }
@@ -43,7 +43,7 @@ class KeyReader {
   bool next() {
     const Key last = count_ > 0 ? keys_[count_ - 1] : 0;
     first_ += count_;
-    count_ = std::min<std::uint64_t>(most_, part_.count - first_);
+    count_ = std::min<std::uint64_t>(max_keys_, part_.count - first_);
     if (count_ == 0) return false;
     file_.read(file_.tensor("keys"), first_ * sizeof(Key),
                chars_of(std::span(keys_.data(), count_)));
@@ -71,7 +71,7 @@ class KeyReader {
 
   TensorReader file_;
   const Part& part_;
-  std::size_t most_;
+  std::size_t max_keys_;
   std::optional<Key> padding_;
   bool has_usage_;
   std::uint64_t first_ = 0;
@@ -92,17 +92,17 @@ void read_in_parallel(const TensorReader& file, const char* name, std::uint64_t 
 // The items of a slice whose keys this rank holds.
 class Selection {
  public:
-  Selection(std::span<const Key> keys, const Share& share)
-      : total_(keys.size()), is_all_(share.holders() == 1) {
+  Selection(std::span<const Key> keys, const Placement& placement)
+      : total_(keys.size()), is_all_(placement.shard_count() == 1) {
     for (std::size_t i = 0; !is_all_ && i < keys.size(); ++i) {
-      if (share.holds(keys[i])) kept_.push_back(i);
+      if (placement.holds(keys[i])) kept_.push_back(i);
     }
     is_all_ = is_all_ || kept_.size() == total_;
   }
 
   bool empty() const { return !is_all_ && kept_.empty(); }
 
-  // `values` has equally many for each item. The result is valid for as long as both are.
+  // `values` has the same number for each item. The result lives as long as it and this object.
   template <class T>
   std::span<const T> of(std::span<const T> values) {
     if (is_all_) return values;
@@ -131,7 +131,7 @@ void check_part(const Directory& directory, const TableRecord& record, const Par
   const std::size_t dim = may_overflow ? options.dim : 0;
   KeyReader reader(directory, record, part, options.padding_idx, kSliceBytes / (256 + 4 * dim));
   const std::size_t saved_bytes = dim * element_bytes(saved_type);
-  const Buffer<std::byte> saved(reader.most() * saved_bytes);
+  const Buffer<std::byte> saved(reader.max_keys() * saved_bytes);
   while (reader.next()) {
     if (!may_overflow) continue;
     const std::size_t count = reader.keys().size();
@@ -148,7 +148,7 @@ void check_part(const Directory& directory, const TableRecord& record, const Par
 
 void apply_part(const Directory& directory, const TableRecord& record, const Part& part,
                 bool with_state, const UsageEstimate* estimate, const TableOptions& options,
-                const Share& share, Store& store) {
+                const Placement& placement, Store& store) {
   const bool has_rows = part.kind == PartKind::kRows;
   const std::size_t dim = has_rows ? options.dim : 0;
   const bool estimates = has_rows && estimate != nullptr;
@@ -162,16 +162,16 @@ void apply_part(const Directory& directory, const TableRecord& record, const Par
   const std::size_t saved_bytes = dim * element_bytes(saved_type);
   const std::size_t row_bytes = dim * element_bytes(options.dtype);
   const bool converts = saved_type != options.dtype;
-  const Buffer<std::byte> saved(reader.most() * saved_bytes);
-  const Buffer<std::byte> converted(converts ? reader.most() * row_bytes : 0);
-  const Buffer<float> state(reader.most() * width);
-  const Buffer<KeyUsage> estimated(estimates ? reader.most() : 0);
+  const Buffer<std::byte> saved(reader.max_keys() * saved_bytes);
+  const Buffer<std::byte> converted(converts ? reader.max_keys() * row_bytes : 0);
+  const Buffer<float> state(reader.max_keys() * width);
+  const Buffer<KeyUsage> estimated(estimates ? reader.max_keys() : 0);
   while (reader.next()) {
     const std::size_t count = reader.keys().size();
-    Selection own(reader.keys(), share);
-    if (own.empty()) continue;
+    Selection local(reader.keys(), placement);
+    if (local.empty()) continue;
     if (part.kind == PartKind::kRemoved) {
-      store.erase(own.of(reader.keys()));
+      store.erase(local.of(reader.keys()));
       continue;
     }
     if (has_rows) {
@@ -184,11 +184,11 @@ void apply_part(const Directory& directory, const TableRecord& record, const Par
       read_in_parallel(*state_file, "state", reader.first() * width * sizeof(float),
                        chars_of(floats));
     if (estimates) estimate->fill(reader.keys(), saved.data(), floats, {estimated.data(), count});
-    store.put({has_rows ? Members::kRows : Members::kWaiting, own.of(reader.keys()),
-               own.of<std::byte>({(converts ? converted : saved).data(), count * row_bytes}),
-               own.of<float>(floats.first(with_state ? floats.size() : 0)),
-               own.of<KeyUsage>(estimates ? std::span<const KeyUsage>(estimated.data(), count)
-                                          : reader.usage())});
+    store.put({has_rows ? KeyKind::kRows : KeyKind::kWaiting, local.of(reader.keys()),
+               local.of<std::byte>({(converts ? converted : saved).data(), count * row_bytes}),
+               local.of<float>(floats.first(with_state ? floats.size() : 0)),
+               local.of<KeyUsage>(estimates ? std::span<const KeyUsage>(estimated.data(), count)
+                                            : reader.usage())});
   }
 }
 

@@ -13,10 +13,10 @@ namespace keyrow::checkpoint {
 void check_part(const Directory& directory, const TableRecord& record, const Part& part,
                 const TableOptions& options);
 
-// Into a store that is being loaded, and has these options. It gets the keys of its share.
+// Puts this rank's keys of the part into a store that is being loaded, and has these options.
 // `estimate` is null unless it must stand in for the saved usage.
 void apply_part(const Directory& directory, const TableRecord& record, const Part& part,
                 bool with_state, const UsageEstimate* estimate, const TableOptions& options,
-                const Share& share, Store& store);
+                const Placement& placement, Store& store);
 
 }  // namespace keyrow::checkpoint

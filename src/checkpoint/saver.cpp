@@ -19,10 +19,10 @@ LockOrder order_of(std::span<const CheckpointTable> tables) {
   return LockOrder(std::move(states));
 }
 
-void keep_up_journals(std::span<const CheckpointTable> tables, bool may_restart_log) {
+void update_journals(std::span<const CheckpointTable> tables, bool may_restart_log) {
   const TableLocks locks(order_of(tables), Access::kWrite);
   for (TableState* table : locks.tables()) {
-    if (!table->half_loaded) table->journal.keep_up(*table->store, may_restart_log);
+    if (!table->half_loaded) table->journal.update_tracking(*table->store, may_restart_log);
   }
 }
 
@@ -41,12 +41,13 @@ void check_distinct(const char* operation, std::span<const CheckpointTable> tabl
 
 Saver::Saver(std::shared_ptr<Directory> directory, const std::string& id, int rank, int ranks)
     : directory_(std::move(directory)), rank_(rank), ranks_(ranks) {
-  if (!is_own_name(draft_manifest_name(id))) fail("save", "there is no save '", id, "' to join");
+  if (!is_checkpoint_file(draft_manifest_name(id)))
+    fail("save", "there is no save '", id, "' to join");
   manifest_.id = id;
   try {
     if (const std::optional<std::string> text = read_manifest_text(*directory_))
       old_ = parse_manifest(*text);
-  } catch (const Malformed&) {  // Then there is no increment.
+  } catch (const Malformed&) {  // With a damaged manifest, the save is a full one.
   }
 }
 
@@ -61,7 +62,7 @@ Saver::Saver(std::shared_ptr<Directory> directory, int ranks)
   try {
     if (text) old_ = parse_manifest(*text);
   } catch (const Malformed&) {
-    return;  // Which files belong to it is not known, so all stay until the new one is whole.
+    return;  // The old checkpoint's files are unknown, so none is removed before the commit.
   }
   // What an earlier save left behind may be filling the disk.
   directory_->sync();
@@ -73,7 +74,7 @@ Saver::~Saver() {
   file_.reset();
   try {
     for (const std::string& name : directory_->list()) {
-      if (name.starts_with(manifest_.id) && is_own_name(name)) directory_->remove(name);
+      if (name.starts_with(manifest_.id) && is_checkpoint_file(name)) directory_->remove(name);
     }
   } catch (const std::exception&) {  // The next save tries again.
   }
@@ -86,7 +87,7 @@ void Saver::remove_all_but(const Manifest* kept) noexcept {
       for (const FileRecord* file : kept->all_files()) names.insert(file->name);
     }
     for (const std::string& name : directory_->list()) {
-      if (is_own_name(name) && !names.contains(name)) directory_->remove(name);
+      if (is_checkpoint_file(name) && !names.contains(name)) directory_->remove(name);
     }
   } catch (const std::exception&) {  // The next save tries again.
   }
@@ -139,8 +140,8 @@ void Saver::end_file() {
 }
 
 bool Saver::writes(const CheckpointTable& entry) const {
-  const Share& share = state_of(entry.table).share;
-  return share.ranks > 1 ? share.holds_any() : rank_ == 0;
+  const Placement& placement = state_of(entry.table).placement;
+  return placement.ranks > 1 ? placement.holds_any() : rank_ == 0;
 }
 
 std::vector<bool> Saver::can_extend(std::span<const CheckpointTable> tables) {
@@ -159,7 +160,7 @@ void Saver::write_tables(std::span<const CheckpointTable> tables,
   check_distinct("save", tables);
   for (const CheckpointTable& table : tables)
     order_.emplace(std::pair(table.module, table.table.options().name), order_.size());
-  keep_up_journals(tables, /*may_restart_log=*/false);
+  update_journals(tables, /*may_restart_log=*/false);
   {
     const TableLocks locks(order_of(tables), Access::kRead);
     const std::lock_guard journals(Journal::mutex());
@@ -170,7 +171,7 @@ void Saver::write_tables(std::span<const CheckpointTable> tables,
     // Should the commit fail, no checkpoint has this id, and the next save is a full one.
     writer.note_baselines();
   }
-  keep_up_journals(tables, /*may_restart_log=*/true);
+  update_journals(tables, /*may_restart_log=*/true);
 }
 
 std::string Saver::hand_over() {

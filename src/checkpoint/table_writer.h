@@ -29,8 +29,9 @@ class TableWriter {
   void note_baselines() const;
 
  private:
-  // Takes over the old parts that still hold, if an increment to them is possible and worthwhile.
-  const Baseline* continue_chain(const TableState& table, const Census& census,
+  // If an increment is possible and worthwhile, copies the old parts to `record` and returns the
+  // baseline. Otherwise returns null.
+  const Baseline* continue_chain(const TableState& table, const StoreTotals& totals,
                                  TableRecord& record) const;
   void write_parts(const Store& store, TableRecord& record, PartKind kind, std::span<Key> keys);
 

@@ -98,7 +98,7 @@ void TensorReader::read(const TensorInfo& tensor, std::uint64_t offset,
 std::optional<std::string> read_manifest_text(const Directory& directory) {
   const std::unique_ptr<InputFile> file = directory.read(kManifestName);
   if (!file) return std::nullopt;
-  std::string text(std::min<std::uint64_t>(file->size(), Json::kMostBytes + 1), '\0');
+  std::string text(std::min<std::uint64_t>(file->size(), Json::kMaxBytes + 1), '\0');
   text.resize(file->read(0, text));
   return text;
 }

@@ -30,10 +30,12 @@ UsageEstimate::UsageEstimate(const Directory& directory, const TableRecord& reco
       dim_(options.dim),
       row_bytes_(dim_ * element_bytes(dtype_)),
       oldest_age_(std::min(static_cast<double>(optimizer_.steps), kMaxCount)) {
-  // No row may expire at once on the strength of an estimate.
+  // An estimated age must not make a row expire in the first step.
   if (options.ttl_steps)
     oldest_age_ = std::min(oldest_age_, static_cast<double>(*options.ttl_steps) / 2);
-  const auto rows_in = [](const Part& own) { return own.kind == PartKind::kRows ? own.count : 0; };
+  const auto rows_in = [](const Part& item) {
+    return item.kind == PartKind::kRows ? item.count : 0;
+  };
   const auto part = std::ranges::max_element(record.parts, {}, rows_in);
   if (part == record.parts.end()) return;
   const TensorReader file(directory, part->file);
@@ -77,8 +79,8 @@ void UsageEstimate::fill(std::span<const Key> keys, const std::byte* rows,
                          std::span<const float> state, std::span<KeyUsage> usage) const {
   const std::size_t width = optimizer_.width;
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    const Measures own = measure(rows + i * row_bytes_, state.subspan(i * width, width));
-    const double uses = std::min((own[0] / medians_[0] + own[1] / medians_[1]) / 2, kMaxCount);
+    const Measures item = measure(rows + i * row_bytes_, state.subspan(i * width, width));
+    const double uses = std::min((item[0] / medians_[0] + item[1] / medians_[1]) / 2, kMaxCount);
     // Of n uses at random steps, the last lies about 1 / (n + 1) of all steps back.
     usage[i] = {keys[i], static_cast<std::int64_t>(std::ceil(uses)),
                 static_cast<std::int64_t>(oldest_age_ / (uses + 1))};

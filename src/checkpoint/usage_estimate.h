@@ -1,9 +1,9 @@
 // Use counts for rows that were saved without any, and are loaded into a table with max_rows.
 //
 // A table without a limit counts nothing, but two things grow with a row's uses. One is the sum of
-// its squared gradients, which every optimizer but SGD keeps. That misses a busy key that the model
-// predicts well. Such a key's row has moved far from its start near zero, so the other is the row's
-// squared norm. The estimate is the mean of the two, each as a multiple of its median.
+// its squared gradients, which every optimizer but SGD keeps. That misses a frequent key that the
+// model predicts well. Such a key's row has moved far from its start near zero, so the other is the
+// row's squared norm. The estimate is the mean of the two, each as a multiple of its median.
 #pragma once
 
 #include <array>
@@ -21,7 +21,7 @@ class UsageEstimate {
   // Whether the table was saved with an optimizer, and the files of its state are there.
   static bool is_possible(const Directory& directory, const TableRecord& record);
 
-  // Takes the medians from a sample of the rows. All ranks get the same.
+  // Takes the medians from a sample of the rows. All ranks get the same medians.
   UsageEstimate(const Directory& directory, const TableRecord& record, const TableOptions& options);
 
   // `rows` and `state` are those of `keys`, as they were saved.

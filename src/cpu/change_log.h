@@ -24,7 +24,8 @@ class ChangeLog {
     if (started()) saved_.reserve(row_end);
   }
 
-  // Threads may note different rows at once. Most rows of a step were in an earlier one too.
+  // Threads may note different rows at once. Most rows are already marked as changed, so it reads
+  // before it writes.
   void note_change(RowId row) const noexcept {
     if (started() && saved()[row] != 0) saved()[row] = 0;
   }

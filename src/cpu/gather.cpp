@@ -81,11 +81,11 @@ void sum_by_index(MatrixView<const Real> rows, IntView index, MatrixView<Real> s
   parallel_for(threads, threads, [&](std::size_t part, int /*worker*/) {
     const std::size_t first = sums.rows * part / threads;
     const std::size_t last = sums.rows * (part + 1) / threads;
-    Real* own = sums.data + first * sums.columns;
+    Real* slice = sums.data + first * sums.columns;
     if ((last - first) * row_bytes >= 4 * kStreamingBytes) {
-      kernels().clear(reinterpret_cast<char*>(own), (last - first) * row_bytes);
+      kernels().clear(reinterpret_cast<char*>(slice), (last - first) * row_bytes);
     } else {
-      std::fill_n(own, (last - first) * sums.columns, Real{0});
+      std::fill_n(slice, (last - first) * sums.columns, Real{0});
     }
     index.visit([&](const auto* numbers) { add_rows(rows, numbers, sums, first, last); });
   });

@@ -20,7 +20,7 @@ struct Task {
   bool may_scatter = false;
 };
 
-// The tasks of a step, and the most working memory that one of them needs.
+// The tasks of a step, and the working memory that the largest needs.
 struct Schedule {
   explicit Schedule(std::span<const StepJob> jobs) {
     std::size_t total = 0;
@@ -41,33 +41,33 @@ struct Schedule {
     }
   }
 
-  // Splits the tables that cost more than `share`. Many tasks even out by themselves, and stay with
-  // the thread that has read their rows; of few, the longest go first.
-  void split(std::size_t share) {
+  // Splits the tasks that cost more than `max_cost`. With many tasks, the load balances by itself,
+  // and each stays with the thread that looked its rows up. With few, the longest run first.
+  void split(std::size_t max_cost) {
     for (std::size_t t = 0, count = tasks.size(); t < count; ++t) {
       Task task = tasks[t];
-      task.parts = std::min<std::size_t>(divide_up(task.cost, share), threads);
+      task.parts = std::min<std::size_t>(divide_up(task.cost, max_cost), threads);
       task.cost /= task.parts;
       tasks[t] = task;
       while (++task.part < task.parts) tasks.push_back(task);
     }
     if (tasks.size() >= 4 * std::size_t{1} * threads) return;
-    handout = Handout::kInOrder;
+    scheduling = Scheduling::kInOrder;
     std::ranges::sort(tasks, std::greater(), &Task::cost);
   }
 
   ShortList<Task> tasks;
   int threads = 1;
-  Handout handout = Handout::kByRuns;
-  SortedSums::Needs sorting;
-  ScatteredSums::Needs scattering;
+  Scheduling scheduling = Scheduling::kWorkStealing;
+  SortedSums::Capacity sorting;
+  ScatteredSums::Capacity scattering;
 };
 
 struct Workspace {
   explicit Workspace(const Schedule& schedule)
       : sorted(schedule.sorting),
         scattered(schedule.scattering),
-        scratch((math::kMostSlots + 1) * schedule.sorting.dim) {}
+        scratch((math::kMaxSlots + 1) * schedule.sorting.dim) {}
 
   SortedSums sorted;
   ScatteredSums scattered;
@@ -91,7 +91,7 @@ void for_each_gradient_sum(std::span<const StepJob> jobs, const std::function<vo
     if (task.may_scatter && space.scattered.run(jobs[task.job], task.ids, block, consume)) return;
     space.sorted.run(jobs[task.job], task.part, task.parts, block, consume);
   };
-  parallel_for(schedule.tasks.size(), schedule.threads, schedule.handout, run);
+  parallel_for(schedule.tasks.size(), schedule.threads, schedule.scheduling, run);
 }
 
 }  // namespace keyrow::cpu

@@ -17,11 +17,11 @@ namespace keyrow::cpu {
 struct SumBlock {
   std::size_t job;
   int worker;      // Below num_threads().
-  float* scratch;  // The worker's: room for a row and its state, in floats.
+  float* scratch;  // The worker's own, with room for a row and its state as floats.
   const RowId* ids = nullptr;
   std::size_t count = 0;
   float* sums = nullptr;  // `count` rows of the table's dim.
-  bool is_first = false;  // Of its task.
+  bool is_first = false;  // Whether this is its task's first block.
 };
 
 using SumConsumer = std::function<void(const SumBlock&)>;

@@ -14,13 +14,13 @@ namespace {
 // The counters of a longer digit do not stay in the first-level cache. With many entries, that
 // costs less than another pass.
 constexpr std::size_t kCachedDigitBits = 11;
-constexpr std::size_t kMostDigitBits = 13;
+constexpr std::size_t kMaxDigitBits = 13;
 
-// The two halves of the entries have counters of their own. With skewed ids, one counter after
-// another would wait for its own last store; two chains overlap.
+// One pass of the radix sort. With skewed ids, successive increments hit the same counter and wait
+// for each other. So each half of the entries has its own counters, and the two chains overlap.
 void sort_by_digit(const Entry* from, Entry* to, std::size_t count, std::size_t shift,
                    std::size_t bits) {
-  std::array<std::array<std::uint32_t, 2>, std::size_t{1} << kMostDigitBits> places;
+  std::array<std::array<std::uint32_t, 2>, std::size_t{1} << kMaxDigitBits> places;
   const std::size_t digits = std::size_t{1} << bits;
   const std::size_t half = count / 2;
   const auto for_entries = [&](const auto& visit) {
@@ -50,11 +50,11 @@ Grouper::Grouper(std::size_t capacity)
 Groups Grouper::group(std::size_t count, std::size_t row_end) noexcept {
   if (count == 0) return {};
   const std::size_t row_bits = std::bit_width(row_end - 1);
-  // Few entries do not repay many counters.
-  const auto most_bits = count >= std::size_t{2} << kMostDigitBits
-                             ? kMostDigitBits
-                             : std::clamp<std::size_t>(std::bit_width(count), 4, kCachedDigitBits);
-  const std::size_t bits = divide_up(row_bits, divide_up(row_bits, most_bits));
+  // With few entries, clearing many counters would cost more than it saves.
+  const auto max_bits = count >= std::size_t{2} << kMaxDigitBits
+                            ? kMaxDigitBits
+                            : std::clamp<std::size_t>(std::bit_width(count), 4, kCachedDigitBits);
+  const std::size_t bits = divide_up(row_bits, divide_up(row_bits, max_bits));
   Entry* sorted = front_.data();
   Entry* spare = back_.data();
   for (std::size_t done = 0; done < row_bits; done += bits) {

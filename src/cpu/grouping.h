@@ -11,7 +11,7 @@ namespace keyrow::cpu {
 
 constexpr Entry make_entry(RowId row, std::size_t term) { return Entry{row} << 32 | term; }
 
-// Group g is row `ids[g]` with the entries from `bounds[g]` to `bounds[g + 1]`, in their first
+// Group g is row `ids[g]` with the entries from `bounds[g]` to `bounds[g + 1]`, in their original
 // order.
 struct Groups {
   const Entry* entries;

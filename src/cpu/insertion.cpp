@@ -16,14 +16,14 @@ void Insertion::reserve(std::size_t count) {
   reserved_ = count;
 }
 
-std::size_t Insertion::bound_on_new_keys(std::size_t patience) const {
+std::size_t Insertion::bound_on_new_keys(std::size_t max_distinct) const {
   KeyIndex seen;
   for (const auto& [keys, ids] : searches_) {
     for (std::size_t i = 0; i < keys.size(); ++i) {
       if (ids[i] != kNoRow || keys[i] == store_->padding()) continue;
-      if (seen.size() == patience) return misses_;
+      if (seen.size() == max_distinct) return misses_;
       seen.reserve(1);
-      seen.make_way(1);
+      seen.prepare_inserts(1);
       seen.insert(keys[i], 1);
     }
   }
@@ -59,7 +59,7 @@ void Insertion::assign_rows(const Int* keys, RowId* ids, std::size_t count) noex
 }
 
 void Insertion::assign_rows() noexcept {
-  store_->make_way(reserved_);
+  store_->prepare_inserts(reserved_);
   for (const Search& search : searches_) {
     search.keys.visit([&](const auto* keys) { assign_rows(keys, search.ids, search.keys.size()); });
   }
@@ -73,13 +73,14 @@ void Insertion::initialize(std::size_t begin, std::size_t end) const noexcept {
 
 void reserve_missing(std::span<Insertion> insertions) {
   // The misses include duplicates. That is usually a good enough bound, but an index never shrinks,
-  // so look closer before one leaps; and give up only if the true numbers do not fit either.
+  // so count the distinct keys before a table would more than double. Fail only if the exact
+  // numbers do not fit either.
   try {
     const MemoryTally tally;
     for (Insertion& insertion : insertions) {
       const std::size_t misses = insertion.misses_;
-      const bool leaps = misses > (1 << 16) + insertion.store_->rows().end();
-      insertion.reserve(leaps ? insertion.bound_on_new_keys(misses / 8) : misses);
+      const bool would_double = misses > (1 << 16) + insertion.store_->rows().end();
+      insertion.reserve(would_double ? insertion.bound_on_new_keys(misses / 8) : misses);
     }
   } catch (const std::bad_alloc&) {
     empty_pool();

@@ -37,8 +37,8 @@ class Insertion {
   };
 
   void reserve(std::size_t count);
-  // Their exact number, unless there are more than about `patience`.
-  std::size_t bound_on_new_keys(std::size_t patience) const;
+  // The number of distinct new keys. Past `max_distinct` of them, it stops and returns the misses.
+  std::size_t bound_on_new_keys(std::size_t max_distinct) const;
   void assign_rows() noexcept;
   template <class Int>
   void assign_rows(const Int* keys, RowId* ids, std::size_t count) noexcept;

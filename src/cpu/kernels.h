@@ -15,7 +15,7 @@
 namespace keyrow::cpu {
 
 constexpr std::size_t kLookAhead = 128;
-constexpr std::size_t kNearAhead = 16;  // Is enough for a loop that does more with each item.
+constexpr std::size_t kNearAhead = 16;  // For loops that do more work on each item.
 
 // An output this large would push the rows out of the cache and still not be there when it is read.
 constexpr std::size_t kStreamingBytes = std::size_t{4} << 20;
@@ -31,7 +31,7 @@ struct PoolTask {
   std::size_t end;
   float* output;  // Of bag 0.
   std::size_t stride;
-  bool streaming;  // Write past the cache, where the output's alignment allows it.
+  bool streaming;  // Use non-temporal stores, where the output's alignment allows it.
 };
 
 // The transpose of pooling: adds each bag's gradient, times its factors, to the sums of its ids.
@@ -46,8 +46,8 @@ struct ScatterTask {
   const float* gradient;
   std::size_t stride;
   float scale = 1;
-  // The sums of higher ids have not been cleared, and start from zero where the id first occurs.
-  // Those ids must first occur in rising order.
+  // The sums of ids above `started` are uninitialised, and are set where the id first occurs. Those
+  // first occurrences must be in ascending order.
   RowId started = ~RowId{0};
 };
 
@@ -86,7 +86,7 @@ struct UpdateTask {
   std::size_t count;
   float* sums;     // May be overwritten.
   float* scratch;  // Room for a row and its state, in floats.
-  bool is_first;   // No earlier task has read ahead into these ids.
+  bool is_first;   // No earlier task has prefetched the first of these rows.
 };
 
 // Output row i, from `begin` to `end`, is row index[i] of the matrix. Sizes are in bytes.
@@ -134,7 +134,7 @@ struct Kernels {
   void (*pool)(const PoolTask& task);
   RowId (*scatter)(const ScatterTask& task);  // Returns the next task's `started`.
   void (*sum)(const SumTask& task);
-  // Leaves a row and its state alone unless both would stay finite. Returns the number left alone.
+  // Skips a row whose new values or state would not be finite. Returns the number skipped.
   std::size_t (*update)(const UpdateTask& task);
   // Gives rows their first values and state.
   void (*initialize)(const RowsView& rows, const math::InitialRule& rule, const Key* keys,
@@ -144,7 +144,7 @@ struct Kernels {
   float (*dot)(const RowsView& rows, RowId id, const float* values);
   // Returns the position of the first number outside the matrix, or `end`.
   std::size_t (*gather)(const GatherTask& task);
-  // Writes zeros past the cache.
+  // Writes zeros with non-temporal stores.
   void (*clear)(char* data, std::size_t bytes);
   void (*interact)(const InteractionTask& task);
   void (*interaction_gradient)(const InteractionGradientTask& task);

@@ -15,7 +15,7 @@ constexpr std::size_t kFirstLines = 32;
 // An index of fewer lines fits a cache, so it spends memory on shorter searches and grows at once.
 constexpr std::size_t kSmallLines = 16384;
 
-// A large index starts to grow at the first load and has finished by the second.
+// Load factors. A large index starts to grow at the first, and has finished by the second.
 constexpr double kStartLoad = 0.72;
 constexpr double kFinishLoad = 0.86;
 constexpr double kSmallLoad = 0.5;
@@ -25,7 +25,7 @@ std::size_t keys_at(double load, std::size_t lines) {
   return static_cast<std::size_t>(load * kLineSlots * static_cast<double>(lines));
 }
 
-std::size_t comfortable_keys(std::size_t lines) {
+std::size_t keys_before_growth(std::size_t lines) {
   return keys_at(lines < kSmallLines ? kSmallLoad : kStartLoad, lines);
 }
 
@@ -36,7 +36,7 @@ Region allocate_lines(std::size_t lines) {
   return Region(2 * lines * sizeof(IndexLine));
 }
 
-// A salt per index keeps chosen keys, or keys in another index's order, from piling up. No result
+// A salt per index keeps chosen keys, or keys in another index's order, from clustering. No result
 // depends on it.
 std::uint64_t fresh_salt() {
   static const std::uint64_t kSeed = std::uint64_t{std::random_device()()} * 0x100000001;
@@ -83,12 +83,12 @@ std::size_t KeyIndex::lines_in_use_of_next() const {
 void KeyIndex::reserve(std::size_t count) {
   const std::size_t needed = size_ + count;
   if (growing()) {
-    if (needed <= comfortable_keys(view_.parts[1].count)) return;
+    if (needed <= keys_before_growth(view_.parts[1].count)) return;
     sweep_to(view_.parts[0].count);
   }
   std::size_t lines = view_.parts[0].count;
-  if (needed <= comfortable_keys(lines)) return;
-  while (needed > comfortable_keys(lines)) {
+  if (needed <= keys_before_growth(lines)) return;
+  while (needed > keys_before_growth(lines)) {
     lines = lines < kSmallLines ? 2 * lines
                                 : static_cast<std::size_t>(kGrowth * static_cast<double>(lines));
   }
@@ -96,7 +96,7 @@ void KeyIndex::reserve(std::size_t count) {
   view_.parts[1] = {next_.data<IndexLine>(), lines};
 }
 
-void KeyIndex::make_way(std::size_t count) noexcept {
+void KeyIndex::prepare_inserts(std::size_t count) noexcept {
   if (!growing()) return;
   const std::size_t lines = view_.parts[0].count;
   const std::size_t start = keys_at(kStartLoad, lines);
@@ -105,8 +105,9 @@ void KeyIndex::make_way(std::size_t count) noexcept {
   if (lines < kSmallLines || needed >= finish) {
     sweep_to(lines);
   } else if (needed > start) {
-    const double share = static_cast<double>(needed - start) / static_cast<double>(finish - start);
-    sweep_to(static_cast<std::size_t>(share * static_cast<double>(lines)));
+    const double progress =
+        static_cast<double>(needed - start) / static_cast<double>(finish - start);
+    sweep_to(static_cast<std::size_t>(progress * static_cast<double>(lines)));
   }
 }
 

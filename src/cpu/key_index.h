@@ -27,7 +27,7 @@ class KeyIndex {
   // Inserting up to `count` keys takes these two calls first. Only the first can fail, and only the
   // second takes time.
   void reserve(std::size_t count);
-  void make_way(std::size_t count) noexcept;
+  void prepare_inserts(std::size_t count) noexcept;
 
   // Sweeps `lines` further, so that growth also ends when inserts stop.
   void keep_growing(std::size_t lines) noexcept {

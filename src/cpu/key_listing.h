@@ -9,7 +9,7 @@
 
 namespace keyrow::cpu {
 
-// Rows whose byte has one of `bits` are left out. Without bits, no byte is read.
+// Row r is left out if `bytes[r]` has one of `bits`. If `bits` is 0, `bytes` may be null.
 struct Skipped {
   const std::uint8_t* bytes;
   std::uint8_t bits;
@@ -17,6 +17,6 @@ struct Skipped {
 
 // As Store::list_keys. The cursor counts lines.
 std::size_t list_keys(const KeyIndex& index, Skipped skipped, std::uint64_t& cursor,
-                      std::span<Key> room);
+                      std::span<Key> buffer);
 
 }  // namespace keyrow::cpu

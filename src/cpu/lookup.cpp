@@ -27,7 +27,7 @@ std::vector<std::size_t> find_rows(const CpuPlan& plan, IntView keys) {
     }
   }
   const int threads = threads_for(plan.id_count, kIdGrain);
-  parallel_for(chunks.size(), threads, Handout::kByRuns, [&](std::size_t c, int) {
+  parallel_for(chunks.size(), threads, Scheduling::kWorkStealing, [&](std::size_t c, int) {
     Chunk& chunk = chunks[c];
     const FeaturePlan& feature = plan.features[chunk.feature];
     chunk.misses = feature.store->find(keys.subview(feature.first + chunk.begin, chunk.count),
@@ -38,7 +38,7 @@ std::vector<std::size_t> find_rows(const CpuPlan& plan, IntView keys) {
   return misses;
 }
 
-// Stands in for the table of a feature that previews new keys: one row per id, of the table's type,
+// A temporary table for a feature in LookupMode::kPreview: one row per id, of the table's type,
 // so that pooling gives the very bits that an inserting lookup would.
 class Preview {
  public:
@@ -100,7 +100,7 @@ std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
     if (feature.counts) feature.store->keep_growing(feature.count - misses[f]);
     if (misses[f] == 0) continue;
     const LookupMode mode = request.features[f].mode;
-    if (mode == LookupMode::kFind || feature.store->makes_keys_wait()) {
+    if (mode == LookupMode::kFind || feature.store->has_admission()) {
       if (feature.counts) plan->keep_waiting_keys(feature, keys);
       if (mode == LookupMode::kPreview) misses[f] = 0;
       continue;

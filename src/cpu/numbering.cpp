@@ -7,10 +7,10 @@
 namespace keyrow::cpu {
 namespace {
 
-// The limit is checked after so many rows.
+// The limit on distinct rows is checked after each chunk of this size.
 constexpr std::size_t kNumberedAtOnce = 8192;
-constexpr std::size_t kMostNumbers = Numberer::kMost + kNumberedAtOnce;
-static_assert(kMostNumbers + 2 < 1 << 16);
+constexpr std::size_t kMaxNumbers = Numberer::kMaxDistinct + kNumberedAtOnce;
+static_assert(kMaxNumbers + 2 < 1 << 16);
 
 // At most a quarter of the cells fill, so that few searches go past their first.
 int cell_bits(std::size_t count) { return static_cast<int>(std::bit_width(4 * count + 3)); }
@@ -18,8 +18,8 @@ int cell_bits(std::size_t count) { return static_cast<int>(std::bit_width(4 * co
 }  // namespace
 
 Numberer::Numberer(std::size_t capacity)
-    : cells_(std::size_t{1} << cell_bits(std::min(capacity, kMostNumbers))),
-      rows_(std::min(capacity, kMostNumbers) + 3 + kLookAhead) {}
+    : cells_(std::size_t{1} << cell_bits(std::min(capacity, kMaxNumbers))),
+      rows_(std::min(capacity, kMaxNumbers) + 3 + kLookAhead) {}
 
 void Numberer::start(std::size_t count, std::size_t row_end, std::size_t limit) noexcept {
   limit_ = limit;
@@ -32,7 +32,7 @@ void Numberer::start(std::size_t count, std::size_t row_end, std::size_t limit) 
 }
 
 template <bool kHashed>
-void Numberer::add_rows(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept {
+void Numberer::add_rows(std::span<const RowId> rows, RowId* numbers, PrefetchHint hint) noexcept {
   std::uint16_t* const cells = cells_.data();
   const RowId* const list = rows.data();
   RowId* const known = rows_.data();
@@ -40,7 +40,8 @@ void Numberer::add_rows(std::span<const RowId> rows, RowId* numbers, Errand erra
   const std::size_t mask = (std::size_t{1} << bits_) - 1;
   auto next = static_cast<std::uint32_t>(next_);
   const auto cell_of = [shift](RowId row) { return kHashed ? (row * 0x9e3779b9U) >> shift : row; };
-  // Rows are read two turns early, since a load may wait for the address of the store before it.
+  // Rows are read two iterations early, since a load may wait for the address of the store before
+  // it.
   std::array coming = {list[0], list[1]};
   // Whether a row is new cannot be predicted, so no branch depends on that.
   const auto number = [&](std::size_t i) {
@@ -60,19 +61,19 @@ void Numberer::add_rows(std::span<const RowId> rows, RowId* numbers, Errand erra
     numbers[i] = place - 1;
   };
   std::size_t i = 0;
-  for (const std::size_t fetched = std::min(errand.count, rows.size()); i < fetched; ++i) {
-    prefetch_line(errand.next + i * errand.stride);
+  for (const std::size_t fetched = std::min(hint.count, rows.size()); i < fetched; ++i) {
+    prefetch_line(hint.next + i * hint.stride);
     number(i);
   }
   for (; i < rows.size(); ++i) number(i);
   next_ = next;
 }
 
-bool Numberer::add(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept {
+bool Numberer::add(std::span<const RowId> rows, RowId* numbers, PrefetchHint hint) noexcept {
   const std::size_t before = next_ - 2;
-  for (std::size_t i = 0; i < rows.size(); i += kNumberedAtOnce, errand = {}) {
+  for (std::size_t i = 0; i < rows.size(); i += kNumberedAtOnce, hint = {}) {
     const auto run = rows.subspan(i, std::min(kNumberedAtOnce, rows.size() - i));
-    hashed_ ? add_rows<true>(run, numbers + i, errand) : add_rows<false>(run, numbers + i, errand);
+    hashed_ ? add_rows<true>(run, numbers + i, hint) : add_rows<false>(run, numbers + i, hint);
     const std::size_t distinct = next_ - 2;
     const bool hardly_repeats = i == 0 && distinct - before > kNumberedAtOnce / 64 * 63;
     if (distinct > limit_ || (hardly_repeats && before + rows.size() > limit_)) return false;

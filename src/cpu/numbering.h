@@ -12,7 +12,7 @@
 namespace keyrow::cpu {
 
 // Cache lines to prefetch meanwhile, since numbering leaves the memory system idle.
-struct Errand {
+struct PrefetchHint {
   const char* next = nullptr;
   std::size_t stride = 0;
   std::size_t count = 0;
@@ -22,25 +22,26 @@ struct Errand {
 class Numberer {
  public:
   // The highest limit on distinct rows.
-  static constexpr std::size_t kMost = 57'000;
+  static constexpr std::size_t kMaxDistinct = 57'000;
 
-  // The most that `count` will be.
+  // `capacity` is the largest `count` that start() will get.
   explicit Numberer(std::size_t capacity);
 
   // Begins a list of `count` rows, all below `row_end`, of which `limit` may be distinct.
   void start(std::size_t count, std::size_t row_end, std::size_t limit) noexcept;
 
-  // Writes the numbers of the list's next rows, from 1. That of kNoRow is 0. They may take
-  // the place of the rows, which it reads ahead in as kernels do. Gives up, and returns false, soon
-  // after the limit is passed, or once so few rows repeat that it is likely to be.
-  bool add(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept;
+  // Writes the number of each of the list's next rows: 0 for kNoRow, and otherwise from 1.
+  // `numbers` may be the same array as `rows`, which must end in kLookAhead more items. Gives up,
+  // and returns false, soon after the limit is passed, or once so few rows repeat that it is likely
+  // to be.
+  bool add(std::span<const RowId> rows, RowId* numbers, PrefetchHint hint) noexcept;
 
-  // By number, from 1. Kernels may read ahead in it.
+  // The distinct rows, starting with number 1. Kernels may read kLookAhead items past the end.
   std::span<const RowId> distinct() noexcept;
 
  private:
   template <bool kHashed>
-  void add_rows(std::span<const RowId> rows, RowId* numbers, Errand errand) noexcept;
+  void add_rows(std::span<const RowId> rows, RowId* numbers, PrefetchHint hint) noexcept;
 
   // Each holds a place in `rows_`, or 0 if it is empty. Place 1 is that of kNoRow.
   Buffer<std::uint16_t> cells_;

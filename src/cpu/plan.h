@@ -14,12 +14,12 @@
 namespace keyrow::cpu {
 
 struct FeaturePlan {
-  // Valid only while the table lives, which the table layer sees to for the features it asks about.
+  // Valid only while the table lives, which the table layer ensures for the features it asks about.
   CpuStore* store;
   std::uint64_t releases;  // RowStorage::releases() at the time of the lookup.
   std::size_t column;
 
-  std::size_t first;  // The feature's ids within the batch.
+  std::size_t first;  // The position of the feature's first id in the batch.
   std::size_t count;
   RowId* ids;
 
@@ -28,15 +28,15 @@ struct FeaturePlan {
   const float* weights;          // Per id, or null.
   float* scales;                 // Per bag, for a mean; or null.
 
-  bool counts;                   // Towards admission, and as a use of a row.
+  bool counts;                   // Whether its ids count towards admission and eviction.
   const Key* waiting = nullptr;  // The ids that count and had no row.
   std::size_t waiting_count = 0;
-  const std::uint32_t* repeats = nullptr;  // Of the ids, and of the waiting ones; or null.
+  const std::uint32_t* repeats = nullptr;  // JaggedBatch::repeats, by id; or null.
   const std::uint32_t* waiting_repeats = nullptr;
 
   std::size_t bag_start(std::size_t bag) const { return offsets != nullptr ? offsets[bag] : bag; }
 
-  // The row of id `i`, unless that row has gone since the lookup.
+  // The row of id `i`, unless that row has been removed since the lookup.
   RowId live_row(std::size_t i) const {
     return store->rows().released_since(ids[i], releases) ? kNoRow : ids[i];
   }

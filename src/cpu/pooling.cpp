@@ -17,20 +17,20 @@ constexpr std::size_t kPoolGrain = 768;
 void pool(std::span<const PoolTask> features) {
   std::size_t work = 0;
   std::size_t columns = 0;
-  std::size_t most_bags = 0;
+  std::size_t max_bags = 0;
   for (const PoolTask& feature : features) {
     const std::size_t ids = feature.offsets != nullptr ? feature.offsets[feature.end] : feature.end;
     work += (ids + feature.end) * (feature.rows.dim + 16) / 64;
     columns += feature.rows.dim;
-    most_bags = std::max(most_bags, feature.end);
+    max_bags = std::max(max_bags, feature.end);
   }
-  if (most_bags == 0) return;
+  if (max_bags == 0) return;
   const std::size_t threads = threads_for(work, kPoolGrain);
   const std::size_t groups = std::clamp<std::size_t>(columns / 64, 1, features.size());
   const std::size_t height = std::clamp<std::size_t>(64 * columns / features.size(), 256, 2048);
   const std::size_t tiles = std::min(
-      most_bags,
-      std::max(divide_up(most_bags, height), threads > 1 ? divide_up(2 * threads, groups) : 1));
+      max_bags,
+      std::max(divide_up(max_bags, height), threads > 1 ? divide_up(2 * threads, groups) : 1));
   const auto fill = [&](std::size_t task, int /*worker*/) {
     const std::size_t group = task / tiles;
     const std::size_t tile = task % tiles;
@@ -42,7 +42,7 @@ void pool(std::span<const PoolTask> features) {
       if (part.begin < part.end) kernels().pool(part);
     }
   };
-  parallel_for(groups * tiles, static_cast<int>(threads), Handout::kByRuns, fill);
+  parallel_for(groups * tiles, static_cast<int>(threads), Scheduling::kWorkStealing, fill);
 }
 
 }  // namespace keyrow::cpu

@@ -22,6 +22,6 @@ bool is_zen5_or_later() noexcept {
 
 }  // namespace
 
-const bool kFirstLevelWaitsForMany = is_zen5_or_later();
+const bool kPrefetchIntoL1 = is_zen5_or_later();
 
 }  // namespace keyrow::cpu

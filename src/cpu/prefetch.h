@@ -10,9 +10,9 @@ namespace keyrow::cpu {
 constexpr std::size_t kCacheLine = 64;
 
 // A core is limited by the misses that it keeps in flight. On most processors the second-level
-// cache can wait for many more than the first, so prefetches stop there. This says that they need
-// not.
-[[gnu::visibility("hidden")]] extern const bool kFirstLevelWaitsForMany;
+// cache can wait for many more than the first, so prefetches stop there. On those for which this is
+// true, the first can too.
+[[gnu::visibility("hidden")]] extern const bool kPrefetchIntoL1;
 
 // `ragged` says that the bytes may reach into one more line than their number suggests.
 template <int kLocality>
@@ -24,7 +24,7 @@ KEYROW_INLINE void prefetch_with(const char* first, std::size_t bytes, bool ragg
 
 // For bytes that may have to come from memory.
 KEYROW_INLINE void prefetch(const void* data, std::size_t bytes, bool ragged) {
-  if (kFirstLevelWaitsForMany) {
+  if (kPrefetchIntoL1) {
     prefetch_with<3>(static_cast<const char*>(data), bytes, ragged);
   } else {
     prefetch_with<2>(static_cast<const char*>(data), bytes, ragged);

@@ -22,15 +22,16 @@ std::uint64_t times_of(const std::uint32_t* repeats, std::size_t i) {
   return 1 + std::uint64_t{repeats != nullptr ? repeats[i] : 0};
 }
 
-void touch_rows(const FeaturePlan& feature, Ledger& ledger, std::uint64_t step) {
+void touch_rows(const FeaturePlan& feature, UsageTracker& tracker, std::uint64_t step) {
   for (std::size_t i = 0; i < feature.count; ++i) {
-    prefetch_line(&ledger[feature.ids[i + kNearAhead]]);
+    prefetch_line(&tracker[feature.ids[i + kNearAhead]]);
     if (const RowId row = feature.live_row(i); row != kNoRow)
-      ledger.touch(row, step, times_of(feature.repeats, i));
+      tracker.touch(row, step, times_of(feature.repeats, i));
   }
 }
 
-// At most kBlock keys. They had no row at their lookup, but may have got one since.
+// Counts up to kBlock waiting keys, and admits those that reach min_count. They had no row at their
+// lookup, but may have got one since.
 void count_and_admit(CpuStore& store, const FeaturePlan& feature, std::size_t first) {
   const std::span keys(feature.waiting + first, std::min(kBlock, feature.waiting_count - first));
   Retention& retention = *store.retention();
@@ -38,7 +39,7 @@ void count_and_admit(CpuStore& store, const FeaturePlan& feature, std::size_t fi
   std::array<RowId, kBlock> rows;
   // These two searches also bring in the lines that the loop below needs.
   kernels().find(waiting.index(), keys.data(), keys.size(), rows.data());
-  for (std::size_t i = 0; i < keys.size(); ++i) prefetch_line(&waiting.ledger()[rows[i]]);
+  for (std::size_t i = 0; i < keys.size(); ++i) prefetch_line(&waiting.tracker()[rows[i]]);
   store.find(keys, rows.data());
 
   std::array<Key, kBlock> new_keys;
@@ -65,8 +66,8 @@ void retain_one(const StepJob& job) {
   Retention& retention = *store.retention();
   ++retention.clock;
   if (const std::size_t count = ids_without_row(job); count > 0) {
-    retention.waiting->make_way(count);
-    store.make_way(count);
+    retention.waiting->prepare_inserts(count);
+    store.prepare_inserts(count);
   }
   for (const PendingGradient& gradient : job.gradients) {
     const FeaturePlan& feature = feature_of(gradient);

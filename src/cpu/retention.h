@@ -8,19 +8,20 @@
 #include <span>
 
 #include "backend/backend.h"
-#include "cpu/ledger.h"
+#include "cpu/usage_tracker.h"
 #include "cpu/waiting_keys.h"
 
 namespace keyrow::cpu {
 
-// A table that uses neither has none of this.
+// make() returns null for a table that uses neither.
 struct Retention {
   static std::unique_ptr<Retention> make(const TableOptions& options);
 
   std::uint64_t min_count;
-  std::optional<Ledger> rows;          // With max_rows or ttl_steps.
+  std::optional<UsageTracker> rows;    // With max_rows or ttl_steps.
   std::optional<WaitingKeys> waiting;  // With min_count above 1.
-  // Rises with each step that ages the table. No age reaches back further than its start.
+  // Rises with each step that ages the table. It starts high, so that subtracting an age cannot
+  // wrap.
   std::uint64_t clock = std::uint64_t{1} << 63;
 
   std::size_t bytes() const {

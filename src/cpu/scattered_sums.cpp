@@ -7,42 +7,41 @@
 namespace keyrow::cpu {
 namespace {
 
-// Beside the work on a wider row, a sort costs little.
+// For wider rows the sort is a small part of the work, so SortedSums takes them.
 constexpr std::size_t kWidestScattered = 96;
-constexpr std::size_t kMostScatteredFloats = std::size_t{1} << 21;
+constexpr std::size_t kMaxScatteredFloats = std::size_t{1} << 21;
 // More ids than this seldom have few enough distinct rows.
-constexpr std::size_t kMostScatteredIds = std::size_t{1} << 18;
+constexpr std::size_t kMaxScatteredIds = std::size_t{1} << 18;
 
-std::size_t most_scattered_rows(std::size_t dim) {
-  return std::min(kMostScatteredFloats / dim, Numberer::kMost);
+std::size_t max_scattered_rows(std::size_t dim) {
+  return std::min(kMaxScatteredFloats / dim, Numberer::kMaxDistinct);
 }
 
-// A narrow table's share of the gradient fits the second-level cache.
-Errand errand_for(const PendingGradient& gradient, std::size_t dim) {
-  constexpr std::size_t kMostLines = 8192;
+// A narrow table's columns of the gradient fit the second-level cache, so they are prefetched.
+PrefetchHint prefetch_hint_for(const PendingGradient& gradient, std::size_t dim) {
+  constexpr std::size_t kMaxLines = 8192;
   const std::size_t bags = feature_of(gradient).bags;
-  if (dim * sizeof(float) > kCacheLine || bags > kMostLines) return {};
+  if (dim * sizeof(float) > kCacheLine || bags > kMaxLines) return {};
   return {reinterpret_cast<const char*>(gradient.values), gradient.stride * sizeof(float), bags};
 }
 
 }  // namespace
 
-bool ScatteredSums::Needs::add(const StepJob& job, std::size_t own_ids) {
+bool ScatteredSums::Capacity::add(const StepJob& job, std::size_t job_ids) {
   const CpuStore& store = store_of(job);
-  if (own_ids > kMostScatteredIds || store.dim() > kWidestScattered) return false;
-  const std::size_t rows =
-      std::min({own_ids, store.rows().end(), most_scattered_rows(store.dim())});
-  ids = std::max(ids, own_ids);
+  if (job_ids > kMaxScatteredIds || store.dim() > kWidestScattered) return false;
+  const std::size_t rows = std::min({job_ids, store.rows().end(), max_scattered_rows(store.dim())});
+  ids = std::max(ids, job_ids);
   floats = std::max(floats, (rows + 1) * store.dim());
   return true;
 }
 
-ScatteredSums::ScatteredSums(const Needs& needs)
-    : numberer_(needs.ids), numbers_(needs.ids + kLookAhead), sums_(needs.floats) {}
+ScatteredSums::ScatteredSums(const Capacity& capacity)
+    : numberer_(capacity.ids), numbers_(capacity.ids + kLookAhead), sums_(capacity.floats) {}
 
 bool ScatteredSums::number_rows(const StepJob& job, std::size_t ids) {
   const CpuStore& store = store_of(job);
-  numberer_.start(ids, store.rows().end(), most_scattered_rows(store.dim()));
+  numberer_.start(ids, store.rows().end(), max_scattered_rows(store.dim()));
   RowId* numbers = numbers_.data();
   for (const PendingGradient& gradient : job.gradients) {
     const FeaturePlan& feature = feature_of(gradient);
@@ -52,7 +51,7 @@ bool ScatteredSums::number_rows(const StepJob& job, std::size_t ids) {
       std::fill_n(numbers + feature.count, kLookAhead, kNoRow);
       rows = numbers;
     }
-    if (!numberer_.add({rows, feature.count}, numbers, errand_for(gradient, store.dim())))
+    if (!numberer_.add({rows, feature.count}, numbers, prefetch_hint_for(gradient, store.dim())))
       return false;
     numbers += feature.count;
   }

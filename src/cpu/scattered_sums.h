@@ -10,19 +10,19 @@ namespace keyrow::cpu {
 // One thread's working memory.
 class ScatteredSums {
  public:
-  // The most that one of some jobs needs.
-  struct Needs {
-    // Returns whether the job may suit this way. If not, it adds nothing.
-    bool add(const StepJob& job, std::size_t own_ids);
+  // The buffer sizes that are enough for each job that was added.
+  struct Capacity {
+    // Returns false, and changes nothing, if the job is too large for this method.
+    bool add(const StepJob& job, std::size_t job_ids);
 
     std::size_t ids = 0;
     std::size_t floats = 0;
   };
 
-  explicit ScatteredSums(const Needs& needs);
+  explicit ScatteredSums(const Capacity& capacity);
 
-  // Returns false, having done nothing, if there are too many distinct rows. `block` says whose
-  // the sums are.
+  // Returns false, having done nothing, if there are too many distinct rows. `block` comes with its
+  // job and worker filled in.
   bool run(const StepJob& job, std::size_t ids, SumBlock block, const SumConsumer& consume);
 
  private:

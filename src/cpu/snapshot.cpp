@@ -28,7 +28,7 @@ void put_usage(Retention& retention, const Buffer<RowId>& ids, std::span<const K
 // Room for them has been reserved.
 void put_waiting(const CpuStore& store, std::span<const KeyUsage> waiting) {
   Retention& retention = *store.retention();
-  retention.waiting->make_way(waiting.size());
+  retention.waiting->prepare_inserts(waiting.size());
   for (const KeyUsage& usage : waiting) {
     if (usage.key == store.padding() || store.find(usage.key) != kNoRow) continue;
     retention.waiting->put(usage, retention.clock);
@@ -37,31 +37,31 @@ void put_waiting(const CpuStore& store, std::span<const KeyUsage> waiting) {
 
 }  // namespace
 
-Census CpuStore::census() const {
+StoreTotals CpuStore::totals() const {
   return {.stats = stats(),
-          .waiting = makes_keys_wait() ? retention_->waiting->size() : 0,
+          .waiting = has_admission() ? retention_->waiting->size() : 0,
           .removals = rows_.releases(),
           .clock = retention_ ? retention_->clock : 0};
 }
 
-std::size_t CpuStore::list_keys(Members members, std::uint8_t saved_bits, std::uint64_t& cursor,
-                                std::span<Key> room) const {
-  if (members == Members::kWaiting && !makes_keys_wait()) return 0;
-  const KeyIndex& index = members == Members::kRows ? index_ : retention_->waiting->keys();
-  return cpu::list_keys(index, {changes_.saved(), saved_bits}, cursor, room);
+std::size_t CpuStore::list_keys(KeyKind key_kind, std::uint8_t saved_bits, std::uint64_t& cursor,
+                                std::span<Key> buffer) const {
+  if (key_kind == KeyKind::kWaiting && !has_admission()) return 0;
+  const KeyIndex& index = key_kind == KeyKind::kRows ? index_ : retention_->waiting->keys();
+  return cpu::list_keys(index, {changes_.saved(), saved_bits}, cursor, buffer);
 }
 
-void CpuStore::read(Members members, Field field, std::span<const Key> keys, void* to) const {
-  const bool waiting = members == Members::kWaiting;
+void CpuStore::read(KeyKind key_kind, Field field, std::span<const Key> keys, void* to) const {
+  const bool waiting = key_kind == KeyKind::kWaiting;
   const Buffer<RowId> ids = waiting ? row_list(keys.size()) : find_all(keys);
   if (waiting) kernels().find(retention_->waiting->index(), keys.data(), keys.size(), ids.data());
   if (field == Field::kUsage) {
-    const Ledger& ledger = waiting ? retention_->waiting->ledger() : *retention_->rows;
+    const UsageTracker& tracker = waiting ? retention_->waiting->tracker() : *retention_->rows;
     for (std::size_t i = 0; i < keys.size(); ++i) {
-      prefetch_line(&ledger[ids[i + kNearAhead]]);
+      prefetch_line(&tracker[ids[i + kNearAhead]]);
       static_cast<KeyUsage*>(to)[i] = {
-          keys[i], static_cast<std::int64_t>(ledger[ids[i]].count),
-          static_cast<std::int64_t>(retention_->clock - ledger[ids[i]].last)};
+          keys[i], static_cast<std::int64_t>(tracker[ids[i]].count),
+          static_cast<std::int64_t>(retention_->clock - tracker[ids[i]].last)};
     }
     return;
   }
@@ -82,12 +82,12 @@ void CpuStore::read(Members members, Field field, std::span<const Key> keys, voi
 
 void CpuStore::expect_rows(std::size_t count) {
   reserve(count);
-  make_way(count);
+  prepare_inserts(count);
 }
 
 void CpuStore::put(const Slice& slice) {
-  if (slice.members == Members::kWaiting) {
-    if (!makes_keys_wait()) return;
+  if (slice.key_kind == KeyKind::kWaiting) {
+    if (!has_admission()) return;
     retention_->waiting->reserve(slice.usage.size());
     return put_waiting(*this, slice.usage);
   }
@@ -114,7 +114,7 @@ void CpuStore::finish_loading(const TableStats& counters) {
   evictions_ = counters.evictions;
   misses_ = counters.misses;
   if (retention_ && retention_->rows) retention_->rows->reorder();
-  if (makes_keys_wait()) retention_->waiting->reorder();
+  if (has_admission()) retention_->waiting->reorder();
 }
 
 std::uint64_t CpuStore::track(std::size_t log_size) {
@@ -163,7 +163,7 @@ void CpuStore::restore(const TableSnapshot& snapshot, const TableOptions& option
     retention_->rows->add({snapshot.keys[i], ids[i]}, 0, retention_->clock);
   }
   if (retention_) put_usage(*retention_, ids, snapshot.usage);
-  if (makes_keys_wait()) put_waiting(*this, snapshot.waiting);
+  if (has_admission()) put_waiting(*this, snapshot.waiting);
   finish_loading(snapshot.counters);
 }
 

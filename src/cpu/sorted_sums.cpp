@@ -100,20 +100,23 @@ std::size_t collect_entries(const StepJob& job, std::size_t part, std::size_t pa
 
 }  // namespace
 
-void SortedSums::Needs::add(const StepJob& job, std::size_t ids) {
-  std::size_t own = 0;
-  for (const PendingGradient& gradient : job.gradients) own += term_count(feature_of(gradient));
-  if (std::max(ids, own) >= std::numeric_limits<std::uint32_t>::max()) {
-    fail("step", "a table has gradients for ", std::max(ids, own),
+void SortedSums::Capacity::add(const StepJob& job, std::size_t ids) {
+  std::size_t job_terms = 0;
+  for (const PendingGradient& gradient : job.gradients)
+    job_terms += term_count(feature_of(gradient));
+  if (std::max(ids, job_terms) >= std::numeric_limits<std::uint32_t>::max()) {
+    fail("step", "a table has gradients for ", std::max(ids, job_terms),
          " ids or bags, and one step takes fewer than 2^32; step more often");
   }
   entries = std::max(entries, ids);
-  if (needs_term_list(job)) terms = std::max(terms, own);
+  if (needs_term_list(job)) terms = std::max(terms, job_terms);
   dim = std::max(dim, store_of(job).dim());
 }
 
-SortedSums::SortedSums(const Needs& needs)
-    : grouper_(needs.entries), terms_(needs.terms), sums_(std::max(needs.dim, kBlockFloats)) {}
+SortedSums::SortedSums(const Capacity& capacity)
+    : grouper_(capacity.entries),
+      terms_(capacity.terms),
+      sums_(std::max(capacity.dim, kBlockFloats)) {}
 
 void SortedSums::run(const StepJob& job, std::size_t part, std::size_t parts, SumBlock block,
                      const SumConsumer& consume) {
@@ -121,11 +124,11 @@ void SortedSums::run(const StepJob& job, std::size_t part, std::size_t parts, Su
   const std::size_t entries = collect_entries(job, part, parts, grouper_.entries());
   const Terms terms = collect_terms(job, terms_.data());
   const Groups groups = grouper_.group(entries, store.rows().end());
-  const std::size_t most = std::max<std::size_t>(kBlockFloats / store.dim(), 1);
+  const std::size_t block_rows = std::max<std::size_t>(kBlockFloats / store.dim(), 1);
   block.sums = sums_.data();
-  for (std::size_t g = 0; g < groups.count; g += most) {
+  for (std::size_t g = 0; g < groups.count; g += block_rows) {
     block.ids = groups.ids + g;
-    block.count = std::min(most, groups.count - g);
+    block.count = std::min(block_rows, groups.count - g);
     block.is_first = g == 0;
     kernels().sum({.terms = terms,
                    .entries = groups.entries,

@@ -10,8 +10,8 @@ namespace keyrow::cpu {
 // One thread's working memory.
 class SortedSums {
  public:
-  // The most that one of some jobs needs.
-  struct Needs {
+  // The buffer sizes that are enough for each job that was added.
+  struct Capacity {
     void add(const StepJob& job, std::size_t ids);
 
     std::size_t entries = 0;
@@ -19,9 +19,9 @@ class SortedSums {
     std::size_t dim = 0;
   };
 
-  explicit SortedSums(const Needs& needs);
+  explicit SortedSums(const Capacity& capacity);
 
-  // For the rows that hash to one of `parts`. `block` says whose the sums are.
+  // Sums the rows that hash to `part` of `parts`. `block` comes with its job and worker filled in.
   void run(const StepJob& job, std::size_t part, std::size_t parts, SumBlock block,
            const SumConsumer& consume);
 

@@ -182,7 +182,7 @@ void CpuStore::remove(IntView keys) noexcept {
     if (const RowId row = index_.erase(keys[i]); row != kNoRow) {
       release(keys[i], row);
       if (retention_ && retention_->rows) retention_->rows->remove(row);
-    } else if (makes_keys_wait()) {
+    } else if (has_admission()) {
       retention_->waiting->forget(keys[i]);
     }
   }

@@ -36,10 +36,10 @@ class CpuStore final : public Store {
   void restore(const TableSnapshot& snapshot, const TableOptions& options,
                const math::InitialRule& initial) override;
   void restore_state(const OptimizerSnapshot& snapshot, const StateLayout& layout) override;
-  Census census() const override;
-  std::size_t list_keys(Members members, std::uint8_t saved_bits, std::uint64_t& cursor,
-                        std::span<Key> room) const override;
-  void read(Members members, Field field, std::span<const Key> keys, void* to) const override;
+  StoreTotals totals() const override;
+  std::size_t list_keys(KeyKind key_kind, std::uint8_t saved_bits, std::uint64_t& cursor,
+                        std::span<Key> buffer) const override;
+  void read(KeyKind key_kind, Field field, std::span<const Key> keys, void* to) const override;
   void expect_rows(std::size_t count) override;
   void put(const Slice& slice) override;
   void finish_loading(const TableStats& counters) override;
@@ -54,7 +54,7 @@ class CpuStore final : public Store {
   const IndexView& index() const { return index_.view(); }
   const ChangeLog& changes() const { return changes_; }
   Retention* retention() const { return retention_.get(); }
-  bool makes_keys_wait() const { return retention_ && retention_->waiting; }
+  bool has_admission() const { return retention_ && retention_->waiting; }
 
   // Writes each key's row, or kNoRow, on this thread. Returns the number of misses, padding aside.
   std::size_t find(IntView keys, RowId* ids) const;
@@ -62,7 +62,7 @@ class CpuStore final : public Store {
 
   // Inserting up to `count` keys takes these two calls first; see KeyIndex.
   void reserve(std::size_t count);
-  void make_way(std::size_t count) noexcept { index_.make_way(count); }
+  void prepare_inserts(std::size_t count) noexcept { index_.prepare_inserts(count); }
 
   struct Inserted {
     RowId row;
@@ -79,7 +79,7 @@ class CpuStore final : public Store {
       prefetch_line(&(*retention_->rows)[rows_.soon()]);
       retention_->rows->add({key, row}, count, retention_->clock);
     }
-    if (makes_keys_wait()) retention_->waiting->forget(key);
+    if (has_admission()) retention_->waiting->forget(key);
     return {row, true};
   }
 
@@ -87,7 +87,7 @@ class CpuStore final : public Store {
   void reserve_removals() { rows_.reserve_releases(); }
   void evict() noexcept;
 
-  // A half-grown index is slower to search, so keys that are found move its growth on as well,
+  // A half-grown index is slower to search, so lookups of existing keys also advance its growth,
   // though by less than inserts do.
   void keep_growing(std::size_t found) noexcept { index_.keep_growing(found / 2 + 1); }
 

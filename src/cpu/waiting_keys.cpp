@@ -12,7 +12,7 @@ void WaitingKeys::reserve(std::size_t count) {
   if (end > std::numeric_limits<RowId>::max()) {
     fail<OutOfMemory>("step", end, " keys cannot wait for admission; set max_rows or ttl_steps");
   }
-  ledger_.reserve(end);
+  tracker_.reserve(end);
   free_.reserve(end * sizeof(RowId));
   index_.reserve(count);
 }
@@ -21,33 +21,33 @@ std::uint64_t WaitingKeys::count(Key key, std::uint64_t step, std::uint64_t time
   const RowId spare = free_count_ > 0 ? free_.data<RowId>()[free_count_ - 1] : end_;
   const RowId id = index_.insert(key, spare);
   if (id != spare) {
-    ledger_.touch(id, step, times);
-    return ledger_[id].count;
+    tracker_.touch(id, step, times);
+    return tracker_[id].count;
   }
-  if (free_count_ > 48) prefetch_line(&ledger_[free_.data<RowId>()[free_count_ - 48]]);
+  if (free_count_ > 48) prefetch_line(&tracker_[free_.data<RowId>()[free_count_ - 48]]);
   if (free_count_ > 0) {
     --free_count_;
   } else {
     ++end_;
   }
-  ledger_.add({key, id}, times, step);
+  tracker_.add({key, id}, times, step);
   return times;
 }
 
 void WaitingKeys::put(const KeyUsage& usage, std::uint64_t step) noexcept {
   count(usage.key, step, 1);
-  ledger_.overwrite(index_.find(usage.key), usage.count, step - usage.age);
+  tracker_.overwrite(index_.find(usage.key), usage.count, step - usage.age);
 }
 
 void WaitingKeys::forget(Key key) noexcept {
   const RowId id = index_.erase(key);
   if (id == kNoRow) return;
-  ledger_.remove(id);
+  tracker_.remove(id);
   free_.data<RowId>()[free_count_++] = id;
 }
 
 void WaitingKeys::trim(std::uint64_t step) noexcept {
-  evict(ledger_, index_, step,
+  evict(tracker_, index_, step,
         [&](Key /*key*/, RowId id) { free_.data<RowId>()[free_count_++] = id; });
 }
 

@@ -15,7 +15,8 @@ class Array {
   Array& operator=(const Array&) = delete;
   ~Array();
 
-  // New bytes are zero. The address changes only after much growth, and that waits for the GPU.
+  // New bytes are zero. The address changes only when the reserved range of addresses is used up,
+  // and that waits for the GPU.
   void reserve(const Call& call, std::size_t bytes);
 
   // Undoes the growth since capacity() had this value.

@@ -66,7 +66,7 @@ class GpuBackend final : public Backend {
     gpu::interaction_gradient(Call(context_, "dot_interaction"), vectors, upstream, gradients);
   }
 
-  bool in_own_process() const { return context_.in_own_process(); }
+  bool in_creating_process() const { return context_.in_creating_process(); }
 
   void synchronize() const {
     const Call call(context_, "synchronize");
@@ -100,13 +100,13 @@ const Backend& cuda_backend(int index) {
 
 bool is_gpu_memory(const void* data) {
   const gpu::GpuBackend* backend = gpu::any_backend;
-  return backend != nullptr && data != nullptr && backend->in_own_process() &&
+  return backend != nullptr && data != nullptr && backend->in_creating_process() &&
          gpu::platform::device_of(data) != gpu::platform::kHost;
 }
 
 void synchronize() {
   for (const gpu::GpuBackend* backend : gpu::backends) {
-    if (backend != nullptr && backend->in_own_process()) backend->synchronize();
+    if (backend != nullptr && backend->in_creating_process()) backend->synchronize();
   }
 }
 

@@ -21,19 +21,19 @@ void read_sorted_keys(const Call& call, const KeySet& set, std::span<Key> keys) 
   call.copy(keys.data(), halves + at, keys.size_bytes());
 }
 
-void insert_misses(const Call& call, const TableView* tables, List<Miss> misses, std::size_t most,
-                   int shift, RowId* ids, const std::uint64_t* counts) {
-  call.launch(most, ClaimSlots{tables, misses, counts});
-  call.launch(most << shift, SettleMisses{tables, misses, ids, shift});
+void insert_misses(const Call& call, const TableView* tables, List<Miss> misses,
+                   std::size_t max_keys, int shift, RowId* ids, const std::uint64_t* counts) {
+  call.launch(max_keys, ClaimSlots{tables, misses, counts});
+  call.launch(max_keys << shift, FinishInserts{tables, misses, ids, shift});
 }
 
-Writer::Writer(const Call& call, std::size_t most)
+Writer::Writer(const Call& call, std::size_t max_keys)
     : call_(call),
       table_(call.buffer<TableView>(1)),
       search_(call.upload<Search>({{0, 0, nullptr, 0, OnMiss::kInsert}})),
       counters_(call.buffer<std::uint64_t>(2)),
-      ids_(call.buffer<RowId>(most)),
-      misses_(call.buffer<Miss>(most)) {}
+      ids_(call.buffer<RowId>(max_keys)),
+      misses_(call.buffer<Miss>(max_keys)) {}
 
 void Writer::write(const TableView& table, Ints keys, std::size_t count,
                    std::initializer_list<Part> parts) const {
@@ -50,7 +50,7 @@ void Writer::write(const TableView& table, Ints keys, std::size_t count,
     if (part == RowPart::kUsage ? table.keys.usage == nullptr : data == nullptr) continue;
     call_.launch(count << shift, WriteRows{{table, keys, part, stride, shift}, data});
     if (part == RowPart::kValues && table.rows.state_pitch > 0) {
-      call_.launch(count << shift, MendState{table, keys, shift});
+      call_.launch(count << shift, ResetBadState{table, keys, shift});
     }
   }
   call_.launch(count, MarkKeys{table.keys, keys, /*clear=*/true});

@@ -11,7 +11,7 @@
 
 namespace keyrow::gpu {
 
-// Into host memory with a place for each member.
+// `keys` is host memory, of exactly the set's size.
 void read_sorted_keys(const Call& call, const KeySet& set, std::span<Key> keys);
 
 template <class T>
@@ -28,11 +28,12 @@ void read_rows(const Call& call, const TableView& table, IntView keys, RowPart p
   });
 }
 
-// Gives a row to each of up to `most` keys of `misses` that lacks one.
-void insert_misses(const Call& call, const TableView* tables, List<Miss> misses, std::size_t most,
-                   int shift, RowId* ids = nullptr, const std::uint64_t* counts = nullptr);
+// Gives a row to each of up to `max_keys` keys of `misses` that lacks one.
+void insert_misses(const Call& call, const TableView* tables, List<Miss> misses,
+                   std::size_t max_keys, int shift, RowId* ids = nullptr,
+                   const std::uint64_t* counts = nullptr);
 
-// Holds all the memory that writing up to `most` keys at a time needs.
+// Holds all the memory that writing up to `max_keys` keys at a time needs.
 class Writer {
  public:
   struct Part {
@@ -41,7 +42,7 @@ class Writer {
     std::size_t stride;
   };
 
-  Writer(const Call& call, std::size_t most);
+  Writer(const Call& call, std::size_t max_keys);
 
   // Inserts the keys that are new, for which there must be room, and writes these parts of all.
   // With kValues, state that is not finite starts afresh.

@@ -25,7 +25,7 @@ namespace gpu {
 namespace {
 
 std::mutex& mutex_of(Context& context, const char* operation) {
-  if (context.in_own_process()) return context.mutex;
+  if (context.in_creating_process()) return context.mutex;
   fail<std::runtime_error>(operation,
                            "a GPU cannot be used in a forked child of a process that has "
                            "used it; start the child with 'spawn'");
@@ -41,16 +41,16 @@ platform::Stream current_stream(int index) {
 Context::Context(int device_index) : index(device_index), process(getpid()) {
   const DeviceScope scope(index);
   granularity = platform::granularity(index);
-  post.mailbox = static_cast<Mailbox*>(platform::allocate_shared(sizeof(Mailbox)));
-  post.claims = static_cast<std::uint64_t*>(platform::allocate(sizeof(std::uint64_t)));
-  if (post.mailbox == nullptr || post.claims == nullptr) out_of_memory(sizeof(Mailbox));
-  *post.mailbox = {};
+  faults.mailbox = static_cast<Mailbox*>(platform::allocate_shared(sizeof(Mailbox)));
+  faults.claims = static_cast<std::uint64_t*>(platform::allocate(sizeof(std::uint64_t)));
+  if (faults.mailbox == nullptr || faults.claims == nullptr) out_of_memory(sizeof(Mailbox));
+  *faults.mailbox = {};
   last_call = platform::create_event();
-  platform::clear(nullptr, post.claims, sizeof(std::uint64_t));
+  platform::clear(nullptr, faults.claims, sizeof(std::uint64_t));
   platform::record(last_call, nullptr);
 }
 
-bool Context::in_own_process() const { return getpid() == process; }
+bool Context::in_creating_process() const { return getpid() == process; }
 
 Call::Call(Context& context, const char* operation)
     : context_(context),
@@ -61,7 +61,8 @@ Call::Call(Context& context, const char* operation)
   if (platform::is_capturing(stream_)) {
     fail<std::logic_error>(operation, "Keyrow's calls cannot be captured in a CUDA graph");
   }
-  // Also for an equal handle, which may name a new stream or another thread's default one.
+  // Needed even for the same handle as last time, which may name a new stream or another thread's
+  // default one.
   platform::order_after(stream_, context.last_call);
 }
 
@@ -69,8 +70,8 @@ Call::~Call() { platform::record(context_.last_call, stream_); }
 
 void Call::write_words(void* to, const void* from, std::size_t count) const {
   WriteWords task = {};
-  for (std::size_t at = 0; at < count; at += WriteWords::kMost) {
-    const std::size_t size = std::min(WriteWords::kMost, count - at);
+  for (std::size_t at = 0; at < count; at += WriteWords::kMaxWords) {
+    const std::size_t size = std::min(WriteWords::kMaxWords, count - at);
     task.to = static_cast<std::uint64_t*>(to) + at;
     std::memcpy(task.words, static_cast<const std::uint64_t*>(from) + at, size * sizeof *task.to);
     launch(size, task);
@@ -83,14 +84,14 @@ void Call::copy(void* to, const void* from, std::size_t bytes) const {
   platform::wait(stream_);
 }
 
-bool Call::is_here(const void* data) const {
+bool Call::is_on_gpu(const void* data) const {
   const int device = platform::device_of(data);
   if (device == platform::kHost || device == context_.index) return device != platform::kHost;
   fail(operation_, "an array is on cuda:", device, ", and the call is for cuda:", context_.index);
 }
 
 void Call::raise_fault() const {
-  Mailbox& mailbox = *context_.post.mailbox;
+  Mailbox& mailbox = *context_.faults.mailbox;
   const std::uint64_t posted = std::atomic_ref(mailbox.posted).load(std::memory_order_acquire);
   if (posted == std::atomic_ref(mailbox.taken).load(std::memory_order_relaxed)) return;
   // One bad array may hold many faults. They make one error.

@@ -1,4 +1,4 @@
-// One GPU, and one call's turn on it.
+// The state of one GPU, and the scope in which one call has it to itself.
 #pragma once
 
 #include <sys/types.h>
@@ -18,17 +18,18 @@ namespace keyrow::gpu {
 struct Context {
   explicit Context(int device_index);
 
-  // Runs `cleanup` with this GPU entered, unless it is out of reach: in a forked child, or at exit.
+  // Runs `cleanup` with this GPU as the current device, unless that is impossible: in a forked
+  // child, or at exit.
   template <class Cleanup>
   void clean_up(const Cleanup& cleanup) const noexcept;
-  bool in_own_process() const;
+  bool in_creating_process() const;
 
   const int index;
   const pid_t process;
   std::size_t granularity = 0;
   Pool pool;
-  Post post = {};
-  std::atomic<std::size_t> sets = 0;  // The pool is emptied when the last one goes.
+  FaultChannel faults = {};
+  std::atomic<std::size_t> sets = 0;  // Live KeySets. The pool is emptied after the last.
 
   std::mutex mutex;  // Held by a Call.
   platform::Event last_call = nullptr;
@@ -47,7 +48,7 @@ class DeviceScope {
 
 template <class Cleanup>
 void Context::clean_up(const Cleanup& cleanup) const noexcept {
-  if (!in_own_process()) return;
+  if (!in_creating_process()) return;
   try {
     const DeviceScope scope(index);
     cleanup();
@@ -90,7 +91,7 @@ class Call {
     if (count > 0) platform::clear(stream_, data, count * sizeof(T));
   }
 
-  // For a few items. Neither waits.
+  // These two copy a few items to the GPU, without waiting.
   template <class T>
   void write(T* to, std::span<const T> items) const {
     static_assert(sizeof(T) % sizeof(std::uint64_t) == 0);
@@ -113,7 +114,7 @@ class Call {
   }
 
   // Whether the caller's array lies on this GPU, and not on the host. Another GPU is an error.
-  bool is_here(const void* data) const;
+  bool is_on_gpu(const void* data) const;
 
   // Throws what a kernel has found wrong with the input of an earlier call.
   void raise_fault() const;

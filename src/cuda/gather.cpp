@@ -19,7 +19,7 @@ void copy_rows(const Call& call, MatrixView<const char> matrix, Ints index, std:
     const int shift = std::bit_width(units - 1);
     call.launch(divide_up(count, kGatherRun) << shift,
                 GatherRows<Unit>{matrix.data, matrix.rows, matrix.stride, matrix.columns, index,
-                                 count, output, call.context().post, shift});
+                                 count, output, call.context().faults, shift});
   };
   // The widest unit to which everything is aligned.
   switch (std::countr_zero(reinterpret_cast<std::uintptr_t>(matrix.data) |

@@ -12,16 +12,16 @@ Grouping::Grouping(const Call& call, std::size_t count, std::size_t label_end,
     : call_(call),
       count_(static_cast<std::uint32_t>(count)),
       bits_(std::bit_width((label_end - 1) | 1)),
-      most_segments_(std::min(count, label_end)),
-      most_pieces_(count > kPiece ? 2 * count / kPiece : 0),  // Two for kPiece + 1 terms.
+      max_segments_(std::min(count, label_end)),
+      max_pieces_(count > kPiece ? 2 * count / kPiece : 0),  // Two for kPiece + 1 terms.
       term_bytes_(term_bytes),
       labels_(call.buffer<std::uint32_t>(2 * count)),
       order_(call.buffer<std::uint32_t>(2 * count)),
       unsorted_(call.buffer<Term>(count)),
-      terms_(call.buffer<Term>(count + most_pieces_)),
-      segments_(call.buffer<Segment>(most_segments_)),
-      pieces_(call.buffer<Segment>(most_pieces_)),
-      piece_sums_(call.buffer<char>(most_pieces_ * term_bytes)),
+      terms_(call.buffer<Term>(count + max_pieces_)),
+      segments_(call.buffer<Segment>(max_segments_)),
+      pieces_(call.buffer<Segment>(max_pieces_)),
+      piece_sums_(call.buffer<char>(max_pieces_ * term_bytes)),
       sizes_(call.zeros<std::uint64_t>(2)) {
   platform::sort_pairs(call.stream(), nullptr, scratch_bytes_, labels_.data(), order_.data(),
                        count_, bits_);
@@ -43,7 +43,7 @@ Sums Grouping::group(Runs<Target> targets, int shift) const {
                                     piece_sums_.data(),
                                     term_bytes_});
   call_.launch(
-      most_pieces_ << shift,
+      max_pieces_ << shift,
       SumPieces<Real>{{targets, terms_.data(), pieces, shift}, piece_sums_.data(), term_bytes_});
   return {targets, terms_.data(), segments, shift};
 }

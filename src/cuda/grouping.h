@@ -18,14 +18,14 @@ class Grouping {
   // Returns the description of a task over the segments, which needs threads() threads.
   template <class Real>
   Sums group(Runs<Target> targets, int shift) const;
-  std::size_t threads(int shift) const { return most_segments_ << shift; }
+  std::size_t threads(int shift) const { return max_segments_ << shift; }
 
  private:
   const Call& call_;
   std::uint32_t count_;
   int bits_;
-  std::size_t most_segments_;
-  std::size_t most_pieces_;
+  std::size_t max_segments_;
+  std::size_t max_pieces_;
   std::size_t term_bytes_;
   std::size_t scratch_bytes_ = 0;
   Buffer<std::uint32_t> labels_;

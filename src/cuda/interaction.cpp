@@ -30,22 +30,22 @@ class StagedVectors {
   StagedVectors(const Call& call, const Vectors<const float>& vectors)
       : dense_(call, dense_of(vectors), vectors.samples),
         sparse_(call, sparse_of(vectors), vectors.samples),
-        here_(vectors) {
+        on_gpu_(vectors) {
     if (std::max(vectors.result_width(), vectors.count * vectors.dim) >= platform::kSaturated) {
       fail("dot_interaction", "on a GPU, a sample takes fewer than 2^31 values and products");
     }
-    here_.dense = dense_.slice(0, vectors.samples);
-    here_.sparse = sparse_.slice(0, vectors.samples);
+    on_gpu_.dense = dense_.slice(0, vectors.samples);
+    on_gpu_.sparse = sparse_.slice(0, vectors.samples);
   }
 
   Interaction task(std::size_t threads, std::size_t stride) const {
-    return {here_, is_aligned(here_), static_cast<std::uint32_t>(threads), stride};
+    return {on_gpu_, is_aligned(on_gpu_), static_cast<std::uint32_t>(threads), stride};
   }
 
  private:
   StagedInput<float> dense_;
   StagedInput<float> sparse_;
-  Vectors<const float> here_;
+  Vectors<const float> on_gpu_;
 };
 
 }  // namespace

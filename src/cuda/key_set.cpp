@@ -15,10 +15,10 @@
 namespace keyrow::gpu {
 namespace {
 
-constexpr std::size_t kMostMembers = std::numeric_limits<RowId>::max() - 1;
+constexpr std::size_t kMaxMembers = std::numeric_limits<RowId>::max() - 1;
 
 // Members and tombstones fill at most 5/8 of the slots.
-std::size_t least_slots(std::size_t members) { return members * 8 / 5 + 16; }
+std::size_t min_slots(std::size_t members) { return members * 8 / 5 + 16; }
 
 std::uint64_t load(std::uint64_t& shared) {
   return std::atomic_ref(shared).load(std::memory_order_acquire);
@@ -36,10 +36,10 @@ KeySet::KeySet(const Call& call, bool keeps_usage)
       usage_(context_),
       saved_(context_),
       removed_(context_),
-      tally_(call.zeros<Tally>(1)) {
-  grow(call, 0, slot_count_ = least_slots(0), {});
-  mirror_ = static_cast<Mirror*>(platform::allocate_shared(sizeof(Mirror)));
-  if (mirror_ == nullptr) out_of_memory(sizeof(Mirror));
+      counters_(call.zeros<Counters>(1)) {
+  grow(call, 0, slot_count_ = min_slots(0), {});
+  mirror_ = static_cast<HostCounters*>(platform::allocate_shared(sizeof(HostCounters)));
+  if (mirror_ == nullptr) out_of_memory(sizeof(HostCounters));
   *mirror_ = {};
   ++context_.sets;
 }
@@ -60,7 +60,7 @@ SetView KeySet::view() const {
           .saved = log_size_ > 0 ? saved_.data<std::uint32_t>() : nullptr,
           .removed = removed_.data<Key>(),
           .log_size = log_size_,
-          .tally = tally_.data(),
+          .counters = counters_.data(),
           .mirror = mirror_,
           .promised = promised_,
           .epoch = epoch,
@@ -84,7 +84,7 @@ std::size_t KeySet::size_bound() const {
 }
 
 bool KeySet::has_slots_for(std::size_t count) const {
-  return least_slots(insert_bound() - swept_ + count) <= slot_count_;
+  return min_slots(insert_bound() - swept_ + count) <= slot_count_;
 }
 
 void KeySet::track(const Call& call, std::size_t log_size) {
@@ -93,10 +93,10 @@ void KeySet::track(const Call& call, std::size_t log_size) {
   log_size_ = log_size;
 }
 
-Tally KeySet::settle(const Call& call) const {
-  const Tally tally = call.read(tally_.data());
-  *mirror_ = {promised_, tally.inserts, tally.removals, tally.skipped_updates};
-  return tally;
+Counters KeySet::read_counters(const Call& call) const {
+  const Counters current = call.read(counters_.data());
+  *mirror_ = {promised_, current.inserts, current.removals, current.skipped_updates};
+  return current;
 }
 
 std::uint64_t KeySet::known_skipped_updates() const { return load(mirror_->skipped_updates); }
@@ -105,28 +105,29 @@ void KeySet::reserve(const Call& call, std::size_t count, Headroom headroom,
                      std::span<const Column> columns) {
   if (count == 0) return;
   const auto fits = [&] { return size_bound() + count <= capacity_ && has_slots_for(count); };
-  // Rather than hold memory for every call that the host is ahead, let all but the latest finish.
-  // The GPU does not run dry meanwhile.
+  // The bound grows with every queued call. Before allocating for all of them, wait for all but the
+  // latest to finish, which tightens it. The GPU still has work meanwhile.
   while (!fits() && load(mirror_->covered) < promised_before_ &&
          !platform::has_happened(context_.last_call)) {
     std::this_thread::yield();
   }
   if (!fits()) {
     const std::uint64_t removals = load(mirror_->removals);
-    const std::size_t least = size_bound() + count;
-    if (least > kMostMembers) {
-      fail<OutOfMemory>("insert", least, " rows are more than a table holds in one process, ",
-                        kMostMembers);
+    const std::size_t needed = size_bound() + count;
+    if (needed > kMaxMembers) {
+      fail<OutOfMemory>("insert", needed, " rows are more than a table holds in one process, ",
+                        kMaxMembers);
     }
-    const bool ample = headroom == Headroom::kForNextCall;
+    const bool with_headroom = headroom == Headroom::kForNextCall;
     const bool has_room_for_two = load(mirror_->covered) < promised_;
-    const std::size_t wanted = ample && !has_room_for_two ? least + count : least;
-    const std::size_t larger = std::max(wanted, ample ? capacity_ + capacity_ / 8 : 0);
+    const std::size_t wanted = with_headroom && !has_room_for_two ? needed + count : needed;
+    const std::size_t larger = std::max(wanted, with_headroom ? capacity_ + capacity_ / 8 : 0);
     const bool rebuilds = !has_slots_for(count);
     // A rebuilt index has room for half as many again, or it would soon be rebuilt once more.
     const std::size_t slots =
-        rebuilds ? std::max(slot_count_, least_slots(ample ? wanted + wanted / 2 : least)) : 0;
-    grow(call, least > capacity_ ? std::min(larger, kMostMembers) : capacity_, slots, columns);
+        rebuilds ? std::max(slot_count_, min_slots(with_headroom ? wanted + wanted / 2 : needed))
+                 : 0;
+    grow(call, needed > capacity_ ? std::min(larger, kMaxMembers) : capacity_, slots, columns);
     if (rebuilds) {
       slot_count_ = slots;
       swept_ = removals;

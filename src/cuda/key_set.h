@@ -1,7 +1,7 @@
 // A set of keys in GPU memory, each with a number, and the host's bound on its size.
 //
 // The host does not learn at once how many keys a call has added. It counts all that the call might
-// add as promised, until the GPU's report of the true number arrives in the mirror.
+// add (`promised_`), until a kernel writes the true number to host memory (`mirror_`).
 #pragma once
 
 #include <cstddef>
@@ -35,8 +35,8 @@ class KeySet {
   // At least the size, once all queued work is done.
   std::size_t size_bound() const;
 
-  // Makes room for `count` more members, here and in the two `columns` if given. A ReportTallies or
-  // settle() must follow the kernels that add them.
+  // Makes room for `count` more members, here and in the two `columns` if given. A ReportCounters
+  // or read_counters() must follow the kernels that add them.
   void reserve(const Call& call, std::size_t count, Headroom headroom,
                std::span<const Column> columns = {});
 
@@ -44,13 +44,13 @@ class KeySet {
   void track(const Call& call, std::size_t log_size);
 
   // Waits for the GPU, and makes the bound exact.
-  Tally settle(const Call& call) const;
+  Counters read_counters(const Call& call) const;
 
-  // As of the latest report or settle().
+  // As of the latest report or read_counters().
   std::uint64_t known_skipped_updates() const;
 
   std::uint64_t epoch = 1;
-  std::uint64_t clock = std::uint64_t{1} << 63;  // No age reaches back further.
+  std::uint64_t clock = std::uint64_t{1} << 63;  // High, so that subtracting an age cannot wrap.
 
  private:
   std::uint64_t insert_bound() const;
@@ -67,12 +67,12 @@ class KeySet {
   Array saved_;
   Array removed_;
   std::size_t log_size_ = 0;
-  Buffer<Tally> tally_;
-  Mirror* mirror_ = nullptr;
+  Buffer<Counters> counters_;
+  HostCounters* mirror_ = nullptr;
   std::size_t capacity_ = 0;
   std::size_t slot_count_ = 0;
   std::uint64_t promised_ = 0;
-  std::uint64_t promised_before_ = 0;  // The latest reserve().
+  std::uint64_t promised_before_ = 0;  // `promised_` before the latest reserve().
   std::uint64_t swept_ = 0;            // Removals whose tombstones are gone.
 };
 

@@ -15,7 +15,7 @@ namespace {
 
 OnMiss on_miss(const FeatureRequest& wanted, const GpuStore& store) {
   if (wanted.mode == LookupMode::kPreview) return OnMiss::kNothing;
-  const bool inserts = wanted.mode == LookupMode::kInsert && !store.makes_keys_wait();
+  const bool inserts = wanted.mode == LookupMode::kInsert && !store.has_admission();
   return inserts ? OnMiss::kInsert : OnMiss::kCount;
 }
 
@@ -24,8 +24,8 @@ struct Work {
   void add(const FeatureRequest& wanted, const FeaturePlan& feature, const GpuPlan& plan, Ints keys,
            const StagedOutput<float>& output) {
     const auto table = static_cast<std::uint32_t>(
-        std::ranges::find(demands, feature.store, &Demand::store) - demands.begin());
-    if (table == demands.size()) demands.push_back({feature.store, {}});
+        std::ranges::find(inserts, feature.store, &InsertRequest::store) - inserts.begin());
+    if (table == inserts.size()) inserts.push_back({feature.store, {}});
     const OnMiss miss = on_miss(wanted, *feature.store);
     searches.push_back({static_cast<std::size_t>(feature.ids - plan.ids()), feature.bags.first,
                         feature.keys, table, miss});
@@ -34,7 +34,7 @@ struct Work {
     if (miss == OnMiss::kInsert && feature.count > 0) {
       const char* first =
           static_cast<const char*>(keys.data) + feature.bags.first * (keys.wide ? 8UL : 4UL);
-      demands[table].runs.push_back({{first, keys.wide}, feature.count});
+      inserts[table].runs.push_back({{first, keys.wide}, feature.count});
       inserted += feature.count;
       insert_shift = std::max(insert_shift, shift);
     }
@@ -50,13 +50,13 @@ struct Work {
                      .table = table,
                      .shift = static_cast<std::uint8_t>(shift),
                      .may_copy = may_copy,
-                     .previews = miss == OnMiss::kNothing && !feature.store->makes_keys_wait(),
+                     .previews = miss == OnMiss::kNothing && !feature.store->has_admission(),
                      .aligned = allows_quads(values, output.stride(), dim)});
     const bool copies = may_copy && feature.bags.offsets == nullptr;
     pool_threads += divide_up(feature.bags.count, copies ? kGatherRun : 1) << shift;
   }
 
-  std::vector<Demand> demands;  // One for each table.
+  std::vector<InsertRequest> inserts;  // One for each table.
   std::vector<Search> searches;
   std::vector<PoolFeature> pools;
   std::size_t inserted = 0;  // At most.
@@ -84,13 +84,13 @@ std::shared_ptr<const GpuPlan> lookup(const Call& call, const LookupRequest& req
   const Buffer<Search> searches = call.upload(work.searches);
   const Buffer<PoolFeature> pools = call.upload(work.pools);
   const Buffer<Miss> miss_items = call.buffer<Miss>(work.inserted);
-  const Buffer<TableView> tables = call.buffer<TableView>(work.demands.size());
-  std::vector<TableView> views(work.demands.size());
-  reserve(call, work.demands);
+  const Buffer<TableView> tables = call.buffer<TableView>(work.inserts.size());
+  std::vector<TableView> views(work.inserts.size());
+  reserve(call, work.inserts);
 
   // Nothing from here on can fail.
-  std::ranges::transform(work.demands, views.begin(),
-                         [](const Demand& d) { return d.store->view(); });
+  std::ranges::transform(work.inserts, views.begin(),
+                         [](const InsertRequest& d) { return d.store->view(); });
   call.write<TableView>(tables.data(), views);
   const List<Miss> misses = {miss_items.data(), plan->miss_count()};
   const std::size_t count = plan->features.size();
@@ -103,7 +103,7 @@ std::shared_ptr<const GpuPlan> lookup(const Call& call, const LookupRequest& req
   };
   std::ranges::any_of(work.pools, &PoolFeature::previews) ? pool(std::true_type())
                                                           : pool(std::false_type());
-  if (work.inserted > 0) call.launch(views.size(), ReportTallies{tables.data()});
+  if (work.inserted > 0) call.launch(views.size(), ReportCounters{tables.data()});
   for (std::size_t o = 0; o < outputs.size(); ++o) outputs[o].deliver(0, request.outputs[o].rows);
   return plan;
 }

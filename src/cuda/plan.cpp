@@ -15,7 +15,7 @@ namespace {
 std::vector<std::uint64_t> input_starts(const Call& call, JaggedBatch batch) {
   std::vector<std::uint64_t> starts(batch.inputs + 1, batch.keys.size());
   const bool on_gpu = batch.format != BagFormat::kUniform && batch.bags.size() > 0 &&
-                      call.is_here(batch.bags.data());
+                      call.is_on_gpu(batch.bags.data());
   if (on_gpu && batch.samples > 0 && (batch.inputs == 1 || !batch.ids_per_input.empty())) {
     starts[0] = 0;
     std::inclusive_scan(batch.ids_per_input.begin(), batch.ids_per_input.end(), starts.begin() + 1);
@@ -47,7 +47,7 @@ GpuPlan::GpuPlan(const Call& call, const LookupRequest& request) {
   };
   const auto needs_keys = [](const FeatureRequest& feature) {
     return feature.mode == LookupMode::kInsert &&
-           static_cast<GpuStore*>(feature.store)->makes_keys_wait();
+           static_cast<GpuStore*>(feature.store)->has_admission();
   };
   std::size_t key_count = 0;
   for (const FeatureRequest& feature : request.features) {
@@ -68,7 +68,7 @@ GpuPlan::GpuPlan(const Call& call, const LookupRequest& request) {
   scales_ =
       call.buffer<float>(std::ranges::count_if(request.features, needs_scales) * batch.samples);
   if (request.pooled && batch.weights && !batch.weights->empty()) {
-    const bool here = call.is_here(batch.weights->data());
+    const bool here = call.is_on_gpu(batch.weights->data());
     weights_ = call.buffer<float>(batch.keys.size());
     platform::copy(call.stream(), weights_.data(), batch.weights->data(),
                    batch.weights->size_bytes());
@@ -119,13 +119,13 @@ void GpuPlan::check_bags(const Call& call, const JaggedBatch& batch,
   const auto ids = static_cast<std::int64_t>(batch.keys.size());
   const StagedInts staged(call, batch.bags);
   const Ints given = staged.all();
-  const Buffer<std::uint64_t> starts_here = call.upload(starts);
+  const Buffer<std::uint64_t> starts_on_gpu = call.upload(starts);
   offsets_ = call.buffer<std::uint32_t>(count);
   CheckOffsets check = {.given = given,
                         .given_count = batch.bags.size(),
                         .samples = static_cast<std::uint32_t>(batch.samples),
                         .ids = ids,
-                        .input_starts = starts_here.data(),
+                        .input_starts = starts_on_gpu.data(),
                         .offsets = offsets_.data(),
                         .refused = refused(),
                         .ragged = ragged()};
@@ -139,8 +139,8 @@ void GpuPlan::check_bags(const Call& call, const JaggedBatch& batch,
     check.given_count = count;
   }
   call.launch(count, check);
-  call.launch(1, ExplainRefusal{refused(), given, batch.bags.size(), batch.format, ids,
-                                call.context().post});
+  call.launch(1, ReportBadBags{refused(), given, batch.bags.size(), batch.format, ids,
+                               call.context().faults});
 }
 
 Source GpuPlan::source(std::size_t feature, const float* gradient, std::size_t stride) const {

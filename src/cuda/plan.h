@@ -9,7 +9,7 @@
 namespace keyrow::gpu {
 
 struct FeaturePlan {
-  // Valid only while the table lives, which the table layer sees to for the features it asks about.
+  // Valid only while the table lives, which the table layer ensures for the features it asks about.
   GpuStore* store;
   std::uint64_t epoch;
   std::size_t column;
@@ -17,8 +17,8 @@ struct FeaturePlan {
   Bags bags;
   RowId* ids;
   float* scales;                 // Per bag, for a mean; or null.
-  Key* keys;                     // If they may wait for admission; or null.
-  bool counts;                   // Towards admission, and as a use of a row.
+  Key* keys;                     // A copy of its keys, if they may wait for admission.
+  bool counts;                   // Whether its ids count towards admission and eviction.
   const std::uint32_t* repeats;  // Per id; or null.
   std::uint64_t repeat_count;
 };

@@ -32,7 +32,7 @@ void release(void* data) noexcept;
 void* allocate_shared(std::size_t bytes);
 void release_shared(void* data) noexcept;
 
-// Memory apart from its addresses. All sizes are multiples of granularity().
+// Physical memory, and virtual addresses to map it to. All sizes are multiples of granularity().
 using Piece = std::uint64_t;
 std::size_t granularity(int index);
 std::byte* reserve_addresses(std::size_t bytes);  // Null if there are not enough.

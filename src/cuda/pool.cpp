@@ -11,8 +11,9 @@
 namespace keyrow::gpu {
 namespace {
 
-// Releasing waits for the GPU, so a block goes only when this many requests had no use for it.
-constexpr std::uint64_t kPatience = 1 << 14;
+// Releasing waits for the GPU, so a block is freed only after it has been idle for this many
+// requests.
+constexpr std::uint64_t kMaxIdleRequests = 1 << 14;
 
 // The next batch may be a little larger. Under the sanitizer, a block ends where its use must.
 std::size_t padded(std::size_t bytes) {
@@ -47,7 +48,7 @@ Pool::Handle Pool::take(std::size_t bytes) {
       if (fits(*block, bytes) && (!found || block->bytes <= (*found)->bytes)) found = block;
     }
     if (found) used_.splice(used_.end(), idle_, *found);
-    while (!idle_.empty() && requests_ - idle_.front().since > kPatience) {
+    while (!idle_.empty() && requests_ - idle_.front().since > kMaxIdleRequests) {
       stale.splice(stale.end(), idle_, idle_.begin());
     }
   }

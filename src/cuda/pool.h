@@ -20,7 +20,7 @@ class Pool {
   };
   using Handle = std::list<Block>::iterator;
 
-  // These two need the GPU entered.
+  // These two need the GPU to be the current device.
   Handle take(std::size_t bytes);
   void clear() noexcept;
 

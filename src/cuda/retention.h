@@ -21,20 +21,21 @@ class Retention {
  private:
   struct Table {
     GpuStore* store;
-    std::uint64_t most_count;  // After this step.
+    std::uint64_t max_count;  // After this step.
   };
 
-  void add_trim(const Table& table, const KeySet& set, const SetView& view, std::uint64_t factor);
+  void add_eviction(const Table& table, const KeySet& set, const SetView& view,
+                    std::uint64_t factor);
   void admit() const;
   void select_and_evict() const;
 
   const Call& call_;
   std::vector<Table> tables_;
-  std::vector<Trim> trims_;
+  std::vector<EvictionSet> evictions_;
   std::size_t use_count_ = 0;
   std::size_t ids_ = 0;
   std::size_t waiting_ids_ = 0;
-  std::size_t trim_threads_ = 0;
+  std::size_t eviction_threads_ = 0;
   int shift_ = 0;
   bool expires_ = false;
   bool may_overflow_ = false;
@@ -46,7 +47,7 @@ class Retention {
   Buffer<Miss> misses_;
   Buffer<std::uint64_t> counts_;
   Buffer<std::uint64_t> sizes_;
-  Buffer<Trim> trims_here_;
+  Buffer<EvictionSet> evictions_on_gpu_;
   Buffer<Selection> selections_;
 };
 

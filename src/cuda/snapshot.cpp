@@ -9,35 +9,35 @@
 
 namespace keyrow::gpu {
 
-Census GpuStore::census() const {
+StoreTotals GpuStore::totals() const {
   const Call call(context_, "save");
-  const Tally tally = keys_.settle(call);
-  if (waiting_) waiting_->settle(call);
+  const Counters current = keys_.read_counters(call);
+  if (waiting_) waiting_->read_counters(call);
   call.raise_fault();
-  return {stats(tally), waiting_ ? waiting_->size_bound() : 0, tally.removals, keys_.clock};
+  return {stats(current), waiting_ ? waiting_->size_bound() : 0, current.removals, keys_.clock};
 }
 
-std::size_t GpuStore::list_keys(Members members, std::uint8_t saved_bits, std::uint64_t& cursor,
-                                std::span<Key> room) const {
-  if (members == Members::kWaiting && !waiting_) return 0;
-  const KeySet& set = members == Members::kRows ? keys_ : *waiting_;
+std::size_t GpuStore::list_keys(KeyKind key_kind, std::uint8_t saved_bits, std::uint64_t& cursor,
+                                std::span<Key> buffer) const {
+  if (key_kind == KeyKind::kWaiting && !waiting_) return 0;
+  const KeySet& set = key_kind == KeyKind::kRows ? keys_ : *waiting_;
   const Call call(context_, "save");
-  const Buffer<Key> keys = call.buffer<Key>(std::min(room.size(), set.capacity()));
+  const Buffer<Key> keys = call.buffer<Key>(std::min(buffer.size(), set.capacity()));
   const Buffer<std::uint64_t> size = call.zeros<std::uint64_t>(1);
   std::size_t count = 0;
-  while (cursor < set.capacity() && count + kLeastRoom <= room.size()) {
-    const std::size_t rows = std::min(room.size() - count, set.capacity() - cursor);
+  while (cursor < set.capacity() && count + kMinListBuffer <= buffer.size()) {
+    const std::size_t rows = std::min(buffer.size() - count, set.capacity() - cursor);
     call.launch(rows, ListKeys{set.view(), {keys.data(), size.data()}, cursor, saved_bits});
     cursor += rows;
     count = call.read(size.data());
   }
-  call.copy(room.data(), keys.data(), count * sizeof(Key));
+  call.copy(buffer.data(), keys.data(), count * sizeof(Key));
   return count;
 }
 
-void GpuStore::read(Members members, Field field, std::span<const Key> keys, void* to) const {
+void GpuStore::read(KeyKind key_kind, Field field, std::span<const Key> keys, void* to) const {
   const Call call(context_, "save");
-  const TableView table = members == Members::kRows ? view() : waiting_view();
+  const TableView table = key_kind == KeyKind::kRows ? view() : waiting_view();
   const auto as = [&]<class T>(T* items, RowPart part, std::size_t width) {
     read_rows<T>(call, table, keys, part, {items, keys.size(), width});
   };
@@ -49,11 +49,11 @@ void GpuStore::read(Members members, Field field, std::span<const Key> keys, voi
 void GpuStore::expect_rows(std::size_t count) {
   const Call call(context_, "load");
   reserve(call, count, Headroom::kNone);
-  keys_.settle(call);
+  keys_.read_counters(call);
 }
 
 void GpuStore::put(const Slice& slice) {
-  const bool waits = slice.members == Members::kWaiting;
+  const bool waits = slice.key_kind == KeyKind::kWaiting;
   if (waits && !waiting_) return;
   const Call call(context_, "load");
   const std::size_t count = slice.keys.size();
@@ -68,7 +68,7 @@ void GpuStore::put(const Slice& slice) {
     const Ints here = keys.all();
     writer.write(waiting_view(), here, count, {{RowPart::kUsage, usage.slice(0, 1), 1}});
     call.launch(count, ForgetAdmitted{view(), waiting_->view(), here});
-    waiting_->settle(call);
+    waiting_->read_counters(call);
     return;
   }
   reserve_missing(call, keys);
@@ -77,7 +77,7 @@ void GpuStore::put(const Slice& slice) {
                {stored,
                 {RowPart::kState, state.slice(0, 1), layout_.width},
                 {RowPart::kUsage, usage.slice(0, 1), 1}});
-  keys_.settle(call);
+  keys_.read_counters(call);
 }
 
 void GpuStore::finish_loading(const TableStats& counters) {
@@ -86,21 +86,21 @@ void GpuStore::finish_loading(const TableStats& counters) {
 
 void GpuStore::note_usage(std::span<const KeyUsage> usage) {
   for (const KeyUsage& item : usage) {
-    most_count = std::max<std::uint64_t>(most_count, item.count);
+    max_count = std::max<std::uint64_t>(max_count, item.count);
     horizon = std::min(horizon, keys_.clock - std::min<std::uint64_t>(item.age, kOldestAge));
   }
 }
 
 void GpuStore::set_counters(const Call& call, const TableStats& counters) {
-  const Tally tally = keys_.settle(call);
-  restored_ = {.inserts = counters.inserts - tally.inserts,
-               .evictions = counters.evictions - tally.evictions,
-               .misses = counters.misses - tally.misses};
+  const Counters current = keys_.read_counters(call);
+  restored_ = {.inserts = counters.inserts - current.inserts,
+               .evictions = counters.evictions - current.evictions,
+               .misses = counters.misses - current.misses};
 }
 
 std::uint64_t GpuStore::track(std::size_t log_size) {
   const Call call(context_, "save");
-  const std::uint64_t removals = keys_.settle(call).removals;
+  const std::uint64_t removals = keys_.read_counters(call).removals;
   keys_.track(call, log_size);
   return removals;
 }
@@ -158,10 +158,10 @@ void GpuStore::restore(const TableSnapshot& snapshot, const TableOptions& /*opti
       writer.write(waiting_view(), slice, count,
                    {{RowPart::kUsage, counts.slice(first, count), 1}});
     });
-    waiting_->settle(call);
+    waiting_->read_counters(call);
   }
 
-  most_count = 0;
+  max_count = 0;
   horizon = keys_.clock;
   note_usage(snapshot.usage);
   note_usage(snapshot.waiting);
@@ -184,7 +184,7 @@ void GpuStore::restore_state(const OptimizerSnapshot& snapshot, const StateLayou
                  {{RowPart::kState, values.slice(first, count), layout.width}});
     if (waiting_) call.launch(count, EraseKeys{waiting_->view(), slice});
   });
-  keys_.settle(call);
+  keys_.read_counters(call);
 }
 
 }  // namespace keyrow::gpu

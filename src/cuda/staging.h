@@ -13,15 +13,15 @@ namespace keyrow::gpu {
 template <class T>
 class StagedInput {
  public:
-  // A slice has up to `most_rows`.
-  StagedInput(const Call& call, MatrixView<const T> matrix, std::size_t most_rows)
+  // A slice has up to `max_rows`.
+  StagedInput(const Call& call, MatrixView<const T> matrix, std::size_t max_rows)
       : call_(call), matrix_(matrix) {
-    if (extent(matrix.rows) > 0 && !call.is_here(matrix.data)) {
-      buffer_ = call.buffer<T>(extent(std::min(most_rows, matrix.rows)));
+    if (extent(matrix.rows) > 0 && !call.is_on_gpu(matrix.data)) {
+      buffer_ = call.buffer<T>(extent(std::min(max_rows, matrix.rows)));
     }
   }
 
-  // The stride stays.
+  // These rows on the GPU, with the stride of the matrix.
   const T* slice(std::size_t first, std::size_t count) const {
     if (extent(count) == 0) return nullptr;
     const T* data = matrix_.data + first * matrix_.stride;
@@ -43,10 +43,10 @@ class StagedInput {
 template <class T>
 class StagedOutput {
  public:
-  StagedOutput(const Call& call, MatrixView<T> matrix, std::size_t most_rows)
+  StagedOutput(const Call& call, MatrixView<T> matrix, std::size_t max_rows)
       : call_(call), matrix_(matrix) {
-    if (matrix.rows * matrix.columns > 0 && !call.is_here(matrix.data)) {
-      buffer_ = call.buffer<T>(std::min(most_rows, matrix.rows) * matrix.columns);
+    if (matrix.rows * matrix.columns > 0 && !call.is_on_gpu(matrix.data)) {
+      buffer_ = call.buffer<T>(std::min(max_rows, matrix.rows) * matrix.columns);
     }
   }
 
@@ -76,11 +76,11 @@ class StagedOutput {
 
 class StagedInts {
  public:
-  StagedInts(const Call& call, IntView values, std::size_t most)
+  StagedInts(const Call& call, IntView values, std::size_t max_slice)
       : bytes_(values.visit([](const auto* data) { return sizeof *data; })),
         size_(values.size()),
-        most_(std::min(most, size_)),
-        input_(call, {static_cast<const char*>(values.data()), size_, bytes_}, most) {}
+        slice_size_(std::min(max_slice, size_)),
+        input_(call, {static_cast<const char*>(values.data()), size_, bytes_}, max_slice) {}
   StagedInts(const Call& call, IntView values) : StagedInts(call, values, values.size()) {}
 
   // Slices for arrays that take `row_bytes` for each of these values.
@@ -89,14 +89,14 @@ class StagedInts {
     return {call, values, std::max<std::size_t>(kSliceBytes / (row_bytes + 64), 1)};
   }
 
-  std::size_t slice_size() const { return most_; }
+  std::size_t slice_size() const { return slice_size_; }
   Ints all() const { return {input_.slice(0, size_), bytes_ == 8}; }
 
   // Calls visit(first, count, values) for each slice.
   template <class Visit>
   void for_each(const Visit& visit) const {
-    for (std::size_t first = 0; first < size_; first += most_) {
-      const std::size_t count = std::min(most_, size_ - first);
+    for (std::size_t first = 0; first < size_; first += slice_size_) {
+      const std::size_t count = std::min(slice_size_, size_ - first);
       visit(first, count, Ints{input_.slice(first, count), bytes_ == 8});
     }
   }
@@ -104,7 +104,7 @@ class StagedInts {
  private:
   std::size_t bytes_;
   std::size_t size_;
-  std::size_t most_;
+  std::size_t slice_size_;
   StagedInput<char> input_;
 };
 

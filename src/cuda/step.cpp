@@ -18,14 +18,14 @@ namespace keyrow::gpu {
 namespace {
 
 // The owner of every pending gradient on a GPU.
-struct Kept {
+struct KeptGradient {
   std::shared_ptr<const void> owner;
-  platform::Stream stream;  // On which the owner's memory may be used again once it is let go.
+  platform::Stream stream;  // The stream on which the owner may reuse its memory after release.
   Buffer<float> copy;
 };
 
 // Tables that share a rule and a number of lanes, and so a sort and a launch.
-struct Cohort {
+struct UpdateGroup {
   void add(const StepJob& job, std::size_t ids) {
     const GpuStore& store = store_of(job);
     const TableView table = store.view();
@@ -44,7 +44,7 @@ struct Cohort {
                        .rows = table.rows,
                        .members = table.keys.members,
                        .saved = table.keys.saved,
-                       .tally = table.keys.tally,
+                       .counters = table.keys.counters,
                        .coefficients = job.coefficients,
                        .noise_seed = derive(table.initial.seed, job.step),
                        .aligned = aligned});
@@ -63,8 +63,8 @@ struct Cohort {
   std::uint32_t pitch = 0;
 };
 
-std::vector<Cohort> cohorts_of(std::span<const StepJob> jobs) {
-  std::vector<Cohort> cohorts;
+std::vector<UpdateGroup> update_groups_of(std::span<const StepJob> jobs) {
+  std::vector<UpdateGroup> groups;
   for (const StepJob& job : jobs) {
     std::size_t ids = 0;
     for (const PendingGradient& gradient : job.gradients) ids += feature_of(gradient).count;
@@ -74,38 +74,39 @@ std::vector<Cohort> cohorts_of(std::span<const StepJob> jobs) {
            " ids, and one step on a GPU takes fewer than 2^31; step more often");
     }
     const int shift = lane_shift(store_of(job).options().dim);
-    const auto found = std::ranges::find_if(cohorts, [&](const Cohort& cohort) {
-      return cohort.kind == job.coefficients.kind && cohort.shift == shift &&
-             cohort.entries + ids < platform::kSaturated &&
-             cohort.label_end + store_of(job).keys().capacity() < std::numeric_limits<RowId>::max();
+    const auto found = std::ranges::find_if(groups, [&](const UpdateGroup& group) {
+      return group.kind == job.coefficients.kind && group.shift == shift &&
+             group.entries + ids < platform::kSaturated &&
+             group.label_end + store_of(job).keys().capacity() < std::numeric_limits<RowId>::max();
     });
-    (found != cohorts.end() ? *found : cohorts.emplace_back(Cohort{job.coefficients.kind, shift}))
+    (found != groups.end() ? *found
+                           : groups.emplace_back(UpdateGroup{job.coefficients.kind, shift}))
         .add(job, ids);
   }
-  return cohorts;
+  return groups;
 }
 
-// A cohort with all its memory.
+// An update group with all its GPU memory.
 class Summation {
  public:
-  Summation(const Call& call, const Cohort& cohort)
+  Summation(const Call& call, const UpdateGroup& group)
       : call_(call),
-        cohort_(cohort),
-        sources_(call.upload(cohort.sources)),
-        targets_(call.upload(cohort.targets)),
-        grouping_(call, cohort.entries, cohort.label_end, cohort.pitch * sizeof(float)) {}
+        group_(group),
+        sources_(call.upload(group.sources)),
+        targets_(call.upload(group.targets)),
+        grouping_(call, group.entries, group.label_end, group.pitch * sizeof(float)) {}
 
   template <class Task, class... Rest>
   void run(Rest... rest) const {
-    call_.launch(cohort_.entries,
-                 ListGradients{runs_of(sources_, cohort_.sources.size()), grouping_.entries()});
+    call_.launch(group_.entries,
+                 ListGradients{runs_of(sources_, group_.sources.size()), grouping_.entries()});
     const Sums sums =
-        grouping_.group<float>(runs_of(targets_, cohort_.targets.size()), cohort_.shift);
-    call_.launch(grouping_.threads(cohort_.shift), Task{sums, rest...});
+        grouping_.group<float>(runs_of(targets_, group_.targets.size()), group_.shift);
+    call_.launch(grouping_.threads(group_.shift), Task{sums, rest...});
   }
 
   void update() const {
-    switch (cohort_.kind) {
+    switch (group_.kind) {
       case math::RuleKind::kSgd:
         return run<UpdateRows<math::SgdRule>>();
       case math::RuleKind::kAdagrad:
@@ -123,19 +124,20 @@ class Summation {
 
  private:
   const Call& call_;
-  const Cohort& cohort_;
+  const UpdateGroup& group_;
   Buffer<Source> sources_;
   Buffer<Target> targets_;
   Grouping grouping_;
 };
 
-// The gradients are let go when the step returns, which is before it has read them.
-void hold_back_other_streams(const Call& call, std::span<const StepJob> jobs) {
+// The gradients are released when the step returns, before its kernels have read them. So the
+// streams on which their memory may be reused must wait for those kernels.
+void order_other_streams_after_step(const Call& call, std::span<const StepJob> jobs) {
   const platform::Event done = call.context().last_call;
   platform::Stream latest = call.stream();
   for (const StepJob& job : jobs) {
     for (const PendingGradient& gradient : job.gradients) {
-      const Kept& kept = *static_cast<const Kept*>(gradient.owner.get());
+      const KeptGradient& kept = *static_cast<const KeptGradient*>(gradient.owner.get());
       if (!kept.owner || kept.stream == call.stream() || kept.stream == latest) continue;
       platform::record(done, call.stream());
       platform::order_after(latest = kept.stream, done);
@@ -158,9 +160,9 @@ std::vector<TableView> unreported_tables(std::span<const StepJob> jobs) {
 
 Gradient keep(const Call& call, const Gradient& gradient) {
   MatrixView<const float> values = gradient.values;
-  const auto kept = std::make_shared<Kept>();
+  const auto kept = std::make_shared<KeptGradient>();
   if (values.rows == 0) return {values, kept};
-  if (gradient.owner && call.is_here(values.data)) {
+  if (gradient.owner && call.is_on_gpu(values.data)) {
     kept->owner = gradient.owner;
     kept->stream = call.stream();
     return {values, kept};
@@ -180,23 +182,23 @@ Gradient keep(const Call& call, const Gradient& gradient) {
 
 void step(const Call& call, std::span<const StepJob> jobs, const std::function<void()>& ready) {
   const Retention retention(call, jobs);  // First, since it may move the rows.
-  const std::vector<Cohort> cohorts = cohorts_of(jobs);
+  const std::vector<UpdateGroup> groups = update_groups_of(jobs);
   std::vector<Summation> summations;
-  summations.reserve(cohorts.size());
-  for (const Cohort& cohort : cohorts) summations.emplace_back(call, cohort);
+  summations.reserve(groups.size());
+  for (const UpdateGroup& group : groups) summations.emplace_back(call, group);
   const std::vector<TableView> unreported = unreported_tables(jobs);
-  const Buffer<TableView> unreported_here = call.upload(unreported);
+  const Buffer<TableView> unreported_on_gpu = call.upload(unreported);
   ready();
   for (const Summation& summation : summations) summation.update();
-  hold_back_other_streams(call, jobs);
+  order_other_streams_after_step(call, jobs);
   retention.run();
-  call.launch(unreported.size(), ReportTallies{unreported_here.data()});
+  call.launch(unreported.size(), ReportCounters{unreported_on_gpu.data()});
 }
 
 double squared_norm(const Call& call, std::span<const StepJob> jobs) {
   const Buffer<SquareBins> bins = call.zeros<SquareBins>(1);
-  for (const Cohort& cohort : cohorts_of(jobs))
-    Summation(call, cohort).run<AddSquares>(bins.data());
+  for (const UpdateGroup& group : update_groups_of(jobs))
+    Summation(call, group).run<AddSquares>(bins.data());
   const SquareBins totals = call.read(bins.data());
   ExactSum sum;
   for (const auto& copy : totals.digits) {

@@ -92,7 +92,7 @@ void GpuStore::reserve_missing(const Call& call, const StagedInts& keys) {
     }
     total += missing.count;
   });
-  keys_.settle(call);
+  keys_.read_counters(call);
   try {
     // Many small calls should not each map memory and rebuild the index.
     const bool small = total < keys_.capacity() / 8;
@@ -102,23 +102,23 @@ void GpuStore::reserve_missing(const Call& call, const StagedInts& keys) {
   }
 }
 
-TableStats GpuStore::stats() const { return stats(keys_.settle(Call(context_, "stats"))); }
+TableStats GpuStore::stats() const { return stats(keys_.read_counters(Call(context_, "stats"))); }
 
-TableStats GpuStore::stats(const Tally& tally) const {
-  return {.rows = tally.inserts - tally.removals,
+TableStats GpuStore::stats(const Counters& counters) const {
+  return {.rows = counters.inserts - counters.removals,
           .bytes = keys_.bytes() + values_.capacity() + state_.capacity() +
                    (waiting_ ? waiting_->bytes() : 0),
-          .inserts = tally.inserts + restored_.inserts,
-          .evictions = tally.evictions + restored_.evictions,
-          .misses = tally.misses + restored_.misses,
-          .skipped_updates = tally.skipped_updates};
+          .inserts = counters.inserts + restored_.inserts,
+          .evictions = counters.evictions + restored_.evictions,
+          .misses = counters.misses + restored_.misses,
+          .skipped_updates = counters.skipped_updates};
 }
 
 std::uint64_t GpuStore::known_skipped_updates() const { return keys_.known_skipped_updates(); }
 
 std::vector<Key> GpuStore::sorted_keys() const {
   const Call call(context_, "keys");
-  keys_.settle(call);
+  keys_.read_counters(call);
   expect_memory(keys_.size_bound() * sizeof(Key));
   std::vector<Key> keys(keys_.size_bound());
   read_sorted_keys(call, keys_, keys);
@@ -154,19 +154,19 @@ void GpuStore::set(IntView keys, MatrixView<const float> rows) {
                  {{RowPart::kValues, values.slice(first, count), rows.stride}});
     if (waiting_) call.launch(count, EraseKeys{waiting_->view(), slice});
   });
-  keys_.settle(call);
+  keys_.read_counters(call);
 }
 
 std::size_t GpuStore::erase(IntView keys) {
   const Call call(context_, "erase");
   const auto staged = StagedInts::sliced(call, keys, 0);
-  const std::uint64_t before = keys_.settle(call).removals;
+  const std::uint64_t before = keys_.read_counters(call).removals;
   ++keys_.epoch;
   staged.for_each([&](std::size_t /*first*/, std::size_t count, Ints slice) {
     call.launch(count, EraseKeys{keys_.view(), slice});
     if (waiting_) call.launch(count, EraseKeys{waiting_->view(), slice});
   });
-  return keys_.settle(call).removals - before;
+  return keys_.read_counters(call).removals - before;
 }
 
 std::function<void()> GpuStore::prepare_state(const StateLayout& layout) {
@@ -181,25 +181,25 @@ std::function<void()> GpuStore::prepare_state(const StateLayout& layout) {
   };
 }
 
-void reserve(const Call& call, std::span<const Demand> demands) {
+void reserve(const Call& call, std::span<const InsertRequest> inserts) {
   const auto reserve_for = [&](GpuStore& store, std::size_t count, Headroom headroom) {
     store.reserve(call, count, headroom);
     if (store.waiting() != nullptr) store.waiting()->reserve(call, count, headroom);
   };
   try {
-    for (const auto& [store, runs] : demands) {
+    for (const auto& [store, runs] : inserts) {
       std::size_t ids = 0;
-      for (const Demand::Run& run : runs) ids += run.count;
+      for (const InsertRequest::Run& run : runs) ids += run.count;
       reserve_for(*store, ids, Headroom::kForNextCall);
     }
   } catch (const std::bad_alloc&) {
-    for (const auto& [store, runs] : demands) {
+    for (const auto& [store, runs] : inserts) {
       std::size_t missing = 0;
       for (const auto& [keys, count] : runs) {
         missing += count_missing(call, store->view(), keys, count).count;
       }
-      store->keys().settle(call);
-      if (store->waiting() != nullptr) store->waiting()->settle(call);
+      store->keys().read_counters(call);
+      if (store->waiting() != nullptr) store->waiting()->read_counters(call);
       reserve_for(*store, missing, Headroom::kNone);
     }
   }

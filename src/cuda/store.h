@@ -25,10 +25,10 @@ class GpuStore final : public Store {
   void restore(const TableSnapshot& snapshot, const TableOptions& options,
                const math::InitialRule& initial) override;
   void restore_state(const OptimizerSnapshot& snapshot, const StateLayout& layout) override;
-  Census census() const override;
-  std::size_t list_keys(Members members, std::uint8_t saved_bits, std::uint64_t& cursor,
-                        std::span<Key> room) const override;
-  void read(Members members, Field field, std::span<const Key> keys, void* to) const override;
+  StoreTotals totals() const override;
+  std::size_t list_keys(KeyKind key_kind, std::uint8_t saved_bits, std::uint64_t& cursor,
+                        std::span<Key> buffer) const override;
+  void read(KeyKind key_kind, Field field, std::span<const Key> keys, void* to) const override;
   void expect_rows(std::size_t count) override;
   void put(const Slice& slice) override;
   void finish_loading(const TableStats& counters) override;
@@ -41,7 +41,7 @@ class GpuStore final : public Store {
   KeySet& keys() { return keys_; }
   const KeySet& keys() const { return keys_; }
   KeySet* waiting() { return waiting_ ? &*waiting_ : nullptr; }
-  bool makes_keys_wait() const { return waiting_.has_value(); }
+  bool has_admission() const { return waiting_.has_value(); }
 
   // Valid until the next reserve(). Without waiting keys, the second is all zeros.
   TableView view() const;
@@ -49,13 +49,14 @@ class GpuStore final : public Store {
 
   void reserve(const Call& call, std::size_t count, Headroom headroom);
 
-  // Bounds over both sets. They tell eviction which bytes of a rank it can skip.
-  std::uint64_t most_count = 0;
+  // Over rows and waiting keys: no count is higher, and no last use earlier. They tell eviction
+  // which bytes of a rank it can skip.
+  std::uint64_t max_count = 0;
   std::uint64_t horizon;
 
  private:
   std::uint32_t state_pitch(const StateLayout& layout) const;
-  TableStats stats(const Tally& tally) const;
+  TableStats stats(const Counters& counters) const;
   void note_usage(std::span<const KeyUsage> usage);
   void set_counters(const Call& call, const TableStats& counters);
 
@@ -71,11 +72,11 @@ class GpuStore final : public Store {
   Array values_;
   Array state_;
   std::optional<KeySet> waiting_;
-  TableStats restored_;  // What a snapshot's counters add to the tally.
+  TableStats restored_;  // What a snapshot's counters add to those on the GPU.
 };
 
 // The ids that a call may give rows to in one table.
-struct Demand {
+struct InsertRequest {
   struct Run {
     Ints keys;
     std::size_t count;
@@ -87,6 +88,6 @@ struct Demand {
 
 // Reserves for all ids, which the host can count without waiting. If memory is too short for that,
 // it waits, and reserves for those that have no row.
-void reserve(const Call& call, std::span<const Demand> demands);
+void reserve(const Call& call, std::span<const InsertRequest> inserts);
 
 }  // namespace keyrow::gpu

@@ -27,8 +27,9 @@ constexpr std::uint64_t kClaimed = std::uint64_t{1} << 33;
 
 struct Member {
   Key key;
-  std::uint64_t born;  // The set's epoch when it joined; 0 if there is no such member.
-  RowId spare;         // Of Member n + 1: what a set of n hands out next. 0 stands for n + 1.
+  std::uint64_t join_epoch;  // The set's epoch when it joined; 0 if there is no such member.
+  // The free list: a set of n members next hands out members[n + 1].spare, or n + 1 if that is 0.
+  RowId spare;
   std::uint32_t mark;  // Scratch; 0 between calls.
 };
 
@@ -40,8 +41,8 @@ struct alignas(16) Usage {
 // Older members are taken to be this old, so that a rank fits 64 bits.
 constexpr std::uint64_t kOldestAge = std::uint64_t{1} << 62;
 
-// These only rise.
-struct Tally {
+// A set's counters in GPU memory. They only rise.
+struct Counters {
   std::uint64_t inserts;
   std::uint64_t removals;
   std::uint64_t evictions;
@@ -49,8 +50,8 @@ struct Tally {
   std::uint64_t skipped_updates;
 };
 
-// A recent Tally in host memory. It includes all inserts of the first `covered` that were promised.
-struct Mirror {
+// A recent copy of the counters in host memory, from when SetView::promised was `covered`.
+struct HostCounters {
   std::uint64_t covered;
   std::uint64_t inserts;
   std::uint64_t removals;
@@ -66,8 +67,8 @@ struct SetView {
   std::uint32_t* saved;  // These three are null or 0 until Store::track().
   Key* removed;
   std::uint64_t log_size;
-  Tally* tally;
-  Mirror* mirror;
+  Counters* counters;
+  HostCounters* mirror;
   std::uint64_t promised;
   std::uint64_t epoch;  // Rises with each call that may remove members.
   std::uint64_t clock;  // Rises with each step.
@@ -152,7 +153,8 @@ struct Miss {
   RowId row;
 };
 
-// Bad input that a kernel has found, in host memory. It is there while the two counts differ.
+// Bad input that a kernel has found, in host memory. A fault is waiting while the two counts
+// differ.
 struct Mailbox {
   std::uint64_t posted;
   std::uint64_t taken;
@@ -160,7 +162,7 @@ struct Mailbox {
   bool is_index;  // Then `fault` is a position, an index and the number of rows.
 };
 
-struct Post {
+struct FaultChannel {
   Mailbox* mailbox;
   std::uint64_t* claims;  // In GPU memory: decides which thread may write.
 };

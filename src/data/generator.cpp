@@ -71,9 +71,9 @@ class Generator {
         const std::uint32_t id = column_bits(column, rank);  // One-to-one, so no ids collide.
         for (int shift = 28; shift >= 0; shift -= 4) text += "0123456789abcdef"[(id >> shift) & 15];
       }
-      const Traits traits(column, rank, say_of_rank(rank));
-      odds += traits.odds(previous_factor);
-      previous_factor = traits.factor;
+      const IdEffect effect(column, rank, strength_of_rank(rank));
+      odds += effect.odds(previous_factor);
+      previous_factor = effect.factor;
     }
     return odds;
   }

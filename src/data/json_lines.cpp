@@ -9,8 +9,8 @@
 namespace keyrow::data {
 namespace {
 
-constexpr int kMostJsonDepth = 16;
-constexpr std::size_t kMostNameBytes = 1024;
+constexpr int kMaxJsonDepth = 16;
+constexpr std::size_t kMaxNameBytes = 1024;
 
 // Calls `visit(name, value)` for each field of a line's object.
 template <class Visit>
@@ -71,10 +71,10 @@ class FieldScanner {
     do {
       name_.resize(prefix);
       value_.clear();
-      if (!take_string(name_) || name_.size() > kMostNameBytes || !take(':')) return false;
+      if (!take_string(name_) || name_.size() > kMaxNameBytes || !take(':')) return false;
       if (take('{')) {
         name_ += '.';
-        if (depth == kMostJsonDepth || !scan_object(depth + 1)) return false;
+        if (depth == kMaxJsonDepth || !scan_object(depth + 1)) return false;
       } else if (starts_with('"') ? take_string(value_)
                                   : (starts_with('[') ? take_array() : take_scalar())) {
         visit_(name_, value_);
@@ -102,11 +102,11 @@ void for_each_line(std::string_view lines, const Read& read) {
 
 }  // namespace
 
-std::vector<std::string> json_field_names(std::string_view lines, std::size_t most) {
+std::vector<std::string> json_field_names(std::string_view lines, std::size_t max_names) {
   std::vector<std::string> names;
   std::unordered_set<std::string> known;
   FieldScanner scanner([&](const std::string& name, const std::string&) {
-    if (names.size() < most && known.insert(name).second) names.push_back(name);
+    if (names.size() < max_names && known.insert(name).second) names.push_back(name);
   });
   for_each_line(lines, [&](std::uint32_t, std::string_view line) {
     const std::size_t before = names.size();

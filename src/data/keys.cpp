@@ -19,8 +19,8 @@ namespace {
 
 constexpr double kExactDoubles = 0x1p53;
 
-// Turns hexadecimal ids and words away without a branch for each character: their first eight have
-// a letter, and neither a point nor a sign.
+// Rules out hexadecimal ids and words without a branch for each character: their first eight bytes
+// have a letter, and neither a point nor a sign.
 bool starts_like_a_word(std::string_view text) {
   std::uint64_t start = 0;
   if (text.size() < sizeof start) return false;

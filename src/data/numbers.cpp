@@ -19,7 +19,8 @@ double plain_number(std::string_view text) {
                                                                                           : NAN;
 }
 
-// Takes the marks out of a whole part such as 1,234,567. Returns false if it is not one.
+// Takes the thousands separators out of a whole part such as 1,234,567. Returns false if it is not
+// one.
 bool ungroup(std::string_view whole, std::string_view mark, std::string& digits) {
   std::size_t size = std::min(whole.find_first_not_of(kDigits), whole.size());
   if (size < 1 || size > 3 || size == whole.size() || whole[0] == '0') return false;
@@ -65,13 +66,14 @@ using Affixes = std::initializer_list<std::string_view>;
 
 bool take_prefix(std::string_view& text, Affixes affixes) {
   const auto* found =
-      std::ranges::find_if(affixes, [&](auto own) { return text.starts_with(own); });
+      std::ranges::find_if(affixes, [&](auto affix) { return text.starts_with(affix); });
   if (found != affixes.end()) text = trim(text.substr(found->size()));
   return found != affixes.end();
 }
 
 bool take_suffix(std::string_view& text, Affixes affixes) {
-  const auto* found = std::ranges::find_if(affixes, [&](auto own) { return text.ends_with(own); });
+  const auto* found =
+      std::ranges::find_if(affixes, [&](auto affix) { return text.ends_with(affix); });
   if (found != affixes.end()) text = trim(text.substr(0, text.size() - found->size()));
   return found != affixes.end();
 }

@@ -45,11 +45,11 @@ class PowerLaw {
   double tail_;
 };
 
-struct Traits {
-  // `say` scales all that the id does.
-  Traits(std::uint64_t column, std::uint64_t id, double say)
-      : weight(0.5 * say * signed_unit(derive(column, id))),
-        factor(say * signed_unit(mix64(derive(column, id)))) {}
+struct IdEffect {
+  // `strength` scales both the id's weight and its factor.
+  IdEffect(std::uint64_t column, std::uint64_t id, double strength)
+      : weight(0.5 * strength * signed_unit(derive(column, id))),
+        factor(strength * signed_unit(mix64(derive(column, id)))) {}
 
   double odds(double previous_factor) const { return weight + 0.3 * factor * previous_factor; }
 
@@ -57,8 +57,9 @@ struct Traits {
   double factor;
 };
 
-// Under a power law rare ids say little, so that a log of modest size can teach most of the signal.
-inline double say_of_rank(double rank) { return 1 / std::sqrt(1 + rank / 50.0); }
+// Under a power law rare ids have little effect, so that a log of modest size can teach most of the
+// signal.
+inline double strength_of_rank(double rank) { return 1 / std::sqrt(1 + rank / 50.0); }
 
 inline bool draw_label(double odds, double uniform) { return uniform < 1 / (1 + std::exp(-odds)); }
 

@@ -12,7 +12,7 @@ namespace keyrow::data {
 namespace {
 
 constexpr std::size_t kBytesPerExample = 1024;
-constexpr std::size_t kLeastExamples = 16;  // However long they are.
+constexpr std::size_t kMinExamples = 16;  // Kept however long they are.
 
 std::string cell_text(const TextCells& cells, std::size_t i) { return std::string(trim(cells[i])); }
 std::string cell_text(const IntegerCells& cells, std::size_t i) { return text_of(cells.values[i]); }
@@ -43,7 +43,7 @@ void DistinctSample::add(std::uint64_t hash, std::size_t count, const Text& text
   if (!is_new) return;
   entry->second.first = text();
   bytes_ += entry->second.first.size();
-  while (entries_.size() > kLeastExamples &&
+  while (entries_.size() > kMinExamples &&
          (entries_.size() > capacity_ || bytes_ > capacity_ * kBytesPerExample)) {
     halve();
   }
@@ -52,9 +52,9 @@ void DistinctSample::add(std::uint64_t hash, std::size_t count, const Text& text
 void DistinctSample::halve() {
   ++halvings_;
   std::erase_if(entries_, [&](const auto& entry) {
-    const bool goes = std::countl_zero(entry.first) < halvings_;
-    bytes_ -= goes ? entry.second.first.size() : 0;
-    return goes;
+    const bool is_dropped = std::countl_zero(entry.first) < halvings_;
+    bytes_ -= is_dropped ? entry.second.first.size() : 0;
+    return is_dropped;
   });
 }
 
@@ -95,7 +95,7 @@ void Profile::add_cell(const CellRules& rules, const AnyCells& column, std::size
   if (id.key == rules.missing_key()) return;
   ++cells;
   rounded += id.is_rounded ? 1 : 0;
-  // Plus a constant, or the key 0 would be in every sample.
+  // Without the constant, key 0 would hash to 0 and be in every sample.
   sample.add(mix64(static_cast<std::uint64_t>(id.key) + 0x9e3779b97f4a7c15), 1,
              [&] { return cell_text(column, i); });
   if constexpr (std::is_same_v<AnyCells, TextCells>) {
@@ -121,8 +121,8 @@ void Profile::add_cell(const CellRules& rules, const AnyCells& column, std::size
 
 void Profile::add(const Column& column) {
   std::visit(
-      [&](const auto& own) {
-        for (std::size_t i = 0; i < own.size(); ++i) add_cell(*column.rules, own, i);
+      [&](const auto& typed) {
+        for (std::size_t i = 0; i < typed.size(); ++i) add_cell(*column.rules, typed, i);
       },
       column.cells);
 }

@@ -25,7 +25,7 @@ std::vector<Key> random_batch(const RandomShape& shape, std::uint64_t rank, std:
   const std::uint64_t model = derive(shape.seed, 0);
   Draws draw(derive(derive(derive(shape.seed, 2), rank), number));
   // The odds spread about as widely, whatever the number of features.
-  const double share = 1 / std::sqrt(static_cast<double>(features + dense.columns));
+  const double spread = 1 / std::sqrt(static_cast<double>(features + dense.columns));
   std::vector<double> odds(samples);
   std::vector<double> factors(samples);
   std::vector<Key> keys;
@@ -48,10 +48,10 @@ std::vector<Key> random_batch(const RandomShape& shape, std::uint64_t rank, std:
                                            static_cast<std::uint64_t>(law.rank(draw())), 1, bound) -
                                            1;
         keys.push_back(static_cast<Key>(id));
-        const Traits traits(column, id,
-                            each * (uniform ? 1 : say_of_rank(static_cast<double>(id))));
-        odds[s] += 6 * share * traits.odds(previous);
-        factors[s] += traits.factor;
+        const IdEffect effect(column, id,
+                              each * (uniform ? 1 : strength_of_rank(static_cast<double>(id))));
+        odds[s] += 6 * spread * effect.odds(previous);
+        factors[s] += effect.factor;
       }
     }
   }
@@ -59,7 +59,7 @@ std::vector<Key> random_batch(const RandomShape& shape, std::uint64_t rank, std:
     for (std::size_t c = 0; c < dense.columns; ++c) {
       const double value = draw();
       dense.data[s * dense.stride + c] = static_cast<float>(value);
-      odds[s] += 8 * share * signed_unit(derive(model, features + c)) * (value - 0.5);
+      odds[s] += 8 * spread * signed_unit(derive(model, features + c)) * (value - 0.5);
     }
     labels[s] = draw_label(odds[s], draw()) ? 1 : 0;
   }

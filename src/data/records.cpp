@@ -82,25 +82,25 @@ Extent quoted_extent(std::string_view text, std::size_t at, char separator) {
 std::size_t count_of(std::string_view text, char wanted) {
   std::size_t total = 0;
   for (; !text.empty(); text.remove_prefix(std::min<std::size_t>(text.size(), 240))) {
-    std::uint8_t count = 0;  // In bytes, a vector holds the most.
+    std::uint8_t count = 0;  // Byte counters vectorize best; 240 cannot overflow one.
     for (const char c : text.substr(0, 240)) count += c == wanted ? 1 : 0;
     total += count;
   }
   return total;
 }
 
-// Whether a line that is whole without its quotes was meant so: they are broken, or swallow a line
-// that is whole too.
+// Whether a line's quotes are plain text. They are if it has the right number of fields without
+// them, and as quotes they are malformed or would swallow a next line that is complete too.
 bool has_quotes_as_text(std::string_view rest, std::string_view line, const Extent& extent,
                         const RecordShape& shape) {
-  const auto is_whole = [&](std::string_view own) {
-    return count_of(own, shape.separator) + 1 == shape.fields;
+  const auto is_complete = [&](std::string_view candidate) {
+    return count_of(candidate, shape.separator) + 1 == shape.fields;
   };
-  if (shape.quoting != Quoting::kUnsure || !is_whole(line)) return false;
+  if (shape.quoting != Quoting::kUnsure || !is_complete(line)) return false;
   if (extent.bad_quote || extent.fields != shape.fields) return true;
   if (extent.inner_lines == 0) return false;
   rest.remove_prefix(std::min(rest.find_first_not_of("\r\n", line.size()), rest.size()));
-  return is_whole(rest.substr(0, rest.find_first_of("\r\n")));
+  return is_complete(rest.substr(0, rest.find_first_of("\r\n")));
 }
 
 void append_in_quotes(std::string& rows, std::string_view line, char separator) {
@@ -123,11 +123,11 @@ void append_without(std::string& rows, std::string_view record,
   rows.append(from, record.data() + record.size());
 }
 
-// Spark and R write \" for a quote in a quoted cell. If the record at the start of `text` is sound
+// Spark and R write \" for a quote in a quoted cell. If the record at the start of `text` is valid
 // when read so, this gives its extent and its standard form.
 std::optional<Extent> escaped_extent(std::string_view text, const RecordShape& shape,
                                      std::string& standard) {
-  text = text.substr(0, shape.most_bytes);
+  text = text.substr(0, shape.max_bytes);
   standard.clear();
   Extent extent = {};
   std::size_t& at = extent.end;
@@ -152,12 +152,12 @@ std::optional<Extent> escaped_extent(std::string_view text, const RecordShape& s
   return extent.fields == shape.fields ? std::optional(extent) : std::nullopt;
 }
 
-bool is_filler(std::string_view line, const RecordShape& shape, bool is_sound) {
+bool is_filler(std::string_view line, const RecordShape& shape, bool is_valid) {
   const auto is_blank = [&](char c) {
     return c == shape.separator || c == ' ' || c == '\t' || c == '\x1a';
   };
   if (std::ranges::all_of(line, is_blank))
-    return !(shape.keeps_empty_rows && is_sound && shape.fields > 1);
+    return !(shape.keeps_empty_rows && is_valid && shape.fields > 1);
   return (line.starts_with("\xef\xbb\xbf") ? line.substr(3) : line) == shape.header;
 }
 
@@ -174,7 +174,7 @@ Records scan_records(std::string_view text, const RecordShape& shape, bool is_la
   for (std::size_t& at = records.bytes; at < text.size(); ++records.lines) {
     const std::size_t line_end = std::min(feeds.next(at), returns.next(at));
     const std::string_view line = text.substr(at, line_end - at);
-    if (line.size() > shape.most_bytes) {
+    if (line.size() > shape.max_bytes) {
       records.broken.push_back({Fault::kLength, records.lines, 1});
       break;
     }
@@ -191,7 +191,7 @@ Records scan_records(std::string_view text, const RecordShape& shape, bool is_la
                              other->inner_lines < extent.inner_lines);
       if (is_escaped) extent = {at + other->end, other->fields, other->inner_lines};
     }
-    if (extent.end - at > shape.most_bytes) {
+    if (extent.end - at > shape.max_bytes) {
       extent.bad_quote = true;
     } else if (is_open(extent.end)) {
       break;
@@ -199,13 +199,13 @@ Records scan_records(std::string_view text, const RecordShape& shape, bool is_la
     const bool is_literal = !is_escaped && quotes.next(at) < line_end &&
                             has_quotes_as_text(text.substr(at), line, extent, shape);
     if (is_literal) extent = {line_end, shape.fields};
-    const bool is_sound = !extent.bad_quote && extent.fields == shape.fields;
-    const bool is_skipped = is_filler(line, shape, is_sound);
-    if (!is_sound && !is_skipped) {
+    const bool is_valid = !extent.bad_quote && extent.fields == shape.fields;
+    const bool is_skipped = is_filler(line, shape, is_valid);
+    if (!is_valid && !is_skipped) {
       records.broken.push_back(
           {extent.bad_quote ? Fault::kQuote : Fault::kFields, records.lines, extent.fields});
     }
-    const bool is_row = is_sound && !is_skipped;
+    const bool is_row = is_valid && !is_skipped;
     const std::size_t end = is_row ? extent.end : line_end;
     const std::size_t next =
         std::min(end + (text.substr(end).starts_with("\r\n") ? 2 : 1), text.size());

@@ -1,4 +1,4 @@
-// A row's first value. Stored tables depend on these bits, so they never change.
+// The initial values of a row. Stored tables depend on these bits, so they never change.
 #pragma once
 
 #include <cstdint>

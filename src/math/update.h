@@ -66,7 +66,7 @@ struct AdamRule {
   }
 };
 
-constexpr int kMostSlots = AdamRule<true>::kSlots;
+constexpr int kMaxSlots = AdamRule<true>::kSlots;
 
 // The state is the paper's z and n.
 struct FtrlRule {

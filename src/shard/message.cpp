@@ -18,7 +18,7 @@ std::vector<Group> groups_of(std::span<const Feature> features, bool pooled) {
       continue;
     }
     const bool counts = evicts(table.options()) || table.options().min_count > 1;
-    groups.push_back({table, table.dim(), state_of(table).share, counts, {f}});
+    groups.push_back({table, table.dim(), state_of(table).placement, counts, {f}});
   }
   if (groups.empty()) fail("lookup", "there must be at least one feature");
   return groups;

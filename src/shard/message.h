@@ -1,4 +1,4 @@
-// What the rank that asks for rows and the rank that holds them must agree on.
+// The format of the messages between a Route and a Service.
 //
 // Keys are made distinct within a group: all features of one table in a pooled lookup, and each
 // feature on its own in a lookup of sequences, whose outputs get their gradients one by one.
@@ -22,8 +22,8 @@ namespace keyrow::shard {
 struct Group {
   Table table;
   std::size_t dim;
-  Share share;
-  bool counts;  // For admission or eviction.
+  Placement placement;
+  bool counts;  // Whether the table counts uses, for admission or eviction.
   std::vector<std::size_t> features;
 };
 

@@ -107,7 +107,7 @@ Route::State::State(std::span<const Feature> features, const JaggedBatch& batch,
     column += pooled ? feature.table.dim() : 0;
   }
 
-  headers_.resize(groups_[0].share.ranks * (1 + groups_.size()));
+  headers_.resize(groups_[0].placement.ranks * (1 + groups_.size()));
   std::vector<Distinct> distinct(groups_.size());
   const int threads = threads_for(id_count_, kRouteGrain);
   parallel_for(groups_.size(), threads,
@@ -155,9 +155,9 @@ void Route::State::make_distinct(std::size_t g, IntView keys, Distinct& distinct
   }
   distinct.end = end;
 
-  std::vector<std::int64_t> counts(group.share.ranks);
+  std::vector<std::int64_t> counts(group.placement.ranks);
   for (std::size_t d = 1; d < end; ++d)
-    ++counts[distinct.places[d] = group.share.owner_of(known[d])];
+    ++counts[distinct.places[d] = group.placement.owner_of(known[d])];
   for (std::size_t r = 0; r < counts.size(); ++r)
     headers_[r * (1 + groups_.size()) + 1 + g] = counts[r];
 }
@@ -165,8 +165,8 @@ void Route::State::make_distinct(std::size_t g, IntView keys, Distinct& distinct
 void Route::State::lay_out() {
   const auto [narrowest, widest] = std::ranges::minmax_element(groups_, {}, &Group::dim);
   std::size_t floats = round_up(widest->dim, cpu::kCacheLine / sizeof(float));
-  layouts_.reserve(groups_[0].share.ranks);
-  first_words_.reserve(groups_[0].share.ranks);
+  layouts_.reserve(groups_[0].placement.ranks);
+  first_words_.reserve(groups_[0].placement.ranks);
   for (std::size_t at = 0; at < headers_.size(); at += 1 + groups_.size()) {
     headers_[at] = static_cast<std::int64_t>(floats);
     const Layout& layout = layouts_.emplace_back(groups_, std::span(headers_).subspan(at));

@@ -35,9 +35,9 @@ Service::Service(std::span<const Feature> features, bool pooled,
   for (std::size_t r = 0; r < headers.rows; ++r) {
     const Layout& layout = state.layouts.emplace_back(
         state.groups, std::span(headers.data + r * headers.stride, headers.columns));
-    // Also where no key is asked for: a table's steps must be counted alike on all ranks.
+    // Even an empty request gets an answer: a table's steps must be counted alike on all ranks.
     for (std::size_t g = 0; g < state.groups.size(); ++g) {
-      if (state.groups[g].share.holds_any())
+      if (state.groups[g].placement.holds_any())
         state.answers.push_back({r, g, state.floats + layout.parts[g].rows});
     }
     state.words += layout.words;
@@ -57,7 +57,8 @@ void Service::lookup(std::span<const Key> keys, std::span<float> rows, LookupMod
     fail("lookup", "the arrays do not fit the headers");
   if (state.answers.empty()) return;
 
-  // Each rank's keys of each group are one input. Its repeats are one more, that nothing reads.
+  // Each rank's keys of each group are one input. Its repeats are one more input, which no feature
+  // reads.
   const bool counts =
       mode == LookupMode::kInsert && std::ranges::any_of(state.groups, &Group::counts);
   const Buffer<std::uint32_t> repeats(counts ? state.words : 0);

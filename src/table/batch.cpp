@@ -8,10 +8,10 @@
 namespace keyrow {
 
 void check_sizes(const JaggedBatch& batch) {
-  constexpr std::size_t kMostIds = std::numeric_limits<std::int32_t>::max();
-  if (std::max({batch.keys.size(), batch.inputs, batch.samples}) > kMostIds) {
+  constexpr std::size_t kMaxIds = std::numeric_limits<std::int32_t>::max();
+  if (std::max({batch.keys.size(), batch.inputs, batch.samples}) > kMaxIds) {
     fail("lookup", "the batch has ", batch.keys.size(), " ids, ", batch.inputs, " inputs and ",
-         batch.samples, " samples, and the limit for each is ", kMostIds);
+         batch.samples, " samples, and the limit for each is ", kMaxIds);
   }
   const std::size_t expected =
       batch.inputs * batch.samples + (batch.format == BagFormat::kOffsets ? 1 : 0);
@@ -28,7 +28,7 @@ void check_sizes(const JaggedBatch& batch) {
   }
   if (const auto counts = batch.ids_per_input; !counts.empty()) {
     std::size_t total = 0;
-    for (const std::size_t count : counts) total += std::min(count, kMostIds + 1);
+    for (const std::size_t count : counts) total += std::min(count, kMaxIds + 1);
     if (counts.size() != batch.inputs || total != batch.keys.size()) {
       fail("lookup", "the stated numbers of ids are for ", counts.size(), " inputs and ", total,
            " ids, but the batch has ", batch.inputs, " and ", batch.keys.size());

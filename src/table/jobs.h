@@ -11,17 +11,17 @@ namespace keyrow {
 
 class Jobs {
  public:
-  explicit Jobs(std::size_t most) : most_(most) {}
+  explicit Jobs(std::size_t max_jobs) : max_jobs_(max_jobs) {}
 
   bool empty() const { return parts_.empty(); }
 
   void add(Device device, const Backend& backend, const StepJob& job) {
-    // A GPU is locked while the later parts run, so all calls must take the GPUs in one order.
-    const unsigned rank = device.type == DeviceType::kCpu ? ~0U : device.index;
-    auto part = std::ranges::lower_bound(parts_, rank, {}, &Part::rank);
-    if (part == parts_.end() || part->rank != rank) {
-      part = parts_.insert(part, {rank, &backend, {}});
-      part->jobs.reserve(most_);
+    // A GPU stays locked while the later devices step. To avoid deadlock, all calls use one order.
+    const unsigned order = device.type == DeviceType::kCpu ? ~0U : device.index;
+    auto part = std::ranges::lower_bound(parts_, order, {}, &Part::order);
+    if (part == parts_.end() || part->order != order) {
+      part = parts_.insert(part, {order, &backend, {}});
+      part->jobs.reserve(max_jobs_);
     }
     part->jobs.push_back(job);
   }
@@ -40,12 +40,12 @@ class Jobs {
 
  private:
   struct Part {
-    unsigned rank;
+    unsigned order;
     const Backend* backend;
     ShortList<StepJob> jobs;
   };
 
-  std::size_t most_;
+  std::size_t max_jobs_;
   std::vector<Part> parts_;
 };
 

@@ -10,10 +10,11 @@ std::mutex& Journal::mutex() {
   return instance;
 }
 
-void Journal::keep_up(Store& store, bool may_restart_log) noexcept {
+void Journal::update_tracking(Store& store, bool may_restart_log) noexcept {
   if (log_size_ > 0 && !may_restart_log) return;
   try {
-    // Once about as many rows have gone as there are, an increment would save nothing.
+    // The log need not be longer than the table: after that many removals, a full save is no
+    // larger.
     const std::size_t wanted = std::max<std::size_t>(store.stats().rows, 1 << 16);
     if (wanted < 2 * log_size_) return;
     log_start_ = store.track(wanted);
@@ -23,10 +24,10 @@ void Journal::keep_up(Store& store, bool may_restart_log) noexcept {
 }
 
 const Baseline* Journal::find(const std::string& id, const std::string& module,
-                              const Census& now) const {
+                              const StoreTotals& now) const {
   for (const std::optional<Baseline>& baseline : baselines_) {
     if (!baseline || baseline->id != id || baseline->module != module) continue;
-    const std::uint64_t then = baseline->census.removals;
+    const std::uint64_t then = baseline->totals.removals;
     const bool logged = then >= log_start_ && now.removals - then <= log_size_;
     return logged ? &*baseline : nullptr;
   }
@@ -46,13 +47,13 @@ void Journal::add(Store& store, Baseline baseline, const std::string& replaced) 
   std::rotate(baselines_.begin(), place, place + 1);
 }
 
-std::size_t Journal::read_removed(const Store& store, std::uint64_t first, const Census& now,
-                                  std::span<Key> room) const {
-  const std::size_t count = std::min<std::size_t>(room.size(), now.removals - first);
+std::size_t Journal::read_removed(const Store& store, std::uint64_t first, const StoreTotals& now,
+                                  std::span<Key> buffer) const {
+  const std::size_t count = std::min<std::size_t>(buffer.size(), now.removals - first);
   const std::size_t place = first % log_size_;
   const std::size_t before_end = std::min(count, log_size_ - place);
-  store.read_removed(place, room.first(before_end));
-  store.read_removed(0, room.subspan(before_end, count - before_end));
+  store.read_removed(place, buffer.first(before_end));
+  store.read_removed(0, buffer.subspan(before_end, count - before_end));
   return count;
 }
 

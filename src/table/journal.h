@@ -16,29 +16,30 @@ struct Baseline {
   std::string id;
   std::string module;
   bool has_state;
-  Census census;
-  std::uint8_t bit = 0;  // Of those that the store keeps for each row.
+  StoreTotals totals;
+  std::uint8_t bit = 0;  // Its "saved" bit in each row; see Store::track.
 };
 
-// A table has one for each of its eight latest checkpoints. Calls need the table's write lock, or
+// Keeps a table's baselines for its eight latest checkpoints. Calls need the table's write lock, or
 // its read lock and then mutex().
 class Journal {
  public:
   static std::mutex& mutex();
 
-  // Starts the store's tracking, or gives it a longer log, if there is memory. Needs the write
-  // lock.
-  void keep_up(Store& store, bool may_restart_log) noexcept;
+  // Starts the store's tracking of changes, or enlarges its log of removals, if there is memory.
+  // Needs the write lock.
+  void update_tracking(Store& store, bool may_restart_log) noexcept;
 
-  // Null unless all that has happened since is known.
-  const Baseline* find(const std::string& id, const std::string& module, const Census& now) const;
+  // The baseline for checkpoint `id`; null if there is none, or the log has overflowed since.
+  const Baseline* find(const std::string& id, const std::string& module,
+                       const StoreTotals& now) const;
 
   // Notes a checkpoint that holds the table as it is now, in place of `replaced`.
   void add(Store& store, Baseline baseline, const std::string& replaced);
 
-  // Fills `room` with the keys of the removals from number `first` on, and returns how many.
-  std::size_t read_removed(const Store& store, std::uint64_t first, const Census& now,
-                           std::span<Key> room) const;
+  // Fills `buffer` with the keys of the removals from number `first` on, and returns how many.
+  std::size_t read_removed(const Store& store, std::uint64_t first, const StoreTotals& now,
+                           std::span<Key> buffer) const;
 
   void forget_baselines() noexcept { baselines_ = {}; }
 

@@ -15,7 +15,7 @@ struct PlanState {
     std::size_t output;
     std::size_t column;
     bool trains;  // The table was not frozen.
-    std::uint64_t stores = 0;
+    std::uint64_t store_version = 0;
   };
   struct Shape {
     std::size_t rows;
@@ -37,8 +37,8 @@ struct PlanState {
 
 namespace {
 
-// After this many forward and backward passes, gradients that nobody can apply are a mistake.
-constexpr int kMostPassesWithoutOptimizer = 8;
+// A table without an optimizer refuses gradients after this many forward and backward passes.
+constexpr int kMaxPassesWithoutOptimizer = 8;
 
 LockOrder tables_of(std::span<const PlanState::Part> parts) {
   ShortList<TableState*> tables;
@@ -50,7 +50,7 @@ LockOrder tables_of(std::span<const PlanState::Part> parts) {
 // With the tables locked.
 void check_same_stores(const char* operation, std::span<const PlanState::Part> parts) {
   for (const PlanState::Part& part : parts) {
-    if (state_of(part.table).stores == part.stores) continue;
+    if (state_of(part.table).store_version == part.store_version) continue;
     fail<std::logic_error>(operation, "table '", part.table.options().name,
                            "' has been moved or loaded since the lookup");
   }
@@ -73,8 +73,8 @@ Plan run_lookup(std::span<const Feature> features, const JaggedBatch& batch,
   const TableLocks locks(plan->tables,
                          mode == LookupMode::kInsert ? Access::kWrite : Access::kRead);
   const TableState& first = state_of(features[0].table);
-  first.check_reach("lookup", {batch.keys.data(), batch.bags.data(), outputs[0].data,
-                               batch.weights ? batch.weights->data() : nullptr});
+  first.check_arrays("lookup", {batch.keys.data(), batch.bags.data(), outputs[0].data,
+                                batch.weights ? batch.weights->data() : nullptr});
   for (std::size_t f = 0; f < features.size(); ++f) {
     PlanState::Part& part = plan->parts[f];
     TableState& table = state_of(part.table);
@@ -82,8 +82,8 @@ Plan run_lookup(std::span<const Feature> features, const JaggedBatch& batch,
       fail("lookup", "table '", first.options.name, "' is on ", name_of(first.device), " and '",
            table.options.name, "' on ", name_of(table.device), "; one lookup takes one device");
     }
-    table.check_whole("lookup");
-    part.stores = table.stores;
+    table.check_intact("lookup");
+    part.store_version = table.store_version;
     part.trains = !table.frozen;
     table.read_since_backward.store(true, std::memory_order_relaxed);
     requests.push_back({.store = table.store.get(),
@@ -108,7 +108,7 @@ bool opens_pass(const TableState& table, const PendingGradient& gradient) {
 }
 
 void check_passes(const TableState& table) {
-  if (table.passes_without_optimizer >= kMostPassesWithoutOptimizer) {
+  if (table.passes_without_optimizer >= kMaxPassesWithoutOptimizer) {
     fail<std::logic_error>(
         "backward", "table '", table.options.name, "' has had gradients from ",
         table.passes_without_optimizer,
@@ -205,7 +205,7 @@ void weight_gradient(const Plan& plan, MatrixView<const float> gradient, std::sp
   check_shape("weight_gradient", "the gradient", gradient, rows, columns);
   const TableLocks locks(state.tables, Access::kRead);
   check_same_stores("backward", state.parts);
-  state_of(state.parts[0].table).check_reach("backward", {gradient.data, result.data()});
+  state_of(state.parts[0].table).check_arrays("backward", {gradient.data, result.data()});
   state.backend->weight_gradient(*state.device, gradient, result);
 }
 

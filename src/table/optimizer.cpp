@@ -116,7 +116,7 @@ std::vector<Table> Optimizer::step() {
   for (const auto& [handle, group] : groups->members) {
     const TableState& table = state_of(handle);
     table.check_optimizer("step", state_.get());
-    table.check_whole("step");
+    table.check_intact("step");
     if (table.frozen) continue;
     const UpdateRule& rule = groups->rules[group];
     jobs.add(table.device, *table.backend,
@@ -134,7 +134,7 @@ std::vector<Table> Optimizer::step() {
     locks.drop_pending(*table);
   }
   for (const State::Member& member : groups->members) {
-    if (state_of(member.table).take_news_of_skips()) skipping.push_back(member.table);
+    if (state_of(member.table).has_new_skips()) skipping.push_back(member.table);
   }
   return skipping;
 }
@@ -144,7 +144,7 @@ void Optimizer::check() const {
   const TableLocks locks(groups->tables, Access::kRead);
   for (const TableState* table : locks.tables()) {
     table->check_optimizer("step", state_.get());
-    table->check_whole("step");
+    table->check_intact("step");
   }
 }
 

@@ -6,23 +6,23 @@
 
 namespace keyrow {
 
-struct Share {
+struct Placement {
   static constexpr int kByKey = -1;
 
   int rank = 0;
   int ranks = 1;
-  int owner = kByKey;  // Of the whole table.
+  int owner = kByKey;  // The rank that holds the whole table, unless it is sharded by key.
 
-  // The hash is not that of any index, which would otherwise fill only a part of its range.
+  // The hash differs from the index's. Otherwise a shard's keys would crowd a part of its index.
   int owner_of(Key key) const {
     if (owner != kByKey) return owner;
     return static_cast<int>((derive(0x7368617264, key) >> 32) * ranks >> 32);
   }
   bool holds(Key key) const { return owner_of(key) == rank; }
   bool holds_any() const { return owner == kByKey || owner == rank; }
-  // How many ranks hold keys, and which of those this one is.
-  int holders() const { return owner == kByKey ? ranks : 1; }
-  int place() const { return owner == kByKey ? rank : 0; }
+  // The number of ranks that hold keys, and this rank's position among them.
+  int shard_count() const { return owner == kByKey ? ranks : 1; }
+  int shard_index() const { return owner == kByKey ? rank : 0; }
 };
 
 }  // namespace keyrow

@@ -50,54 +50,54 @@ class SnapshotMemory {
   std::vector<Region> regions_;
 };
 
-std::span<const Key> sorted_keys(const Store& store, Members members, std::size_t count,
+std::span<const Key> sorted_keys(const Store& store, KeyKind key_kind, std::size_t count,
                                  SnapshotMemory& memory) {
-  const std::span<Key> room = memory.allocate<Key>(count + Store::kLeastRoom);
+  const std::span<Key> buffer = memory.allocate<Key>(count + Store::kMinListBuffer);
   std::uint64_t cursor = 0;
-  const std::span<Key> keys = room.first(store.list_keys(members, 0, cursor, room));
+  const std::span<Key> keys = buffer.first(store.list_keys(key_kind, 0, cursor, buffer));
   sort_keys(keys);
   return keys;
 }
 
 template <class T>
-std::span<const T> field_of(const Store& store, Members members, Field field,
+std::span<const T> field_of(const Store& store, KeyKind key_kind, Field field,
                             std::span<const Key> keys, std::size_t width, SnapshotMemory& memory) {
   const std::span<T> items = memory.allocate<T>(keys.size() * width);
-  if (!items.empty()) store.read(members, field, keys, items.data());
+  if (!items.empty()) store.read(key_kind, field, keys, items.data());
   return items;
 }
 
 // All functions from here to the end of the namespace need the table locked.
 
 TableSnapshot copy_table(const TableState& state) {
-  state.check_whole("state_dict");
+  state.check_intact("state_dict");
   const Store& store = *state.store;
-  const Census census = store.census();
+  const StoreTotals totals = store.totals();
   const auto memory = std::make_shared<SnapshotMemory>();
-  const auto keys = sorted_keys(store, Members::kRows, census.stats.rows, *memory);
-  const auto waiting = sorted_keys(store, Members::kWaiting, census.waiting, *memory);
+  const auto keys = sorted_keys(store, KeyKind::kRows, totals.stats.rows, *memory);
+  const auto waiting = sorted_keys(store, KeyKind::kWaiting, totals.waiting, *memory);
   return {
       .keys = keys,
       .dtype = state.options.dtype,
-      .rows = field_of<std::byte>(store, Members::kRows, Field::kRow, keys,
+      .rows = field_of<std::byte>(store, KeyKind::kRows, Field::kRow, keys,
                                   row_bytes_of(state.options), *memory),
-      .usage = field_of<KeyUsage>(store, Members::kRows, Field::kUsage, keys,
+      .usage = field_of<KeyUsage>(store, KeyKind::kRows, Field::kUsage, keys,
                                   evicts(state.options) ? 1 : 0, *memory),
-      .waiting = field_of<KeyUsage>(store, Members::kWaiting, Field::kUsage, waiting, 1, *memory),
+      .waiting = field_of<KeyUsage>(store, KeyKind::kWaiting, Field::kUsage, waiting, 1, *memory),
       .seed = state.seed,
-      .counters = census.stats,
+      .counters = totals.stats,
       .owner = memory};
 }
 
 OptimizerSnapshot copy_optimizer(const TableState& state, const Optimizer& optimizer) {
   state.check_optimizer("state_dict", identity_of(optimizer));
-  state.check_whole("state_dict");
+  state.check_intact("state_dict");
   OptimizerSnapshot snapshot = {{}, {}, state.steps, state.layout.initial, name_of(state.rule)};
   if (state.layout.width == 0) return snapshot;
   const Store& store = *state.store;
   const auto memory = std::make_shared<SnapshotMemory>();
-  snapshot.keys = sorted_keys(store, Members::kRows, store.census().stats.rows, *memory);
-  snapshot.values = field_of<float>(store, Members::kRows, Field::kState, snapshot.keys,
+  snapshot.keys = sorted_keys(store, KeyKind::kRows, store.totals().stats.rows, *memory);
+  snapshot.values = field_of<float>(store, KeyKind::kRows, Field::kState, snapshot.keys,
                                     state.layout.width, *memory);
   snapshot.owner = memory;
   return snapshot;
@@ -143,32 +143,33 @@ void restore_optimizer(TableState& state, const OptimizerSnapshot& snapshot) {
 
 void copy_contents(const TableState& table, Store& target) {
   const Store& source = *table.store;
-  const Census census = source.census();
-  target.expect_rows(census.stats.rows);
+  const StoreTotals totals = source.totals();
+  target.expect_rows(totals.stats.rows);
   const std::size_t row_bytes = row_bytes_of(table.options);
   const std::size_t width = table.layout.width;
-  const std::size_t most = std::clamp<std::size_t>(
-      std::min((32 << 20) / (row_bytes + 4 * width + 32), census.stats.rows + census.waiting + 8),
-      Store::kLeastRoom, 1 << 20);
-  const Buffer<Key> room(most);
-  const Buffer<std::byte> rows(most * row_bytes);
-  const Buffer<float> state(most * width);
-  const Buffer<KeyUsage> usage(most);
-  for (const Members members : {Members::kRows, Members::kWaiting}) {
+  const std::size_t chunk_keys = std::clamp<std::size_t>(
+      std::min((32 << 20) / (row_bytes + 4 * width + 32), totals.stats.rows + totals.waiting + 8),
+      Store::kMinListBuffer, 1 << 20);
+  const Buffer<Key> buffer(chunk_keys);
+  const Buffer<std::byte> rows(chunk_keys * row_bytes);
+  const Buffer<float> state(chunk_keys * width);
+  const Buffer<KeyUsage> usage(chunk_keys);
+  for (const KeyKind key_kind : {KeyKind::kRows, KeyKind::kWaiting}) {
     std::uint64_t cursor = 0;
-    while (const std::size_t count = source.list_keys(members, 0, cursor, {room.data(), most})) {
-      const std::span<const Key> keys(room.data(), count);
+    while (const std::size_t count =
+               source.list_keys(key_kind, 0, cursor, {buffer.data(), chunk_keys})) {
+      const std::span<const Key> keys(buffer.data(), count);
       const auto read = [&]<class T>(Field field, const Buffer<T>& to, std::size_t each) {
-        if (each > 0) source.read(members, field, keys, to.data());
+        if (each > 0) source.read(key_kind, field, keys, to.data());
         return std::span<const T>(to.data(), count * each);
       };
-      const bool has_rows = members == Members::kRows;
-      target.put({members, keys, read(Field::kRow, rows, has_rows ? row_bytes : 0),
+      const bool has_rows = key_kind == KeyKind::kRows;
+      target.put({key_kind, keys, read(Field::kRow, rows, has_rows ? row_bytes : 0),
                   read(Field::kState, state, has_rows ? width : 0),
                   read(Field::kUsage, usage, !has_rows || evicts(table.options) ? 1 : 0)});
     }
   }
-  target.finish_loading(census.stats);
+  target.finish_loading(totals.stats);
 }
 
 std::uint64_t rows_over_limit(const TableOptions& options, std::uint64_t rows) {
@@ -205,7 +206,7 @@ void check_snapshot(const Table& table, const Optimizer& optimizer,
                     const OptimizerSnapshot& snapshot) {
   const TableLocks locks(table, Access::kRead);
   check_state(table, optimizer, snapshot);
-  state_of(table).check_whole("load");
+  state_of(table).check_intact("load");
 }
 
 TableSnapshot take_snapshot(const Table& table) {
@@ -232,7 +233,7 @@ void restore(const Table& table, const TableSnapshot& snapshot) {
 void restore(const Table& table, const Optimizer& optimizer, const OptimizerSnapshot& snapshot) {
   const TableLocks locks(table, Access::kWrite);
   check_state(table, optimizer, snapshot);
-  state_of(table).check_whole("load");
+  state_of(table).check_intact("load");
   restore_optimizer(state_of(table), snapshot);
 }
 

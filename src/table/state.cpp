@@ -21,33 +21,33 @@ ShortList<TableState*> states_of(std::span<const Table> tables) {
 
 }  // namespace
 
-TableState::TableState(TableOptions table_options, Device home)
+TableState::TableState(TableOptions table_options, Device target)
     : options(std::move(table_options)),
-      device(home),
-      backend(&backend_of(home)),
+      device(target),
+      backend(&backend_of(target)),
       seed(options.seed) {
   validate(options);
   store = backend->make_store(options, initial_rule(options));
 }
 
-std::unique_ptr<Store> TableState::new_store(const Backend& home, std::uint64_t store_seed,
+std::unique_ptr<Store> TableState::new_store(const Backend& target, std::uint64_t store_seed,
                                              const StateLayout& store_layout) const {
   TableOptions seeded = options;
   seeded.seed = store_seed;
-  std::unique_ptr<Store> result = home.make_store(seeded, initial_rule(seeded));
+  std::unique_ptr<Store> result = target.make_store(seeded, initial_rule(seeded));
   result->prepare_state(store_layout)();
   return result;
 }
 
-void TableState::check_whole(const char* operation) const {
+void TableState::check_intact(const char* operation) const {
   if (!half_loaded) return;
   fail<std::logic_error>(operation, "table '", options.name,
                          "' cannot be used until a load succeeds: the last one failed halfway");
 }
 
-void TableState::check_reach(const char* operation,
-                             std::initializer_list<const void*> arrays) const {
-  check_whole(operation);
+void TableState::check_arrays(const char* operation,
+                              std::initializer_list<const void*> arrays) const {
+  check_intact(operation);
   if (device.type == DeviceType::kCpu && std::ranges::any_of(arrays, is_gpu_memory)) {
     fail(operation, "table '", options.name, "' is on the CPU, and an array is on a GPU");
   }
@@ -59,7 +59,7 @@ void TableState::check_optimizer(const char* operation, const void* candidate) c
                          "'; a table has one optimizer at a time");
 }
 
-bool TableState::take_news_of_skips() {
+bool TableState::has_new_skips() {
   const std::uint64_t known = earlier_skips + store->known_skipped_updates();
   return std::exchange(reported_skips, known) < known;
 }
@@ -98,7 +98,7 @@ void TableLocks::replace_store(TableState& table, std::unique_ptr<Store> store) 
   table.earlier_skips += table.store->known_skipped_updates();
   table.store = std::move(store);
   table.journal = {};
-  ++table.stores;
+  ++table.store_version;
 }
 
 void TableLocks::drop_pending(TableState& table) noexcept {

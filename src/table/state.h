@@ -17,34 +17,34 @@
 namespace keyrow {
 
 struct TableState {
-  TableState(TableOptions table_options, Device home);
+  TableState(TableOptions table_options, Device target);
 
   // Throws std::logic_error unless `candidate` is this table's optimizer.
   void check_optimizer(const char* operation, const void* candidate) const;
 
   // Throws std::logic_error if a load has failed halfway.
-  void check_whole(const char* operation) const;
+  void check_intact(const char* operation) const;
 
-  // Whether the store is known to have skipped updates that no earlier call has told of.
-  bool take_news_of_skips();
+  // Whether updates have been skipped since the last call, as far as the host knows.
+  bool has_new_skips();
 
   // An empty store for this table, with a seed and optimizer state of its own.
-  std::unique_ptr<Store> new_store(const Backend& home, std::uint64_t store_seed,
+  std::unique_ptr<Store> new_store(const Backend& target, std::uint64_t store_seed,
                                    const StateLayout& store_layout) const;
 
-  // Does check_whole(), and throws if the table is on the CPU and one of the caller's arrays on a
+  // Does check_intact(), and throws if the table is on the CPU and one of the caller's arrays on a
   // GPU.
-  void check_reach(const char* operation, std::initializer_list<const void*> arrays) const;
+  void check_arrays(const char* operation, std::initializer_list<const void*> arrays) const;
 
   const TableOptions options;
-  Share share;
+  Placement placement;
 
   // `mutex` guards all of the following.
   SharedMutex mutex;
   Device device;
   const Backend* backend;
   std::unique_ptr<Store> store;
-  std::uint64_t stores = 0;  // That it had before this one. A plan is good for one store only.
+  std::uint64_t store_version = 0;  // Rises when `store` is replaced; plans check it.
   bool half_loaded = false;
   Journal journal;     // Also changed under the shared lock; see there.
   std::uint64_t seed;  // That of `options`, until a snapshot is restored.
@@ -52,11 +52,11 @@ struct TableState {
   std::vector<PendingGradient> pending;
   std::uint64_t gradient_version = 0;
   const void* optimizer = nullptr;  // Identifies the one that may step this table.
-  std::uint64_t steps = 0;          // Of that optimizer, in which the table had a gradient.
+  std::uint64_t steps = 0;          // That optimizer's steps in which the table had a gradient.
   math::RuleKind rule = math::RuleKind::kSgd;
   StateLayout layout;                // Of that optimizer.
   std::uint64_t earlier_skips = 0;   // Updates that its earlier stores have skipped.
-  std::uint64_t reported_skips = 0;  // Of all its stores, those that a step has told of.
+  std::uint64_t reported_skips = 0;  // The skipped updates that a step has already returned.
   int passes_without_optimizer = 0;
   std::atomic<bool> read_since_backward = false;  // Also set under the shared lock.
 };
@@ -84,8 +84,8 @@ class TableLocks {
 
   std::span<TableState* const> tables() const { return held_.order.tables(); }
 
-  // Drops the gradients that were pending when the table was locked. Letting go of their owners may
-  // run the caller's code, so that waits until the locks are open.
+  // Drops the gradients that were pending when the table was locked. Releasing their owners may run
+  // the caller's code, so that happens only after unlocking.
   void drop_pending(TableState& table) noexcept;
 
   // Also drops what is pending, and refuses earlier plans from now on.

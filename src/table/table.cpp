@@ -20,7 +20,7 @@ void Table::move_to(Device device) {
   TableLocks locks(*this, Access::kWrite);
   TableState& state = *state_;
   if (state.device == device) return;
-  state.check_whole("move");
+  state.check_intact("move");
   std::unique_ptr<Store> store = state.new_store(backend, state.seed, state.layout);
   copy_contents(state, *store);
   locks.replace_store(state, std::move(store));
@@ -43,7 +43,7 @@ TableStats Table::stats() const {
 
 std::vector<Key> Table::keys() const {
   const TableLocks locks(*this, Access::kRead);
-  state_->check_whole("keys");
+  state_->check_intact("keys");
   return state_->store->sorted_keys();
 }
 
@@ -52,27 +52,27 @@ void Table::contains(IntView keys, std::span<bool> found) const {
     fail("contains", "the result has ", found.size(), " places for ", keys.size(), " keys");
   }
   const TableLocks locks(*this, Access::kRead);
-  state_->check_reach("contains", {keys.data(), found.data()});
+  state_->check_arrays("contains", {keys.data(), found.data()});
   state_->store->contains(keys, found);
 }
 
 void Table::get(IntView keys, MatrixView<float> rows) const {
   check_shape("get", "the result", rows, keys.size(), dim());
   const TableLocks locks(*this, Access::kRead);
-  state_->check_reach("get", {keys.data(), rows.data});
+  state_->check_arrays("get", {keys.data(), rows.data});
   state_->store->get(keys, rows);
 }
 
 void Table::set(IntView keys, MatrixView<const float> rows) {
   check_shape("set", "the values", rows, keys.size(), dim());
   const TableLocks locks(*this, Access::kWrite);
-  state_->check_reach("set", {keys.data(), rows.data});
+  state_->check_arrays("set", {keys.data(), rows.data});
   state_->store->set(keys, rows);
 }
 
 std::size_t Table::erase(IntView keys) {
   const TableLocks locks(*this, Access::kWrite);
-  state_->check_reach("erase", {keys.data()});
+  state_->check_arrays("erase", {keys.data()});
   ++state_->gradient_version;
   return state_->store->erase(keys);
 }

@@ -15,7 +15,7 @@ using cpu::RowId;
 
 void insert(KeyIndex& index, Key key, RowId row) {
   index.reserve(1);
-  index.make_way(1);
+  index.prepare_inserts(1);
   ASSERT_EQ(index.insert(key, row), row);
 }
 

@@ -34,14 +34,15 @@ struct RandomBags {
 };
 
 struct Holder {
-  explicit Holder(const Share& share) {
+  explicit Holder(const Placement& placement) {
     tables.push_back(
         table_of({.name = "a", .dim = 3, .padding_idx = 1, .min_count = 3, .ttl_steps = 2}));
     tables.push_back(
         table_of({.name = "b", .dim = 17, .max_rows = 5000, .eviction = Eviction::kLfu}));
     for (const Table& table : tables)
-      shard::assign_shard(table, share.rank, share.ranks,
-                          share.owner == Share::kByKey ? std::nullopt : std::optional(share.owner));
+      shard::assign_shard(
+          table, placement.rank, placement.ranks,
+          placement.owner == Placement::kByKey ? std::nullopt : std::optional(placement.owner));
     features = {{tables[0], 0, Pooling::kMean}, {tables[1], 1}, {tables[0], 1}};
     optimizer.add_group(tables, Sgd{.lr = 0.01});
   }
@@ -124,24 +125,24 @@ void step_together(Random& random, Holder& whole, std::vector<Holder>& parts) {
 }
 
 // The counts and ages of the rows, and then of the waiting keys, of this share.
-Keys usage_of(const Table& table, const Share& share) {
+Keys usage_of(const Table& table, const Placement& placement) {
   const TableSnapshot snapshot = take_snapshot(table);
   Keys usage;
   for (const auto list : {snapshot.usage, snapshot.waiting}) {
     for (const auto& [key, count, age] : list) {
-      if (share.holds(key)) usage.insert(usage.end(), {key, count, age});
+      if (placement.holds(key)) usage.insert(usage.end(), {key, count, age});
     }
   }
   return usage;
 }
 
 TEST(Shard, RoutedStepsEqualThoseOfOneProcess) {
-  for (const int owner : {Share::kByKey, 1}) {
+  for (const int owner : {Placement::kByKey, 1}) {
     Random random(3);
     Holder whole({});
     std::vector<Holder> parts;
     parts.reserve(kRanks);
-    for (int r = 0; r < kRanks; ++r) parts.emplace_back(Share{r, kRanks, owner});
+    for (int r = 0; r < kRanks; ++r) parts.emplace_back(Placement{r, kRanks, owner});
     for (int step = 0; step < 12; ++step) {
       step_together(random, whole, parts);
       for (int t = 0; t < 2 * kRanks; ++t) {

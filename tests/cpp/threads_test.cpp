@@ -174,10 +174,10 @@ TEST(Threads, TrainersThatShareTablesLoseNoGradient) {
 TEST(Threads, EachTaskRunsOnce) {
   for (const int threads : {2, 5, 40}) {
     const ThreadCount count(threads);
-    for (const Handout handout : {Handout::kInOrder, Handout::kByRuns}) {
+    for (const Scheduling scheduling : {Scheduling::kInOrder, Scheduling::kWorkStealing}) {
       for (const std::size_t tasks : {2, 7, 1000}) {
         std::vector<int> runs(tasks);
-        parallel_for(tasks, threads, handout,
+        parallel_for(tasks, threads, scheduling,
                      [&](std::size_t task, int /*worker*/) { ++runs[task]; });
         EXPECT_EQ(runs, std::vector<int>(tasks, 1));
       }

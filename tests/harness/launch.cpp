@@ -16,18 +16,18 @@ void run_lanes(const Task& task, std::size_t item) {
   const std::size_t lanes = std::size_t{1} << task.shift;
   const auto lane = [&](std::size_t l) { return Lane(item * lanes + l, task.shift); };
   std::array<Carry, 32> carries = {};
-  std::array<decltype(share(task, lane(0), carries[0])), 32> sums = {};
-  const auto sum_of_lanes = [&](const auto& share_of) {
-    for (std::size_t l = 0; l < lanes; ++l) sums[l] = share_of(l);
+  std::array<decltype(partial_sum(task, lane(0), carries[0])), 32> sums = {};
+  const auto sum_of_lanes = [&](const auto& partial_sum_of) {
+    for (std::size_t l = 0; l < lanes; ++l) sums[l] = partial_sum_of(l);
     for (std::size_t distance = 1; distance < lanes; distance *= 2) {
       for (std::size_t l = 0; l < lanes; l += 2 * distance) sums[l] += sums[l + distance];
     }
     return sums[0];
   };
-  auto total = sum_of_lanes([&](std::size_t l) { return share(task, lane(l), carries[l]); });
+  auto total = sum_of_lanes([&](std::size_t l) { return partial_sum(task, lane(l), carries[l]); });
   if constexpr (SumsLanesTwice<Task>) {
-    total =
-        sum_of_lanes([&](std::size_t l) { return share_again(task, lane(l), carries[l], total); });
+    total = sum_of_lanes(
+        [&](std::size_t l) { return second_partial_sum(task, lane(l), carries[l], total); });
   }
   for (std::size_t l = 0; l < lanes; ++l) finish(task, lane(l), carries[l], total);
 }

@@ -16,13 +16,13 @@ namespace keyrow::data {
 // hash_key() of each cell.
 void read_keys(const TextCells& cells, std::span<Key> keys);
 
-// Writes column c to row c of `keys`. Returns the column and the cell of an id that has been
-// rounded, if there is one.
+// Writes column c to row c of `keys`. Returns the column and the cell of the first id that has lost
+// digits to floating-point rounding, if there is one.
 std::optional<std::pair<std::size_t, std::size_t>> read_ids(std::span<const Column> columns,
                                                             MatrixView<Key> keys);
 
 // Bag i is keys[offsets[i]] up to keys[offsets[i + 1]]. Returns the keys that are not `missing`,
-// and makes `offsets` theirs. Unless `may_be_empty`, a bag without any gets `missing`.
+// and updates `offsets` to match. Unless `may_be_empty`, a bag without any gets `missing`.
 std::vector<Key> drop_missing(std::span<const Key> keys, std::span<std::int64_t> offsets,
                               Key missing, bool may_be_empty);
 

@@ -29,7 +29,7 @@ class TextCells {
   std::string_view bytes_;
 };
 
-// Text cells that are being written.
+// A text column under construction: append to `bytes`, then call end_cell().
 struct TextBuilder {
   std::vector<std::int64_t> offsets = {0};
   std::string bytes;
@@ -67,8 +67,9 @@ struct Id {
 // How a column's cells are read. Threads may share one. Real is float or double.
 class CellRules {
  public:
-  // Cells with the key of one of `missing` are missing. Runs of format 1 have `reads_exponents`
-  // off: their keys for 1.2345601E7 and its like are those of the text.
+  // A cell is missing if it has the same key as one of the texts in `missing`. With
+  // `reads_exponents`, 1.2345601E7 is the id 12345601. Without, it is hashed as text, as the runs
+  // of format 1 did.
   CellRules(std::span<const std::string> missing, Decimal decimal, bool reads_exponents);
 
   // A missing cell has this key, which is that of the empty text.
@@ -98,7 +99,7 @@ class CellRules {
   Decimal decimal_;
   bool reads_exponents_;
   Key missing_key_;
-  std::vector<Key> marks_;  // Ascending.
+  std::vector<Key> marks_;  // The keys of `missing`, ascending.
 };
 
 struct Column {
@@ -106,7 +107,7 @@ struct Column {
   const CellRules* rules;
 
   std::size_t size() const {
-    return std::visit([](const auto& own) { return own.size(); }, cells);
+    return std::visit([](const auto& typed) { return typed.size(); }, cells);
   }
 };
 

@@ -1,5 +1,5 @@
-// Makes click logs with skewed ids and the signal of planted.h. Row i depends only on the seed and
-// i.
+// Makes click logs with skewed ids and labels that a hidden model draws, so that a real one can
+// learn them. Row i depends only on the seed and i.
 #pragma once
 
 #include <cstddef>

@@ -20,9 +20,9 @@ struct JsonRows {
   std::vector<TextBuilder> columns;
 };
 
-// The names of all fields in the order of their first use, but no more than `most`. The field b of
-// an object a is named a.b.
-std::vector<std::string> json_field_names(std::string_view lines, std::size_t most);
+// The names of all fields in the order of their first use, but no more than `max_names`. The field
+// b of an object a is named a.b.
+std::vector<std::string> json_field_names(std::string_view lines, std::size_t max_names);
 
 // A null or absent field is empty, a boolean is True or False, and an array stays as it is written.
 JsonRows read_json_lines(std::string_view lines, std::span<const std::string> names);

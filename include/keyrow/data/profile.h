@@ -1,4 +1,4 @@
-// What all the cells of a column are like, in bounded memory. Roles are chosen from this.
+// Statistics of a column, in bounded memory. They decide whether it holds ids, numbers or labels.
 #pragma once
 
 #include <array>
@@ -14,7 +14,7 @@
 
 namespace keyrow::data {
 
-// A fair sample of a column's distinct values, each with its exact count. It holds those whose
+// A uniform sample of a column's distinct values, each with its exact count. It holds those whose
 // hash is below a bound, which halves whenever they are too many or too long. So the sample does
 // not depend on the order of the rows, nor on how they were cut into blocks.
 class DistinctSample {
@@ -23,9 +23,9 @@ class DistinctSample {
 
   void merge(const DistinctSample& other);
 
-  // Exact while all values fit.
+  // An estimate of the number of distinct values, exact while all of them fit the sample.
   double distinct() const { return std::ldexp(static_cast<double>(entries_.size()), halvings_); }
-  // In the order of their hashes.
+  // The sampled values with their counts, in the order of their hashes.
   std::vector<std::pair<std::string, std::size_t>> examples() const;
 
  private:
@@ -64,19 +64,19 @@ struct Profile {
   Profile for_next_block() const;
 
   void add(const Column& column);
-  // `next` has the rows that follow.
+  // `next` is the profile of the rows that follow this one's.
   void merge(const Profile& next);
-  // Of the numbers' absolute values, to within half of itself.
+  // The median of the numbers' absolute values, to within 50%.
   double median() const;
 
   std::size_t cells = 0;
   std::size_t marks = 0;      // Such as NA or ?: missing as numbers, but not as ids.
   std::size_t words = 0;      // Neither numbers nor marks.
-  std::size_t fractions = 0;  // Ambiguous numbers, such as 1,234, too.
+  std::size_t fractions = 0;  // Not whole; or ambiguous, such as 1,234.
   std::size_t padded = 0;     // Numbers with a leading zero.
-  std::size_t rounded = 0;    // If they are ids.
+  std::size_t rounded = 0;    // Would be ids that have lost digits.
   NumberRange numbers;
-  std::array<std::size_t, 65> bit_widths = {};  // Of the numbers' whole parts.
+  std::array<std::size_t, 65> bit_widths = {};  // A histogram of the numbers' sizes in bits.
   DistinctSample sample;
 
  private:

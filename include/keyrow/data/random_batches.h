@@ -1,4 +1,4 @@
-// Batches of any shape with the planted signal of planted.h.
+// Batches of any shape whose labels are drawn from a hidden model of their ids and numbers.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Finds where the records of delimited text end, so that a parser gets whole and sound ones only,
+// Finds where the records of delimited text end, so that a parser gets complete, valid ones only,
 // and each row's line is known. It reads no cell.
 #pragma once
 
@@ -20,10 +20,10 @@ enum class Quoting : std::uint8_t {
 struct RecordShape {
   char separator;
   Quoting quoting;
-  bool keeps_empty_rows;  // Those that have all their separators.
-  std::size_t fields;
-  std::string header;  // A line like this one is no row. May be empty.
-  std::size_t most_bytes;
+  bool keeps_empty_rows;  // A row of empty cells counts if it has all its separators.
+  std::size_t fields;     // In each record.
+  std::string header;     // A line like this one is no row. May be empty.
+  std::size_t max_bytes;  // Of one record.
 };
 
 struct BrokenRecord {
@@ -36,14 +36,16 @@ struct BrokenRecord {
 
 // Lines count from 0, and end in LF, CRLF or CR.
 struct Records {
-  std::size_t bytes = 0;  // What has been dealt with. The rest needs more text.
+  std::size_t bytes = 0;  // Consumed. Pass the rest again, with the text that follows.
   std::size_t lines = 0;
   std::vector<std::uint32_t> row_lines;
   std::vector<BrokenRecord> broken;  // Each takes one line. One that is too long ends the scan.
-  std::optional<std::string> rows;   // The text of the rows alone, unless the input is just that.
+  // The valid rows as standard CSV, unless the input is that already.
+  std::optional<std::string> rows;
 };
 
 // Lines with nothing but separators and white space are no rows, unless the shape keeps them.
+// `is_last` says that the file ends with this text.
 Records scan_records(std::string_view text, const RecordShape& shape, bool is_last);
 
 }  // namespace keyrow::data

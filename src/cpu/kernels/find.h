@@ -1,4 +1,4 @@
-// Keys to rows.
+// Finds the rows of many keys in the index.
 #pragma once
 
 #include "cpu/kernels/lanes.h"

@@ -7,9 +7,8 @@ namespace keyrow::cpu::KEYROW_ISA {
 
 // `copy` moves one row; the first `fetched` bytes of each are prefetched.
 //
-// The caller's matrix may lie on small pages, and a prefetch that waits for its page's address
-// holds up those behind it. So the first lines of many rows go ahead together, and their walks
-// overlap.
+// The caller's matrix may lie on small pages, and a prefetch that misses the TLB holds up those
+// behind it. So the first lines of many rows are prefetched together, and their page walks overlap.
 template <class Index, class Copy>
 KEYROW_INLINE std::size_t gather_with(const GatherTask task, std::size_t fetched,
                                       const Copy& copy) {
@@ -48,7 +47,7 @@ std::size_t gather_as(const GatherTask& task) {
   if constexpr (kBytes > 1) {
     return gather_as<Index, kBytes / 2>(task);
   } else {
-    const std::size_t fetched = lesser(bytes, 1024);  // The hardware takes over along a long row.
+    const std::size_t fetched = lesser(bytes, 1024);  // The hardware prefetches the rest.
     if (bytes % kCacheLine != 0) {
       return gather_with<Index>(task, fetched,
                                 [=](char* to, const char* from)

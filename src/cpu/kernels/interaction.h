@@ -14,7 +14,7 @@ KEYROW_INLINE void copy_floats(float* to, const float* from, std::size_t count) 
   });
 }
 
-// The vectors from `first` on. One past the last stands for the last.
+// The numbers of kRowsAtOnce vectors from `first` on, clamped to the last vector.
 struct RowBlock {
   KEYROW_INLINE RowBlock(std::size_t first, std::size_t count) {
     for (std::size_t r = 0; r < kRowsAtOnce; ++r) at[r] = lesser(first + r, count - 1);
@@ -49,7 +49,7 @@ KEYROW_INLINE void fill_columns(const InteractionTask& task, std::size_t sample)
   }
 }
 
-// Fills the part of the square below the diagonal, and some more.
+// Computes the products below the diagonal of `task.square`, in whole SIMD vectors.
 KEYROW_INLINE void multiply_vectors(const InteractionTask& task, std::size_t sample) {
   using F = Lanes<kLanes>::F;
   const Vectors<const float>& vectors = task.vectors;
@@ -79,7 +79,8 @@ inline void interact(const InteractionTask& shared) {
     float* row = task.result + sample * task.stride;
     copy_floats(row, vectors.at(sample, 0), vectors.dim);
     for (std::size_t i = 1; i < vectors.count; ++i) {
-      // Whole vectors are quicker. The next rows write over the excess, if they are long enough.
+      // Whole SIMD vectors copy faster. Later rows overwrite the excess, unless it would pass the
+      // end.
       const std::size_t first = vectors.column_of(i, 0);
       const std::size_t whole = (i + kLanes - 1) / kLanes * kLanes;
       copy_floats(row + first, task.square + i * task.side,

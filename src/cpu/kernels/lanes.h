@@ -230,7 +230,8 @@ KEYROW_INLINE void prefetch_past(const void* data, std::size_t distance, std::si
   prefetch(reinterpret_cast<const void*>(address), bytes, ragged);  // NOLINT(*-int-to-ptr)
 }
 
-// Whether items of this size, packed from the start of a line, ever cross a line needlessly.
+// Whether items of this size, packed from the start of a line, may touch one more cache line than
+// their size needs.
 KEYROW_INLINE bool is_ragged(std::size_t item_bytes) {
   return item_bytes % kCacheLine != 0 && kCacheLine % item_bytes != 0;
 }

@@ -1,4 +1,4 @@
-// Rows to output.
+// Pools rows into the output.
 #pragma once
 
 #include "cpu/kernels/formats.h"

@@ -18,7 +18,7 @@ inline void initialize(const RowsView& shared_rows, const math::InitialRule& sha
   const math::InitialRule rule = shared_rule;
   with_format(rows.dtype, [&]<class Format>(Format) {
     for (std::size_t i = 0; i < count; ++i) {
-      // Rows that are used again lie anywhere.
+      // Recycled rows are scattered in memory, so prefetch them.
       const RowId coming = ids[lesser(i + 8, count - 1)];
       prefetch(row_at<Format>(rows, coming), lesser(rows.dim * 4, 256), false);
       prefetch(rows.state + coming * rows.state_width, lesser(rows.state_width * 4, 256), false);

@@ -1,4 +1,4 @@
-// An output's gradient to the rows that made it, in the order of the bags.
+// Adds an output's gradient to the sums of the rows that made it, in the order of the bags.
 #pragma once
 
 #include "cpu/kernels/lanes.h"

@@ -1,4 +1,4 @@
-// Each row's gradient, from its entries.
+// Sums each row's gradient from its sorted entries.
 #pragma once
 
 #include "cpu/kernels/lanes.h"

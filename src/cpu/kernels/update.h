@@ -1,4 +1,4 @@
-// Summed gradients to new rows and state.
+// Applies an optimizer's rule to rows and their state.
 //
 // A row is updated in place, and its old values are set aside on the way. If a new value, as it is
 // stored, is not finite, they are put back. That is rare, so a usual row takes a single pass.

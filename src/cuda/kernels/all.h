@@ -40,13 +40,13 @@ concept SumsLanes = requires(const Task& task) {
 
 template <class Task>
 concept SumsLanesTwice = requires(const Task& task, Lane lane, RowwiseCarry carry) {
-  share_again(task, lane, carry, 0.0F);
+  second_partial_sum(task, lane, carry, 0.0F);
 };
 
 template <class Task>
-KEYROW_INLINE std::size_t thread_count(const Task& task, std::size_t most) {
-  if constexpr (Limited<Task>) most = limit(task) < most ? limit(task) : most;
-  return most;
+KEYROW_INLINE std::size_t thread_count(const Task& task, std::size_t max_threads) {
+  if constexpr (Limited<Task>) max_threads = limit(task) < max_threads ? limit(task) : max_threads;
+  return max_threads;
 }
 
 }  // namespace keyrow::gpu
@@ -55,10 +55,10 @@ KEYROW_INLINE std::size_t thread_count(const Task& task, std::size_t most) {
 #define KEYROW_FOR_EACH_TASK(X)                                                                  \
   X(WriteWords) X(FillFloats) X(GatherRows<std::uint8_t>) X(GatherRows<std::uint16_t>)           \
   X(GatherRows<std::uint32_t>) X(GatherRows<std::uint64_t>) X(GatherRows<Bytes16>)               \
-  X(ReadLengths) X(CheckOffsets) X(ExplainRefusal)                                               \
-  X(FindRows) X(ClaimSlots) X(SettleMisses) X(CountMissing) X(ContainsKeys) X(EraseKeys)         \
-  X(MarkKeys) X(EraseUnmarked) X(RefillSlots) X(ListKeys) X(ReportTallies)                       \
-  X(ForgetAdmitted) X(MarkSaved) X(ReadRows) X(WriteRows) X(MendState) X(FindBadValue)           \
+  X(ReadLengths) X(CheckOffsets) X(ReportBadBags)                                               \
+  X(FindRows) X(ClaimSlots) X(FinishInserts) X(CountMissing) X(ContainsKeys) X(EraseKeys)         \
+  X(MarkKeys) X(EraseUnmarked) X(RefillSlots) X(ListKeys) X(ReportCounters)                       \
+  X(ForgetAdmitted) X(MarkSaved) X(ReadRows) X(WriteRows) X(ResetBadState) X(FindBadValue)           \
   X(PoolRows<false>) X(PoolRows<true>) X(AddWeightGradients)                                     \
   X(ListGradients) X(ListIndexed) X(FindSegments) X(SumPieces<float>) X(SumPieces<double>)       \
   X(WriteSums<float>) X(WriteSums<double>)                                                       \

@@ -37,18 +37,19 @@ KEYROW_INLINE std::uint64_t append(const List<Item>& list, const Item& item) {
 }
 
 // Leaves a fault for the host, unless one is waiting.
-KEYROW_INLINE void post_fault(const Post& post, const BagFault& fault, bool is_index) {
-  std::uint64_t taken = shared_with_host(post.mailbox->taken).load(cuda::std::memory_order_acquire);
+KEYROW_INLINE void post_fault(const FaultChannel& faults, const BagFault& fault, bool is_index) {
+  std::uint64_t taken =
+      shared_with_host(faults.mailbox->taken).load(cuda::std::memory_order_acquire);
   const std::uint64_t next = taken + 1;
-  if (!atomic(*post.claims).compare_exchange_strong(taken, next, kRelaxed)) return;
-  post.mailbox->fault = fault;
-  post.mailbox->is_index = is_index;
-  shared_with_host(post.mailbox->posted).store(next, cuda::std::memory_order_release);
+  if (!atomic(*faults.claims).compare_exchange_strong(taken, next, kRelaxed)) return;
+  faults.mailbox->fault = fault;
+  faults.mailbox->is_index = is_index;
+  shared_with_host(faults.mailbox->posted).store(next, cuda::std::memory_order_release);
 }
 
-KEYROW_INLINE void post_bad_index(const Post& post, std::size_t position, std::int64_t index,
-                                  std::size_t rows) {
-  post_fault(post, {{}, position, index, static_cast<std::int64_t>(rows)}, true);
+KEYROW_INLINE void post_bad_index(const FaultChannel& faults, std::size_t position,
+                                  std::int64_t index, std::size_t rows) {
+  post_fault(faults, {{}, position, index, static_cast<std::int64_t>(rows)}, true);
 }
 
 }  // namespace keyrow::gpu

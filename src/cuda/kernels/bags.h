@@ -29,9 +29,9 @@ KEYROW_INLINE void run(const CheckOffsets& task, std::size_t bag) {
   if (task.offsets != task.given.data) task.offsets[bag] = static_cast<std::uint32_t>(offset);
 }
 
-KEYROW_INLINE void run(const ExplainRefusal& task, std::size_t /*thread*/) {
+KEYROW_INLINE void run(const ReportBadBags& task, std::size_t /*thread*/) {
   if (*task.refused == 0) return;
-  post_fault(task.post, first_fault(task.given, task.given_count, task.format, task.ids), false);
+  post_fault(task.faults, first_fault(task.given, task.given_count, task.format, task.ids), false);
 }
 
 }  // namespace keyrow::gpu

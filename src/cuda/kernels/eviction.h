@@ -8,39 +8,39 @@ namespace keyrow::gpu {
 
 KEYROW_INLINE void evict(const SetView& set, std::size_t row) {
   erase(set, set.members[row].key);
-  increment(set.tally->evictions);
+  increment(set.counters->evictions);
 }
 
 KEYROW_INLINE void run(const EvictExpired& task, std::size_t thread) {
-  const Trim& trim = task.trims.of(thread);
-  if (trim.oldest_kept <= trim.horizon) return;
-  for (std::size_t row = thread - trim.first + 1; row <= trim.capacity; row += trim.threads) {
-    const std::uint64_t last = trim.set.usage[row].last;
-    if (last != 0 && last < trim.oldest_kept) evict(trim.set, row);
+  const EvictionSet& target = task.targets.of(thread);
+  if (target.oldest_kept <= target.horizon) return;
+  for (std::size_t row = thread - target.first + 1; row <= target.capacity; row += target.threads) {
+    const std::uint64_t last = target.set.usage[row].last;
+    if (last != 0 && last < target.oldest_kept) evict(target.set, row);
   }
 }
 
 KEYROW_INLINE void run(const StartSelection& task, std::size_t t) {
-  const Trim& trim = task.trims[t];
-  const std::uint64_t size = trim.set.tally->inserts - trim.set.tally->removals;
-  if (size <= trim.most_members) return;
-  trim.selection->wanted = size - trim.most_members;
-  trim.selection->evicts = trim.selection->searching = true;
+  const EvictionSet& target = task.targets[t];
+  const std::uint64_t size = target.set.counters->inserts - target.set.counters->removals;
+  if (size <= target.max_members) return;
+  target.selection->wanted = size - target.max_members;
+  target.selection->evicts = target.selection->searching = true;
 }
 
-KEYROW_INLINE std::uint64_t rank_of(const Trim& trim, const Usage& usage, std::size_t row,
+KEYROW_INLINE std::uint64_t rank_of(const EvictionSet& target, const Usage& usage, std::size_t row,
                                     int field) {
-  if (field == 0) return trim.by_count ? usage.count : 0;
-  if (field == 1) return 2 * (usage.last - trim.horizon) + (usage.count > 0 ? 1 : 0);
-  return static_cast<std::uint64_t>(trim.set.members[row].key) ^ std::uint64_t{1} << 63;
+  if (field == 0) return target.by_count ? usage.count : 0;
+  if (field == 1) return 2 * (usage.last - target.horizon) + (usage.count > 0 ? 1 : 0);
+  return static_cast<std::uint64_t>(target.set.members[row].key) ^ std::uint64_t{1} << 63;
 }
 
-// Negative, zero or positive as the chosen bytes of the member's rank are to those of the prefix.
-KEYROW_INLINE int compare(const Trim& trim, const Usage& usage, std::size_t row) {
-  const Selection& selection = *trim.selection;
+// Compares the bytes of the member's rank that are chosen so far with the prefix, like memcmp.
+KEYROW_INLINE int compare(const EvictionSet& target, const Usage& usage, std::size_t row) {
+  const Selection& selection = *target.selection;
   for (int field = 0; field < kRankFields; ++field) {
     if (selection.mask[field] == 0) continue;
-    const std::uint64_t rank = rank_of(trim, usage, row, field) & selection.mask[field];
+    const std::uint64_t rank = rank_of(target, usage, row, field) & selection.mask[field];
     if (rank != selection.prefix[field]) return rank < selection.prefix[field] ? -1 : 1;
   }
   return 0;
@@ -48,15 +48,15 @@ KEYROW_INLINE int compare(const Trim& trim, const Usage& usage, std::size_t row)
 
 // Most members share their high bytes, so a thread adds up each run of equal ones itself.
 KEYROW_INLINE void run(const CountRanks& task, std::size_t thread) {
-  const Trim& trim = task.trims.of(thread);
-  if (!trim.selection->searching) return;
-  std::uint32_t* histogram = trim.selection->histogram[thread / 32 % Selection::kCopies];
+  const EvictionSet& target = task.targets.of(thread);
+  if (!target.selection->searching) return;
+  std::uint32_t* histogram = target.selection->histogram[thread / 32 % Selection::kCopies];
   std::uint32_t byte = 0;
   std::uint32_t count = 0;
-  for (std::size_t row = thread - trim.first + 1; row <= trim.capacity; row += trim.threads) {
-    const Usage usage = trim.set.usage[row];
-    if (usage.last == 0 || compare(trim, usage, row) != 0) continue;
-    const std::uint32_t next = rank_of(trim, usage, row, task.field) >> task.bit & 0xff;
+  for (std::size_t row = thread - target.first + 1; row <= target.capacity; row += target.threads) {
+    const Usage usage = target.set.usage[row];
+    if (usage.last == 0 || compare(target, usage, row) != 0) continue;
+    const std::uint32_t next = rank_of(target, usage, row, task.field) >> task.bit & 0xff;
     if (next != byte && count > 0) atomic(histogram[byte]).fetch_add(count, kRelaxed);
     count = next == byte ? count + 1 : 1;
     byte = next;
@@ -66,7 +66,7 @@ KEYROW_INLINE void run(const CountRanks& task, std::size_t thread) {
 
 // Each thread adds up the copies of one bin. The last to arrive chooses.
 KEYROW_INLINE void run(const ChooseByte& task, std::size_t thread) {
-  Selection& selection = *task.trims.items[thread / 256].selection;
+  Selection& selection = *task.targets.items[thread / 256].selection;
   if (!selection.searching) return;
   std::uint32_t total = 0;
   for (auto& histogram : selection.histogram) {
@@ -86,11 +86,11 @@ KEYROW_INLINE void run(const ChooseByte& task, std::size_t thread) {
 }
 
 KEYROW_INLINE void run(const EvictSelected& task, std::size_t thread) {
-  const Trim& trim = task.trims.of(thread);
-  if (!trim.selection->evicts) return;
-  for (std::size_t row = thread - trim.first + 1; row <= trim.capacity; row += trim.threads) {
-    const Usage usage = trim.set.usage[row];
-    if (usage.last != 0 && compare(trim, usage, row) <= 0) evict(trim.set, row);
+  const EvictionSet& target = task.targets.of(thread);
+  if (!target.selection->evicts) return;
+  for (std::size_t row = thread - target.first + 1; row <= target.capacity; row += target.threads) {
+    const Usage usage = target.set.usage[row];
+    if (usage.last != 0 && compare(target, usage, row) <= 0) evict(target.set, row);
   }
 }
 

@@ -31,7 +31,7 @@ struct Dot {
 
 KEYROW_INLINE Dot carry_of(const AddWeightGradients& /*task*/) { return {}; }
 
-KEYROW_INLINE float share(const AddWeightGradients& task, const Lane& lane, Dot& dot) {
+KEYROW_INLINE float partial_sum(const AddWeightGradients& task, const Lane& lane, Dot& dot) {
   const Source& source = task.source;
   const RowId row = live_row(source, lane.item);
   if (row == kNoRow) return 0;

@@ -35,9 +35,9 @@ KEYROW_INLINE void run(const MultiplyVectors& task, std::size_t thread) {
     for (int c = 0; c < 4; ++c) others[c] = quad_of(task, sample, 4 * across + c, column);
     KEYROW_UNROLL
     for (int r = 0; r < 4; ++r) {
-      const Quad<float> own = quad_of(task, sample, 4 * down + r, column);
+      const Quad<float> left = quad_of(task, sample, 4 * down + r, column);
       KEYROW_UNROLL
-      for (int n = 0; n < 16; ++n) sums[r].at[n % 4] += others[n % 4].at[n / 4] * own.at[n / 4];
+      for (int n = 0; n < 16; ++n) sums[r].at[n % 4] += others[n % 4].at[n / 4] * left.at[n / 4];
     }
   }
   KEYROW_UNROLL

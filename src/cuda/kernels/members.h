@@ -35,13 +35,13 @@ KEYROW_INLINE void run(const MarkKeys& task, std::size_t i) {
 
 KEYROW_INLINE void run(const EraseUnmarked& task, std::size_t i) {
   Member& member = task.set.members[i + 1];
-  if (member.born != 0 && member.mark == 0) erase(task.set, member.key);
+  if (member.join_epoch != 0 && member.mark == 0) erase(task.set, member.key);
   member.mark = 0;
 }
 
 KEYROW_INLINE void run(const RefillSlots& task, std::size_t i) {
   const Member& member = task.set.members[i + 1];
-  if (member.born == 0) return;
+  if (member.join_epoch == 0) return;
   for (Slot* at = home_of(task.set, member.key);; at = after(task.set, at)) {
     std::uint64_t empty = kEmpty;
     if (!atomic(at->tag).compare_exchange_strong(empty, i + 1, kRelaxed)) continue;
@@ -53,17 +53,17 @@ KEYROW_INLINE void run(const RefillSlots& task, std::size_t i) {
 KEYROW_INLINE void run(const ListKeys& task, std::size_t i) {
   const std::size_t row = task.skipped + i + 1;
   if (task.saved_bits != 0 && (task.set.saved[row] & task.saved_bits) != 0) return;
-  if (task.set.members[row].born != 0) append(task.keys, task.set.members[row].key);
+  if (task.set.members[row].join_epoch != 0) append(task.keys, task.set.members[row].key);
 }
 
 KEYROW_INLINE void run(const MarkSaved& task, std::size_t i) { task.set.saved[i + 1] |= task.bit; }
 
-KEYROW_INLINE void run(const ReportTallies& task, std::size_t t) {
+KEYROW_INLINE void run(const ReportCounters& task, std::size_t t) {
   const SetView& set = task.tables[t].keys;
   if (set.mirror == nullptr) return;
-  shared_with_host(set.mirror->inserts).store(set.tally->inserts, kRelaxed);
-  shared_with_host(set.mirror->removals).store(set.tally->removals, kRelaxed);
-  shared_with_host(set.mirror->skipped_updates).store(set.tally->skipped_updates, kRelaxed);
+  shared_with_host(set.mirror->inserts).store(set.counters->inserts, kRelaxed);
+  shared_with_host(set.mirror->removals).store(set.counters->removals, kRelaxed);
+  shared_with_host(set.mirror->skipped_updates).store(set.counters->skipped_updates, kRelaxed);
   shared_with_host(set.mirror->covered).store(set.promised, cuda::std::memory_order_release);
 }
 

@@ -12,11 +12,11 @@ struct NoCarry {};
 
 KEYROW_INLINE NoCarry carry_of(const AddSquares& /*task*/) { return {}; }
 
-KEYROW_INLINE double share(const AddSquares& task, const Lane& lane, NoCarry& /*carry*/) {
-  const Summand summand(task, lane);
+KEYROW_INLINE double partial_sum(const AddSquares& task, const Lane& lane, NoCarry& /*carry*/) {
+  const SegmentReader reader(task, lane);
   double sum = 0;
-  for (std::uint32_t column = lane.column; column < summand.rows.pitch; column += lane.step) {
-    sum += squares<double>(summand.sum<float>(column), column, summand.rows.dim);
+  for (std::uint32_t column = lane.column; column < reader.rows.pitch; column += lane.step) {
+    sum += squares<double>(reader.sum<float>(column), column, reader.rows.dim);
   }
   return sum;
 }

@@ -78,10 +78,10 @@ KEYROW_INLINE void run(const WriteRows& task, std::size_t thread) {
                     set.clock - (age < kOldestAge ? age : kOldestAge)};
 }
 
-// Carries the row, or kNoRow if a later one of equal keys sees to it.
-KEYROW_INLINE RowId carry_of(const MendState& /*task*/) { return kNoRow; }
+// Carries the row, or kNoRow if a later duplicate of the key handles it.
+KEYROW_INLINE RowId carry_of(const ResetBadState& /*task*/) { return kNoRow; }
 
-KEYROW_INLINE float share(const MendState& task, const Lane& lane, RowId& carry) {
+KEYROW_INLINE float partial_sum(const ResetBadState& task, const Lane& lane, RowId& carry) {
   const RowsView& rows = task.table.rows;
   const RowId row = find(task.table.keys, task.keys[lane.item]);
   if (task.table.keys.members[row].mark != lane.item + 1) return 0;
@@ -93,7 +93,7 @@ KEYROW_INLINE float share(const MendState& task, const Lane& lane, RowId& carry)
   return test;
 }
 
-KEYROW_INLINE void finish(const MendState& task, const Lane& lane, RowId row, float test) {
+KEYROW_INLINE void finish(const ResetBadState& task, const Lane& lane, RowId row, float test) {
   const RowsView& rows = task.table.rows;
   if (test == 0) return;
   for (std::uint32_t at = lane.column / 4; at < rows.state_pitch; at += lane.step / 4) {

@@ -16,7 +16,7 @@ KEYROW_INLINE void run(const FindRows& task, std::size_t i) {
   const RowId row = refused ? kNoRow : find(table.keys, key);
   task.ids[i] = row;
   if (row != kNoRow || refused || table.pads(key)) return;
-  if (search.on_miss == OnMiss::kCount) increment(table.keys.tally->misses);
+  if (search.on_miss == OnMiss::kCount) increment(table.keys.counters->misses);
   if (search.on_miss == OnMiss::kInsert) {
     append(task.misses, Miss{key, nullptr, search.table, static_cast<std::uint32_t>(i), 0, kNoRow});
   }
@@ -25,7 +25,7 @@ KEYROW_INLINE void run(const FindRows& task, std::size_t i) {
 KEYROW_INLINE std::size_t limit(const ClaimSlots& task) { return *task.misses.size; }
 
 // A slot is claimed with the number of a Miss, whose key is already in memory. So one 64-bit swap
-// publishes a key of any value, and a thread that loses it need not wait to learn to which key.
+// publishes a key of any value, and a thread that loses it can see at once which key has won.
 KEYROW_INLINE void run(const ClaimSlots& task, std::size_t m) {
   Miss& miss = task.misses.items[m];
   const SetView& set = task.tables[miss.table].keys;
@@ -50,11 +50,11 @@ KEYROW_INLINE void run(const ClaimSlots& task, std::size_t m) {
   }
 }
 
-KEYROW_INLINE std::size_t limit(const SettleMisses& task) {
+KEYROW_INLINE std::size_t limit(const FinishInserts& task) {
   return *task.misses.size << task.shift;
 }
 
-KEYROW_INLINE void run(const SettleMisses& task, std::size_t thread) {
+KEYROW_INLINE void run(const FinishInserts& task, std::size_t thread) {
   const Lane lane(thread, task.shift);
   const Miss miss = task.misses.items[lane.item];
   if (lane.column == 0 && task.ids != nullptr) {

@@ -34,11 +34,11 @@ KEYROW_INLINE void note_change(std::uint32_t* saved, RowId row) {
 
 // The numbers that are not in use form a stack, which lies in `spare` from the set's size upward.
 KEYROW_INLINE RowId join(const SetView& set, Key key, std::uint64_t count) {
-  const std::uint64_t place = increment(set.tally->inserts) - set.tally->removals + 1;
+  const std::uint64_t place = increment(set.counters->inserts) - set.counters->removals + 1;
   const RowId spare = set.members[place].spare;
   const RowId row = spare != kNoRow ? spare : static_cast<RowId>(place);
   set.members[row].key = key;
-  set.members[row].born = set.epoch;
+  set.members[row].join_epoch = set.epoch;
   if (set.usage != nullptr) set.usage[row] = {count, set.clock};
   note_change(set.saved, row);
   return row;
@@ -52,10 +52,10 @@ KEYROW_INLINE bool erase(const SetView& set, Key key) {
     if (tag == kTombstone || at->key != key) continue;
     const auto row = static_cast<RowId>(tag);
     if (!atomic(at->tag).compare_exchange_strong(tag, kTombstone, kRelaxed)) return false;
-    set.members[row].born = 0;
+    set.members[row].join_epoch = 0;
     if (set.usage != nullptr) set.usage[row].last = 0;
-    const std::uint64_t number = increment(set.tally->removals);
-    set.members[set.tally->inserts - number].spare = row;
+    const std::uint64_t number = increment(set.counters->removals);
+    set.members[set.counters->inserts - number].spare = row;
     // Two threads meet here only if the log overflows, and then it is not read.
     if (set.log_size > 0) atomic(set.removed[number % set.log_size]).store(key, kRelaxed);
     return true;
@@ -74,7 +74,7 @@ KEYROW_INLINE void touch(const SetView& set, RowId row, std::uint32_t repeats) {
 
 // Whether this is still the member that a lookup at `epoch` found.
 KEYROW_INLINE bool has_stayed(const Member& member, std::uint64_t epoch) {
-  return member.born != 0 && member.born <= epoch;
+  return member.join_epoch != 0 && member.join_epoch <= epoch;
 }
 
 }  // namespace keyrow::gpu

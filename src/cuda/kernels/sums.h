@@ -31,7 +31,7 @@ KEYROW_INLINE void run(const ListIndexed& task, std::size_t i) {
   task.entries.terms[i] = {task.addends + i * task.stride, 1};
 }
 
-// Gallops, since most segments are short.
+// An exponential search, since most segments are short.
 KEYROW_INLINE std::uint32_t segment_end(const FindSegments& task, std::uint32_t begin) {
   const std::uint32_t* labels = task.sorted.labels;
   std::uint64_t last = begin;
@@ -67,9 +67,9 @@ KEYROW_INLINE void run(const FindSegments& task, std::size_t thread) {
 
 KEYROW_INLINE std::size_t limit(const Sums& task) { return *task.segments.size << task.shift; }
 
-// One lane's hold on a segment and its row.
-struct Summand {
-  KEYROW_INLINE Summand(const Sums& task, const Lane& lane)
+// What one lane needs to sum a segment and reach its row.
+struct SegmentReader {
+  KEYROW_INLINE SegmentReader(const Sums& task, const Lane& lane)
       : segment(task.segments.items[lane.item]),
         target(task.targets.of(segment.label)),
         rows(target.rows),
@@ -93,15 +93,15 @@ struct Summand {
 
   template <int kCount, class Real>
   KEYROW_INLINE void add(Quad<Real>& total, std::uint32_t first, std::uint32_t column) const {
-    Term own[kCount];
+    Term batch[kCount];
     Quad<Real> quads[kCount];
     KEYROW_UNROLL
-    for (int t = 0; t < kCount; ++t) own[t] = terms[first + t];
+    for (int t = 0; t < kCount; ++t) batch[t] = terms[first + t];
     KEYROW_UNROLL
     for (int t = 0; t < kCount; ++t)
-      quads[t] = load(static_cast<const Real*>(own[t].values) + column);
+      quads[t] = load(static_cast<const Real*>(batch[t].values) + column);
     KEYROW_UNROLL
-    for (int t = 0; t < kCount; ++t) add_scaled(total, quads[t], own[t].scale);
+    for (int t = 0; t < kCount; ++t) add_scaled(total, quads[t], batch[t].scale);
   }
 
   Segment segment;
@@ -114,7 +114,7 @@ struct Summand {
 template <class Real>
 KEYROW_INLINE void run(const SumPieces<Real>& task, std::size_t thread) {
   const Lane lane(thread, task.shift);
-  const Summand piece(task, lane);
+  const SegmentReader piece(task, lane);
   auto* sums = reinterpret_cast<Real*>(task.piece_sums + lane.item * task.piece_bytes);
   for (std::uint32_t column = lane.column; column < piece.rows.pitch; column += lane.step) {
     store(sums + column, piece.sum<Real>(column));
@@ -124,12 +124,12 @@ KEYROW_INLINE void run(const SumPieces<Real>& task, std::size_t thread) {
 template <class Real>
 KEYROW_INLINE void run(const WriteSums<Real>& task, std::size_t thread) {
   const Lane lane(thread, task.shift);
-  const Summand summand(task, lane);
-  const std::uint32_t dim = summand.rows.dim;
-  Real* row = task.result + std::size_t{summand.row - 1} * dim;
+  const SegmentReader reader(task, lane);
+  const std::uint32_t dim = reader.rows.dim;
+  Real* row = task.result + std::size_t{reader.row - 1} * dim;
   for (std::uint32_t column = lane.column; column < dim; column += lane.step) {
-    const Quad<Real> sum = summand.sum<Real>(column);
-    summand.target.aligned ? store(row + column, sum) : store_within(row, column, dim, sum);
+    const Quad<Real> sum = reader.sum<Real>(column);
+    reader.target.aligned ? store(row + column, sum) : store_within(row, column, dim, sum);
   }
 }
 

@@ -47,7 +47,7 @@ KEYROW_INLINE void run(const GatherRows<Unit>& task, std::size_t thread) {
   for (int r = 0; r < kGatherRun; ++r) {
     const std::size_t i = item + r * items;
     if (lane == 0 && i < task.count && rows[r] >= task.rows) {
-      post_bad_index(task.post, i, static_cast<std::int64_t>(rows[r]), task.rows);
+      post_bad_index(task.faults, i, static_cast<std::int64_t>(rows[r]), task.rows);
     }
   }
 }

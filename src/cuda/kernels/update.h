@@ -9,12 +9,12 @@
 namespace keyrow::gpu {
 
 // Rounded stochastically to the row type, and so what a later read would give.
-KEYROW_INLINE Quad<float> rounded(const Summand& summand, std::uint32_t column,
+KEYROW_INLINE Quad<float> rounded(const SegmentReader& reader, std::uint32_t column,
                                   const Quad<float>& quad) {
-  const RowType dtype = summand.rows.dtype;
+  const RowType dtype = reader.rows.dtype;
   if (dtype == RowType::kFloat32) return quad;
   const std::uint64_t stream =
-      math::row_stream(summand.target.noise_seed, summand.target.members[summand.row].key);
+      math::row_stream(reader.target.noise_seed, reader.target.members[reader.row].key);
   Quad<std::uint16_t> halves;
   KEYROW_UNROLL
   for (std::uint32_t c = 0; c < 4; ++c) {
@@ -31,12 +31,12 @@ KEYROW_INLINE float zero_if_finite(const Quad<float>& quad) {
 }
 
 // Whether a row's update is kept, given the lanes' total of zero_if_finite. It notes either case.
-KEYROW_INLINE bool is_kept(const Summand& summand, const Lane& lane, float test) {
+KEYROW_INLINE bool is_kept(const SegmentReader& reader, const Lane& lane, float test) {
   if (lane.column == 0) {
     if (test == 0) {
-      note_change(summand.target.saved, summand.row);
+      note_change(reader.target.saved, reader.row);
     } else {
-      increment(summand.target.tally->skipped_updates);
+      increment(reader.target.counters->skipped_updates);
     }
   }
   return test == 0;
@@ -50,16 +50,16 @@ struct Updated {
 };
 
 template <class Rule>
-KEYROW_INLINE Updated<Rule> updated(const Summand& summand, std::uint32_t column) {
+KEYROW_INLINE Updated<Rule> updated(const SegmentReader& reader, std::uint32_t column) {
   // The row and its state are on their way while the gradients are summed.
-  const RowsView& rows = summand.rows;
-  const float* state = state_of(rows, summand.row) + column;
+  const RowsView& rows = reader.rows;
+  const float* state = state_of(rows, reader.row) + column;
   Updated<Rule> result = {};
   KEYROW_UNROLL
   for (int s = 0; s < Rule::kSlots; ++s) result.states[s] = load(state + s * rows.pitch);
-  Quad<float> weights = read(rows, summand.row, column);
-  const Quad<float> gradient = summand.sum<float>(column);
-  const math::Coefficients coefficients = summand.target.coefficients;
+  Quad<float> weights = read(rows, reader.row, column);
+  const Quad<float> gradient = reader.sum<float>(column);
+  const math::Coefficients coefficients = reader.target.coefficients;
   KEYROW_UNROLL
   for (int c = 0; c < 4; ++c) {
     float slots[Rule::kSlots + 1];
@@ -70,7 +70,7 @@ KEYROW_INLINE Updated<Rule> updated(const Summand& summand, std::uint32_t column
     KEYROW_UNROLL
     for (int s = 0; s < Rule::kSlots; ++s) result.states[s].at[c] = slots[s];
   }
-  result.weights = rounded(summand, column, weights);
+  result.weights = rounded(reader, column, weights);
   return result;
 }
 
@@ -81,11 +81,12 @@ KEYROW_INLINE Updated<Rule> carry_of(const UpdateRows<Rule>& /*task*/) {
 }
 
 template <class Rule>
-KEYROW_INLINE float share(const UpdateRows<Rule>& task, const Lane& lane, Updated<Rule>& carry) {
-  const Summand summand(task, lane);
+KEYROW_INLINE float partial_sum(const UpdateRows<Rule>& task, const Lane& lane,
+                                Updated<Rule>& carry) {
+  const SegmentReader reader(task, lane);
   float test = 0;
-  for (std::uint32_t column = lane.column; column < summand.rows.pitch; column += lane.step) {
-    carry = updated<Rule>(summand, column);
+  for (std::uint32_t column = lane.column; column < reader.rows.pitch; column += lane.step) {
+    carry = updated<Rule>(reader, column);
     test += zero_if_finite(carry.weights);
     KEYROW_UNROLL
     for (int s = 0; s < Rule::kSlots; ++s) test += zero_if_finite(carry.states[s]);
@@ -96,19 +97,19 @@ KEYROW_INLINE float share(const UpdateRows<Rule>& task, const Lane& lane, Update
 template <class Rule>
 KEYROW_INLINE void finish(const UpdateRows<Rule>& task, const Lane& lane,
                           const Updated<Rule>& carry, float test) {
-  const Summand summand(task, lane);
-  const RowsView& rows = summand.rows;
-  if (!is_kept(summand, lane, test) || lane.column >= rows.pitch) return;
+  const SegmentReader reader(task, lane);
+  const RowsView& rows = reader.rows;
+  if (!is_kept(reader, lane, test) || lane.column >= rows.pitch) return;
   const auto write = [&](std::uint32_t column, const Updated<Rule>& values) {
-    float* state = state_of(rows, summand.row) + column;
+    float* state = state_of(rows, reader.row) + column;
     KEYROW_UNROLL
     for (int s = 0; s < Rule::kSlots; ++s) store(state + s * rows.pitch, values.states[s]);
-    write_nearest(rows, summand.row, column, values.weights);
+    write_nearest(rows, reader.row, column, values.weights);
   };
   const std::uint32_t last = lane.column + ((rows.pitch - 1 - lane.column) & ~(lane.step - 1));
   write(last, carry);
   for (std::uint32_t column = lane.column; column < last; column += lane.step) {
-    write(column, updated<Rule>(summand, column));
+    write(column, updated<Rule>(reader, column));
   }
 }
 
@@ -124,9 +125,9 @@ struct RowwiseCarry {
   float rate;
 };
 
-KEYROW_INLINE Columns with_decay(const Summand& summand, std::uint32_t column) {
-  Columns columns = {read(summand.rows, summand.row, column), summand.sum<float>(column)};
-  const float l2 = summand.target.coefficients.l2;
+KEYROW_INLINE Columns with_decay(const SegmentReader& reader, std::uint32_t column) {
+  Columns columns = {read(reader.rows, reader.row, column), reader.sum<float>(column)};
+  const float l2 = reader.target.coefficients.l2;
   if (l2 != 0) add_scaled(columns.gradient, columns.weights, l2);
   return columns;
 }
@@ -143,36 +144,36 @@ KEYROW_INLINE Real squares(const Quad<float>& quad, std::uint32_t column, std::u
 
 KEYROW_INLINE RowwiseCarry carry_of(const UpdateRowwise& /*task*/) { return {}; }
 
-KEYROW_INLINE float share(const UpdateRowwise& task, const Lane& lane, RowwiseCarry& carry) {
-  const Summand summand(task, lane);
-  carry.accumulator = *state_of(summand.rows, summand.row);
+KEYROW_INLINE float partial_sum(const UpdateRowwise& task, const Lane& lane, RowwiseCarry& carry) {
+  const SegmentReader reader(task, lane);
+  carry.accumulator = *state_of(reader.rows, reader.row);
   float sum = 0;
-  for (std::uint32_t column = lane.column; column < summand.rows.pitch; column += lane.step) {
-    const Columns columns = with_decay(summand, column);
+  for (std::uint32_t column = lane.column; column < reader.rows.pitch; column += lane.step) {
+    const Columns columns = with_decay(reader, column);
     if (column == lane.column) carry.first = columns;
-    sum += squares<float>(columns.gradient, column, summand.rows.dim);
+    sum += squares<float>(columns.gradient, column, reader.rows.dim);
   }
   return sum;
 }
 
-KEYROW_INLINE Quad<float> stepped(const Summand& summand, std::uint32_t column, Columns columns,
-                                  float rate) {
+KEYROW_INLINE Quad<float> stepped(const SegmentReader& reader, std::uint32_t column,
+                                  Columns columns, float rate) {
   add_scaled(columns.weights, columns.gradient, -rate);
-  return rounded(summand, column, columns.weights);
+  return rounded(reader, column, columns.weights);
 }
 
 // Leaves the new accumulator, and the new weights of the first columns, in `carry`.
-KEYROW_INLINE float share_again(const UpdateRowwise& task, const Lane& lane, RowwiseCarry& carry,
-                                float total) {
-  const Summand summand(task, lane);
-  const float per_column = 1.0F / static_cast<float>(summand.rows.dim);
+KEYROW_INLINE float second_partial_sum(const UpdateRowwise& task, const Lane& lane,
+                                       RowwiseCarry& carry, float total) {
+  const SegmentReader reader(task, lane);
+  const float per_column = 1.0F / static_cast<float>(reader.rows.dim);
   carry.rate =
-      math::rowwise_rate(summand.target.coefficients, total * per_column, carry.accumulator);
+      math::rowwise_rate(reader.target.coefficients, total * per_column, carry.accumulator);
   float test = math::zero_if_finite(carry.accumulator);
-  for (std::uint32_t column = lane.column; column < summand.rows.pitch; column += lane.step) {
+  for (std::uint32_t column = lane.column; column < reader.rows.pitch; column += lane.step) {
     const bool is_first = column == lane.column;
     const Quad<float> weights =
-        stepped(summand, column, is_first ? carry.first : with_decay(summand, column), carry.rate);
+        stepped(reader, column, is_first ? carry.first : with_decay(reader, column), carry.rate);
     if (is_first) carry.first.weights = weights;
     test += zero_if_finite(weights);
   }
@@ -181,14 +182,14 @@ KEYROW_INLINE float share_again(const UpdateRowwise& task, const Lane& lane, Row
 
 KEYROW_INLINE void finish(const UpdateRowwise& task, const Lane& lane, const RowwiseCarry& carry,
                           float test) {
-  const Summand summand(task, lane);
-  if (!is_kept(summand, lane, test)) return;
-  if (lane.column == 0) *state_of(summand.rows, summand.row) = carry.accumulator;
-  for (std::uint32_t column = lane.column; column < summand.rows.pitch; column += lane.step) {
-    write_nearest(summand.rows, summand.row, column,
+  const SegmentReader reader(task, lane);
+  if (!is_kept(reader, lane, test)) return;
+  if (lane.column == 0) *state_of(reader.rows, reader.row) = carry.accumulator;
+  for (std::uint32_t column = lane.column; column < reader.rows.pitch; column += lane.step) {
+    write_nearest(reader.rows, reader.row, column,
                   column == lane.column
                       ? carry.first.weights
-                      : stepped(summand, column, with_decay(summand, column), carry.rate));
+                      : stepped(reader, column, with_decay(reader, column), carry.rate));
   }
 }
 

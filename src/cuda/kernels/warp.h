@@ -1,4 +1,4 @@
-// All that needs warp intrinsics, each with its meaning for a thread on its own.
+// All that needs warp intrinsics, each with a one-thread version for the host.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace keyrow::gpu {
 
-// The threads of this warp that are here now with the same address. One acts for all.
+// The active threads of this warp that have the same address. Their leader does the atomic for all.
 class Peers {
  public:
 #ifdef __CUDA_ARCH__

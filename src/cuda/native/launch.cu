@@ -8,7 +8,7 @@ namespace keyrow::gpu::platform {
 namespace {
 
 constexpr unsigned kBlock = 256;
-constexpr std::size_t kMostBlocks = std::size_t{1} << 30;
+constexpr std::size_t kMaxBlocks = std::size_t{1} << 30;
 
 // A task whose true count is on the GPU gets a grid that fills the largest one a few times over,
 // and is quickly gone if there is nothing to do.
@@ -39,16 +39,16 @@ constexpr int kResidentBlocks<UpdateRows<math::AdamRule<kAmsgrad>>> = 3;
 
 template <class Task>
 __global__ void __launch_bounds__(kBlock, kResidentBlocks<Task>)
-    kernel(std::size_t most, const __grid_constant__ Task task) {
-  const std::size_t count = thread_count(task, most);
+    kernel(std::size_t max_threads, const __grid_constant__ Task task) {
+  const std::size_t count = thread_count(task, max_threads);
   const std::size_t grid = std::size_t{gridDim.x} * kBlock;
   for (std::size_t i = std::size_t{blockIdx.x} * kBlock + threadIdx.x; i < count; i += grid) {
     if constexpr (SumsLanes<Task>) {
       const Lane lane(i, task.shift);
       auto carry = carry_of(task);
-      auto total = sum_of_lanes(share(task, lane, carry), task.shift);
+      auto total = sum_of_lanes(partial_sum(task, lane, carry), task.shift);
       if constexpr (SumsLanesTwice<Task>) {
-        total = sum_of_lanes(share_again(task, lane, carry, total), task.shift);
+        total = sum_of_lanes(second_partial_sum(task, lane, carry, total), task.shift);
       }
       finish(task, lane, carry, total);
     } else {
@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(kBlock, kResidentBlocks<Task>)
 template <class Task>
 void launch(Stream stream, std::size_t count, const Task& task) {
   const auto blocks = static_cast<unsigned>(
-      std::min((count + kBlock - 1) / kBlock, Limited<Task> ? kLimitedBlocks : kMostBlocks));
+      std::min((count + kBlock - 1) / kBlock, Limited<Task> ? kLimitedBlocks : kMaxBlocks));
   kernel<<<blocks, kBlock, 0, native(stream)>>>(count, task);
   check(cudaGetLastError(), "starting a kernel");
 }

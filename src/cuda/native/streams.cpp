@@ -21,7 +21,8 @@ void check_device(int index) {
   }
 }
 
-// Going back by number would start a context on GPU 0 for a thread that had none.
+// It saves the context, since restoring the device's index would start one on GPU 0 for a thread
+// that had none.
 void* enter(int index) {
   CUcontext previous = nullptr;
   driver().get_context(&previous);

@@ -28,13 +28,13 @@ struct CheckOffsets {
   std::uint64_t* ragged;  // By input.
 };
 
-struct ExplainRefusal {
+struct ReportBadBags {
   const std::uint64_t* refused;
   Ints given;
   std::size_t given_count;
   BagFormat format;
   std::int64_t ids;
-  Post post;
+  FaultChannel faults;
 };
 
 }  // namespace keyrow::gpu

@@ -8,10 +8,10 @@
 
 namespace keyrow::gpu {
 
-// Members go in the order of their ranks: three numbers, compared in turn.
+// Members are evicted in the order of their ranks: three numbers, compared in turn.
 constexpr int kRankFields = 3;
 
-// The search for the rank up to which members go, a byte at a time from the top.
+// The search for the rank up to which members are evicted, a byte at a time from the top.
 struct Selection {
   static constexpr int kCopies = 16;
   std::uint32_t histogram[kCopies][256];
@@ -24,12 +24,12 @@ struct Selection {
   bool searching;
 };
 
-struct Trim {
+struct EvictionSet {
   std::size_t first;
   SetView set;
   std::uint32_t capacity;
-  std::uint32_t threads;  // Each takes the members this far apart.
-  std::uint64_t most_members;
+  std::uint32_t threads;  // A thread takes every `threads`-th member.
+  std::uint64_t max_members;
   std::uint64_t oldest_kept;
   std::uint64_t horizon;  // No member was last used before it.
   bool by_count;
@@ -37,20 +37,20 @@ struct Trim {
 };
 
 struct EvictExpired {
-  Runs<Trim> trims;
+  Runs<EvictionSet> targets;
 };
 struct StartSelection {
-  const Trim* trims;
+  const EvictionSet* targets;
 };
 struct RankByte {
-  Runs<Trim> trims;
+  Runs<EvictionSet> targets;
   int field;
   int bit;
 };
 struct CountRanks : RankByte {};
 struct ChooseByte : RankByte {};  // 256 threads for each set.
 struct EvictSelected {
-  Runs<Trim> trims;
+  Runs<EvictionSet> targets;
 };
 
 }  // namespace keyrow::gpu

@@ -20,7 +20,7 @@ struct Source {
   const float* gradient;
   std::size_t stride;
   float scale;
-  std::uint32_t base;  // What turns its table's rows into labels.
+  std::uint32_t base;  // Added to a row of its table to make a label; see sums.h.
 };
 
 struct AddWeightGradients {

@@ -12,7 +12,7 @@ struct CountMissing {
   TableView table;
   Ints keys;
   std::uint64_t* missing;
-  std::uint64_t* first_padding;  // The greatest ~position of the padding key.
+  std::uint64_t* first_padding;  // Gets ~position of the first padding key.
 };
 
 struct ContainsKeys {
@@ -57,7 +57,7 @@ struct MarkSaved {
   std::uint32_t bit;
 };
 
-struct ReportTallies {
+struct ReportCounters {
   const TableView* tables;
 };
 

@@ -8,7 +8,7 @@
 
 namespace keyrow::gpu {
 
-// ExactSum's bins as 32-bit digits, in several copies so that threads seldom meet.
+// ExactSum's bins as 32-bit digits, in several copies so that atomics seldom contend.
 struct SquareBins {
   static constexpr int kCopies = 16;
   std::uint64_t digits[kCopies][64][3];

@@ -26,11 +26,11 @@ struct ReadRows : RowAccess {
 
 // The keys are members, and marked: only the last of equal ones writes.
 struct WriteRows : RowAccess {
-  const void* data;  // Null for a Usage that is as good as new.
+  const void* data;  // Null resets a Usage to that of a new key.
 };
 
-// For marked keys too: state that is not finite starts afresh.
-struct MendState {
+// Resets the state of marked keys if it is not finite.
+struct ResetBadState {
   TableView table;
   Ints keys;
   int shift;
@@ -41,7 +41,7 @@ struct FindBadValue {
   std::size_t columns;
   std::size_t stride;
   RowType dtype;
-  std::uint64_t* first;  // The greatest ~position of one that would not stay finite.
+  std::uint64_t* first;  // Gets ~position of the first value that would not stay finite.
 };
 
 }  // namespace keyrow::gpu

@@ -34,7 +34,7 @@ struct ClaimSlots {
 };
 
 // Completes the claimed slots, gives new rows their first values, and hands each Miss its row.
-struct SettleMisses {
+struct FinishInserts {
   const TableView* tables;
   List<Miss> misses;
   RowId* ids;  // May be null.

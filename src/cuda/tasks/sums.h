@@ -60,7 +60,7 @@ struct Target {
   RowsView rows;
   const Member* members;
   std::uint32_t* saved;
-  Tally* tally;
+  Counters* counters;
   math::Coefficients coefficients;
   std::uint64_t noise_seed;
   bool aligned;  // All of its terms allow 16-byte accesses.

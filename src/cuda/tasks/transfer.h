@@ -10,9 +10,9 @@ namespace keyrow::gpu {
 
 // Small arrays travel in a kernel's arguments, which needs no pinned memory and never waits.
 struct WriteWords {
-  static constexpr std::size_t kMost = 500;
+  static constexpr std::size_t kMaxWords = 500;
   std::uint64_t* to;
-  std::uint64_t words[kMost];
+  std::uint64_t words[kMaxWords];
 };
 
 struct FillFloats {
@@ -30,7 +30,7 @@ struct GatherRows {
   Ints index;
   std::size_t count;
   char* output;
-  Post post;
+  FaultChannel faults;
   int shift;
 };
 constexpr int kGatherRun = 4;  // Rows per thread.

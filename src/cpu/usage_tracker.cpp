@@ -1,4 +1,4 @@
-#include "cpu/ledger.h"
+#include "cpu/usage_tracker.h"
 
 #include <algorithm>
 #include <functional>
@@ -8,46 +8,46 @@
 
 namespace keyrow::cpu {
 
-struct Ledger::Rank {
+struct UsageTracker::Priority {
   std::uint64_t count;
   std::uint64_t last;
   Key key;
   RowId id;
 
-  bool operator>(const Rank& other) const {
+  bool operator>(const Priority& other) const {
     return std::tie(count, last, key) > std::tie(other.count, other.last, other.key);
   }
 };
 
-std::size_t Ledger::bytes() const {
-  const std::size_t queue = keeps_queue() ? most_entries() * sizeof(RowId) : 0;
-  return id_end_ * sizeof(Usage) + queue + heap_size_ * sizeof(Rank);
+std::size_t UsageTracker::bytes() const {
+  const std::size_t queue = keeps_queue() ? max_entries() * sizeof(RowId) : 0;
+  return id_end_ * sizeof(Usage) + queue + heap_size_ * sizeof(Priority);
 }
 
-void Ledger::reserve(std::size_t id_end) {
+void UsageTracker::reserve(std::size_t id_end) {
   const std::size_t entries = 2 * id_end + 64;
-  // Beside a narrow row, this is most of what a key takes.
+  // With narrow rows, this is most of a key's memory.
   const std::size_t member_bytes = sizeof(Usage) + (keeps_queue() ? 2 * sizeof(RowId) : 0) +
-                                   (keeps_heap() ? 2 * sizeof(Rank) : 0);
+                                   (keeps_heap() ? 2 * sizeof(Priority) : 0);
   expect_memory((id_end - std::min(id_end, id_end_)) * member_bytes);
   usage_.reserve(id_end * sizeof(Usage));
   if (keeps_queue()) queue_.reserve(entries * sizeof(RowId));
   if (keeps_heap()) {
-    heap_.reserve(entries * sizeof(Rank));
+    heap_.reserve(entries * sizeof(Priority));
   } else if (limits_.size) {
     ties_.reserve(id_end * sizeof(Member));
   }
 }
 
-void Ledger::add(Member member, std::uint64_t count, std::uint64_t step) noexcept {
+void UsageTracker::add(Member member, std::uint64_t count, std::uint64_t step) noexcept {
   id_end_ = std::max<std::size_t>(id_end_, member.id + 1);
   ++size_;
   at(member.id) = {.key = member.key, .count = count, .last = step, .place = ~std::size_t{0}};
   enqueue(member.id);
-  if (keeps_heap()) push_rank(member.id);
+  if (keeps_heap()) push_priority(member.id);
 }
 
-std::span<Member> Ledger::trim(std::uint64_t step, std::span<Member> victims) noexcept {
+std::span<Member> UsageTracker::trim(std::uint64_t step, std::span<Member> victims) noexcept {
   std::size_t count = 0;
   for (; count < victims.size(); ++count) {
     const RowId id = next_victim(step);
@@ -58,7 +58,7 @@ std::span<Member> Ledger::trim(std::uint64_t step, std::span<Member> victims) no
   return victims.first(count);
 }
 
-RowId Ledger::next_victim(std::uint64_t step) noexcept {
+RowId UsageTracker::next_victim(std::uint64_t step) noexcept {
   if (limits_.age && size_ > 0) {
     if (const RowId id = oldest(); step - at(id).last > *limits_.age) return id;
   }
@@ -69,10 +69,10 @@ RowId Ledger::next_victim(std::uint64_t step) noexcept {
   return oldest();
 }
 
-void Ledger::enqueue(RowId id) noexcept {
+void UsageTracker::enqueue(RowId id) noexcept {
   if (!keeps_queue()) return;
   auto* queue = queue_.data<RowId>();
-  if (tail_ == most_entries()) {  // At least half of the entries are invalid.
+  if (tail_ == max_entries()) {  // At least half of the entries are invalid.
     std::size_t kept = 1;
     for (std::size_t place = head_; place < tail_; ++place) {
       if (const RowId valid = entry(place); valid != kNoRow)
@@ -86,19 +86,19 @@ void Ledger::enqueue(RowId id) noexcept {
   queue[at(id).place = tail_++] = id;
 }
 
-RowId Ledger::entry(std::size_t place) const noexcept {
+RowId UsageTracker::entry(std::size_t place) const noexcept {
   const auto* queue = queue_.data<RowId>();
   prefetch_line(&(*this)[queue[std::min(place + 96, tail_ - 1)]]);
   return (*this)[queue[place]].place == place ? queue[place] : kNoRow;
 }
 
-RowId Ledger::oldest() noexcept {
+RowId UsageTracker::oldest() noexcept {
   while (entry(head_) == kNoRow) ++head_;
   return entry(head_);
 }
 
-// Sorts the members of the oldest step, unless all of them are wanted anyway.
-void Ledger::order_oldest(std::size_t wanted) noexcept {
+// Sorts the members of the oldest step, unless all of them are to be evicted anyway.
+void UsageTracker::order_oldest(std::size_t wanted) noexcept {
   auto* ties = ties_.data<Member>();
   std::size_t count = 0;
   ordered_step_ = at(oldest()).last;
@@ -119,7 +119,7 @@ void Ledger::order_oldest(std::size_t wanted) noexcept {
   }
 }
 
-void Ledger::reorder() noexcept {
+void UsageTracker::reorder() noexcept {
   if (keeps_heap()) rebuild_heap();
   if (!keeps_queue()) return;
   auto* queue = queue_.data<RowId>();
@@ -132,16 +132,16 @@ void Ledger::reorder() noexcept {
   for (std::size_t place = head_; place < tail_; ++place) at(queue[place]).place = place;
 }
 
-void Ledger::push_rank(RowId id) noexcept {
+void UsageTracker::push_priority(RowId id) noexcept {
   // If it is full, at least half of the entries are of members that were removed.
-  if (heap_size_ >= most_entries()) return rebuild_heap();
-  auto* heap = heap_.data<Rank>();
+  if (heap_size_ >= max_entries()) return rebuild_heap();
+  auto* heap = heap_.data<Priority>();
   heap[heap_size_++] = {at(id).count, at(id).last, at(id).key, id};
   std::push_heap(heap, heap + heap_size_, std::greater());
 }
 
-void Ledger::rebuild_heap() noexcept {
-  auto* heap = heap_.data<Rank>();
+void UsageTracker::rebuild_heap() noexcept {
+  auto* heap = heap_.data<Priority>();
   heap_size_ = 0;
   for (RowId id = 1; id < id_end_; ++id) {
     if (at(id).place != 0) heap[heap_size_++] = {at(id).count, at(id).last, at(id).key, id};
@@ -149,15 +149,15 @@ void Ledger::rebuild_heap() noexcept {
   std::make_heap(heap, heap + heap_size_, std::greater());
 }
 
-RowId Ledger::rarest() noexcept {
-  auto* heap = heap_.data<Rank>();
+RowId UsageTracker::rarest() noexcept {
+  auto* heap = heap_.data<Priority>();
   for (;;) {
-    const Rank top = heap[0];
+    const Priority top = heap[0];
     std::pop_heap(heap, heap + heap_size_--, std::greater());
     const Usage& usage = at(top.id);
     if (usage.place == 0 || usage.key != top.key) continue;
     if (usage.count == top.count && usage.last == top.last) return top.id;
-    push_rank(top.id);
+    push_priority(top.id);
   }
 }
 

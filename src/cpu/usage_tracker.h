@@ -1,8 +1,9 @@
-// How often and how lately each member of a set was used, and who must go next.
+// How often and how recently each key of a set was used, and which to evict next.
 //
-// Members are numbered by their owner. The order of going is that of (count, for LFU; last step;
-// ever used; key), so it never depends on those numbers. Recording a use takes constant time, and
-// finding a victim at most logarithmic time, both amortised: nothing scans the set at each step.
+// The caller gives each member an id. Eviction goes by count (for LFU), then last step, then
+// whether it was ever used, then key, so it never depends on those ids. Recording a use takes
+// constant time, and finding a victim at most logarithmic time, both amortised: nothing scans the
+// set at each step.
 #pragma once
 
 #include <array>
@@ -29,16 +30,16 @@ struct Member {
   RowId id;
 };
 
-class Ledger {
+class UsageTracker {
  public:
   struct Usage {
     Key key;
     std::uint64_t count;
     std::uint64_t last;  // The step of the latest use.
-    std::size_t place;   // Of its valid entry in the queue; 0 if it is not a member.
+    std::size_t place;   // The position of its valid entry in the queue; 0 if it is not a member.
   };
 
-  explicit Ledger(const Limits& limits) : limits_(limits) {}
+  explicit UsageTracker(const Limits& limits) : limits_(limits) {}
 
   std::size_t bytes() const;
   const Usage& operator[](RowId id) const { return usage_.data<Usage>()[id]; }
@@ -60,7 +61,8 @@ class Ledger {
     --size_;
   }
 
-  // For loading: sets a member's past, in any order. reorder() must come before the next trim().
+  // For loading: sets a member's count and last step, in any order. reorder() must come before the
+  // next trim().
   void overwrite(RowId id, std::uint64_t count, std::uint64_t last) noexcept {
     at(id).count = count;
     at(id).last = last;
@@ -71,12 +73,12 @@ class Ledger {
   std::span<Member> trim(std::uint64_t step, std::span<Member> victims) noexcept;
 
  private:
-  struct Rank;
+  struct Priority;
 
   Usage& at(RowId id) { return usage_.data<Usage>()[id]; }
   bool keeps_queue() const { return limits_.age || (limits_.size && !keeps_heap()); }
   bool keeps_heap() const { return limits_.size && limits_.eviction == Eviction::kLfu; }
-  std::size_t most_entries() const { return 2 * id_end_ + 64; }
+  std::size_t max_entries() const { return 2 * id_end_ + 64; }
   RowId next_victim(std::uint64_t step) noexcept;
 
   void enqueue(RowId id) noexcept;
@@ -84,7 +86,7 @@ class Ledger {
   RowId oldest() noexcept;
   void order_oldest(std::size_t wanted) noexcept;
 
-  void push_rank(RowId id) noexcept;
+  void push_priority(RowId id) noexcept;
   void rebuild_heap() noexcept;
   RowId rarest() noexcept;
 
@@ -102,18 +104,19 @@ class Ledger {
   std::uint64_t ordered_step_ = 0;
   Region ties_;
 
-  // A min-heap of ranks that may be out of date. A true rank only rises, so the top is checked and,
-  // if it has risen, put back.
+  // For LFU: a min-heap of priorities that may be out of date. A true priority only rises, so the
+  // top is checked and, if it has risen, put back.
   Region heap_;
   std::size_t heap_size_ = 0;
 };
 
-// Takes the members that are over the limits out of the ledger and the index, and calls
+// Takes the members that are over the limits out of the tracker and the index, and calls
 // release(key, id).
 template <class Release>
-void evict(Ledger& ledger, KeyIndex& index, std::uint64_t step, const Release& release) noexcept {
-  std::array<Member, 64> room;
-  for (std::span<Member> victims; !(victims = ledger.trim(step, room)).empty();) {
+void evict(UsageTracker& tracker, KeyIndex& index, std::uint64_t step,
+           const Release& release) noexcept {
+  std::array<Member, 64> buffer;
+  for (std::span<Member> victims; !(victims = tracker.trim(step, buffer)).empty();) {
     for (const Member& victim : victims) {
       const IndexLine* home = index.view().home(victim.key);
       prefetch_line(home);
