@@ -61,6 +61,7 @@ check: lint tidy test-isas test-harness sanitize test-install test-oldest test-n
 lint: .venv/dev.stamp
 	@$(NEED) clang-format
 	@clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/python scripts/check-layers.py
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
