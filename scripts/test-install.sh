@@ -27,6 +27,11 @@ for cuda in OFF ON; do
   example/train
 done
 
+echo "Each public header is installed, and compiles on its own"
+diff -r source/include prefix/include
+find prefix/include -name '*.h' -print0 | xargs -0 -n 1 -P "$(nproc)" \
+  "${CXX:-c++}" -std=c++20 -Wall -Wextra -Werror -fsyntax-only -Iprefix/include -x c++ /dev/null -include
+
 echo "The README's code and commands, from the wheel"
 "${pip[@]}" install --no-deps --force-reinstall wheels/*.whl
 "${pip[@]}" check
