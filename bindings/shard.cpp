@@ -47,7 +47,7 @@ void bind_route(nb::module_& module) {
              return borrowed(self.h, self.p->keys().data(), {self.p->keys().size()});
            })
       .def("sizes", [](const Route& route) { return as_pair(route.sizes()); })
-      .def("readings",
+      .def("feature_rows",
            [](nb::pointer_and_handle<Route> self) {
              nb::list features;
              for (const Route::FeatureRows& rows : self.p->feature_rows()) {
@@ -109,16 +109,16 @@ void bind_service(nb::module_& module) {
 }
 
 void bind_bags(nb::module_& module) {
-  nb::class_<shard::BagSlice>(module, "Order")
+  nb::class_<shard::BagSlice>(module, "BagSlice")
       .def(nb::init<std::vector<std::size_t>, std::size_t, std::size_t>());
-  nb::class_<MessageShape>(module, "Parcel")
+  nb::class_<MessageShape>(module, "MessageShape")
       .def(nb::init<std::size_t, std::size_t, std::size_t>())
       .def_ro("inputs", &MessageShape::inputs)
       .def_ro("samples", &MessageShape::samples)
       .def_ro("ids", &MessageShape::ids)
       .def("words", &MessageShape::words);
-  nb::class_<shard::PackedBags>(module, "Packed")
-      .def_ro("parcels", &shard::PackedBags::shapes)
+  nb::class_<shard::PackedBags>(module, "PackedBags")
+      .def_ro("shapes", &shard::PackedBags::shapes)
       .def("words", [](nb::pointer_and_handle<shard::PackedBags> self) {
         return borrowed<std::int64_t>(self.h, self.p->words.data(), {self.p->words.size()});
       });
@@ -153,7 +153,7 @@ void bind_columns(nb::module_& module) {
       },
       ReleaseGil());
   module.def(
-      "part_columns",
+      "split_columns",
       [](const Runs& runs, const RawMatrix& gradient, const MutableArray& blocks) {
         shard::split_columns(runs, view_of(gradient),
                              span_of<float>({"backward", "blocks"}, blocks));
@@ -177,7 +177,7 @@ void bind_shard(nb::module_& module) {
         shard::check_bags(features.list, view_of(batch));
       },
       ReleaseGil());
-  module.def("assign_share", &shard::assign_shard, nb::arg(), nb::arg(), nb::arg(),
+  module.def("assign_shard", &shard::assign_shard, nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none());
   module.def(
       "find_owners",

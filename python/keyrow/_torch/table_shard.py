@@ -32,7 +32,7 @@ class TableShare:
     _norm: tuple[object, float | None] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        _core.assign_share(self.native, self.ranks.rank, self.ranks.size, self.owner)
+        _core.assign_shard(self.native, self.ranks.rank, self.ranks.size, self.owner)
         _shares.setdefault(self.ranks, weakref.WeakSet()).add(self)
 
     def gradient_version(self) -> object:

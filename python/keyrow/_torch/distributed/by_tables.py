@@ -38,7 +38,7 @@ class Columns:
     def parted(self, output: torch.Tensor) -> torch.Tensor:
         blocks = empty([output.numel()], device=output.device)
         if blocks.is_cpu:
-            _core.part_columns(self._runs, raw_matrix(output), capsule(blocks))
+            _core.split_columns(self._runs, raw_matrix(output), capsule(blocks))
         else:
             pieces = output.split_with_sizes([width for _, width in self._runs], 1)
             for target, piece in zip(self._pieces(blocks, len(output)), pieces, strict=True):
@@ -61,7 +61,7 @@ def lookup_local(
 ) -> torch.Tensor:
     """Each rank has its own samples. `inputs` are those that each rank's tables read, in the order
     in which `own` numbers this rank's."""
-    orders = [_core.Order(wanted, 0, batch[4]) for wanted in inputs]
+    orders = [_core.BagSlice(wanted, 0, batch[4]) for wanted in inputs]
     name, weighted = call.name, batch[5] is not None
     name += " with weights" if weighted else ""
     parcels, (ids, lengths, weights) = received_bags(call.ranks, name, batch, orders, True)

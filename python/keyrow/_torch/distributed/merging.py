@@ -42,7 +42,7 @@ class DeviceMerger:
     """The same on a GPU, by one `embedding_bag` for each dim."""
 
     def __init__(self, route: _core.Route, weights: torch.Tensor | None, learns: bool) -> None:
-        self._readings = route.readings()
+        self._readings = route.feature_rows()
         self._weights = None if weights is None else weights.detach().clone().requires_grad_(learns)
 
     def outputs(self, rows: torch.Tensor, shapes: Sequence[tuple[int, int]]) -> list[torch.Tensor]:

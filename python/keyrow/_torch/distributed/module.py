@@ -103,7 +103,7 @@ class ModuleShards:
             agreed_samples(ranks, what, layout[3] if inputs else None, last=False), ranks.size
         )
         runs = pairwise(bounds) if inputs else [(0, 0)] * ranks.size
-        orders = [_core.Order(inputs, *run) for run in runs]
+        orders = [_core.BagSlice(inputs, *run) for run in runs]
         _, (ids, lengths, _) = received_bags(ranks, what, batch, orders, False)
         return ids, lengths, bounds[ranks.rank + 1] - bounds[ranks.rank]
 

@@ -19,15 +19,15 @@ def bounds_of(samples: int, ranks: int) -> list[int]:
 
 
 def received_bags(
-    ranks: Ranks, what: str, batch: Any, orders: Sequence[_core.Order], joins_samples: bool
-) -> tuple[list[_core.Parcel], Bags]:
+    ranks: Ranks, what: str, batch: Any, orders: Sequence[_core.BagSlice], joins_samples: bool
+) -> tuple[list[_core.MessageShape], Bags]:
     """Sends each rank its order, and joins what comes in. A lookup follows unless this
     `joins_samples`, which is then the call's last meeting."""
     packed, weighted = _core.pack(batch, orders), batch[5] is not None
-    sent = packed.parcels
+    sent = packed.shapes
     sizes = np.array([(p.inputs, p.samples, p.ids) for p in sent])
     headers = ranks.meet(what, sizes, last=joins_samples)
-    parcels = [_core.Parcel(*header) for header in headers[:, :3].tolist()]
+    parcels = [_core.MessageShape(*header) for header in headers[:, :3].tolist()]
     words = ranks.exchange(
         torch.from_numpy(packed.words()),
         [parcel.words(weighted) for parcel in sent],
