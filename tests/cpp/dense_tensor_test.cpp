@@ -32,7 +32,7 @@ std::string model_file_in(const std::filesystem::path& path) {
 
 // A checkpoint whose `model` file has this document, and a tensor "w" of two floats.
 std::shared_ptr<FakeDisk> disk_with_document(const std::string& document) {
-  const auto disk = std::make_shared<FakeDisk>();
+  auto disk = std::make_shared<FakeDisk>();
   checkpoint::Saver saver(disk);
   saver.begin_file("model", {{"w", "F32", {1, 2}}, {"__json__", "U8", {document.size()}}});
   saver.append(std::string(8, '\0') + document);
