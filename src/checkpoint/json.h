@@ -24,9 +24,9 @@ class Json {
   using Array = std::vector<Json>;
   using Object = std::vector<std::pair<std::string, Json>>;
 
-  static constexpr std::size_t kMostBytes = std::size_t{32} << 20;
-  static constexpr std::size_t kMostValues = std::size_t{1} << 20;
-  static constexpr int kMostDepth = 64;
+  static constexpr std::size_t kMaxBytes = std::size_t{32} << 20;
+  static constexpr std::size_t kMaxValues = std::size_t{1} << 20;
+  static constexpr int kMaxDepth = 64;
 
   // Throws Malformed, as do all accessors.
   static Json parse(std::string_view text);
@@ -44,6 +44,7 @@ class Json {
   Json(const std::optional<T>& maybe) : Json(maybe ? Json(*maybe) : Json()) {}
 
   bool is_null() const { return std::holds_alternative<std::monostate>(value_); }
+  bool is_object() const { return std::holds_alternative<Object>(value_); }
   const std::string& text() const;
   const Array& items() const;
   const Object& members() const;

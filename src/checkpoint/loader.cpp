@@ -5,11 +5,13 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/memory_check.h"
 #include "base/parallel.h"
 #include "checkpoint/json.h"
 #include "checkpoint/names.h"
 #include "checkpoint/part_reader.h"
 #include "checkpoint/saver.h"
+#include "table/coefficients.h"
 #include "table/snapshot.h"
 #include "table/state.h"
 
@@ -17,18 +19,11 @@ namespace keyrow {
 namespace checkpoint {
 namespace {
 
-constexpr int kMostReaders = 16;
+constexpr int kMaxReaders = 16;
 
 // An estimate of the rows that this rank will hold, for reserving memory.
-std::uint64_t rows_for(const TableRecord& record, const Share& share) {
-  return share.holds_any() ? record.counters.rows / share.holders() : 0;
-}
-
-std::string quoted(const std::vector<std::string>& names) {
-  std::string list;
-  for (std::size_t i = 0; i < std::min<std::size_t>(names.size(), 5); ++i)
-    list += (i > 0 ? ", '" : "'") + names[i] + "'";
-  return names.size() > 5 ? list + " and " + std::to_string(names.size() - 5) + " more" : list;
+std::uint64_t rows_for(const TableRecord& record, const Placement& placement) {
+  return placement.holds_any() ? record.counters.rows / placement.shard_count() : 0;
 }
 
 }  // namespace
@@ -37,14 +32,16 @@ Loader::Loader(std::shared_ptr<const Directory> directory) : directory_(std::mov
   const std::optional<std::string> text = read_manifest_text(*directory_);
   if (!text) {
     throw std::system_error(ENOENT, std::generic_category(),
-                            path_of() + ": there is no checkpoint");
+                            manifest_path() + ": there is no checkpoint");
   }
   try {
     manifest_ = parse_manifest(*text);
   } catch (const Malformed& error) {
-    fail("load", path_of(), " ", error.what());
+    fail("load", manifest_path(), " ", error.what());
   }
 }
+
+std::string Loader::manifest_path() const { return directory_->path_of(kManifestName); }
 
 std::string Loader::path_of(const std::string& role) const {
   const auto file = manifest_.files.find(role);
@@ -59,6 +56,18 @@ const TensorReader* Loader::file(const std::string& role) {
     files_.emplace(role, std::move(reader));
   }
   return &files_.at(role);
+}
+
+std::optional<std::vector<TensorInfo>> Loader::tensors(const std::string& role) {
+  const TensorReader* reader = file(role);
+  return reader != nullptr ? std::optional(reader->tensors()) : std::nullopt;
+}
+
+void Loader::read(const std::string& role, std::size_t tensor, std::uint64_t offset,
+                  std::span<char> bytes) {
+  const TensorReader* reader = file(role);
+  if (reader == nullptr) fail("load", "there is no file for ", role);
+  reader->read(reader->tensors().at(tensor), offset, bytes);
 }
 
 LoadResult Loader::match(std::span<const CheckpointTable> tables, bool strict) {
@@ -78,15 +87,15 @@ LoadResult Loader::match(std::span<const CheckpointTable> tables, bool strict) {
       continue;
     }
     if (record->options.dim != table.options.dim) {
-      fail("load", path_of(), ": table '", label, "' was saved with dim ", record->options.dim,
-           ", and has dim ", table.options.dim, " here");
+      fail("load", manifest_path(), ": table '", label, "' was saved with dim ",
+           record->options.dim, ", and has dim ", table.options.dim, " here");
     }
     if (entry.optimizer != nullptr) table.check_optimizer("load", identity_of(*entry.optimizer));
     const bool with_state =
         entry.optimizer != nullptr && record->optimizer && record->optimizer->rule == table.rule;
     if (entry.optimizer != nullptr && !with_state) {
       if (strict && record->optimizer) {
-        fail("load", path_of(), ": table '", label, "' was saved with the state of ",
+        fail("load", manifest_path(), ": table '", label, "' was saved with the state of ",
              name_of(record->optimizer->rule), ", and its optimizer here needs that of ",
              name_of(table.rule));
       }
@@ -100,23 +109,23 @@ LoadResult Loader::match(std::span<const CheckpointTable> tables, bool strict) {
       result.unexpected.push_back(label_of(record.module, record.options.name));
   }
   if (strict && !(result.missing.empty() && result.unexpected.empty())) {
-    fail("load", path_of(), " has other tables:",
-         result.missing.empty() ? "" : " it lacks " + quoted(result.missing) + ";",
-         result.unexpected.empty() ? "" : " it also has " + quoted(result.unexpected) + ";",
+    fail("load", manifest_path(), " has other tables:",
+         result.missing.empty() ? "" : " it lacks " + quoted_list(result.missing) + ";",
+         result.unexpected.empty() ? "" : " it also has " + quoted_list(result.unexpected) + ";",
          " without strict, what matches is loaded");
   }
   return result;
 }
 
-// Throws if LFU would have to choose among the rows without knowing which are busy.
+// Throws if LFU would have to choose among the rows without knowing which are used most.
 bool Loader::needs_usage_estimate(const TableRecord& record, const TableState& table) const {
   if (!table.options.max_rows || evicts(record.options)) return false;
   const bool possible = UsageEstimate::is_possible(*directory_, record);
   const bool has_sums = possible && record.optimizer && record.optimizer->width > 0;
   if (table.options.eviction == Eviction::kLfu && !has_sums &&
-      rows_over_limit(table.options, rows_for(record, table.share)) > 0) {
-    fail("load", path_of(), ": table '", label_of(record.module, record.options.name), "' has ",
-         record.counters.rows,
+      rows_over_limit(table.options, rows_for(record, table.placement)) > 0) {
+    fail("load", manifest_path(), ": table '", label_of(record.module, record.options.name),
+         "' has ", record.counters.rows,
          " rows, more than its limit here, and neither counts nor optimizer state that tell LFU "
          "which are the busiest; raise the limit, or evict by LRU");
   }
@@ -134,7 +143,7 @@ void Loader::add_checks(std::vector<Check>& checks, const TableRecord& record, b
 void Loader::run(const std::vector<Check>& checks) const {
   std::size_t bytes = 0;
   for (const Check& check : checks) bytes += check.part->file.bytes;
-  parallel_for(checks.size(), std::min(threads_for(bytes, kChunkBytes), kMostReaders),
+  parallel_for(checks.size(), std::min(threads_for(bytes, kChunkBytes), kMaxReaders),
                [&](std::size_t c, int /*worker*/) {
                  const auto& [record, part, is_state, options] = checks[c];
                  const TensorReader file(*directory_, is_state ? *part->state : part->file);
@@ -149,25 +158,26 @@ void Loader::verify_tables() const {
   std::uint64_t needed = 0;
   std::uint64_t held = 0;
   for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
-    // The ranks that hold a table share its files out.
-    const Share& share = state_of(entry.table).share;
+    // Each rank that holds a shard of a table checks a part of its files.
+    const Placement& placement = state_of(entry.table).placement;
     std::vector<Check> all;
-    if (share.holds_any())
+    if (placement.holds_any())
       add_checks(all, *record, with_state || estimates_usage, entry.table.options());
     for (const Check& check : all) {
-      if ((check.part - record->parts.data()) % share.holders() == share.place())
+      if ((check.part - record->parts.data()) % placement.shard_count() == placement.shard_index())
         checks.push_back(check);
     }
   }
   run(checks);
-  // Memory that is plainly too small should not cost the tables what they hold.
+  // If the checkpoint clearly cannot fit in memory, fail now, while the tables still have their
+  // rows.
   for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
     const TableLocks locks(entry.table, Access::kRead);
     const TableState& table = state_of(entry.table);
     if (table.device.type != DeviceType::kCpu) continue;
-    const std::size_t row_bytes = table.options.dim * element_bytes(table.options.dtype);
+    const std::size_t row_bytes = row_bytes_of(table.options);
     needed +=
-        rows_for(*record, table.share) * (row_bytes + table.layout.width * sizeof(float) + 24);
+        rows_for(*record, table.placement) * (row_bytes + table.layout.width * sizeof(float) + 24);
     held += table.store->stats().bytes;
   }
   expect_memory(needed - std::min(needed, held));
@@ -215,70 +225,41 @@ std::vector<std::optional<std::uint64_t>> Loader::apply() {
     locks.replace_store(table, std::move(fresh[m].first));
     table.layout = fresh[m].second;
     table.seed = record->options.seed;
-    table.steps = with_state && table.share.holds_any() ? record->optimizer->steps : 0;
+    table.steps = with_state && table.placement.holds_any() ? record->optimizer->steps : 0;
     table.half_loaded = true;
   }
   for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
     TableState& table = state_of(entry.table);
     Store& store = *table.store;
-    const Share& share = table.share;
-    if (!share.holds_any()) continue;
-    store.expect_rows(rows_for(*record, share));
+    const Placement& placement = table.placement;
+    if (!placement.holds_any()) continue;
+    store.expect_rows(rows_for(*record, placement));
     std::optional<UsageEstimate> estimate;
     if (estimates_usage) estimate.emplace(*directory_, *record, table.options);
     for (const Part& part : record->parts)
       apply_part(*directory_, *record, part, with_state, estimate ? &*estimate : nullptr,
-                 table.options, share, store);
-    store.finish_loading(share.place() == 0 ? record->counters : TableStats());
-    const Census census = store.census();
-    if (share.holders() == 1 && census.stats.rows != record->counters.rows) {
-      fail("load", path_of(), " promises ", record->counters.rows, " rows for table '",
-           table.options.name, "', and its files hold ", census.stats.rows);
+                 table.options, placement, store);
+    store.finish_loading(placement.shard_index() == 0 ? record->counters : TableStats());
+    const StoreTotals totals = store.totals();
+    if (placement.shard_count() == 1 && totals.stats.rows != record->counters.rows) {
+      fail("load", manifest_path(), " promises ", record->counters.rows, " rows for table '",
+           table.options.name, "', and its files hold ", totals.stats.rows);
     }
     if (table.options.dtype == record->options.dtype &&
         evicts(table.options) == evicts(record->options)) {
-      table.journal.keep_up(store, /*may_restart_log=*/true);
-      table.journal.add(store, {manifest_.id, entry.module, with_state, census}, "");
+      table.journal.update_tracking(store, /*may_restart_log=*/true);
+      table.journal.add(store, {manifest_.id, entry.module, with_state, totals}, "");
     }
   }
   for (TableState* table : locks.tables()) table->half_loaded = false;
   return seeds;
 }
 
-LoadResult load_from(std::shared_ptr<const Directory> directory,
-                     std::span<const CheckpointTable> tables, const LoadOptions& options) {
-  Loader loader(std::move(directory));
-  LoadResult result = loader.match(tables, options.strict);
-  if (const TensorReader* file = loader.file("extra")) {
-    const TensorInfo& text = file->tensor(kDocument);
-    file->read(text, 0, result.extra.emplace(text.bytes(), '\0'));
-  }
-  loader.verify_tables();
-  loader.apply();
-  for (const auto& [table, module, optimizer] : tables) {
-    const std::uint64_t excess = rows_over_limit(table.options(), table.size());
-    if (excess > 0 && loader.manifest().find(module, table.options().name) != nullptr)
-      result.excess_rows[label_of(module, table.options().name)] = excess;
-  }
-  return result;
-}
-
 }  // namespace checkpoint
 
-using checkpoint::Directory;
-
-LoadResult load(const std::filesystem::path& path, std::span<const CheckpointTable> tables,
-                const LoadOptions& options) {
-  return checkpoint::load_from(Directory::open(path, Directory::Use::kLoad), tables, options);
-}
-
-std::vector<SavedTable> saved_tables(const std::filesystem::path& path) {
-  const checkpoint::Loader loader(Directory::open(path, Directory::Use::kLoad));
-  std::vector<SavedTable> tables;
-  for (const checkpoint::TableRecord& record : loader.manifest().tables) {
-    tables.push_back({record.module, record.options, record.counters.rows, record.bytes()});
-  }
-  return tables;
+std::unique_ptr<CheckpointReader> CheckpointReader::open(const std::filesystem::path& path) {
+  using checkpoint::Directory;
+  return std::make_unique<checkpoint::Loader>(Directory::open(path, Directory::Use::kLoad));
 }
 
 }  // namespace keyrow

@@ -9,6 +9,7 @@
 #include "checkpoint/json.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/names.h"
+#include "table/coefficients.h"
 
 namespace keyrow::checkpoint {
 namespace {
@@ -16,7 +17,6 @@ namespace {
 constexpr std::string_view kStart = R"({"format": "keyrow-checkpoint", "version": )";
 
 // In the order of their enumerations.
-constexpr std::array kRules = {"sgd", "adagrad", "rowwise_adagrad", "adam", "amsgrad", "ftrl"};
 constexpr std::array kDtypes = {"float32", "float16", "bfloat16"};
 constexpr std::array kEvictions = {"lru", "lfu"};
 constexpr std::array kKinds = {"rows", "removed", "waiting"};
@@ -49,7 +49,7 @@ Json to_json(const FileRecord& file) {
 
 FileRecord file_from(const Json& json) {
   FileRecord file = {json["name"].text(), count_from(json["bytes"])};
-  if (!is_own_name(file.name)) throw Malformed("a file's name is not one that Keyrow gives");
+  if (!is_checkpoint_file(file.name)) throw Malformed("a file's name is not one that Keyrow gives");
   const std::string& digits = json["xxh64"].text();
   std::from_chars(digits.data(), digits.data() + digits.size(), file.xxh64, 16);
   if (hex(file.xxh64) != digits) throw Malformed("a checksum is not 16 hexadecimal digits");
@@ -93,15 +93,16 @@ Json to_json(const TableRecord& table) {
                                     {"state", part.state ? to_json(*part.state) : Json()}});
   }
   Json optimizer;
-  if (const auto& own = table.optimizer) {
-    optimizer = Json::Object{
-        {"rule", name_of(own->rule)}, {"steps", own->steps}, {"initial", double{own->initial}}};
+  if (const auto& saved = table.optimizer) {
+    optimizer = Json::Object{{"rule", name_of(saved->rule)},
+                             {"steps", saved->steps},
+                             {"initial", double{saved->initial}}};
   }
   const TableOptions& options = table.options;
   return Json::Object{{"module", table.module},
                       {"name", options.name},
                       {"dim", options.dim},
-                      {"dtype", name_of(options.dtype)},
+                      {"dtype", kDtypes.at(static_cast<int>(options.dtype))},
                       {"init", to_json(options.init)},
                       {"seed", options.seed},
                       {"padding_idx", options.padding_idx},
@@ -118,16 +119,17 @@ Json to_json(const TableRecord& table) {
 }
 
 OptimizerRecord optimizer_from(const Json& json, std::uint64_t dim) {
-  const auto rule = choice<math::RuleKind>(json["rule"], kRules);
+  const auto rule = choice<math::RuleKind>(json["rule"], kRuleNames);
   const auto initial = json["initial"].number<double>();
   if (initial < 0 || initial > std::numeric_limits<float>::max())
     throw Malformed("an accumulator's start is out of range");
-  const std::array<std::uint64_t, kRules.size()> widths = {0, dim, 1, 2 * dim, 3 * dim, 2 * dim};
+  const std::array<std::uint64_t, kRuleNames.size()> widths = {0,       dim,     1,
+                                                               2 * dim, 3 * dim, 2 * dim};
   return {rule, count_from(json["steps"]), widths.at(static_cast<int>(rule)),
           static_cast<float>(initial)};
 }
 
-// No count may ask for more memory than the files, whose sizes are checked, can fill.
+// Bounds each count by the size of its file, so that a forged one cannot cause a huge allocation.
 void check_parts(const TableRecord& table) {
   const auto check_size = [](const FileRecord& file, const std::vector<TensorInfo>& tensors) {
     std::uint64_t bytes = 0;
@@ -170,8 +172,8 @@ TableRecord table_from(const Json& json) {
                        .optimizer = std::nullopt,
                        .parts = {}};
   validate(table.options);
-  if (const Json& own = json["optimizer"]; !own.is_null())
-    table.optimizer = optimizer_from(own, table.options.dim);
+  if (const Json& saved = json["optimizer"]; !saved.is_null())
+    table.optimizer = optimizer_from(saved, table.options.dim);
   for (const Json& part : json["parts"].items()) {
     table.parts.push_back({choice<PartKind>(part["kind"], kKinds), count_from(part["count"]),
                            count_from(part["older_by"]), file_from(part["file"])});
@@ -198,9 +200,6 @@ Manifest manifest_from(const Json& json) {
 }
 
 }  // namespace
-
-const char* name_of(math::RuleKind rule) { return kRules.at(static_cast<int>(rule)); }
-const char* name_of(RowType dtype) { return kDtypes.at(static_cast<int>(dtype)); }
 
 std::string seal(std::string_view body) {
   return std::string(kStart) + std::to_string(kFormatVersion) + R"(, "xxh64": ")" +

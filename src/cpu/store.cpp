@@ -5,6 +5,7 @@
 
 #include "backend/faults.h"
 #include "base/error.h"
+#include "base/memory_check.h"
 #include "base/parallel.h"
 #include "base/sort_keys.h"
 #include "cpu/insertion.h"
@@ -181,7 +182,7 @@ void CpuStore::remove(IntView keys) noexcept {
     if (const RowId row = index_.erase(keys[i]); row != kNoRow) {
       release(keys[i], row);
       if (retention_ && retention_->rows) retention_->rows->remove(row);
-    } else if (makes_keys_wait()) {
+    } else if (has_admission()) {
       retention_->waiting->forget(keys[i]);
     }
   }

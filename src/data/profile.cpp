@@ -1,4 +1,4 @@
-#include "data/profile.h"
+#include "keyrow/data/profile.h"
 
 #include <algorithm>
 #include <bit>
@@ -12,7 +12,7 @@ namespace keyrow::data {
 namespace {
 
 constexpr std::size_t kBytesPerExample = 1024;
-constexpr std::size_t kLeastExamples = 16;  // However long they are.
+constexpr std::size_t kMinExamples = 16;  // Kept however long they are.
 
 std::string cell_text(const TextCells& cells, std::size_t i) { return std::string(trim(cells[i])); }
 std::string cell_text(const IntegerCells& cells, std::size_t i) { return text_of(cells.values[i]); }
@@ -33,36 +33,6 @@ bool is_surely_a_word(std::string_view text) {
   return has_digit && has_letter;
 }
 
-template <class AnyCells>
-void add_cell(Profile& profile, const CellRules& rules, const AnyCells& cells, std::size_t i) {
-  const Id id = rules.id(cells, i);
-  if (id.key == rules.missing_key()) return;
-  ++profile.cells;
-  profile.rounded += id.is_rounded ? 1 : 0;
-  // Plus a constant, or the key 0 would be in every sample.
-  profile.sample.add(mix64(static_cast<std::uint64_t>(id.key) + 0x9e3779b97f4a7c15), 1,
-                     [&] { return cell_text(cells, i); });
-  if constexpr (std::is_same_v<AnyCells, TextCells>) {
-    if (is_surely_a_word(cells[i])) {
-      ++profile.words;
-      return;
-    }
-  }
-  const std::optional<double> number = rules.number(cells, i);
-  if (!number || !std::isfinite(*number)) {
-    ++(!number ? profile.marks : std::isnan(*number) ? profile.words : profile.fractions);
-    return;
-  }
-  const double x = *number;
-  profile.fractions += x == std::floor(x) ? 0 : 1;
-  profile.numbers.append({1, x, x, x, x});
-  ++profile.bit_widths[std::bit_width(static_cast<std::uint64_t>(std::min(std::abs(x), 0x1p63)))];
-  if constexpr (std::is_same_v<AnyCells, TextCells>) {
-    const std::string_view text = trim(cells[i]);
-    profile.padded += text.size() > 1 && text[0] == '0' && is_digit(text[1]) ? 1 : 0;
-  }
-}
-
 }  // namespace
 
 template <class Text>
@@ -73,7 +43,7 @@ void DistinctSample::add(std::uint64_t hash, std::size_t count, const Text& text
   if (!is_new) return;
   entry->second.first = text();
   bytes_ += entry->second.first.size();
-  while (entries_.size() > kLeastExamples &&
+  while (entries_.size() > kMinExamples &&
          (entries_.size() > capacity_ || bytes_ > capacity_ * kBytesPerExample)) {
     halve();
   }
@@ -82,9 +52,9 @@ void DistinctSample::add(std::uint64_t hash, std::size_t count, const Text& text
 void DistinctSample::halve() {
   ++halvings_;
   std::erase_if(entries_, [&](const auto& entry) {
-    const bool goes = std::countl_zero(entry.first) < halvings_;
-    bytes_ -= goes ? entry.second.first.size() : 0;
-    return goes;
+    const bool is_dropped = std::countl_zero(entry.first) < halvings_;
+    bytes_ -= is_dropped ? entry.second.first.size() : 0;
+    return is_dropped;
   });
 }
 
@@ -113,10 +83,46 @@ void NumberRange::append(const NumberRange& next) {
   count += next.count;
 }
 
+Profile Profile::for_next_block() const {
+  Profile next(sample.capacity_);
+  next.sample.halvings_ = sample.halvings_;
+  return next;
+}
+
+template <class AnyCells>
+void Profile::add_cell(const CellRules& rules, const AnyCells& column, std::size_t i) {
+  const Id id = rules.id(column, i);
+  if (id.key == rules.missing_key()) return;
+  ++cells;
+  rounded += id.is_rounded ? 1 : 0;
+  // Without the constant, key 0 would hash to 0 and be in every sample.
+  sample.add(mix64(static_cast<std::uint64_t>(id.key) + 0x9e3779b97f4a7c15), 1,
+             [&] { return cell_text(column, i); });
+  if constexpr (std::is_same_v<AnyCells, TextCells>) {
+    if (is_surely_a_word(column[i])) {
+      ++words;
+      return;
+    }
+  }
+  const std::optional<double> number = rules.number(column, i);
+  if (!number || !std::isfinite(*number)) {
+    ++(!number ? marks : std::isnan(*number) ? words : fractions);
+    return;
+  }
+  const double x = *number;
+  fractions += x == std::floor(x) ? 0 : 1;
+  numbers.append({1, x, x, x, x});
+  ++bit_widths[std::bit_width(static_cast<std::uint64_t>(std::min(std::abs(x), 0x1p63)))];
+  if constexpr (std::is_same_v<AnyCells, TextCells>) {
+    const std::string_view text = trim(column[i]);
+    padded += text.size() > 1 && text[0] == '0' && is_digit(text[1]) ? 1 : 0;
+  }
+}
+
 void Profile::add(const Column& column) {
   std::visit(
-      [&](const auto& own) {
-        for (std::size_t i = 0; i < own.size(); ++i) add_cell(*this, *column.rules, own, i);
+      [&](const auto& typed) {
+        for (std::size_t i = 0; i < typed.size(); ++i) add_cell(*column.rules, typed, i);
       },
       column.cells);
 }

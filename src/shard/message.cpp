@@ -18,7 +18,7 @@ std::vector<Group> groups_of(std::span<const Feature> features, bool pooled) {
       continue;
     }
     const bool counts = evicts(table.options()) || table.options().min_count > 1;
-    groups.push_back({table, table.dim(), state_of(table).share, counts, {f}});
+    groups.push_back({table, table.dim(), state_of(table).placement, counts, {f}});
   }
   if (groups.empty()) fail("lookup", "there must be at least one feature");
   return groups;
@@ -38,6 +38,17 @@ Layout::Layout(std::span<const Group> groups, std::span<const std::int64_t> head
     parts[g].repeats = words;
     words += groups[g].counts ? parts[g].count : 0;
   }
+}
+
+MessageSizes sizes_of(std::span<const Layout> layouts) {
+  MessageSizes sizes;
+  sizes.words.reserve(layouts.size());
+  sizes.floats.reserve(layouts.size());
+  for (const Layout& layout : layouts) {
+    sizes.words.push_back(layout.words);
+    sizes.floats.push_back(layout.floats);
+  }
+  return sizes;
 }
 
 }  // namespace keyrow::shard

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/memory_check.h"
 #include "table/coefficients.h"
 #include "table/jobs.h"
 #include "table/state.h"
@@ -115,7 +116,7 @@ std::vector<Table> Optimizer::step() {
   for (const auto& [handle, group] : groups->members) {
     const TableState& table = state_of(handle);
     table.check_optimizer("step", state_.get());
-    table.check_whole("step");
+    table.check_intact("step");
     if (table.frozen) continue;
     const UpdateRule& rule = groups->rules[group];
     jobs.add(table.device, *table.backend,
@@ -133,7 +134,7 @@ std::vector<Table> Optimizer::step() {
     locks.drop_pending(*table);
   }
   for (const State::Member& member : groups->members) {
-    if (state_of(member.table).take_news_of_skips()) skipping.push_back(member.table);
+    if (state_of(member.table).has_new_skips()) skipping.push_back(member.table);
   }
   return skipping;
 }
@@ -143,7 +144,7 @@ void Optimizer::check() const {
   const TableLocks locks(groups->tables, Access::kRead);
   for (const TableState* table : locks.tables()) {
     table->check_optimizer("step", state_.get());
-    table->check_whole("step");
+    table->check_intact("step");
   }
 }
 
@@ -153,6 +154,11 @@ void Optimizer::zero_grad() {
   for (TableState* table : locks.tables()) {
     if (table->optimizer == state_.get()) locks.drop_pending(*table);
   }
+}
+
+bool has_optimizer(const Table& table) {
+  const TableLocks locks(table, Access::kRead);
+  return state_of(table).optimizer != nullptr;
 }
 
 }  // namespace keyrow

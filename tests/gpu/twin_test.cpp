@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "gpu_support.h"
+#include "keyrow/frontend/gather.h"
 #include "keyrow/gradients.h"
-#include "table/gather.h"
-#include "table/snapshot.h"
+#include "keyrow/snapshot.h"
 
 namespace keyrow::test {
 namespace {

@@ -31,7 +31,7 @@ class TableShard:
     _norm: tuple[object, float | None] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        _core.assign_share(self.native, self.communicator.rank, self.communicator.size, self.owner)
+        _core.assign_shard(self.native, self.communicator.rank, self.communicator.size, self.owner)
         _shards_by_communicator.setdefault(self.communicator, weakref.WeakSet()).add(self)
 
     def gradient_version(self) -> object:

@@ -1,11 +1,28 @@
 // Every kernel, for a platform to instantiate its `launch` with.
+//
+// A kernel is a task, its arguments as plain data in ../tasks/, and a body in the file of the same
+// name here. The body is `run(task, i)`, a function of a thread's number. No thread waits for
+// another, and the results do not depend on their order. If there is a `limit(task)`, only numbers
+// below it run: so a count that a kernel has left in GPU memory need not come back to the host.
+//
+// A task with a `shift` gives 2^shift adjacent threads, its lanes, to each item; a lane takes every
+// 2^shift-th group of four columns. Where lanes must add something up, the body has two halves:
+// `partial_sum(task, lane, carry)` and, with the lanes' total, `finish(task, lane, carry, total)`.
+// If there is a `second_partial_sum`, it runs between them with the first total, and `finish` gets
+// the total of its results.
 #pragma once
 
+#include "cuda/kernels/admission.h"
 #include "cuda/kernels/bags.h"
+#include "cuda/kernels/eviction.h"
+#include "cuda/kernels/gradients.h"
 #include "cuda/kernels/interaction.h"
-#include "cuda/kernels/retention.h"
+#include "cuda/kernels/members.h"
+#include "cuda/kernels/norm.h"
+#include "cuda/kernels/pool.h"
 #include "cuda/kernels/rows.h"
 #include "cuda/kernels/search.h"
+#include "cuda/kernels/sums.h"
 #include "cuda/kernels/transfer.h"
 #include "cuda/kernels/update.h"
 
@@ -23,13 +40,13 @@ concept SumsLanes = requires(const Task& task) {
 
 template <class Task>
 concept SumsLanesTwice = requires(const Task& task, Lane lane, RowwiseCarry carry) {
-  share_again(task, lane, carry, 0.0F);
+  second_partial_sum(task, lane, carry, 0.0F);
 };
 
 template <class Task>
-KEYROW_INLINE std::size_t thread_count(const Task& task, std::size_t most) {
-  if constexpr (Limited<Task>) most = limit(task) < most ? limit(task) : most;
-  return most;
+KEYROW_INLINE std::size_t thread_count(const Task& task, std::size_t max_threads) {
+  if constexpr (Limited<Task>) max_threads = limit(task) < max_threads ? limit(task) : max_threads;
+  return max_threads;
 }
 
 }  // namespace keyrow::gpu
@@ -38,10 +55,10 @@ KEYROW_INLINE std::size_t thread_count(const Task& task, std::size_t most) {
 #define KEYROW_FOR_EACH_TASK(X)                                                                  \
   X(WriteWords) X(FillFloats) X(GatherRows<std::uint8_t>) X(GatherRows<std::uint16_t>)           \
   X(GatherRows<std::uint32_t>) X(GatherRows<std::uint64_t>) X(GatherRows<Bytes16>)               \
-  X(ReadLengths) X(CheckOffsets) X(ExplainRefusal)                                               \
-  X(FindRows) X(ClaimSlots) X(SettleMisses) X(CountMissing) X(ContainsKeys) X(EraseKeys)         \
-  X(MarkKeys) X(EraseUnmarked) X(RefillSlots) X(ListKeys) X(ReportTallies)                       \
-  X(ForgetAdmitted) X(MarkSaved) X(ReadRows) X(WriteRows) X(MendState) X(FindBadValue)           \
+  X(ReadLengths) X(CheckOffsets) X(ReportBadBags)                                               \
+  X(FindRows) X(ClaimSlots) X(FinishInserts) X(CountMissing) X(ContainsKeys) X(EraseKeys)         \
+  X(MarkKeys) X(EraseUnmarked) X(RefillSlots) X(ListKeys) X(ReportCounters)                       \
+  X(ForgetAdmitted) X(MarkSaved) X(ReadRows) X(WriteRows) X(ResetBadState) X(FindBadValue)           \
   X(PoolRows<false>) X(PoolRows<true>) X(AddWeightGradients)                                     \
   X(ListGradients) X(ListIndexed) X(FindSegments) X(SumPieces<float>) X(SumPieces<double>)       \
   X(WriteSums<float>) X(WriteSums<double>)                                                       \

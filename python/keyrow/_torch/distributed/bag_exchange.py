@@ -17,31 +17,31 @@ def exchange_bags(
     communicator: Communicator,
     what: str,
     batch: Any,
-    orders: Sequence[_core.Order],
+    slices: Sequence[_core.BagSlice],
     joins_samples: bool,
-) -> tuple[list[_core.Parcel], Bags]:
-    """Sends rank `r` the features and samples of `batch` that `orders[r]` selects. Returns the size
+) -> tuple[list[_core.MessageShape], Bags]:
+    """Sends rank `r` the features and samples of `batch` that `slices[r]` selects. Returns the size
     of what each rank sent here, and all of that as one batch.
 
     With `joins_samples`, the ranks have sent different samples of the same features, and no more
     headers follow in this call. Without it, they have sent different features of the same samples.
     """
-    packed, weighted = _core.pack(batch, orders), batch[5] is not None
-    sent = packed.parcels
+    packed, weighted = _core.pack(batch, slices), batch[5] is not None
+    sent = packed.shapes
     sizes = np.array([(p.inputs, p.samples, p.ids) for p in sent])
     headers = communicator.exchange_headers(what, sizes, last=joins_samples)
-    parcels = [_core.Parcel(*header) for header in headers[:, :3].tolist()]
+    shapes = [_core.MessageShape(*header) for header in headers[:, :3].tolist()]
     words = communicator.all_to_all(
         torch.from_numpy(packed.words()),
-        [parcel.words(weighted) for parcel in sent],
-        [parcel.words(weighted) for parcel in parcels],
+        [shape.words(weighted) for shape in sent],
+        [shape.words(weighted) for shape in shapes],
     )
-    count = sum(parcel.ids for parcel in parcels)
+    count = sum(shape.ids for shape in shapes)
     ids, weights = empty([count], torch.int64), empty([count]) if weighted else None
-    lengths = empty([sum(p.inputs * p.samples for p in parcels)], torch.int32)
+    lengths = empty([sum(p.inputs * p.samples for p in shapes)], torch.int32)
     arrays = capsule(ids), capsule(lengths), None if weights is None else capsule(weights)
-    _core.unpack(capsule(words), parcels, joins_samples, *arrays)
-    return parcels, (ids, lengths, weights)
+    _core.unpack(capsule(words), shapes, joins_samples, *arrays)
+    return shapes, (ids, lengths, weights)
 
 
 def global_batch_size(

@@ -111,8 +111,8 @@ class ModuleShards:
             communicator.size,
         )
         runs = pairwise(bounds) if inputs else [(0, 0)] * communicator.size
-        orders = [_core.Order(inputs, *run) for run in runs]
-        _, (ids, lengths, _) = exchange_bags(communicator, what, batch, orders, False)
+        slices = [_core.BagSlice(inputs, *run) for run in runs]
+        _, (ids, lengths, _) = exchange_bags(communicator, what, batch, slices, False)
         return ids, lengths, bounds[communicator.rank + 1] - bounds[communicator.rank]
 
     @cached_property

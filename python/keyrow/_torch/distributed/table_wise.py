@@ -41,7 +41,7 @@ class OutputColumns:
     def to_blocks(self, output: torch.Tensor) -> torch.Tensor:
         blocks = empty([output.numel()], device=output.device)
         if blocks.is_cpu:
-            _core.part_columns(self._runs, raw_matrix(output), capsule(blocks))
+            _core.split_columns(self._runs, raw_matrix(output), capsule(blocks))
         else:
             pieces = output.split_with_sizes([width for _, width in self._runs], 1)
             for target, piece in zip(self._pieces(blocks, len(output)), pieces, strict=True):
@@ -68,11 +68,11 @@ def lookup_local(
 ) -> torch.Tensor:
     """For `inputs="local"`: each rank has its own samples of all features. `inputs[r]` are the
     positions in `batch` of the features whose tables rank `r` has; `local_features` are ours."""
-    orders = [_core.Order(wanted, 0, batch[4]) for wanted in inputs]
+    slices = [_core.BagSlice(wanted, 0, batch[4]) for wanted in inputs]
     name, weighted = call.name, batch[5] is not None
     name += " with weights" if weighted else ""
-    sizes, (ids, lengths, weights) = exchange_bags(call.communicator, name, batch, orders, True)
-    samples = [parcel.samples for parcel in sizes]
+    sizes, (ids, lengths, weights) = exchange_bags(call.communicator, name, batch, slices, True)
+    samples = [shape.samples for shape in sizes]
 
     def merged() -> Any:
         exported = None if weights is None else capsule(weights)
