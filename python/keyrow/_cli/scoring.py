@@ -55,11 +55,11 @@ def evaluate(
         scores = all_scores(
             model, unknown.counted(split.batches(SCORING_BATCH)), len(split), bar.advance
         )
-    check_finite(run, scores.logits, 0)
-    quality, shares = quality_of(scores), unknown.shares()
+    check_finite(run, scores.outputs, 0)
+    quality, shares = quality_of(scores, columns.is_regression), unknown.shares()
     notice(describe_unknown(shares))
     if as_json:
-        figures = {"auc": quality.auc, "log_loss": quality.log_loss, "rows": len(split)}
+        figures = {**quality.figures, "rows": len(split)}
         print(json.dumps({**figures, "unknown": shares}))
     else:
         print(f"{quality} on {len(split):,} rows")
@@ -117,10 +117,10 @@ def predict(
         RowProgress("Scoring", len(split)) as bar,
     ):
         for scores in model.predict(unknown.counted(split.batches(SCORING_BATCH))):
-            check_finite(run, scores.logits, done)
-            write(probabilities(scores.logits))
-            done += len(scores.logits)
-            bar.advance(len(scores.logits))
+            check_finite(run, scores.outputs, done)
+            write(probabilities(scores.outputs))
+            done += len(scores.outputs)
+            bar.advance(len(scores.outputs))
     notice(describe_unknown(shares := unknown.shares()))
     empty = f", and {len(gaps):,} empty ones for the skipped lines" * (len(gaps) > 0)
     notice(f"Wrote {done:,} scores{empty}.")

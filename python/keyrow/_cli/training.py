@@ -85,9 +85,9 @@ def _train(started: Started, group: ProcessGroup, as_json: bool) -> None:
         return
     notice(f"Trained in {seconds:,.1f} s; the tables hold {keys:,} keys.")
     if (target := settings.target_auc) is not None:
-        verb = "reached" if (quality.auc or 0) >= target else "did not reach"
+        verb = "reached" if (quality.figures["auc"] or 0) >= target else "did not reach"
         notice(f"It {verb} AUC {target:g} in {trainer.rows_done:,} rows.")
-    if quality.auc is None:
+    if quality.figures["auc"] is None:
         notice("All test rows have the same label, so there is no AUC.")
     if as_json:
         sizes = {
@@ -97,7 +97,7 @@ def _train(started: Started, group: ProcessGroup, as_json: bool) -> None:
             "steps": trainer.steps_done,
         }
         unknown = {} if started.unknown is None else {"unknown": started.unknown}
-        print(json.dumps({"auc": quality.auc, "log_loss": quality.log_loss, **sizes, **unknown}))
+        print(json.dumps({**quality.figures, **sizes, **unknown}))
     else:
         print(f"Test {quality}")
     if trainer.run is not None:

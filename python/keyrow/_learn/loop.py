@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import astuple
 
 import numpy as np
 
@@ -71,13 +70,18 @@ class Trainer:
         local = all_scores(
             self._model, self._test.batches(size), max_rows, lambda n: advance(self._synchronize(n))
         )
-        finite(*group.sums("the scores", [float(np.abs(local.logits).max(initial=0))]))
-        scores = Scores(group.gather_array(local.logits), group.gather_array(local.labels))
-        found = None if group.rank else astuple(quality_of(scores))
-        quality = Quality(*group.broadcast("the scores", found))
+        finite(*group.sums("the scores", [float(np.abs(local.outputs).max(initial=0))]))
+        arrays = local.outputs, local.labels, local.weights
+        scores = Scores(*(None if array is None else group.gather_array(array) for array in arrays))  # type: ignore[arg-type]
+        is_regression = self._record.columns.is_regression
+        found = None if group.rank else quality_of(scores, is_regression).figures
+        quality = Quality(group.broadcast("the scores", found))
         if self._progress.evaluated_step != self._progress.step:
-            self._progress.evaluated_step, self._progress.auc = self._progress.step, quality.auc
-            self._log(auc=quality.auc, log_loss=quality.log_loss)
+            self._progress.evaluated_step, self._progress.auc = (
+                self._progress.step,
+                quality.figures.get("auc"),
+            )
+            self._log(**quality.figures)
         return scores, quality
 
     def key_counts(self) -> dict[str, int]:

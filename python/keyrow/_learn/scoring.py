@@ -12,10 +12,14 @@ from keyrow._runs.metrics import Scores
 def all_scores(
     model: Model, batches: Iterable[ArrayBatch], max_rows: int, advance: Callable[[int], None]
 ) -> Scores:
-    scores, done = Scores(np.empty(max_rows, np.float32), np.empty(max_rows, np.bool_)), 0
+    """Of at most `max_rows` samples."""
+    outputs, labels = np.empty((2, max_rows), np.float32)
+    weights, done = None, 0
     for part in model.predict(batches):
-        scores.logits[done : done + len(part.logits)] = part.logits
-        scores.labels[done : done + len(part.logits)] = part.labels
-        done += len(part.logits)
-        advance(len(part.logits))
-    return Scores(scores.logits[:done], scores.labels[:done])
+        rows = slice(done, done := done + len(part.outputs))
+        outputs[rows], labels[rows] = part.outputs, part.labels
+        if part.weights is not None:
+            weights = np.empty(max_rows, np.float32) if weights is None else weights
+            weights[rows] = part.weights
+        advance(len(part.outputs))
+    return Scores(outputs[:done], labels[:done], None if weights is None else weights[:done])

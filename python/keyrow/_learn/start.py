@@ -43,7 +43,7 @@ def start(
         elif resumed is None:
             _check_labels(job, data)
     notice(
-        f"{len(data.train):,} training rows, about {data.click_rate:.2%} clicks; "
+        f"{len(data.train):,} training rows, about {data.label_mean:.2%} clicks; "
         f"{len(data.test):,} test rows."
     )
     progress = resumed.progress if resumed else Progress()
@@ -104,7 +104,7 @@ def _settings(
 
 def _check_labels(job: Job, data: TrainingData) -> None:
     if not data.has_both_labels:
-        label = "a click" if data.click_rate > 0.5 else "without a click"
+        label = "a click" if data.label_mean > 0.5 else "without a click"
         raise UserError(
             f"{job.data[0]}: every training row is {label}, so there is nothing to learn. "
             "Check --label; for ratings, --threshold X makes X and above a click."

@@ -35,7 +35,8 @@ class TrainingData:
     columns: Columns
     train: DataSplit
     test: DataSplit
-    click_rate: float
+    label_mean: float  # For a binary task, the click rate.
+    label_std: float  # Only for a regression.
     has_both_labels: bool
     identity: dict[str, Any]  # A fingerprint of the training rows and their order.
     log_dense: bool  # Whether the numbers are scaled as those of a log are.
@@ -99,7 +100,7 @@ def _open_log(
     else:
         rate = summary.click_rate(len(train))
         has_both = sum(row < len(train) for row in summary.first_rows.values()) == 2
-    return TrainingData(reader.columns, train, rest, rate, has_both, identity, True, None)
+    return TrainingData(reader.columns, train, rest, rate, 1, has_both, identity, True, None)
 
 
 def _open_data_set(job: Job, spec: FeatureSpec, settings: Settings, notice: Notice) -> TrainingData:
@@ -121,6 +122,7 @@ def _open_data_set(job: Job, spec: FeatureSpec, settings: Settings, notice: Noti
         train,
         rest,
         _click_rate(labels),
+        1,
         has_both,
         {"train_rows": len(train), "checksum": zlib.crc32(labels.tobytes())},
         is_log_scaled(spec),

@@ -16,6 +16,7 @@ class ArrayBatch:
     lengths: npt.NDArray[np.int32]  # [features, samples]
     labels: npt.NDArray[np.float32]  # [samples]
     dense: npt.NDArray[np.float32] | None  # [samples, numerical features], if there are any
+    weights: npt.NDArray[np.float32] | None = None  # [samples], if a column holds them
 
     def id_counts(self) -> list[int]:
         """The number of ids of each feature."""
@@ -50,4 +51,5 @@ class ArrayBatch:
             lengths,
             self.labels[samples],
             None if self.dense is None else self.dense[samples],
+            None if self.weights is None else self.weights[samples],
         )

@@ -3,6 +3,12 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum
+
+
+class Task(str, Enum):
+    BINARY = "binary"
+    REGRESSION = "regression"
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,9 @@ class ReadOptions:
     bag_separator: str | None = None
     missing: tuple[str, ...] = ()
     threshold: float | None = None
+    task: Task | None = None  # By default that of an earlier run, or else binary.
+    weight: str | None = None
+    positive: str | None = None
 
     def named_columns(self) -> list[str]:
         sparse = [name for name in self.sparse if name not in self.bags]

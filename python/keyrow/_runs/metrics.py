@@ -8,25 +8,42 @@ import numpy.typing as npt
 
 from keyrow._base.auc import exact_auc
 
+_TITLES = {"auc": "AUC", "log_loss": "log-loss", "rmse": "RMSE", "mae": "MAE"}
+
 
 @dataclass(frozen=True)
 class Scores:
-    logits: npt.NDArray[np.float32]
-    labels: npt.NDArray[np.bool_]
+    outputs: npt.NDArray[np.float32]  # Logits, or the predictions of a regression.
+    labels: npt.NDArray[np.float32]
+    weights: npt.NDArray[np.float32] | None = None
 
 
 @dataclass(frozen=True)
 class Quality:
-    auc: float | None
-    log_loss: float
+    """`auc` and `log_loss`, or for a regression `rmse` and `mae`. An undefined one is `None`."""
+
+    figures: dict[str, float | None]
 
     def __str__(self) -> str:
-        auc = "undefined" if self.auc is None else f"{self.auc:.4f}"
-        return f"AUC {auc}, log-loss {self.log_loss:.4f}"
+        return ", ".join(
+            f"{_TITLES[name]} {'undefined' if value is None else f'{value:.4f}'}"
+            for name, value in self.figures.items()
+        )
 
 
-def quality_of(scores: Scores) -> Quality:
-    return Quality(exact_auc(scores.logits, scores.labels), log_loss(scores.logits, scores.labels))
+def quality_of(scores: Scores | None, is_regression: bool) -> Quality:
+    """Without scores, every figure is undefined."""
+    if scores is None:
+        return Quality(dict.fromkeys(("rmse", "mae") if is_regression else ("auc", "log_loss")))
+    if is_regression:
+        errors = scores.outputs.astype(np.float64) - scores.labels
+        return Quality(
+            {"rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.abs(errors).mean())}
+        )
+    clicks = scores.labels != 0
+    return Quality(
+        {"auc": exact_auc(scores.outputs, clicks), "log_loss": log_loss(scores.outputs, clicks)}
+    )
 
 
 def probabilities(logits: npt.NDArray[Any]) -> npt.NDArray[np.float64]:

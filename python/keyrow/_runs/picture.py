@@ -53,14 +53,14 @@ def _learning_curve(axes: Any, lines: list[dict[str, Any]]) -> None:
 
 def _roc(axes: Any, scores: Scores, quality: metrics.Quality) -> None:
     axes.plot([0, 1], [0, 1], ":", color="grey")
-    if quality.auc is not None:
-        axes.plot(*metrics.roc_curve(scores.logits, scores.labels))
-    auc = "undefined" if quality.auc is None else f"{quality.auc:.4f}"
+    if quality.figures["auc"] is not None:
+        axes.plot(*metrics.roc_curve(scores.outputs, scores.labels != 0))
+    auc = "undefined" if quality.figures["auc"] is None else f"{quality.figures['auc']:.4f}"
     axes.set(title=f"ROC, AUC {auc}", xlabel="False positive rate", ylabel="True positive rate")
 
 
 def _calibration(axes: Any, scores: Scores) -> None:
-    predicted, observed = metrics.calibration(scores.logits, scores.labels)
+    predicted, observed = metrics.calibration(scores.outputs, scores.labels != 0)
     top = max(predicted.max(), observed.max())
     axes.plot([0, top], [0, top], ":", color="grey")
     axes.plot(predicted, observed, "o-")

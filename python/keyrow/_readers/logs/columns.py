@@ -43,6 +43,10 @@ class Columns:
         conventions = conventions_v1.CONVENTIONS if saved is None else Conventions(**saved)
         vars(self).update(state, conventions=conventions)
 
+    @property
+    def is_regression(self) -> bool:
+        return self.conventions.is_regression
+
     def number_sources(self) -> dict[str, list[int]]:
         """Maps each column of numbers to its indices in `dense`. A list has several."""
         sources: dict[str, list[int]] = {}

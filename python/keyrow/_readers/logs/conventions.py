@@ -25,9 +25,12 @@ class Conventions:
     list_separators: Mapping[str, str] = field(default_factory=dict)
     widths: Mapping[str, int] = field(default_factory=dict)  # Of the lists of numbers.
     like_labels: tuple[str, ...] = ()  # Columns of a headerless log that hold only 0 and ±1.
+    is_regression: bool = False
+    classes: tuple[str, ...] = ()  # If the labels are words: the negative one, and the positive.
+    weight: str | None = None  # The column of the samples' weights.
 
     def __post_init__(self) -> None:
-        for name in ("missing", "like_labels"):
+        for name in ("missing", "like_labels", "classes"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
 
     def to_json(self) -> dict[str, Any]:

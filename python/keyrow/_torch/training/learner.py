@@ -50,7 +50,7 @@ class TorchLearner(TorchModel):
         placement: Placement,
         group: ProcessGroup,
     ) -> None:
-        super().__init__(record, device, tables_on_cpu, data.click_rate)
+        super().__init__(record, device, tables_on_cpu, data.label_mean)
         settings = record.settings
         self._settings, self._group = settings, group
         self._fitting_rows = math.inf  # The check before training has covered the test.

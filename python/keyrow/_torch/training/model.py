@@ -69,7 +69,7 @@ class TorchModel:
                     require_floats(floats, self._device, f"scoring {rows:,} rows at once", _REMEDY)
                 with torch.no_grad():
                     logits = self.network(self._on_device(batch)).cpu().numpy()
-                yield Scores(logits, batch.labels != 0)
+                yield Scores(logits, batch.labels, batch.weights)
         finally:
             self.network.train()
 
