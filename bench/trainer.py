@@ -20,10 +20,10 @@ import keyrow as kr
 from bench.contenders import load_fbgemm
 from bench.harness import THREADS, Contender, Remote, race
 from bench.results import Result, speed_up
-from keyrow._api.runs import backend_at
 from keyrow._cli import main
 from keyrow._readers.criteo_generator import generate_criteo
 from keyrow._runs.settings import Place
+from keyrow._torch.training.backend import TorchBackend
 
 BATCH, STEPS, DIM, BOTTOM, TOP = 4096, 200, 16, [64], [256, 64]
 
@@ -151,7 +151,7 @@ def speed() -> Iterator[Result]:
         peer = min(peers, key=lambda remote: remote("seconds", THREADS, range(4, 12)))
         figures = race({"Keyrow": ours, "TorchRec": peer})
         note = f"{BATCH / figures['Keyrow'].median:,.0f} samples/s"
-        if backend_at(Place()).has_bfloat16():
+        if TorchBackend(Place()).has_bfloat16():
             note += (
                 f"; in bfloat16 {min(halved('seconds', THREADS) for _ in range(2)) * 1e3:.3g} ms"
             )

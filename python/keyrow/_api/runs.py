@@ -1,15 +1,23 @@
 """Chooses the back end that trains or scores a run."""
 
+import os
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from keyrow._base.errors import Notice
+from keyrow._base.errors import Notice, UserError
+from keyrow._learn.countnet.backend import CountNetBackend
 from keyrow._learn.model import Backend, Model
+from keyrow._learn.process_group import local_place
 from keyrow._learn.restore import restore
+from keyrow._runs.directory import resume_point
 from keyrow._runs.record import Record, read_record
-from keyrow._runs.settings import Place
+from keyrow._runs.settings import TORCH_SETTINGS, Job, ModelName, Place, flag_of
 
 
-def backend_at(place: Place) -> Backend:
+def backend_of(model: ModelName, place: Place) -> Backend:
+    if model is ModelName.COUNTNET:
+        return CountNetBackend()
     from keyrow._torch.training.backend import TorchBackend
 
     return TorchBackend(place)
@@ -18,6 +26,59 @@ def backend_at(place: Place) -> Backend:
 def open_model(run: Path, place: Place, notice: Notice) -> tuple[Model, Record]:
     """A run's trained model, for scoring."""
     record = read_record(run)
-    model = backend_at(place).model(record)
+    if record.settings.model is ModelName.COUNTNET and (flag := _gpu_flag(place)):
+        raise UserError(f"{flag}: {run} is a run of countnet, which works on the CPU only")
+    model = backend_of(record.settings.model, place).model(record)
     restore(run, model, notice)
     return model, record
+
+
+def with_backend(job: Job, notice: Notice) -> tuple[Job, Backend]:
+    """The job with its model named, and that model's back end."""
+    asked, reason = job.flags.get("model"), _reason_for_torch(job)
+    source, earlier = _earlier_model(job)
+    model = ModelName(asked or earlier or (ModelName.DLRM if reason else ModelName.COUNTNET))
+    is_native = model is ModelName.COUNTNET
+    if earlier is not None and (earlier is ModelName.COUNTNET) != is_native:
+        raise UserError(
+            f"--model: {model.value} cannot go on from {source}, which is a run of "
+            f"{earlier.value}. Start a new run"
+        )
+    if is_native and reason:
+        raise UserError(
+            f"{reason} needs one of the PyTorch models, and "
+            f"{'--model is countnet' if earlier is None else f'{source} is a run of countnet'}. "
+            "Leave it out, or start a new run with --model dlrm"
+        )
+    cause = f", as in {source}" if earlier else f", because of {reason}" if reason else ""
+    if asked is None:
+        notice(f"Model: {model.value}{cause}.")
+    job = replace(job, flags=job.flags | {"model": model})
+    return job, backend_of(model, local_place(job.place))
+
+
+def _earlier_model(job: Job) -> tuple[Path | None, ModelName | None]:
+    """The run that the job goes on from, and its model. Errors wait until the job starts."""
+    own = resume_point(job.out) if job.out else None
+    # Without --resume, a restart by torchrun still goes on from its own checkpoint.
+    source = own if own and (job.resume or _is_under_torchrun()) else job.init_from
+    with suppress(UserError):
+        if source is not None:
+            return job.out if source == own else source, read_record(source).settings.model
+    return None, None
+
+
+def _reason_for_torch(job: Job) -> str | None:
+    """What the job asks for that only the PyTorch models have."""
+    reasons = [flag_of(name) for name in TORCH_SETTINGS if job.flags.get(name, False) is not False]
+    reasons += ["--placement"] * (job.placement is not None)
+    reasons += ["torchrun"] * _is_under_torchrun()
+    return _gpu_flag(job.place) or next(iter(reasons), None)
+
+
+def _gpu_flag(place: Place) -> str | None:
+    return "--device" if place.device != "cpu" else "--tables-on-cpu" * place.tables_on_cpu or None
+
+
+def _is_under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ or os.environ.get("WORLD_SIZE", "1") != "1"

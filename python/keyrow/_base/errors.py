@@ -26,7 +26,7 @@ def as_user_error() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise UserError(re.sub(r"^\[(load|save|read|shard)\] ", "", str(error))) from None
+        raise UserError(re.sub(r"^\[(load|save|read|shard|CountNet)\] ", "", str(error))) from None
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -51,7 +51,7 @@ def save(
         arrays: Dense arrays by name. To PyTorch, they are the model's parameters and buffers.
         extra, incremental: As for `kr.save`.
     """
-    files = [] if arrays is None else [ValueFile("model", _by_name(arrays), _as_tensor)]
+    files = [] if arrays is None else [ValueFile("model", _by_name(arrays), ArraySource.of_any)]
     files += [] if extra is None else [ValueFile("extra", extra)]
     write_checkpoint(path, _named("save", tables), files, bool(incremental), SingleProcess())
 
@@ -88,7 +88,7 @@ def _named(operation: str, tables: Tables) -> list[NamedTable]:
                 f"[{operation}] tables must be kr.arrays.Table objects, or a dict of them by name, "
                 f"and one is a {type(table).__name__}{hint}"
             )
-        named.append(NamedTable(table, f".{key}".removesuffix(f".{table.name}")[1:]))
+        named.append(NamedTable.of(table, f".{key}".removesuffix(f".{table.name}")[1:]))
     return named
 
 
@@ -109,7 +109,7 @@ def _saved_tables(loader: _core.Loader) -> list[NamedTable]:
         table._start(
             dataclasses.replace(config, pooling=poolings.get((module, config.name), "sum"))
         )
-        named.append(NamedTable(table, module))
+        named.append(NamedTable.of(table, module))
     return named
 
 
@@ -117,7 +117,3 @@ def _by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(arrays, Mapping) or not all(isinstance(name, str) for name in arrays):
         raise TypeError("[save] arrays must be a dict of arrays by name")
     return dict(arrays)
-
-
-def _as_tensor(where: str, value: object) -> ArraySource | None:
-    return ArraySource.of(where, value) if isinstance(value, np.ndarray) else None

@@ -60,7 +60,8 @@ def read_checkpoint(
     try:
         seeds = list(zip(tables, loader.apply(), strict=True))
         for named, seed in seeds:
-            named.table._note_seed(seed)
+            if named.table is not None:
+                named.table._note_seed(seed)
         for step in dense.steps:
             step()
         excess = _excess_rows([named for named, seed in seeds if seed is not None], processes, what)
@@ -77,7 +78,7 @@ def read_extra(path: Path) -> Any:
 
 def _excess_rows(tables: Sequence[NamedTable], processes: Processes, what: str) -> dict[str, int]:
     """Over all ranks. This is the load's last exchange."""
-    local = [_core.rows_over_limit(named.table._native) for named in tables]
+    local = [_core.rows_over_limit(named.native) for named in tables]
     by_table = zip(*processes.all_gather(what, local, last=True), strict=True)
     return {
         named.path: total

@@ -9,17 +9,28 @@ from keyrow._tables.base import BaseTable
 
 @dataclass(frozen=True)
 class NamedTable:
-    table: BaseTable
     module: str  # The path of the module that has it, or nothing.
+    name: str
+    native: _core.Table
     optimizer: _core.Optimizer | None = None  # To save or load its state as well.
+    table: BaseTable | None = None  # The front end's, which is told the seed that a load brings.
     is_sharded: bool = False
+
+    @staticmethod
+    def of(
+        table: BaseTable,
+        module: str,
+        optimizer: _core.Optimizer | None = None,
+        is_sharded: bool = False,
+    ) -> "NamedTable":
+        return NamedTable(module, table.name, table._native, optimizer, table, is_sharded)
 
     @property
     def path(self) -> str:
-        return f"{self.module}.{self.table.name}" if self.module else self.table.name
+        return f"{self.module}.{self.name}" if self.module else self.name
 
 
 def for_engine(
     tables: Sequence[NamedTable],
 ) -> list[tuple[_core.Table, str, _core.Optimizer | None]]:
-    return [(named.table._native, named.module, named.optimizer) for named in tables]
+    return [(named.native, named.module, named.optimizer) for named in tables]

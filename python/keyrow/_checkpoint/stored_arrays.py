@@ -46,6 +46,11 @@ class ArraySource:
 
         return ArraySource(_NAMES[dtype], dtype.itemsize, array.shape, is_complex, pieces)
 
+    @staticmethod
+    def of_any(where: str, value: object) -> "ArraySource | None":
+        """Has NumPy arrays saved as tensors, which a framework then loads as its own."""
+        return ArraySource.of(where, value) if isinstance(value, np.ndarray) else None
+
 
 @dataclass(frozen=True)
 class StoredArray:

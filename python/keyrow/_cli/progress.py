@@ -28,7 +28,8 @@ def notice(text: str) -> None:
 
 
 class RowProgress:
-    def __init__(self, verb: str, total: int, done: int = 0) -> None:
+    def __init__(self, verb: str, total: int | None, done: int = 0) -> None:
+        """`total` is `None` if it is not known beforehand."""
         console = Console(stderr=True, quiet=is_quiet())
         self._verb, self._total = verb, total
         self._in_terminal = console.is_terminal
@@ -71,8 +72,10 @@ class RowProgress:
 
     def _show(self, speed: float) -> None:
         loss = "" if self._loss is None else f"  loss {self._loss:.4f}"
-        eta = timedelta(seconds=round((self._total - self._done) / speed))
-        text = f"{self._done / self._total:4.0%}  {speed:,.0f} rows/s{loss}  ETA {eta}"
+        text = f"{speed:,.0f} rows/s{loss}"
+        if self._total is not None:
+            eta = timedelta(seconds=round((self._total - self._done) / speed))
+            text = f"{self._done / self._total:4.0%}  {text}  ETA {eta}"
         if self._in_terminal:
             self._bar.update(self._task, completed=self._done, description=text, refresh=True)
         else:

@@ -34,6 +34,10 @@ def _listed(defaults: dict[Any, float]) -> str:
     return ", ".join(f"{name.value} {value:g}" for name, value in defaults.items())
 
 
+def _chosen(default: object) -> str:
+    return f"countnet chooses; for PyTorch, {default}"
+
+
 _model, _tables, _training, _run = map(options.panel, ("Model", "Tables", "Training", "Run"))
 
 
@@ -41,6 +45,7 @@ def train(
     context: typer.Context,
     data: Data,
     test: options.Test = None,
+    no_test: Annotated[bool, options.panel("Data")("Train on all rows.", "--no-test")] = False,
     label: options.Label = None,
     dense: options.Dense = None,
     sparse: options.Sparse = None,
@@ -53,8 +58,15 @@ def train(
     decimal: options.DecimalMark = None,
     bag_separator: options.BagSeparator = None,
     encoding: options.Encoding = None,
-    model: Annotated[ModelName, _model("The model.", case_sensitive=False)] = Settings.model,
-    dim: Annotated[int, _model("The width of a row.", min=1, max=8192)] = Settings.dim,
+    model: Annotated[
+        ModelName,
+        _model(
+            "auto is countnet, unless a GPU, torchrun or a flag needs dlrm.", case_sensitive=False
+        ),
+    ] = ModelName.AUTO,
+    dim: Annotated[
+        int, _model("The width of a row.", min=1, max=8192, show_default=_chosen(Settings.dim))
+    ] = Settings.dim,
     bottom: Annotated[str, _model("The bottom MLP's hidden layers.", metavar="SIZES")] = "64",
     top: Annotated[str, _model("The top MLP's hidden layers.", metavar="SIZES")] = "256,64",
     cross_layers: Annotated[int, _model("Of dcn.", min=1, max=100)] = Settings.cross_layers,
@@ -77,14 +89,17 @@ def train(
         float | None,
         _training(
             "Its learning rate.",
-            show_default=f"{_listed(DEFAULT_LR)}; for deepfm, 1/{DEEPFM_LR_DIVISOR} of that",
+            show_default=_chosen(
+                f"{_listed(DEFAULT_LR)}; for deepfm, 1/{DEEPFM_LR_DIVISOR} of that"
+            ),
         ),
     ] = None,
     dense_optimizer: Annotated[
         DenseOptimizerName, _training("The dense layers' optimizer.", case_sensitive=False)
     ] = Settings.dense_optimizer,
     dense_lr: Annotated[
-        float | None, _training("Its learning rate.", show_default=_listed(DEFAULT_DENSE_LR))
+        float | None,
+        _training("Its learning rate.", show_default=_chosen(_listed(DEFAULT_DENSE_LR))),
     ] = None,
     warmup_steps: Annotated[int, _training("Both rates rise linearly for this long.", min=0)] = 0,
     decay_start: Annotated[
@@ -103,8 +118,12 @@ def train(
             show_default=f"where the processor has it, from --batch-size {MIN_AMP_BATCH}",
         ),
     ] = None,
-    batch_size: Annotated[int, _training("Rows per step.", min=1)] = Settings.batch_size,
-    epochs: Annotated[int, _training("Passes over the rows.", min=1)] = Settings.epochs,
+    batch_size: Annotated[
+        int, _training("Rows per step.", min=1, show_default=_chosen(Settings.batch_size))
+    ] = Settings.batch_size,
+    epochs: Annotated[
+        int, _training("Passes over the rows.", min=1, show_default=_chosen(Settings.epochs))
+    ] = Settings.epochs,
     shuffle_buffer: Annotated[
         int,
         _training(
@@ -127,8 +146,9 @@ def train(
         bool, _run("Allow data that lacks some of that run's columns.", "--drop-features")
     ] = False,
     placement: Annotated[
-        Placement, _run("How torchrun's ranks share the tables.", case_sensitive=False)
-    ] = Placement.ROWS,
+        Placement | None,
+        _run("How torchrun's ranks share the tables.", case_sensitive=False, show_default="rows"),
+    ] = None,
     rank_timeout: Annotated[
         int, _run("How long a rank waits for another.", min=1, max=10**6, metavar="SECONDS")
     ] = 1800,
@@ -137,7 +157,7 @@ def train(
     tables_on_cpu: TablesOnCpu = False,
     as_json: Json = False,
 ) -> None:
-    """Train a model on click logs, and report its AUC and log-loss on held-out rows."""
+    """Train a model on click logs, and report its quality on held-out rows."""
     options.check_test_files(data)
     for name, given in (("--save-every", save_every), ("--resume", resume)):
         if given and out is None:
@@ -150,6 +170,8 @@ def train(
         for field in dataclasses.fields(Settings)
         if getattr(context.get_parameter_source(field.name), "name", None) != "DEFAULT"
     }
+    if model is ModelName.AUTO:
+        flags.pop("model", None)
     for name, value in flags.items():
         if isinstance(value, int) and name != "seed" and value > _MAX_COUNT:
             raise UserError(f"{flag_of(name)}: {value} must be at most 2^62")

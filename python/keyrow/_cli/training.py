@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 import typer
 
-from keyrow._api.runs import backend_at
+from keyrow._api.runs import with_backend
 from keyrow._base.errors import UserError, as_user_error
 from keyrow._base.escaping import escaped
 from keyrow._base.processes import RankError
@@ -18,7 +18,7 @@ from keyrow._cli.progress import RowProgress, notice
 from keyrow._learn.cores import sharing_cores
 from keyrow._learn.heap import keep_freed_memory
 from keyrow._learn.model import DivergedError
-from keyrow._learn.process_group import ProcessGroup, local_place
+from keyrow._learn.process_group import ProcessGroup
 from keyrow._learn.signals import StoppedError
 from keyrow._learn.start import Started, start
 from keyrow._runs.directory import PICTURE, RunDirectory
@@ -28,7 +28,7 @@ from keyrow._runs.settings import Job
 
 def run_job(job: Job, as_json: bool) -> None:
     check_engine()
-    backend = backend_at(local_place(job.place))
+    job, backend = with_backend(job, notice)
     keep_freed_memory()
     try:
         with (
@@ -58,14 +58,16 @@ def _reported_once(group: ProcessGroup) -> Iterator[None]:
 def _train(started: Started, group: ProcessGroup, as_json: bool) -> None:
     trainer, settings = started.trainer, started.trainer.settings
     try:
-        began = time.perf_counter()
-        with RowProgress(
-            "Training", trainer.train_rows * settings.epochs, trainer.rows_done
-        ) as bar:
-            trainer.fit(bar.advance, bar.notice)
-        seconds = time.perf_counter() - began
-        with RowProgress("Testing ", trainer.test_rows) as bar:
-            scores, quality = trainer.evaluate(bar.advance)
+        with trainer.saving_on_signals():
+            began, total = time.perf_counter(), trainer.train_rows * settings.epochs
+            with RowProgress("Training", total or None, trainer.rows_done) as bar:
+                trainer.fit(bar.advance, bar.notice)
+            seconds, keys = time.perf_counter() - began, sum(trainer.key_counts().values())
+            with RowProgress("Testing ", trainer.test_rows) as bar:
+                scores, quality = trainer.evaluate(bar.advance)
+            if trainer.learns_held_out:
+                with RowProgress("Learning the test rows", trainer.test_rows) as bar:
+                    trainer.learn_held_out(bar.advance)
     except StoppedError as stop:
         notice(f"Stopped, and saved after step {trainer.saved_step:,}. Add --resume to go on.")
         raise typer.Exit(stop.status) from None
@@ -80,14 +82,14 @@ def _train(started: Started, group: ProcessGroup, as_json: bool) -> None:
                 f"training diverged: the model gave {error}. Lower --lr or --dense-lr.{kept}"
             ) from None
 
-    keys = sum(trainer.key_counts().values())
     if group.rank > 0:
         return
-    notice(f"Trained in {seconds:,.1f} s; the tables hold {keys:,} keys.")
+    epochs = f" for {trainer.record.progress.epoch} epochs" * (settings.epochs == 0)
+    notice(f"Trained{epochs} in {seconds:,.1f} s; the tables hold {keys:,} keys.")
     if (target := settings.target_auc) is not None:
         verb = "reached" if (quality.figures["auc"] or 0) >= target else "did not reach"
         notice(f"It {verb} AUC {target:g} in {trainer.rows_done:,} rows.")
-    if quality.figures["auc"] is None:
+    if scores is not None and None in quality.figures.values():
         notice("All test rows have the same label, so there is no AUC.")
     if as_json:
         sizes = {
@@ -98,13 +100,13 @@ def _train(started: Started, group: ProcessGroup, as_json: bool) -> None:
         }
         unknown = {} if started.unknown is None else {"unknown": started.unknown}
         print(json.dumps({**quality.figures, **sizes, **unknown}))
-    else:
+    elif scores is not None:
         print(f"Test {quality}")
     if trainer.run is not None:
         _draw(trainer.run, scores, quality)
 
 
-def _draw(run: RunDirectory, scores: Scores, quality: Quality) -> None:
+def _draw(run: RunDirectory, scores: Scores | None, quality: Quality) -> None:
     if importlib.util.find_spec("matplotlib") is None:
         notice(f"Saved in {run.path}. For a picture too: pip install matplotlib")
         return

@@ -15,13 +15,14 @@ def resumed_settings(job: Job, saved: Record) -> Settings:
                 f"{flag_of(name)}: the run in {job.out} has {old}, and cannot "
                 f"be resumed with {new}. For a change, use --init-from and a new --out."
             )
-    if (saved.progress.epoch, saved.progress.row) > (settings.epochs, 0):
+    done = saved.progress.epoch, saved.progress.row
+    if saved.settings.epochs > 0 and done > (settings.epochs, 0):
         raise UserError(f"--epochs: the run in {job.out} has had more than {settings.epochs}")
     return settings
 
 
 def warm_start_settings(job: Job, parent: Record) -> Settings:
-    fresh = {name: getattr(Settings, name) for name in (*DURATION, *SCHEDULE)}
+    fresh = {name: getattr(Settings, name) for name in (*DURATION, *SCHEDULE, "no_test")}
     settings = parent.settings.updated(fresh | job.flags)
     if settings.dim != parent.settings.dim:
         raise UserError(f"--dim: the rows in {job.init_from} have dim {parent.settings.dim}")
@@ -29,4 +30,6 @@ def warm_start_settings(job: Job, parent: Record) -> Settings:
 
 
 def _shown(name: str, value: object) -> object:
+    if name == "no_test":
+        return flag_of(name) if value else "test rows"
     return flag_of(name if value else f"no_{name}") if isinstance(value, bool) else value

@@ -2,21 +2,22 @@
 and the loop is handed the result, so it imports no model."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from keyrow._base.errors import Notice
+from keyrow._learn.feed import Feed
 from keyrow._learn.process_group import ProcessGroup
 from keyrow._learn.training_data import TrainingData
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.shards import InputShard
+from keyrow._readers.splits import DataSplit
 from keyrow._runs.metrics import Scores
 from keyrow._runs.record import Record
-from keyrow._runs.settings import Placement
-from keyrow._tables.base import BaseTable
+from keyrow._runs.settings import Job
 
 # Always the same, since a product of matrices rounds differently at another size.
 SCORING_BATCH = 2048
@@ -39,13 +40,16 @@ class Loaded:
 
 
 class Model(Protocol):
-    @property
-    def tables(self) -> Mapping[str, BaseTable]:
-        """By column, the table that has a row for each id that the model knows."""
+    def key_counts(self) -> dict[str, int]:
+        """The keys that it knows on this rank, by the name of each id column's table."""
+        ...
+
+    def misses(self) -> list[int]:
+        """For each id column, how many of the ids that it has looked up so far were unknown."""
         ...
 
     def count_known(self, batch: ArrayBatch) -> list[int]:
-        """For each of `tables`, how many of the batch's ids have a row on this rank."""
+        """For each id column, how many of the batch's ids have a row on this rank."""
         ...
 
     def predict(self, batches: Iterable[ArrayBatch]) -> Iterator[Scores]:
@@ -66,12 +70,12 @@ class Learner(Model, Protocol):
         """The part of each batch that this rank must be given."""
         ...
 
-    def step(self, number: int, batch: ArrayBatch, rows: int) -> None:
-        """Steps are numbered from 1. `rows` counts the batch's samples over all ranks."""
+    def feed(self, train: DataSplit) -> Feed:
+        """What trains it on these rows, from its record's progress on. Any load comes first."""
         ...
 
     def losses(self, at_once: bool) -> list[tuple[int, float]]:
-        """The rows and the mean loss of each step that has not been reported yet. Where reading a
+        """The rows and the mean loss of the steps that have not been reported yet. Where reading a
         loss means waiting, it may hold them back unless asked `at_once`. Raises `DivergedError`."""
         ...
 
@@ -82,6 +86,16 @@ class Learner(Model, Protocol):
     def save(self, path: Path, extra: Any, incremental: bool) -> None: ...
 
 
+@runtime_checkable
+class OnlineLearner(Protocol):
+    """A learner that can go on with further rows once its training is over. It learns the held-out
+    rows after its test."""
+
+    def learn(self, rows: DataSplit) -> Iterator[int]:
+        """Takes one pass over further rows. Yields each number of rows that it has learnt."""
+        ...
+
+
 class Backend(Protocol):
     """Makes models on one device."""
 
@@ -89,8 +103,10 @@ class Backend(Protocol):
         """Joins the other ranks of this job, if it has any."""
         ...
 
-    def has_bfloat16(self) -> bool:
-        """Whether the device computes in bfloat16 in hardware."""
+    def plan(
+        self, record: Record, job: Job, data: TrainingData, parent: Record | None, notice: Notice
+    ) -> Record:
+        """A new run's record, with what its flags leave open filled in."""
         ...
 
     def model(self, record: Record) -> Model:
@@ -98,10 +114,5 @@ class Backend(Protocol):
         ...
 
     def learner(
-        self,
-        record: Record,
-        data: TrainingData,
-        placement: Placement,
-        group: ProcessGroup,
-        notice: Notice,
+        self, record: Record, job: Job, data: TrainingData, group: ProcessGroup, notice: Notice
     ) -> Learner: ...

@@ -3,6 +3,7 @@ refused cheaply is checked before the data is read."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from keyrow._base.errors import Notice, UserError
 from keyrow._learn.inherited_settings import resumed_settings, warm_start_settings
@@ -15,9 +16,9 @@ from keyrow._learn.unknown_ids import unknown_before_training
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.names import format_names, normalized
 from keyrow._readers.scoring_data import scaling_notice
-from keyrow._runs.directory import FollowerDirectory, RunDirectory
+from keyrow._runs.directory import TESTED, FollowerDirectory, RunDirectory, resume_point
 from keyrow._runs.record import Progress, Record, read_record
-from keyrow._runs.settings import MIN_AMP_BATCH, Job, Settings
+from keyrow._runs.settings import Job, Settings
 
 
 @dataclass(frozen=True)
@@ -34,26 +35,36 @@ def start(
         run = _directory(job, group, stack)
         is_restart = group.broadcast("the start", bool(run and run.is_of_this_job()), last=False)
         job = replace(job, resume=job.resume or is_restart)
-        resumed = _record_to_resume(job, run)
+        checkpoint = _checkpoint_to_resume(job, run)
+        resumed = None if checkpoint is None else _resumable_record(checkpoint)
         parent = None if resumed or job.init_from is None else read_record(job.init_from)
-        settings = _settings(job, resumed, parent, backend, notice)
+        settings = _settings(job, resumed, parent)
         data = open_training(job, settings, resumed or parent, resumed is not None, notice)
+        _check_data(job, settings, data, resumed is None and parent is None)
         if parent is not None:
             _check_features(job, parent, data, notice)
-        elif resumed is None:
-            _check_labels(job, data)
-    notice(
-        f"{len(data.train):,} training rows, about {data.label_mean:.2%} clicks; "
-        f"{len(data.test):,} test rows."
+    mean = (
+        f"mean label {data.label_mean:.4g}"
+        if data.columns.is_regression
+        else f"about {data.label_mean:.2%} clicks"
     )
-    progress = resumed.progress if resumed else Progress()
-    record = Record(settings, data.columns, data.identity, progress, data.log_dense)
-    model, unknown = backend.learner(record, data, job.placement, group, notice), None
-    if resumed is not None and run is not None:
-        restore(run.path, model, notice)
-        notice(f"Resuming after step {progress.step:,}.")
+    notice(f"{len(data.train):,} training rows, {mean}; {len(data.test):,} test rows.")
+    record = Record(settings, data.columns, data.identity, Progress(), data.log_dense)
+    if resumed is None:
+        record = backend.plan(record, job, data, parent, notice)
+    elif resumed.settings.epochs == 0 != settings.epochs:
+        # Its epochs left a tenth of the rows out, so no run of a set length passes through them.
+        notice("This run chose its own number of epochs, so with --epochs it starts again.")
+        record, checkpoint = replace(record, recipe=resumed.recipe), None
+    else:
+        record = replace(record, progress=resumed.progress, recipe=resumed.recipe)
+    model, unknown = backend.learner(record, job, data, group, notice), None
+    if checkpoint is not None:
+        restore(checkpoint, model, notice)
+        notice(f"Resuming after step {record.progress.step:,}.")
     elif parent is not None and job.init_from is not None:
-        fresh_layers = restore(job.init_from, model, notice, parent)
+        source = _warm_start_point(job.init_from, parent, data, notice)
+        fresh_layers = restore(source, model, notice, parent)
         notice(f"Starting from {job.init_from}.")
         _report_changes(parent.columns, data.columns, fresh_layers, notice)
         unknown = unknown_before_training(model, data.train, group, notice)
@@ -72,38 +83,54 @@ def _directory(job: Job, group: ProcessGroup, stack: ExitStack) -> RunDirectory 
     return stack.enter_context(RunDirectory.claimed(job.out))
 
 
-def _record_to_resume(job: Job, run: RunDirectory | None) -> Record | None:
+def _checkpoint_to_resume(job: Job, run: RunDirectory | None) -> Path | None:
     if run is None:
         return None
-    if not run.has_checkpoint():
+    if (checkpoint := resume_point(run.path)) is None:
         run.check_free()
-        return None
-    if not job.resume:
+    elif not job.resume:
         raise UserError(f"--out: {run.path} holds a run; add --resume, or choose another directory")
-    return read_record(run.path)
+    return checkpoint
 
 
-def _settings(
-    job: Job, resumed: Record | None, parent: Record | None, backend: Backend, notice: Notice
-) -> Settings:
+def _resumable_record(checkpoint: Path) -> Record:
+    if (record := read_record(checkpoint)).progress.has_learnt_held_out:
+        raise UserError(
+            f"--resume: {checkpoint / TESTED} is gone, and the model in {checkpoint} has learnt "
+            "its test rows. Go on with new data by --init-from and a new --out."
+        )
+    return record
+
+
+def _warm_start_point(run: Path, parent: Record, data: TrainingData, notice: Notice) -> Path:
+    """On the parent's own log, a warm start must not begin with the rows that it is tested on."""
+    if parent.data["checksum"] != data.identity["checksum"] or not data.is_held_out:
+        return run
+    source = resume_point(run) or run
+    if parent.data["train_rows"] > len(data.train) or (
+        parent.progress.has_learnt_held_out and source == run
+    ):
+        notice(f"The run in {run} has learnt the rows that this one tests on, which flatters it.")
+    return source
+
+
+def _settings(job: Job, resumed: Record | None, parent: Record | None) -> Settings:
     if resumed is not None:
         settings = resumed_settings(job, resumed)
     elif parent is not None:
         settings = warm_start_settings(job, parent)
     else:
         settings = Settings().updated(job.flags)
-        if "amp" not in job.flags and settings.batch_size >= MIN_AMP_BATCH:
-            settings = replace(settings, amp=backend.has_bfloat16())
-            if settings.amp:
-                notice("The dense layers train in bfloat16; --no-amp keeps them in float32.")
     settings.check()
-    if settings.amp and not backend.has_bfloat16():
-        notice("This processor lacks bfloat16, so a run with --amp is slow on it.")
+    if settings.no_test and job.test:
+        raise UserError("--test: this run has --no-test; leave one of the two out")
     return settings
 
 
-def _check_labels(job: Job, data: TrainingData) -> None:
-    if not data.has_both_labels:
+def _check_data(job: Job, settings: Settings, data: TrainingData, is_fresh: bool) -> None:
+    if settings.target_auc is not None and data.columns.is_regression:
+        raise UserError("--target-auc: a regression has no AUC")
+    if is_fresh and not data.has_both_labels:
         label = "a click" if data.label_mean > 0.5 else "without a click"
         raise UserError(
             f"{job.data[0]}: every training row is {label}, so there is nothing to learn. "

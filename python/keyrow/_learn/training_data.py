@@ -22,7 +22,7 @@ from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.names import natural_order, normalized
 from keyrow._readers.logs.summary import next_tally
 from keyrow._readers.scoring_data import open_scoring
-from keyrow._readers.splits import DataSplit, split_log
+from keyrow._readers.splits import DataSplit, NoRows, split_log
 from keyrow._runs.record import Record
 from keyrow._runs.settings import Job, Settings
 from keyrow._tables.config import MAX_NAME_LENGTH
@@ -41,6 +41,7 @@ class TrainingData:
     identity: dict[str, Any]  # A fingerprint of the training rows and their order.
     log_dense: bool  # Whether the numbers are scaled as those of a log are.
     sizes: list[int] | None  # The cardinalities of a split-binary data set.
+    is_held_out: bool = False  # Whether the test rows were taken from the training data.
 
 
 def open_training(
@@ -57,7 +58,9 @@ def open_training(
         raise UserError(
             f"{job.data[0]}: the name '{shortened(name)}' has more than 128 characters; shorten it"
         )
-    if job.test:
+    if settings.no_test:
+        data = replace(data, test=NoRows())
+    elif job.test:
         test = open_scoring(
             job.test, data.columns, data.log_dense, job.read_options, True, notice, True
         )
@@ -89,8 +92,9 @@ def _open_log(
         reader.columns = replace(reader.columns, dense=dense, sparse=sparse)
     # Where the roles come from an earlier run, no pass has looked at the ids yet.
     summary = validated(reader, notice, checks_ids=earlier is not None and not resumes).summary
+    holds_out = not (job.test or settings.no_test)
     shuffle = settings.shuffle_buffer, settings.seed
-    train, rest = split_log(reader, reader if job.test else None, shuffle, may_interleave)
+    train, rest = split_log(reader, None if holds_out else reader, shuffle, may_interleave)
     identity: dict[str, Any] = {"train_rows": len(train), "checksum": summary.checksum}
     if train.is_interleaved:
         notice("The rows are sorted by label, so the clicks are spread evenly among the others.")
@@ -100,7 +104,9 @@ def _open_log(
     else:
         rate = summary.click_rate(len(train))
         has_both = sum(row < len(train) for row in summary.first_rows.values()) == 2
-    return TrainingData(reader.columns, train, rest, rate, 1, has_both, identity, True, None)
+    return TrainingData(
+        reader.columns, train, rest, rate, 1, has_both, identity, True, None, holds_out
+    )
 
 
 def _open_data_set(job: Job, spec: FeatureSpec, settings: Settings, notice: Notice) -> TrainingData:
@@ -109,8 +115,9 @@ def _open_data_set(job: Job, spec: FeatureSpec, settings: Settings, notice: Noti
     shuffles = settings.shuffle_buffer > 0
     train, rest = binary_splits(spec, True, list(columns.sparse), shuffles, settings.seed, True)
     labelled = BinaryFiles(spec, "train", False, [])
-    train = replace(train, rows=range(labelled.rows)) if job.test else train
-    if len(train) == 0 or not (job.test or len(rest)):
+    takes_all = bool(job.test) or settings.no_test
+    train = replace(train, rows=range(labelled.rows)) if takes_all else train
+    if len(train) == 0 or not (takes_all or len(rest)):
         raise UserError(f"{job.data[0]}: there are no {'test' if len(train) else 'training'} rows")
     labels = labelled.read(train.rows[:_RATE_ROWS]).labels
     has_both = any(
@@ -127,6 +134,7 @@ def _open_data_set(job: Job, spec: FeatureSpec, settings: Settings, notice: Noti
         {"train_rows": len(train), "checksum": zlib.crc32(labels.tobytes())},
         is_log_scaled(spec),
         [int(spec.feature_spec[name]["cardinality"]) for name in columns.sparse],
+        not takes_all and "test" not in spec.source_spec,
     )
 
 

@@ -20,8 +20,7 @@ class UnknownIds:
     """Counts the unknown ids among those that the model looks up from now on."""
 
     def __init__(self, model: Model) -> None:
-        self._tables, self._ids = model.tables, Counter[str]()
-        self._before = self._misses()
+        self._model, self._before, self._ids = model, model.misses(), Counter[str]()
 
     def counted(self, batches: Iterable[ArrayBatch]) -> Iterator[ArrayBatch]:
         for batch in batches:
@@ -29,13 +28,8 @@ class UnknownIds:
             yield batch
 
     def shares(self) -> dict[str, float]:
-        return {
-            name: (misses - self._before[name]) / max(self._ids[name], 1)
-            for name, misses in self._misses().items()
-        }
-
-    def _misses(self) -> dict[str, int]:
-        return {name: table.stats()["misses"] for name, table in self._tables.items()}
+        counts = zip(self._ids.items(), self._before, self._model.misses(), strict=True)
+        return {name: (now - before) / max(ids, 1) for (name, ids), before, now in counts}
 
 
 def unknown_before_training(
@@ -45,11 +39,11 @@ def unknown_before_training(
     ids, known = Counter[str](), Counter[str]()
     for batch in islice(rows.batches(_BATCH), _MAX_BATCHES):
         ids.update(dict(zip(batch.features, batch.id_counts(), strict=True)))
-        known.update(dict(zip(model.tables, model.count_known(batch), strict=True)))
-    totals = group.sums("the known ids", [known[name] for name in model.tables])
+        known.update(dict(zip(batch.features, model.count_known(batch), strict=True)))
+    totals = group.sums("the known ids", [known[name] for name in ids])
     shares = {
         name: (ids[name] - total) / max(ids[name], 1)
-        for name, total in zip(model.tables, totals, strict=True)
+        for name, total in zip(ids, totals, strict=True)
     }
     sample = _BATCH * _MAX_BATCHES
     notice(describe_unknown(shares, f" in the first {sample:,} rows" * (len(rows) > sample)))
@@ -59,4 +53,4 @@ def unknown_before_training(
 def describe_unknown(shares: Mapping[str, float], where: str = "") -> str:
     worst_first = sorted(shares.items(), key=lambda item: -item[1])
     entries = [f"{shortened(name)} {share:.1%}" for name, share in worst_first]
-    return f"Unknown ids{where}: {format_names(entries, 60)}"
+    return f"Unknown ids{where}: {format_names(entries, 60) if entries else 'none'}"

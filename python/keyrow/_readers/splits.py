@@ -31,6 +31,18 @@ class DataSplit(Protocol):
         ...
 
 
+class NoRows:
+    """The test split of a run that has none."""
+
+    def __len__(self) -> int:
+        return 0
+
+    def batches(
+        self, batch_size: int, epoch: int = 0, skipped: int = 0, worker: Worker = (0, 1)
+    ) -> Iterator[ArrayBatch]:
+        return iter(())
+
+
 @dataclass(frozen=True)
 class LogSplit:
     reader: LogReader

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from keyrow._checkpoint.directory import MANIFEST
 from keyrow._runs.record import Record
 
 SETTINGS, METRICS, PICTURE = "settings.json", "metrics.jsonl", "report.png"
+TESTED = "tested"  # A folder with the model as it was before it learnt the held-out rows.
 _LAUNCHER = ".launcher"
 _UNSAVED = ".unsaved"  # Exists from a run's start until its first save is complete.
 _CHECKPOINT_FILE = re.compile(r"[0-9a-f]{24}-[a-z0-9-]+\.safetensors")
@@ -48,9 +50,6 @@ class RunDirectory:
                 ) from None
             yield RunDirectory(path)
 
-    def has_checkpoint(self) -> bool:
-        return (self.path / MANIFEST).exists()
-
     def is_of_this_job(self) -> bool:
         """Whether this is a restart, by torchrun, of the command that last trained here."""
         with suppress(OSError, ValueError):
@@ -69,7 +68,7 @@ class RunDirectory:
                 f"--out: {self.path} holds a checkpoint's files without their {MANIFEST}, and they "
                 "would be deleted; put that file back, or choose another directory"
             )
-        for name in (SETTINGS, METRICS, PICTURE):
+        for name in (SETTINGS, METRICS, PICTURE, TESTED):
             if name in names:
                 raise UserError(
                     f"--out: {self.path / name} would be replaced; choose another directory"
@@ -80,7 +79,7 @@ class RunDirectory:
         content = {k: v for k, v in record.to_json().items() if k != "progress"}
         content |= {"train_files": list(map(str, train)), "test_files": list(map(str, test))}
         with as_user_error():
-            if self.has_checkpoint():
+            if (self.path / MANIFEST).exists():
                 (self.path / _UNSAVED).unlink(missing_ok=True)
             else:
                 (self.path / _UNSAVED).touch()
@@ -107,11 +106,22 @@ class RunDirectory:
     def save(self, record: Record, write: WriteCheckpoint, last: bool) -> None:
         """The last save is a full one, so that a finished run holds each row once."""
         with as_user_error():
-            with (self.path / METRICS).open("ab") as file:
-                os.fsync(file.fileno())
-                record.progress.metrics_bytes = file.tell()
-            write(self.path, record.to_json(), not last)
+            self._write(self.path, record, write, incremental=not last)
             (self.path / _UNSAVED).unlink(missing_ok=True)
+            tested = self.path / TESTED
+            if (tested / MANIFEST).exists() and not record.progress.has_learnt_held_out:
+                (tested / MANIFEST).unlink()  # Training has gone on from it.
+                shutil.rmtree(tested)
+
+    def save_tested(self, record: Record, write: WriteCheckpoint) -> None:
+        with as_user_error():
+            self._write(self.path / TESTED, record, write, incremental=False)
+
+    def _write(self, path: Path, record: Record, write: WriteCheckpoint, incremental: bool) -> None:
+        with (self.path / METRICS).open("ab") as file:
+            os.fsync(file.fileno())
+            record.progress.metrics_bytes = file.tell()
+        write(path, record.to_json(), incremental)
 
 
 class FollowerDirectory(RunDirectory):
@@ -129,6 +139,11 @@ class FollowerDirectory(RunDirectory):
     def save(self, record: Record, write: WriteCheckpoint, last: bool) -> None:
         with as_user_error():  # It is an increment only if all ranks ask for one.
             write(self.path, None, True)
+
+
+def resume_point(run: Path) -> Path | None:
+    """The checkpoint that a run's training goes on from, if it has one."""
+    return next((path for path in (run / TESTED, run) if (path / MANIFEST).exists()), None)
 
 
 def _launcher() -> str | None:

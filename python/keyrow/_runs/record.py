@@ -1,7 +1,7 @@
 """What a run keeps beside its weights: its settings, its columns and how far it has come."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,13 @@ class Progress:
     step: int = 0
     epoch: int = 0
     row: int = 0  # Within the epoch.
+    row_in_block: int = 0  # Of those, the ones in a block that has been trained on only in part.
     loss_sum: float = 0  # This and the next field accumulate since the last line of metrics.
     loss_rows: int = 0
     evaluated_step: int = 0
     auc: float | None = None  # At that step.
     metrics_bytes: int = 0
+    has_learnt_held_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Record:
     data: dict[str, Any]  # A fingerprint of the training rows.
     progress: Progress
     log_dense: bool
+    recipe: dict[str, Any] = field(default_factory=dict)  # Countnet's choices that have no flag.
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -64,6 +67,7 @@ def read_record(path: Path) -> Record:
             extra["data"],
             Progress(**extra["progress"]),
             extra["log_dense"],
+            extra.get("recipe", {}),
         )
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise UserError(f"{path}: is the run of a newer Keyrow ({error}); install that") from None

@@ -1,6 +1,7 @@
 """What a training run is asked to do."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -11,6 +12,8 @@ from keyrow._readers.options import ReadOptions
 
 
 class ModelName(str, Enum):
+    AUTO = "auto"  # Only as a flag's value. A run has one of the others.
+    COUNTNET = "countnet"
     DLRM = "dlrm"
     DCN = "dcn"
     DEEPFM = "deepfm"
@@ -62,11 +65,13 @@ MIN_AMP_BATCH = 1024  # Below it, conversions to bfloat16 cost more than they ga
 # A resumed run may change these, and a run that starts from another does not take them over.
 DURATION = ("epochs", "eval_every", "target_auc")
 SCHEDULE = ("warmup_steps", "decay_start", "decay_steps", "decay_power")
+TORCH_SETTINGS = ("bottom", "top", "cross_layers", "cross_rank", "amp")  # Countnet has none.
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What decides a run's result, and is saved with it. Each has the flag of its name."""
+    """What decides a run's result, and is saved with it. Each has the flag of its name. The
+    defaults are the PyTorch models'; for countnet, the size of the data chooses some."""
 
     model: ModelName = ModelName.DLRM
     dim: int = 16
@@ -89,11 +94,12 @@ class Settings:
     decay_power: float = 2.0
     amp: bool = False
     batch_size: int = 256
-    epochs: int = 1
+    epochs: int = 1  # 0 stands for as many as help, which only countnet chooses.
     shuffle_buffer: int = 0
     seed: int = 0
     eval_every: int | None = None
     target_auc: float | None = None
+    no_test: bool = False
 
     @property
     def table_lr(self) -> float:
@@ -125,6 +131,11 @@ class Settings:
             raise UserError(f"--decay-power: {self.decay_power} must lie in (0, 100]")
         if self.target_auc is not None and not 0 < self.target_auc <= 1:
             raise UserError(f"--target-auc: {self.target_auc} must lie in (0, 1]")
+        if self.lr is not None and not 0 <= self.lr < math.inf:
+            raise UserError(f"--lr: {self.lr} must be finite and not negative")
+        for name in ("eval_every", "target_auc") if self.no_test else ():
+            if getattr(self, name) is not None:
+                raise UserError(f"{flag_of(name)}: it needs test rows, and --no-test leaves none")
         if self.decay_start and not self.decay_steps:
             raise UserError("--decay-start: there is no decay without --decay-steps")
         if 0 < self.decay_start < self.warmup_steps:
@@ -169,7 +180,7 @@ class Job:
     resume: bool
     init_from: Path | None
     drop_features: bool
-    placement: Placement
+    placement: Placement | None
     rank_timeout: float
 
 

@@ -26,11 +26,11 @@ def table_configs(settings: Settings, columns: Columns) -> list[TableConfig]:
             eviction=settings.eviction.value,
             ttl_steps=settings.ttl_steps,
         )
-        for name, table in zip(columns.sparse, _table_names(columns.sparse), strict=True)
+        for name, table in zip(columns.sparse, table_names(columns.sparse), strict=True)
     ]
 
 
-def _table_names(columns: Sequence[str]) -> list[str]:
+def table_names(columns: Sequence[str]) -> list[str]:
     """A table's name seeds its rows, so it must not depend on how a file spells the column."""
     names = list(map(normalized, columns))
     starts = Counter(name[:MAX_NAME_LENGTH] for name in names)

@@ -50,7 +50,7 @@ class OptimizerView:
     def named_tables(self) -> list[NamedTable]:
         """All of the model's tables, each with its optimizer if that is among these."""
         return [
-            NamedTable(table, module, self._owners.get(table), table._shard is not None)
+            NamedTable.of(table, module, self._owners.get(table), table._shard is not None)
             for table, module in self._model.paths.items()
         ]
 

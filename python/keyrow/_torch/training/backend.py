@@ -2,6 +2,7 @@
 
 import re
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 import torch
 
@@ -9,7 +10,7 @@ from keyrow._base.errors import Notice, UserError
 from keyrow._learn.process_group import ProcessGroup
 from keyrow._learn.training_data import TrainingData
 from keyrow._runs.record import Record
-from keyrow._runs.settings import Place, Placement
+from keyrow._runs.settings import MIN_AMP_BATCH, Job, Place, Placement
 from keyrow._torch import devices
 from keyrow._torch.training.learner import TorchLearner
 from keyrow._torch.training.memory import check_training_memory
@@ -31,17 +32,24 @@ class TorchBackend:
             return torch.cuda.get_device_capability(self._device) >= (8, 0)
         return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
+    def plan(
+        self, record: Record, job: Job, data: TrainingData, parent: Record | None, notice: Notice
+    ) -> Record:
+        is_open = parent is None and "amp" not in job.flags
+        if is_open and record.settings.batch_size >= MIN_AMP_BATCH and self.has_bfloat16():
+            notice("The dense layers train in bfloat16; --no-amp keeps them in float32.")
+            return replace(record, settings=replace(record.settings, amp=True))
+        return record
+
     def model(self, record: Record) -> TorchModel:
         return TorchModel(record, self._device, self._tables_on_cpu)
 
     def learner(
-        self,
-        record: Record,
-        data: TrainingData,
-        placement: Placement,
-        group: ProcessGroup,
-        notice: Notice,
+        self, record: Record, job: Job, data: TrainingData, group: ProcessGroup, notice: Notice
     ) -> TorchLearner:
+        if record.settings.amp and not self.has_bfloat16():
+            notice("This processor lacks bfloat16, so a run with --amp is slow on it.")
+        placement = job.placement or Placement.ROWS
         check_training_memory(record.settings, data, self._device, group, notice)
         return TorchLearner(record, self._device, self._tables_on_cpu, data, placement, group)
 

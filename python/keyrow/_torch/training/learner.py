@@ -10,11 +10,13 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.nn.parallel import DistributedDataParallel
 
 from keyrow._base.errors import UserError, as_user_error
+from keyrow._learn.feed import StreamFeed
 from keyrow._learn.model import finite
 from keyrow._learn.process_group import ProcessGroup
 from keyrow._learn.training_data import TrainingData
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.shards import InputShard
+from keyrow._readers.splits import DataSplit
 from keyrow._runs.record import Record
 from keyrow._runs.settings import DenseOptimizerName, OptimizerName, Placement
 from keyrow._torch.checkpoint import calls
@@ -71,6 +73,9 @@ class TorchLearner(TorchModel):
         dense = kind(self.network.parameters(), lr=settings.layer_lr, fused=True)
         self.optimizer = Combined(sparse, dense)
         self._unread: list[tuple[int, torch.Tensor]] = []  # Each step's rows and loss.
+
+    def feed(self, train: DataSplit) -> StreamFeed:
+        return StreamFeed(self.step, train, self._record)
 
     def step(self, number: int, batch: ArrayBatch, rows: int) -> None:
         factor = self._settings.lr_factor(number)

@@ -54,6 +54,12 @@ class TorchModel:
         columns = self._record.columns.sparse
         return dict(zip(columns, self.network.sparse.tables.values(), strict=True))
 
+    def key_counts(self) -> dict[str, int]:
+        return {table.name: len(table) for table in self.tables.values()}
+
+    def misses(self) -> list[int]:
+        return [table.stats()["misses"] for table in self.tables.values()]
+
     def count_known(self, batch: ArrayBatch) -> list[int]:
         keys = batch.keys_by_feature()
         return [int(table.contains(keys[name]).sum()) for name, table in self.tables.items()]

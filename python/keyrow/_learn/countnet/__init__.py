@@ -1,0 +1,1 @@
+"""`countnet`, the native model, as the training loop sees it. The engine does all its work."""

@@ -1,0 +1,111 @@
+"""`countnet` as it trains: for several epochs on rows that it holds, or on a stream of blocks."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from keyrow._base import _core
+from keyrow._learn.countnet.model import CountNetModel, diverging, examples_of
+from keyrow._learn.feed import Feed, StreamFeed
+from keyrow._learn.model import Loaded
+from keyrow._readers.batch import ArrayBatch
+from keyrow._readers.shards import InputShard
+from keyrow._readers.splits import DataSplit
+from keyrow._runs.record import Progress, Record
+
+# A block is what one call of the engine trains on. These bound it, unless one batch is larger.
+_BLOCK_ROWS, _BLOCK_CELLS = 1 << 14, 1 << 20
+# The first rows, from which a streaming model takes its numbers' buckets and scales.
+_SAMPLE_ROWS, _SAMPLE_CELLS = 1 << 16, 1 << 22
+
+
+class CountNetLearner(CountNetModel):
+    """Implements `Learner` and `OnlineLearner`."""
+
+    input_shard = InputShard()
+
+    def __init__(self, record: Record, train: DataSplit | None = None) -> None:
+        """Without `train`, it can only be loaded and then `learn`."""
+        super().__init__(record)
+        self._train, self._is_loaded = train, False
+        self._unread: list[tuple[int, float]] = []
+        self._width = len(record.columns.dense) + len(record.columns.sparse)
+        rows = min(_BLOCK_ROWS, _BLOCK_CELLS // self._width)
+        self._block_steps = max(rows // record.settings.batch_size, 1)
+
+    def load(self, path: Path, parent: Record | None) -> Loaded:
+        if parent is not None:
+            self._prepare()
+        loaded, self._is_loaded = super().load(path, parent), True
+        if parent is not None and parent.data["checksum"] == self.record.data["checksum"]:
+            self._forget(parent)
+        return loaded
+
+    def feed(self, train: DataSplit) -> Feed:
+        if self.record.recipe["in_memory"]:
+            self._net.hold(examples_of(next(train.batches(len(train))), labelled=True))
+            return _HeldFeed(self, self._net, self.record.progress)
+        if not self._is_loaded:
+            self._prepare()
+        return StreamFeed(self.step, train, self.record, self._block_steps)
+
+    def step(self, number: int, batch: ArrayBatch, rows: int) -> None:
+        progress = self.record.progress
+        if progress.epoch > 0 and progress.row == 0:
+            self._forget(self.record)
+        with diverging():
+            self.note(self._net.train(examples_of(batch, labelled=True)))
+
+    def learn(self, rows: DataSplit) -> Iterator[int]:
+        for block in self._blocks_of(rows):
+            with diverging():
+                self._net.train(examples_of(block, labelled=True))
+            yield len(block.labels)
+
+    def note(self, loss: _core.TrainingLoss) -> None:
+        if loss.rows:
+            self._unread.append((loss.rows, loss.sum / (loss.weight or 1)))
+
+    def losses(self, at_once: bool) -> list[tuple[int, float]]:
+        unread, self._unread = self._unread, []
+        return unread
+
+    def check_health(self, batches: Iterable[ArrayBatch]) -> None:
+        """The engine stores no value that is not finite, but finite ones may still overflow."""
+        for _ in self.predict(batches):
+            pass
+
+    def _prepare(self) -> None:
+        assert self._train is not None
+        rows = max(min(_SAMPLE_ROWS, _SAMPLE_CELLS // self._width), 1)
+        self._net.prepare(examples_of(next(self._train.batches(rows)), labelled=True))
+
+    def _forget(self, counted_by: Record) -> None:
+        """Takes the training rows out of the counts, so that none sees its own label there when it
+        comes again."""
+        assert self._train is not None
+        if not counted_by.recipe["has_earlier_rows"]:
+            self._net.forget_all()
+            return
+        for block in self._blocks_of(self._train):
+            self._net.forget(examples_of(block, labelled=True))
+
+    def _blocks_of(self, rows: DataSplit) -> Iterator[ArrayBatch]:
+        return rows.batches(self._block_steps * self.record.settings.batch_size)
+
+
+class _HeldFeed:
+    """Implements `Feed` for a model that has a copy of all its rows, and orders them itself."""
+
+    def __init__(self, learner: CountNetLearner, net: _core.CountNet, progress: Progress) -> None:
+        self._learner, self._net, self._progress, self._max_steps = learner, net, progress, 0
+
+    def read(self, max_steps: int) -> list[ArrayBatch] | None:
+        self._max_steps = max_steps
+        return None if self._net.finished() else []
+
+    def train(self, rows: int) -> None:
+        with diverging():
+            self._learner.note(loss := self._net.train_held(self._max_steps))
+        progress, epoch = self._progress, self._net.epochs()
+        progress.row = progress.row + loss.rows if epoch == progress.epoch else 0
+        progress.step, progress.epoch = self._net.steps(), epoch
