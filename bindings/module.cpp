@@ -48,4 +48,5 @@ NB_MODULE(_core, module) {
   bind_generator(module);
   bind_split_binary(module);
   bind_padding(module);
+  bind_countnet(module);
 }
