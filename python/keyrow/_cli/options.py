@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from keyrow._base.errors import UserError
-from keyrow._readers.options import ReadOptions, comma_separated
+from keyrow._readers.options import ReadOptions, Task, comma_separated
 from keyrow._runs.settings import flag_of
 
 
@@ -40,6 +40,12 @@ Encoding = Annotated[
 ]
 Missing = Annotated[list[str] | None, _data("Cells that count as empty.", metavar="MARKS")]
 Threshold = Annotated[float | None, _data("A label of X or more is a click.", metavar="X")]
+TaskName = Annotated[
+    Task | None,
+    _data("Predict one of two classes, or a number.", case_sensitive=False, show_default="binary"),
+]
+Positive = Annotated[str | None, _data("Which of two labels is a click.", metavar="VALUE")]
+Weight = Annotated[str | None, _data("The column of the rows' weights.", metavar="COL")]
 
 Data = Annotated[
     list[Path],
@@ -80,6 +86,9 @@ def read_options_of(context: typer.Context) -> ReadOptions:
         encoding=flags["encoding"],
         bag_separator=_typed(flags["bag_separator"]),
         threshold=flags.get("threshold"),
+        task=Task(task) if (task := flags.get("task")) else None,
+        weight=flags.get("weight"),
+        positive=flags.get("positive"),
         **lists,
     )
     if error := read_options.find_error():

@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from keyrow._base.errors import Notice, UserError
 from keyrow._base.escaping import shortened
-from keyrow._readers.binary.columns import columns_of, is_log_scaled
+from keyrow._readers.binary.columns import check_plain_labels, columns_of, is_log_scaled
 from keyrow._readers.binary.files import BinaryFiles, binary_splits
 from keyrow._readers.binary.spec import FeatureSpec, find_feature_spec
 from keyrow._readers.command_logs import (
@@ -19,10 +19,11 @@ from keyrow._readers.command_logs import (
     validated,
 )
 from keyrow._readers.logs.columns import Columns
+from keyrow._readers.logs.label_order import NumberOrder
 from keyrow._readers.logs.names import natural_order, normalized
-from keyrow._readers.logs.summary import next_tally
+from keyrow._readers.logs.summary import last_tally
 from keyrow._readers.scoring_data import open_scoring
-from keyrow._readers.splits import DataSplit, NoRows, split_log
+from keyrow._readers.splits import DataSplit, LogSplit, NoRows, split_log
 from keyrow._runs.record import Record
 from keyrow._runs.settings import Job, Settings
 from keyrow._tables.config import MAX_NAME_LENGTH
@@ -37,7 +38,7 @@ class TrainingData:
     test: DataSplit
     label_mean: float  # For a binary task, the click rate.
     label_std: float  # Only for a regression.
-    has_both_labels: bool
+    has_both_labels: bool  # For a regression, whether any two differ.
     identity: dict[str, Any]  # A fingerprint of the training rows and their order.
     log_dense: bool  # Whether the numbers are scaled as those of a log are.
     sizes: list[int] | None  # The cardinalities of a split-binary data set.
@@ -49,11 +50,15 @@ def open_training(
 ) -> TrainingData:
     """`earlier` is the run to resume or to start from."""
     if (spec := find_feature_spec(job.data)) is not None:
+        if earlier is not None:
+            check_plain_labels(job.data[0], job.read_options, earlier.columns.is_regression)
         data = _open_data_set(job, spec, settings, notice)
     else:
         data = _open_log(job, settings, earlier, resumes, notice)
-    if not data.columns.sparse:
-        raise UserError(f"{job.data[0]}: no column holds ids; name some with --sparse")
+    if not (data.columns.sparse or data.columns.dense):
+        raise UserError(
+            f"{job.data[0]}: no column is a feature; name some with --sparse or --dense"
+        )
     for name in (name for name in data.columns.sparse if len(name) > MAX_NAME_LENGTH):
         raise UserError(
             f"{job.data[0]}: the name '{shortened(name)}' has more than 128 characters; shorten it"
@@ -61,9 +66,8 @@ def open_training(
     if settings.no_test:
         data = replace(data, test=NoRows())
     elif job.test:
-        test = open_scoring(
-            job.test, data.columns, data.log_dense, job.read_options, True, notice, True
-        )
+        options = replace(job.read_options, weight=None)  # Test rows need no weights.
+        test = open_scoring(job.test, data.columns, data.log_dense, options, True, notice, True)
         data = replace(data, test=test)
     identity = data.identity, _roles(data.columns)
     if earlier is not None and resumes and (earlier.data, _roles(earlier.columns)) != identity:
@@ -97,16 +101,42 @@ def _open_log(
     train, rest = split_log(reader, None if holds_out else reader, shuffle, may_interleave)
     identity: dict[str, Any] = {"train_rows": len(train), "checksum": summary.checksum}
     if train.is_interleaved:
-        notice("The rows are sorted by label, so the clicks are spread evenly among the others.")
-        clicks = len(train) * summary.clicks // summary.rows
-        rate, has_both = (clicks + 0.5) / (len(train) + 1), 0 < clicks < len(train)
         identity["interleaved"] = True
-    else:
-        rate = summary.click_rate(len(train))
-        has_both = sum(row < len(train) for row in summary.first_rows.values()) == 2
+    if train.is_interleaved and reader.columns.is_regression:
+        notice("The rows are sorted by label, so they are shuffled.")
+    elif train.is_interleaved:
+        notice("The rows are sorted by label, so the clicks are spread evenly among the others.")
+    elif isinstance(summary.order, NumberOrder) and summary.order.drifts:
+        notice(
+            "The labels differ much from one part of the log to another. Unless its order is that "
+            "of time, shuffle it."
+        )
     return TrainingData(
-        reader.columns, train, rest, rate, 1, has_both, identity, True, None, holds_out
+        reader.columns, train, rest, *_label_statistics(train), identity, True, None, holds_out
     )
+
+
+def _label_statistics(train: LogSplit) -> tuple[float, float, bool]:
+    """The training labels' weighted mean, their standard deviation, and whether they differ."""
+    reader, rows = train.reader, len(train)
+    summary, weight = reader.summary, reader.columns.conventions.weight
+    if weight is None and not reader.columns.is_regression:
+        if train.is_interleaved:
+            clicks = rows * summary.clicks // summary.rows
+            return (clicks + 0.5) / (rows + 1), 1, 0 < clicks < rows
+        has_both = sum(row < rows for row in summary.first_rows.values()) == 2
+        return summary.click_rate(rows), 1, has_both
+    moments = train.moments(rows)
+    if moments.weight == 0:
+        raise reader.files.user_error(
+            f"every training row has the weight 0 in {shortened(weight or '')}, so there is "
+            "nothing to learn"
+        )
+    if reader.columns.is_regression:
+        return moments.mean, moments.std or 1, moments.squares > 0
+    # From the same rows as without weights, so that weights of 1 change no bit.
+    leading = moments if train.is_interleaved else train.moments(last_tally(rows))
+    return (leading if leading.weight else moments).click_rate, 1, moments.squares > 0
 
 
 def _open_data_set(job: Job, spec: FeatureSpec, settings: Settings, notice: Notice) -> TrainingData:
@@ -140,9 +170,7 @@ def _open_data_set(job: Job, spec: FeatureSpec, settings: Settings, notice: Noti
 
 def _click_rate(labels: npt.NDArray[np.float32]) -> float:
     """The same estimate as a log of these rows would give, so that both train to the same bits."""
-    rows = 1
-    while next_tally(rows) <= len(labels):
-        rows = next_tally(rows)
+    rows = last_tally(len(labels))
     return (float(labels[:rows].sum()) + 0.5) / (rows + 1)
 
 
@@ -154,5 +182,6 @@ def _roles(columns: Columns) -> list[list[str]]:
 def _other_data(job: Job) -> UserError:
     return UserError(
         f"--resume: the run in {job.out} was trained on other rows or columns. Name "
-        "the same ones, or go on with new data by --init-from and a new --out."
+        "the same ones, with the same labels and weights, or go on with new data by "
+        "--init-from and a new --out."
     )

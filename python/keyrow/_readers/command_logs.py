@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from keyrow._base.errors import Notice, UserError
+from keyrow._base.escaping import shortened
 from keyrow._readers.logs.columns import Columns, positions_by_name
 from keyrow._readers.logs.names import format_names, normalized
 from keyrow._readers.logs.opening import open_log, open_with_known_columns
@@ -19,6 +20,9 @@ def open_with_roles(
     reader = open_log(paths, read_options, earlier)
     _report_skipped_files(reader, notice)
     notice(str(reader.columns))
+    weight = earlier and earlier.conventions.weight
+    if weight and reader.columns.conventions.weight is None:
+        notice(f"The run was weighted by {shortened(weight)}, but these rows count equally.")
     return reader
 
 
@@ -35,6 +39,14 @@ def open_with_columns(
     return reader
 
 
+def report_weights(reader: LogReader, saved: Columns, notice: Notice) -> None:
+    """Says how the rows of a test are weighted."""
+    if (weight := reader.columns.conventions.weight) is not None:
+        notice(f"The test rows are weighted by {shortened(weight)}.")
+    elif (weight := saved.conventions.weight) is not None:
+        notice(f"The test rows have no column {shortened(weight)}, so they count equally.")
+
+
 def validated(reader: LogReader, notice: Notice, checks_ids: bool = False) -> LogReader:
     """Validates every line. Reports the skipped ones, and raises if a column leaks the label."""
     reader.summarise(checks_ids)
@@ -49,10 +61,10 @@ def validated(reader: LogReader, notice: Notice, checks_ids: bool = False) -> Lo
 
 
 def with_label(columns: Columns, label: str | None) -> Columns:
-    """`columns` with another label. The old label's threshold does not carry over."""
+    """`columns` with another label. The old label's threshold and classes do not carry over."""
     if label is None or normalized(label) == normalized(columns.label or ""):
         return columns
-    return replace(columns, label=label, conventions=replace(columns.conventions, threshold=None))
+    return replace(columns, label=label, conventions=columns.conventions.for_another_label())
 
 
 def matches_saved_options(reader: LogReader, read_options: ReadOptions, saved: Columns) -> bool:
@@ -73,6 +85,8 @@ def matches_saved_options(reader: LogReader, read_options: ReadOptions, saved: C
         all(positions(named) <= positions(saved_names) for named, saved_names in roles)
         and positions(read_options.ignore).isdisjoint(positions(saved.used()))
         and (now.missing, now.threshold) == (then.missing, then.threshold)
+        and now.classes[1:] == then.classes[1:]
+        and normalized(now.weight or "") == normalized(then.weight or "")
         and all(now.list_separator(name) == then.list_separator(name) for name in saved.bags)
     )
 

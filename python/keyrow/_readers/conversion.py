@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from keyrow._base.errors import Notice, UserError, as_user_error
+from keyrow._readers.binary.columns import check_plain_labels
 from keyrow._readers.binary.csv_chunks import read_csv_mapping
 from keyrow._readers.binary.spec import FeatureSpec, find_feature_spec
 from keyrow._readers.binary.writer import check_replaceable, write_dataset
@@ -26,6 +27,7 @@ def convert(
     progress: Progress,
 ) -> tuple[FeatureSpec, dict[str, int]]:
     """Returns the new data set's spec, and the rows of each of its mappings."""
+    check_plain_labels(out, read_options)
     with as_user_error():
         check_replaceable(out)
     if (spec := find_feature_spec(paths)) is not None:

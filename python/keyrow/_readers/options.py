@@ -33,7 +33,8 @@ class ReadOptions:
 
     def named_columns(self) -> list[str]:
         sparse = [name for name in self.sparse if name not in self.bags]
-        return [*filter(None, [self.label]), *self.dense, *sparse, *self.bags, *self.ignore]
+        single = filter(None, [self.label, self.weight])
+        return [*single, *self.dense, *sparse, *self.bags, *self.ignore]
 
     def find_error(self) -> tuple[str, str] | None:
         """The name of the first invalid option and what is wrong with it, or `None`."""
@@ -49,6 +50,14 @@ class ReadOptions:
             return "bag_separator", "'' must be at least one character"
         if self.threshold is not None and not math.isfinite(self.threshold):
             return "threshold", f"{self.threshold} must be a finite number"
+        for name in ("weight", "positive"):
+            if (value := getattr(self, name)) is not None and not value.strip():
+                return name, f"{value!r} must not be empty"
+        if self.positive is not None and self.threshold is not None:
+            return "positive", f"{self.positive!r} cannot be combined with a threshold"
+        for name in ("positive", "threshold") if self.task is Task.REGRESSION else ():
+            if (value := getattr(self, name)) is not None:
+                return name, f"{value!r} makes two classes, which a regression does not have"
         try:
             "".encode(self.encoding or "utf-8")
         except (LookupError, ValueError):

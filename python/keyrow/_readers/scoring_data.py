@@ -6,10 +6,10 @@ from pathlib import Path
 
 from keyrow._base.errors import Notice, UserError
 from keyrow._readers.batch import ArrayBatch
-from keyrow._readers.binary.columns import is_log_scaled
+from keyrow._readers.binary.columns import check_plain_labels, is_log_scaled
 from keyrow._readers.binary.files import BinaryFiles, BinarySplit
 from keyrow._readers.binary.spec import find_feature_spec
-from keyrow._readers.command_logs import open_with_columns, validated
+from keyrow._readers.command_logs import open_with_columns, report_weights, validated
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.names import format_names, normalized
 from keyrow._readers.options import ReadOptions
@@ -31,7 +31,12 @@ def open_scoring(
         reader = open_with_columns(paths, read_options, columns, notice, labelled, log_dense)
         if columns.dense and not log_dense:
             notice("Numbers are read as they are, like those that the model was trained on.")
+        if labelled:
+            report_weights(reader, columns, notice)
         return LogSplit(validated(reader, notice, checks_ids), None)
+    columns.conventions.check_task(read_options)
+    if labelled:
+        check_plain_labels(paths[0], read_options, columns.is_regression)
     if columns.dense and is_log_scaled(spec) != log_dense:
         notice(scaling_notice(paths[0]))
     names = {normalized(name): name for name in spec.get_categorical_feature_names()}

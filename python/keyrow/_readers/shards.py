@@ -11,7 +11,7 @@ from keyrow._readers.splits import DataSplit, Worker
 
 @dataclass(frozen=True)
 class InputShard:
-    """A rank gets the labels and numerical features of its slice of the samples. Its ids depend on
+    """A rank gets the labels, weights and numbers of its slice of the samples. Its ids depend on
     how the tables are placed. With local inputs, `features` is `None`, and it gets the ids of the
     same slice. With global inputs it gets the ids of all samples, but only those of `features`,
     whose tables it holds."""
@@ -78,4 +78,8 @@ class _SlicedSplit:
                 yield batch.with_samples(local)
             else:
                 dense = None if batch.dense is None else batch.dense[local]
-                yield replace(batch.with_features(names), labels=batch.labels[local], dense=dense)
+                weights = None if batch.weights is None else batch.weights[local]
+                labels = batch.labels[local]
+                yield replace(
+                    batch.with_features(names), labels=labels, dense=dense, weights=weights
+                )

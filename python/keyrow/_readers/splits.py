@@ -1,7 +1,8 @@
 """Train and test splits: one interface for the batches of any data source."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import islice
 from typing import Protocol
 
@@ -9,9 +10,10 @@ import numpy as np
 
 from keyrow._base.errors import UserError
 from keyrow._readers.batch import ArrayBatch
-from keyrow._readers.logs.ordering import interleaved, shuffled
+from keyrow._readers.logs.ordering import interleaved, scattered, shuffled
 from keyrow._readers.logs.reader import LogReader
 from keyrow._readers.logs.rows import Rows, in_groups, join
+from keyrow._readers.logs.summary import Moments
 
 # A DataLoader worker's index and the number of workers. It takes batch i if i % workers == index.
 Worker = tuple[int, int]
@@ -72,18 +74,25 @@ class LogSplit:
             return self.reader.rows(skipped, None)
         start, stop = self.rows.start + skipped, self.rows.stop
         if self.is_interleaved:
-            return interleaved(self.reader, start, stop)
+            mixed = scattered if self.reader.columns.is_regression else interleaved
+            return mixed(self.reader, start, stop)
         return self.reader.rows(start, stop)
+
+    def moments(self, count: int) -> Moments:
+        """Of the first `count` rows of a split that starts with the log's first row."""
+        known = [Moments()] if self.is_interleaved else self.reader.summary.moments
+        before = next(moments for moments in reversed(known) if moments.rows <= count)
+        return reduce(Moments.after, replace(self, rows=range(count)).in_order(before.rows), before)
 
 
 def split_log(
     reader: LogReader, test: LogReader | None, shuffle: tuple[int, int], may_interleave: bool = True
 ) -> tuple[LogSplit, LogSplit]:
     """The training and the test split. `shuffle` is the buffer size and the seed. A log that is
-    sorted by label would teach a model its last label and test it on one label only, so its clicks
-    are spread among its other rows first."""
+    sorted by label would teach a model its last label and test it on one label only, so its rows
+    are mixed first."""
     total = reader.summary.rows
-    is_interleaved = may_interleave and reader.summary.is_sorted_by_label
+    is_interleaved = may_interleave and reader.summary.order.is_sorted
     if test is not None:
         return LogSplit(reader, range(total), *shuffle, is_interleaved), LogSplit(test, None)
     train, rest = held_out(total, reader.files.paths[0])

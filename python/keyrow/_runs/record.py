@@ -12,7 +12,7 @@ from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.conventions_v1 import conventions_in
 from keyrow._runs.settings import Settings
 
-_VERSION = 2
+_VERSION = 3
 
 
 @dataclass

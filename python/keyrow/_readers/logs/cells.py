@@ -39,17 +39,25 @@ def numbers_in(
     )
 
 
-def labels_of(column: pa.Array, rules: _core.CellRules, threshold: float | None) -> Array:
-    """Each cell's number, or NaN. With a threshold, numbers become 1 or 0."""
+def amounts_of(column: pa.Array, rules: _core.CellRules) -> Array:
+    """Unscaled float32 numbers. A missing or bad cell is NaN, and an ambiguous one infinite."""
+    values = np.full((len(column), 1), np.nan, np.float32)
+    if not is_list(column):
+        _core.read_numbers([(cells_of(column), rules)], False, np.nan, values)
+    return values[:, 0]
+
+
+def plain_labels_of(column: pa.Array, rules: _core.CellRules) -> Array:
+    """Each cell's number, 1 or 0 for a word such as yes or no, or NaN."""
     labels = np.full(len(column), np.nan)
     if not is_list(column):
         _core.read_labels((cells_of(column), rules), labels)
-    return labels if threshold is None else np.where(np.isnan(labels), labels, labels >= threshold)
+    return labels
 
 
 def labels_in(texts: Sequence[str]) -> Array:
     rules = _core.CellRules([], _core.Decimal.LIKELY_POINT, True)
-    return labels_of(pa.array(texts, pa.large_string()), rules, None)
+    return plain_labels_of(pa.array(texts, pa.large_string()), rules)
 
 
 def are_labels(texts: Sequence[str]) -> bool:

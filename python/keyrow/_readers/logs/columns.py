@@ -57,14 +57,24 @@ class Columns:
         return sources
 
     def used(self) -> list[str]:
-        return [*([] if self.label is None else [self.label]), *self.number_sources(), *self.sparse]
+        """The columns that are read: the label, the weights, the numbers and the ids."""
+        label, weight = [] if self.label is None else [self.label], self.conventions.weight
+        features = [*self.number_sources(), *self.sparse]
+        if weight is None or normalized(weight) in map(normalized, [*label, *features]):
+            return [*label, *features]
+        return [*label, weight, *features]
 
     def __str__(self) -> str:
-        threshold, bags = self.conventions.threshold, set(self.bags)
-        label = "" if threshold is None else f"{threshold:g} and above"
+        conventions, bags = self.conventions, set(self.bags)
+        label = "regression" * conventions.is_regression
+        if conventions.threshold is not None:
+            label = f"{conventions.threshold:g} and above"
+        elif conventions.classes:
+            label = " against ".join(f"'{shortened(c)}'" for c in conventions.classes[::-1] if c)
         separators = {name: self.conventions.list_separator(name) for name in self.bags}
         groups = {
             "Label": {} if self.label is None else {self.label: label},
+            "Weights": {} if conventions.weight is None else {conventions.weight: ""},
             "Numbers": {
                 name: f"a list of {len(places)}" * (normalized(name) in self.conventions.widths)
                 for name, places in self.number_sources().items()

@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from keyrow._base import _core
+from keyrow._base.errors import UserError
 from keyrow._readers.logs.formats.log_file import LogFile
 from keyrow._readers.logs.names import normalized
-from keyrow._readers.options import ReadOptions
+from keyrow._readers.options import ReadOptions, Task
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,35 @@ class Conventions:
         values = {name: value for name, value in asdict(self).items() if value != usual[name]}
         return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
 
+    @property
+    def task(self) -> Task:
+        return Task.REGRESSION if self.is_regression else Task.BINARY
+
+    @property
+    def has_plain_labels(self) -> bool:
+        """Whether the label's cells themselves say 0 or 1."""
+        return not (self.is_regression or self.classes or self.threshold is not None)
+
+    def check_task(self, read_options: ReadOptions) -> None:
+        """Raises if the options ask for another task than the model with these conventions has."""
+        if read_options.task not in (None, self.task):
+            raise UserError(f"--task: the model's task is {self.task.value}, and cannot change")
+        for name in ("positive", "threshold") if self.is_regression else ():
+            if getattr(read_options, name) is not None:
+                raise UserError(f"--{name}: the model is a regression, which has no classes")
+
+    def for_another_label(self) -> "Conventions":
+        return replace(self, threshold=None, classes=())
+
     def updated(self, read_options: ReadOptions) -> "Conventions":
+        """With all options that can be applied without a look at the log."""
+        names_classes = read_options.threshold is not None or read_options.positive is not None
         return replace(
             self,
+            is_regression=self.is_regression or read_options.task is Task.REGRESSION,
+            classes=self.classes if read_options.threshold is None else (),
             missing=tuple(dict.fromkeys([*self.missing, *read_options.missing])),
-            threshold=self.threshold if read_options.threshold is None else read_options.threshold,
+            threshold=read_options.threshold if names_classes else self.threshold,
             encoding=read_options.encoding or self.encoding,
         )
 

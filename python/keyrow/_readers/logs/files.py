@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
+from keyrow._readers.logs.columns import positions_by_name, positions_in
 from keyrow._readers.logs.folders import Paths, expand
 from keyrow._readers.logs.formats.detection import open_file
 from keyrow._readers.logs.formats.json_lines import JsonFile
 from keyrow._readers.logs.formats.log_file import LogFile
 from keyrow._readers.logs.hints import Hints
+from keyrow._readers.logs.names import normalized
 from keyrow._readers.logs.partitions import PartitionedFile, partitions_of
 
 
@@ -32,6 +34,9 @@ class LogFiles:
             if file.names:
                 yield number, PartitionedFile(file, partition) if partition else file
 
+    def __iter__(self) -> Iterator[LogFile]:
+        return (file for _, file in self.starting_at())
+
     def _open(self, number: int) -> LogFile:
         if number not in self._opened:
             self._opened[number] = open_file(self.paths[number], self.hints)
@@ -47,6 +52,18 @@ class LogFiles:
         for part in parts:
             part.set_fields(fields)
         self._has_shared_fields = True
+
+    def weight_position(self) -> int | None:
+        """In the first file: that of the user's weights, or else of an earlier run's if it has
+        them."""
+        name, saved = self.hints.read_options.weight, self.hints.saved.weight
+        if (
+            name is None
+            and saved is not None
+            and normalized(saved) in positions_by_name(self.first)
+        ):
+            name = saved
+        return None if name is None else positions_in(self.first, [name])[0]
 
     def describe_column(self, position: int) -> str:
         """Names a column of the first file, as the start of an error message."""

@@ -20,6 +20,12 @@ class Hints:
         return Conventions() if self.earlier is None else self.earlier.conventions
 
     @cached_property
+    def has_plain_labels(self) -> bool:
+        """Whether the label's cells must say 0 or 1."""
+        options = self.read_options
+        return options.positive is None and self.saved.updated(options).has_plain_labels
+
+    @cached_property
     def names(self) -> frozenset[str]:
         """The normalized names of the columns that the files should have."""
         earlier = [] if self.earlier is None else self.earlier.used()

@@ -18,6 +18,7 @@ _LABELS = _set(
     "label labels target y click clicked clk isclick isclicked hasclick liked islike conversion "
     "converted isattributed purchased"
 )
+_NUMERIC_LABELS = _set("label labels target y rating")
 _OTHER_OUTCOME = re.compile(
     r"(is|has|did|was)?(click(ed)?|liked?|conver(sion|ted)|purchased?|buy|bought|order(ed)?|"
     r"addtocart|cart|follow|comment|forward|hate|shared?|longview|finish(ed)?|install(ed)?)|"
@@ -75,6 +76,11 @@ def position_in(name: str) -> int | None:
 
 def is_label(name: str) -> bool:
     return len(name) < 40 and "".join(_WORD.findall(name)).casefold() in _LABELS
+
+
+def is_numeric_label(name: str) -> bool:
+    """Whether it is usual for a regression's label. A `price` or `score` is as often a feature."""
+    return normalized(name) in _NUMERIC_LABELS
 
 
 def may_be_outcome(name: str) -> bool:

@@ -1,10 +1,10 @@
-"""Shuffles a log's rows, or interleaves them by label."""
+"""Shuffles a log's rows, or undoes their sorting by label."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from keyrow._readers.logs.reader import LogReader
+from keyrow._readers.logs.reader import BUFFER_BYTES, LogReader
 from keyrow._readers.logs.rows import Rows, in_groups, join
 
 _PART_ROWS = 16_384
@@ -43,6 +43,25 @@ def interleaved(reader: LogReader, start: int, stop: int) -> Iterator[Rows]:
         yield rows[
             np.where(is_click, count - click_count + is_click.cumsum(), (~is_click).cumsum()) - 1
         ]
+
+
+def scattered(reader: LogReader, start: int, stop: int) -> Iterator[Rows]:
+    """For a regression: the rows in a fixed random order, except that every fifth comes after all
+    others, so that a test covers the whole range of labels. It holds all rows in memory."""
+    parts, size = [], 0
+    for part in reader.rows(0, reader.summary.rows):
+        parts.append(part)
+        if (size := size + part.nbytes) > BUFFER_BYTES:
+            raise reader.files.user_error(
+                "the rows are sorted by label, and too many to shuffle in memory. A model would "
+                "learn the last labels best. Sort the log by time, or shuffle it."
+            )
+    whole = join(parts)
+    parts.clear()
+    bits = np.random.PCG64(0).random_raw(len(whole)) >> np.uint64(1)
+    bits[::5] |= np.uint64(1 << 63)
+    order = np.argsort(bits, kind="stable")[start:stop]
+    yield from (whole[order[at : at + _PART_ROWS]] for at in range(0, len(order), _PART_ROWS))
 
 
 class _Queue:

@@ -10,9 +10,10 @@ from keyrow._base import _core
 from keyrow._base.arrow import cells_of
 from keyrow._base.errors import UserError
 from keyrow._readers.logs import conventions_v1
-from keyrow._readers.logs.cells import is_list, keys_of, labels_of, lists_of, numbers_of
+from keyrow._readers.logs.cells import amounts_of, is_list, keys_of, lists_of, numbers_of
 from keyrow._readers.logs.columns import Columns, positions_in
 from keyrow._readers.logs.formats.log_file import Block, LogFile, describe_cell
+from keyrow._readers.logs.labels import labels_of
 from keyrow._readers.logs.names import normalized
 from keyrow._readers.logs.rows import Array, Rows
 
@@ -24,8 +25,8 @@ ROUNDED_ID_MESSAGE = (
 
 @dataclass(frozen=True)
 class Parsed:
-    """A block before validation: a bad number is NaN, an ambiguous one is infinite, and a label is
-    any number or NaN."""
+    """A block before validation: a bad number is NaN, an ambiguous one is infinite, and a label or
+    a weight is any number or NaN."""
 
     parser: "Parser"
     block: Block
@@ -49,13 +50,16 @@ class Parser:
         rules = {decimal: conventions.rules(decimal) for decimal in _core.Decimal}
         self._rules = [rules[conventions.decimal_in(file, at)] for at in self.positions]
         sources = columns.number_sources()
+        self.first_id = len(self._names) - len(columns.sparse)
         # Maps a column's index among those that are read to its indices in the dense matrix.
-        self._places = dict(enumerate(sources.values(), int(columns.label is not None)))
+        self._places = dict(enumerate(sources.values(), self.first_id - len(sources)))
         self._vectors = {
             c for c in self._places if normalized(self._names[c]) in conventions.widths
         }
-        self.first_id = len(self._names) - len(columns.sparse)
         self._bags = set(columns.bags)
+        self.weight_column: int | None = None
+        if conventions.weight is not None:
+            self.weight_column = self.positions.index(*positions_in(file, [conventions.weight]))
 
     def column_of(self, place: int) -> int:
         """The column that this index of the dense matrix is read from."""
@@ -74,9 +78,12 @@ class Parser:
             ]
         labels = np.full(count, np.nan)
         if self.columns.label is not None:
-            labels = labels_of(cells[0], self._rules[0], self._conventions.threshold)
+            labels = labels_of(cells[0], self._rules[0], self._conventions)
+        at = self.weight_column
+        weights = None if at is None else amounts_of(cells[at], self._rules[at])
         keys = np.empty((len(self.columns.sparse), count), np.int64)
-        parsed = Parsed(self, block, cells, Rows(labels, self._numbers(cells, count), keys, {}))
+        rows = Rows(labels, self._numbers(cells, count), keys, {}, weights)
+        parsed = Parsed(self, block, cells, rows)
         for feature, column in enumerate(range(self.first_id, len(cells))):
             if self._has_lists(column, cells[column]):
                 parsed.rows.bags[feature] = self._bags_of(parsed, column)

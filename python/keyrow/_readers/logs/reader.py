@@ -19,6 +19,7 @@ from keyrow._readers.logs.rows import Array, Rows
 from keyrow._readers.logs.summary import LogSummary
 
 ROWS_BETWEEN_SEEK_POINTS = 100_000
+BUFFER_BYTES = 256 << 20  # The most that a log's parsed rows may take.
 
 
 class SeekPoint(NamedTuple):
@@ -58,16 +59,18 @@ class LogReader:
             except UserError as error:
                 remedy = " If it is no part of the log, move it away." * (len(self.files.paths) > 1)
                 raise UserError(f"{error}{remedy}") from None
-        summary = LogSummary()
+        summary = LogSummary(self.columns.is_regression)
         columns = self.columns if checks_ids else replace(self.columns, sparse=(), bags=())
         for point, rows, gaps in self._blocks(self.seek_points[0], columns):
             if point == self.seek_point_before(point.row):
                 self._clicks_before[point] = summary.clicks
             summary.add(rows, gaps)
         if summary.rows == 0:
-            skipped = self.validator.first_skipped
+            skipped, advice = self.validator.first_skipped, self.validator.advice
             raise self.files.user_error(
-                f"every line is bad, the first at {skipped}" if skipped else "there are no rows"
+                f"every line is bad, the first at {skipped}.{advice}"
+                if skipped
+                else "there are no rows"
             )
         self._summary = summary
         return summary

@@ -19,24 +19,33 @@ class Rows:
     dense: Array  # [rows, features]
     keys: Array  # [features, rows]
     bags: dict[int, pa.LargeListArray]  # For these features, in place of their row of `keys`.
+    weights: Array | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: slice | Array) -> "Rows":
+        weights = None if self.weights is None else self.weights[rows]
         if isinstance(rows, slice):
             return Rows(
                 self.labels[rows],
                 self.dense[rows],
                 self.keys[:, rows],
                 {f: bags[rows] for f, bags in self.bags.items()},
+                weights,
             )
         return Rows(
             self.labels[rows],
             self.dense.take(rows, 0),
             self.keys.take(rows, 1),
             {f: bags.take(rows) for f, bags in self.bags.items()},
+            weights,
         )
+
+    @property
+    def nbytes(self) -> int:
+        arrays = [self.labels, self.dense, self.keys, self.weights, *self.bags.values()]
+        return sum(array.nbytes for array in arrays if array is not None)
 
     def bags_of(self, feature: int) -> pa.LargeListArray:
         if feature in self.bags:
@@ -55,17 +64,19 @@ class Rows:
                 )
             keys = np.concatenate(values)
         dense = self.dense if self.dense.shape[1] else None
-        return ArrayBatch(names, keys, lengths, self.labels, dense)
+        return ArrayBatch(names, keys, lengths, self.labels, dense, self.weights)
 
 
 def join(parts: Sequence[Rows]) -> Rows:
     """Concatenates rows. It copies even a single part."""
     jagged = {feature for part in parts for feature in part.bags}
+    weights = [part.weights for part in parts if part.weights is not None]
     return Rows(
         np.concatenate([part.labels for part in parts]),
         np.concatenate([part.dense for part in parts]),
         np.concatenate([part.keys for part in parts], 1),
         {f: pa.concat_arrays([part.bags_of(f) for part in parts]) for f in jagged},
+        np.concatenate(weights) if weights else None,
     )
 
 

@@ -13,31 +13,32 @@ from keyrow._torch.jagged.keyed_jagged_tensor import KeyedJaggedTensor
 @public("keyrow")
 @dataclass(eq=False)
 class Batch:
-    """Ids, float32 labels of shape `[samples]`, and numerical features of `[samples, F]`."""
+    """Ids, float32 labels of shape `[samples]`, numerical features of `[samples, F]`, and the
+    samples' weights if a column holds them."""
 
     sparse_features: KeyedJaggedTensor
     labels: torch.Tensor
     dense_features: torch.Tensor | None = None
+    weights: torch.Tensor | None = None
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
-        device, dense = torch.device(device), self.dense_features
+        device, optional = torch.device(device), (self.dense_features, self.weights)
         return Batch(
             self.sparse_features.to(device, non_blocking=non_blocking),
             self.labels.to(device, non_blocking=non_blocking),
-            None if dense is None else dense.to(device, non_blocking=non_blocking),
+            *(None if t is None else t.to(device, non_blocking=non_blocking) for t in optional),
         )
 
     def pin_memory(self) -> "Batch":
-        dense = self.dense_features
         return Batch(
             self.sparse_features.pin_memory(),
             self.labels.pin_memory(),
-            None if dense is None else dense.pin_memory(),
+            *(None if t is None else t.pin_memory() for t in (self.dense_features, self.weights)),
         )
 
     def record_stream(self, stream: Any) -> None:
         self.sparse_features.record_stream(stream)
-        for tensor in (self.labels, self.dense_features):
+        for tensor in (self.labels, self.dense_features, self.weights):
             if tensor is not None and not tensor.is_cpu:
                 tensor.record_stream(stream)
 
@@ -52,4 +53,6 @@ def batch_of(arrays: ArrayBatch, label_dtype: torch.dtype = torch.float32) -> Ba
     )
     dense = None if arrays.dense is None else torch.from_numpy(arrays.dense)
     labels = torch.from_numpy(arrays.labels)
-    return Batch(features, labels if labels.dtype == label_dtype else labels.to(label_dtype), dense)
+    labels = labels if labels.dtype == label_dtype else labels.to(label_dtype)
+    weights = None if arrays.weights is None else torch.from_numpy(arrays.weights)
+    return Batch(features, labels, dense, weights)

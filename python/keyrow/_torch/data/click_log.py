@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from keyrow._base.arguments import count
 from keyrow._base.public import public
@@ -12,7 +13,7 @@ from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.folders import Paths
 from keyrow._readers.logs.opening import open_log, open_with_known_columns
 from keyrow._readers.logs.reader import LogReader, SeekPoint
-from keyrow._readers.options import ReadOptions, comma_separated
+from keyrow._readers.options import ReadOptions, Task, comma_separated
 from keyrow._readers.splits import LogSplit, Worker
 from keyrow._torch.data.batch import Batch, batch_of
 from keyrow._torch.data.epochs import ResumableDataset
@@ -30,6 +31,9 @@ class ClickLog(ResumableDataset):
         columns: All roles at once, such as another log's `columns`.
         labelled: With `False` no label is needed or read, and a batch's are NaN.
         threshold: A label of this or more is 1, and any other 0.
+        task: With `"regression"`, a label is any finite number.
+        positive: In a label of two values, the one that is 1.
+        weight: The column that becomes a batch's `weights`.
         missing: Cells that count as empty, such as `NA`.
         shuffle_buffer: Shuffles within windows of this many rows, anew in each epoch.
         skip_bad_lines: Count them in `skipped_lines`, and do not raise.
@@ -51,6 +55,9 @@ class ClickLog(ResumableDataset):
         columns: Columns | None = None,
         labelled: bool = True,
         threshold: float | None = None,
+        task: Literal["binary", "regression"] | None = None,
+        positive: str | float | None = None,
+        weight: str | None = None,
         missing: Names = (),
         shuffle_buffer: int = 0,
         seed: int = 0,
@@ -68,6 +75,8 @@ class ClickLog(ResumableDataset):
             count("ClickLog", "seed", seed),
         )
         self._drops_last, self._log_dense = drop_last_batch, log_dense
+        if task not in (None, *Task):
+            raise ValueError(f"[ClickLog] task = {task!r} must be 'binary' or 'regression'")
         self._read_options = ReadOptions(
             label=label,
             dense=_names(dense),
@@ -81,12 +90,17 @@ class ClickLog(ResumableDataset):
             bag_separator=bag_separator,
             missing=_names(missing),
             threshold=None if threshold is None else float(threshold),
+            task=None if task is None else Task(task),
+            weight=weight,
+            positive=None if positive is None else str(positive),
         )
         if fault := self._read_options.find_error():
             raise ValueError(f"[ClickLog] {' = '.join(fault)}")
+        if columns is not None and task is not None and not columns.is_regression:
+            columns = replace(columns, conventions=columns.conventions.updated(self._read_options))
         if columns is None:
             self._reader = open_log(paths, self._read_options, None, labelled, log_dense)
-        elif self._read_options.named_columns():
+        elif replace(self._read_options, weight=None).named_columns():
             raise ValueError("[ClickLog] give either columns, or the roles of single columns")
         else:
             self._reader = open_with_known_columns(
@@ -141,9 +155,8 @@ class ClickLog(ResumableDataset):
 
     def _reader_of(self, paths: Paths) -> LogReader:
         """Opens other files with this log's columns and options."""
-        return open_with_known_columns(
-            paths, self._read_options, self.columns, logarithm=self._log_dense
-        )
+        options = replace(self._read_options, weight=None)  # Test rows need no weights.
+        return open_with_known_columns(paths, options, self.columns, logarithm=self._log_dense)
 
     @cached_property
     def _identity(self) -> dict[str, Any]:

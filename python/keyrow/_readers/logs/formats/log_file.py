@@ -55,13 +55,18 @@ class LogFile(Protocol):
         ...
 
 
+def text_of(cell: pa.Scalar) -> str:
+    value = cell.as_py()
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "" if value is None else str(value)
+
+
 def describe_cell(file: LogFile, line: int, position: int, cell: pa.Scalar) -> str:
     """A cell's location and content, as the start of an error message."""
-    value = cell.as_py()
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     return (
         f"{file.path}, {file.unit} {line}, column {position + 1} "
-        f"({shortened(file.names[position])}): '{'' if value is None else shortened(text, 40)}'"
+        f"({shortened(file.names[position])}): '{shortened(text_of(cell), 40)}'"
     )
 
 

@@ -13,6 +13,7 @@ from keyrow._readers.logs.conventions import Conventions
 from keyrow._readers.logs.decimals import detect_decimal
 from keyrow._readers.logs.files import LogFiles
 from keyrow._readers.logs.formats.log_file import MAX_COLUMNS, DeclaredType
+from keyrow._readers.logs.labels import RATINGS_ADVICE, with_classes
 from keyrow._readers.logs.names import CRITEO_DENSE, CRITEO_SPARSE, format_names, normalized
 from keyrow._readers.logs.parsing import ROUNDED_ID_MESSAGE
 from keyrow._readers.logs.roles.rules import (
@@ -26,8 +27,9 @@ from keyrow._readers.logs.roles.rules import (
 from keyrow._readers.logs.roles.survey import Survey
 
 IGNORED_BY_USER = "as asked"
-_LEAK_ROWS, _LEAK_AUC = 1000, 0.99
-_TRAINING_FRACTION = 0.8  # The rest may become test rows, whose labels must decide nothing.
+_EARLIER_WEIGHTS = "earlier weights"
+_LEAK_ROWS = 1000
+_MOVIELENS = ("column1", "column2", "column3", "column4")  # User, item, rating and time.
 _CLEAR_GAIN = 0.03  # The AUC gain, beyond chance, at which the labels overrule a guessed role.
 
 
@@ -41,12 +43,26 @@ class Inference:
         self._roles: dict[int, Role] = {}  # The roles that are decided.
         self._earlier_bags: dict[int, Role] = {}  # Kept unless cells have the user's separator.
         self._kinds = self._named_kinds()  # The user's choices; the cells supply the details.
-        self._label = self._choose_label()
         self._conventions = self._hints.saved.updated(self._read_options)
+        self._weight = files.weight_position()
+        if self._weight in self._roles or self._weight in self._kinds:
+            self._weight = None  # An earlier run's weights, which the user has given another role.
+        if self._weight is not None:
+            self._roles[self._weight] = left_out("weights")
+        self._label = self._choose_label()
+        if self._label == self._weight is not None:
+            del self._roles[self._weight]
+            self._weight = None
         if self._hints.earlier is not None:
             self._keep(self._hints.earlier)
         self._leave_out_by_name()
+        if self._hints.labelled and self._label is not None:
+            self._conventions = with_classes(
+                self._conventions, self._read_options.positive, files, self._file.names[self._label]
+            )
 
+        if self._is_movielens() and self._conventions.is_regression:
+            self._kinds = {p: Kind.IDS for p in (0, 1) if p != self._label} | self._kinds
         is_criteo = self._add_criteo_kinds()
         undecided = [
             p for p in range(len(self._names)) if p not in self._roles and p != self._label
@@ -55,7 +71,11 @@ class Inference:
         self._sampled = [p for p in self._guessed if not names.is_key(self._names[p])]
         label = self._label if self._hints.labelled and self._sampled else None
         is_fixed = is_criteo and not self._guessed
-        self._survey = Survey(files, self._conventions, undecided, label, self._sampled, is_fixed)
+        # These are surveyed only for their decimal marks.
+        amounts = self._label if self._conventions.is_regression else None, self._weight
+        self._amounts = [position for position in amounts if position is not None]
+        surveyed = [*undecided, *self._amounts]
+        self._survey = Survey(files, self._conventions, surveyed, label, self._sampled, is_fixed)
         for position in undecided:
             self._roles[position] = self._surveyed_role(position)
 
@@ -79,7 +99,7 @@ class Inference:
         ignored = {
             self._names[position] or f"column {position + 1}": role.why
             for position, role in roles.items()
-            if position not in kept
+            if position not in kept and position != self._weight
         }
         for _, file in self._files.starting_at(1) if self._survey.separators.total() > 1 else ():
             others = (name for name in file.names if name and normalized(name) not in self._places)
@@ -100,12 +120,11 @@ class Inference:
         for position in self._sampled if self._survey.sample.rows >= _LEAK_ROWS else ():
             if self._roles[position].kind is Kind.LEFT_OUT:
                 continue
-            aucs = self._survey.sample.aucs(position)
-            if aucs is not None and (auc := max(aucs[:2])) >= _LEAK_AUC:
+            if (figure := self._survey.sample.leak(position)) is not None:
                 flag = {Kind.NUMBERS: "dense", Kind.IDS: "sparse"}.get(self._roles[position].kind)
                 messages.append(
-                    f"{self._files.describe_column(position)} gives the label away: alone it has "
-                    f"AUC {auc:.3f}. If it is known only after the outcome, leave it out with "
+                    f"{self._files.describe_column(position)} gives the label away: alone it "
+                    f"{figure}. If it is known only after the outcome, leave it out with "
                     f"--ignore; otherwise name it with --{flag or 'bags'}."
                 )
         return messages
@@ -132,7 +151,9 @@ class Inference:
         if earlier is not None and earlier.label is not None:
             for position in set(positions_in(file, [earlier.label])).intersection(free):
                 return position
-        usual = [position for position in free if names.is_label(file.names[position])]
+        is_regression = self._conventions.is_regression
+        is_usual = names.is_numeric_label if is_regression else names.is_label
+        usual = [position for position in free if is_usual(file.names[position])]
         found = (
             [position for position in usual if normalized(file.names[position]) == "label"]
             or [position for position in usual if normalized(file.names[position]) != "y"]
@@ -140,6 +161,8 @@ class Inference:
         )
         if not found and self._read_options.threshold is not None:
             found = [position for position in free if normalized(file.names[position]) == "rating"]
+        if not found and self._is_movielens() and not self._conventions.has_plain_labels:
+            found = [position for position in free if position == 2]
         if not self._hints.labelled or len(found) == 1:
             return found[0] if found else None
         if found:
@@ -149,10 +172,14 @@ class Inference:
             )
         if file.names == CRITEO_DENSE + CRITEO_SPARSE:
             raise UserError(f"{file.path}: is a Criteo log of 39 columns, which has no labels")
+        has_ratings = not is_regression and ("rating" in self._places or self._is_movielens())
         raise UserError(
             f"{file.path}: no column has a label's usual name; name one with --label. It has "
-            f"{format_names(file.names, 45)}."
+            f"{format_names(file.names, 45)}.{f' {RATINGS_ADVICE}' * has_ratings}"
         )
+
+    def _is_movielens(self) -> bool:
+        return self._file.names == _MOVIELENS and self._file.separator == "::"
 
     def _keep(self, earlier: Columns) -> None:
         """An earlier run's columns keep their roles and names, unless the user gives others."""
@@ -167,14 +194,16 @@ class Inference:
             kind = Kind.BAGS if name in earlier.bags else Kind.IDS
             roles[name] = Role(kind, separator=saved.list_separators.get(normalized(name)))
         roles |= {
-            name: left_out(why) for name, why in earlier.ignored.items() if why == IGNORED_BY_USER
+            name: left_out(why)
+            for name, why in earlier.ignored.items()
+            if why in (IGNORED_BY_USER, _EARLIER_WEIGHTS)
         }
+        if saved.weight is not None:
+            roles[saved.weight] = left_out(_EARLIER_WEIGHTS)
         if earlier.label is not None:
             roles[earlier.label] = left_out("another outcome")
             if self._label not in self._places.get(normalized(earlier.label), ()):
-                self._conventions = replace(
-                    self._conventions, threshold=self._read_options.threshold
-                )
+                self._conventions = saved.for_another_label().updated(self._read_options)
         for name, role in roles.items():
             for position in self._places.get(normalized(name), ()):
                 named = self._kinds.get(position)
@@ -230,7 +259,7 @@ class Inference:
         if position in self._earlier_bags and not any(map(role.splits, column.examples)):
             return self._earlier_bags[position]
         is_open = role.is_guess and position in self._sampled
-        if is_open and (aucs := self._survey.sample.aucs(position, _TRAINING_FRACTION)):
+        if is_open and (aucs := self._survey.sample.aucs(position)):
             as_ids, as_numbers, chance = aucs
             if abs(as_ids - as_numbers) > _CLEAR_GAIN + chance:
                 role = Role(Kind.IDS if as_ids > as_numbers else Kind.NUMBERS)
@@ -248,7 +277,7 @@ class Inference:
         # Where files differ, one's cells say nothing about another's.
         is_uniform = separator is not None and len(self._survey.separators) == 1
         for position, column in self._survey.columns.items() if is_uniform else ():
-            if position in roles and roles[position] == Role(Kind.NUMBERS):
+            if position in self._amounts or roles.get(position) == Role(Kind.NUMBERS):
                 shown = detect_decimal(list(column.examples))
                 if mark := decimal or (shown and ("." if shown is _core.Decimal.POINT else ",")):
                     decimals[normalized(self._names[position])] = mark
@@ -256,6 +285,7 @@ class Inference:
             self._conventions,
             separator=separator or self._conventions.separator,
             decimal=decimal,
+            weight=None if self._weight is None else self._names[self._weight],
             decimals=decimals,
             list_separators={n: role.separator for n, role in by_name.items() if role.separator},
             widths={name: role.width for name, role in by_name.items() if role.width},
@@ -263,6 +293,7 @@ class Inference:
         )
 
     def _like_labels(self) -> Iterator[str]:
-        for column in self._survey.columns.values():
-            if names.position_in(column.name) is not None and are_labels(list(column.examples)):
+        for position, column in self._survey.columns.items():
+            is_numbered = position != self._label and names.position_in(column.name) is not None
+            if is_numbered and are_labels(list(column.examples)):
                 yield column.name

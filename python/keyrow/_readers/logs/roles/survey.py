@@ -12,11 +12,12 @@ from pyarrow import compute
 from keyrow._base import _core
 from keyrow._base.arrow import cells_of
 from keyrow._base.threads import on_reader_threads
-from keyrow._readers.logs.cells import is_list, keys_of, labels_of, numbers_in
+from keyrow._readers.logs.cells import is_list, keys_of, numbers_in
 from keyrow._readers.logs.columns import positions_by_name
 from keyrow._readers.logs.conventions import Conventions
 from keyrow._readers.logs.files import LogFiles
 from keyrow._readers.logs.formats.log_file import Block, DeclaredType, LogFile, describe_cell
+from keyrow._readers.logs.labels import labels_of
 from keyrow._readers.logs.names import normalized
 from keyrow._readers.logs.roles.row_sample import RowSample
 from keyrow._readers.logs.rows import Array
@@ -90,7 +91,7 @@ class Survey:
             min(_TOTAL_EXAMPLES // max(len(positions), 1), _MAX_EXAMPLES), _MIN_EXAMPLES
         )
         self.columns = {position: self._empty(position) for position in positions}
-        self.sample = RowSample(sampled)
+        self.sample = RowSample(sampled, conventions.is_regression)
         self.separators: Counter[str | None] = Counter()
         for read in on_reader_threads(self._tasks(first_block_only)) if positions else ():
             for position, column in read.columns.items():
@@ -157,7 +158,9 @@ class Survey:
         cells = dict(zip(rules, zip(block.cells(), rules.values(), strict=True), strict=True))
         labels = None
         if self._label in cells:
-            labels = labels_of(*cells.pop(self._label), self._conventions.threshold)
+            labels = labels_of(*cells[self._label], self._conventions)
+            if self._label not in self.columns:
+                del cells[self._label]
         columns = {position: self.columns[position].sequel() for position in cells}
         for position, (array, array_rules) in cells.items():
             column = columns[position]

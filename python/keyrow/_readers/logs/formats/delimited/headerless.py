@@ -8,7 +8,9 @@ import numpy as np
 from keyrow._base.errors import UserError
 from keyrow._readers.logs.cells import are_labels, labels_in, numbers_in
 from keyrow._readers.logs.columns import Columns
+from keyrow._readers.logs.conventions import Conventions
 from keyrow._readers.logs.hints import Hints
+from keyrow._readers.logs.labels import classes_in
 from keyrow._readers.logs.names import CRITEO_DENSE, CRITEO_SPARSE, normalized, position_in
 
 _CRITEO = ("label", *CRITEO_DENSE, *CRITEO_SPARSE)
@@ -60,7 +62,7 @@ def _criteo_mismatch(names: Sequence[str], columns: Cells, hints: Hints) -> str 
     for position, (name, cells) in enumerate(zip(names, columns, strict=True)):
         filled = [cell for cell in cells if cell]
         if name == "label":
-            is_free = not hints.labelled or hints.read_options.threshold is not None
+            is_free = not hints.labelled or not hints.has_plain_labels
             bad = np.isin(labels_in([] if is_free else filled), (-1, 0, 1), invert=True)
         elif name in CRITEO_DENSE:
             bad = np.isnan(numbers_in(filled))
@@ -80,19 +82,22 @@ def _as_trained(path: Path, columns: Cells, earlier: Columns, hints: Hints) -> t
     layouts, is_unclear = [_numbered(width)], False
     if label is not None and not hints.labelled and label < width < trained:
         without = (*_numbered(trained)[:label], *_numbered(trained)[label + 1 :])[:width]
-        has_labels = without[label] not in earlier.conventions.like_labels and are_labels(
-            columns[label]
+        has_labels = without[label] not in earlier.conventions.like_labels and _may_be_labels(
+            columns[label], earlier.conventions
         )
         layouts.insert(1 if has_labels else 0, without)
         is_unclear = has_labels and len(columns[label]) < _MIN_ROWS_TO_DECIDE
+        if has_labels and earlier.is_regression:  # Any column of numbers looks like its labels.
+            is_unclear = any((position_in(name) or 0) > label for name in _features(earlier))
     fitting = [
         names
         for names in layouts
         if _fits(dict(zip(names, columns, strict=True)), earlier, hints.labelled)
     ]
     if len(fitting) > 1 and is_unclear:
+        scarce = "little" if earlier.is_regression else "few rows"
         raise UserError(
-            f"{path}: has no header, and too few rows to tell whether it lacks the label or the "
+            f"{path}: has no header, and too {scarce} to tell whether it lacks the label or the "
             f"last column. Add a header with the columns' names, among column1 to column{trained}."
         )
     if fitting:
@@ -104,15 +109,27 @@ def _as_trained(path: Path, columns: Cells, earlier: Columns, hints: Hints) -> t
 
 
 def _fits(cells: dict[str, Sequence[str]], earlier: Columns, labelled: bool) -> bool:
-    features = [normalized(name) for name in [*earlier.number_sources(), *earlier.sparse]]
-    if any(name not in cells for name in features if position_in(name) is not None):
+    if any(name not in cells for name in _features(earlier) if position_in(name) is not None):
         return False
     # Where no label is read, its place may hold anything constant, such as `?`.
     label = [] if labelled else cells.get(normalized(earlier.label or ""), [])
-    if earlier.conventions.threshold is None and len(set(label)) > 3:
+    is_graded = earlier.is_regression or earlier.conventions.threshold is not None
+    if not is_graded and len(set(label)) > 3:
         return False
     numbers = (numbers_in(cells.get(normalized(name), [])) for name in earlier.dense)
     return not any(np.isnan(values).sum() > max(len(values) / 2, 1) for values in numbers)
+
+
+def _features(columns: Columns) -> list[str]:
+    return [normalized(name) for name in [*columns.number_sources(), *columns.sparse]]
+
+
+def _may_be_labels(cells: Sequence[str], conventions: Conventions) -> bool:
+    if conventions.is_regression:
+        return not np.isnan(numbers_in(cells)).any()
+    if conventions.classes:
+        return not np.isnan(classes_in(cells, conventions.classes)).any()
+    return are_labels(cells)
 
 
 def _show_labels(cells: Sequence[str]) -> bool:
