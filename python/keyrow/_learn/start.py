@@ -15,6 +15,7 @@ from keyrow._learn.training_data import TrainingData, open_training
 from keyrow._learn.unknown_ids import unknown_before_training
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.names import format_names, normalized
+from keyrow._readers.logs.sources import paths_of
 from keyrow._readers.scoring_data import scaling_notice
 from keyrow._runs.directory import TESTED, FollowerDirectory, RunDirectory, resume_point
 from keyrow._runs.record import Progress, Record, read_record
@@ -71,7 +72,7 @@ def start(
     if job.resume and resumed is None:
         notice(f"There is no checkpoint in {job.out} yet, so this is the first step.")
     if run is not None:
-        run.start(record, job.data, job.test)
+        run.start(record, paths_of(job.data), paths_of(job.test))
     return Started(Trainer(record, model, data, run, job.save_every, group), unknown)
 
 
@@ -133,12 +134,12 @@ def _check_data(job: Job, settings: Settings, data: TrainingData, is_fresh: bool
     if is_fresh and not data.has_both_labels:
         if data.columns.is_regression:
             raise UserError(
-                f"{job.data[0]}: every training row has the label {data.label_mean:g}, so there is "
+                f"{job.data_name}: every training row has the label {data.label_mean:g}, so there is "
                 "nothing to learn. Check --label."
             )
         label = "a click" if data.label_mean > 0.5 else "without a click"
         raise UserError(
-            f"{job.data[0]}: every training row is {label}, so there is nothing to learn. "
+            f"{job.data_name}: every training row is {label}, so there is nothing to learn. "
             "Check --label; for ratings, --threshold X makes X and above a click."
         )
 
@@ -155,12 +156,12 @@ def _check_features(job: Job, parent: Record, data: TrainingData, notice: Notice
         added = [name for name in new.used() if normalized(name) not in known]
         raise UserError(
             f"--init-from: the run in {job.init_from} was trained on {format_names(lost)}, "
-            f"which {job.data[0]} lacks in that role"
+            f"which {job.data_name} lacks in that role"
             f"{f'; it has {format_names(added)} instead' * bool(added)}. Give a renamed column its "
             "old name, or add --drop-features to go on without what was learnt about it."
         )
     if new.dense and parent.log_dense != data.log_dense:
-        notice(scaling_notice(job.data[0]))
+        notice(scaling_notice(job.data_name))
 
 
 def _report_changes(before: Columns, now: Columns, fresh_layers: list[str], notice: Notice) -> None:

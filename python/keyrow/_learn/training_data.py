@@ -11,7 +11,7 @@ from keyrow._base.errors import Notice, UserError
 from keyrow._base.escaping import shortened
 from keyrow._readers.binary.columns import check_plain_labels, columns_of, is_log_scaled
 from keyrow._readers.binary.files import BinaryFiles, binary_splits
-from keyrow._readers.binary.spec import FeatureSpec, find_feature_spec
+from keyrow._readers.binary.spec import FeatureSpec
 from keyrow._readers.command_logs import (
     matches_saved_options,
     open_with_columns,
@@ -21,8 +21,9 @@ from keyrow._readers.command_logs import (
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.label_order import NumberOrder
 from keyrow._readers.logs.names import natural_order, normalized
+from keyrow._readers.logs.sources import paths_of, worded_for
 from keyrow._readers.logs.summary import last_tally
-from keyrow._readers.scoring_data import open_scoring
+from keyrow._readers.scoring_data import data_set_in, open_scoring
 from keyrow._readers.splits import DataSplit, LogSplit, NoRows, split_log
 from keyrow._runs.record import Record
 from keyrow._runs.settings import Job, Settings
@@ -49,23 +50,30 @@ def open_training(
     job: Job, settings: Settings, earlier: Record | None, resumes: bool, notice: Notice
 ) -> TrainingData:
     """`earlier` is the run to resume or to start from."""
-    if (spec := find_feature_spec(job.data)) is not None:
+    with worded_for(job.data):
+        return _open_training(job, settings, earlier, resumes, notice)
+
+
+def _open_training(
+    job: Job, settings: Settings, earlier: Record | None, resumes: bool, notice: Notice
+) -> TrainingData:
+    if (spec := data_set_in(job.data)) is not None:
         if earlier is not None:
-            check_plain_labels(job.data[0], job.read_options, earlier.columns.is_regression)
+            check_plain_labels(job.data_name, job.read_options, earlier.columns.is_regression)
         data = _open_data_set(job, spec, settings, notice)
     else:
         data = _open_log(job, settings, earlier, resumes, notice)
     if not (data.columns.sparse or data.columns.dense):
         raise UserError(
-            f"{job.data[0]}: no column is a feature; name some with --sparse or --dense"
+            f"{job.data_name}: no column is a feature; name some with --sparse or --dense"
         )
     for name in (name for name in data.columns.sparse if len(name) > MAX_NAME_LENGTH):
         raise UserError(
-            f"{job.data[0]}: the name '{shortened(name)}' has more than 128 characters; shorten it"
+            f"{job.data_name}: the name '{shortened(name)}' has more than 128 characters; shorten it"
         )
     if settings.no_test:
         data = replace(data, test=NoRows())
-    elif job.test:
+    elif paths_of(job.test):
         options = replace(job.read_options, weight=None)  # Test rows need no weights.
         test = open_scoring(job.test, data.columns, data.log_dense, options, True, notice, True)
         data = replace(data, test=test)
@@ -96,7 +104,7 @@ def _open_log(
         reader.columns = replace(reader.columns, dense=dense, sparse=sparse)
     # Where the roles come from an earlier run, no pass has looked at the ids yet.
     summary = validated(reader, notice, checks_ids=earlier is not None and not resumes).summary
-    holds_out = not (job.test or settings.no_test)
+    holds_out = not (paths_of(job.test) or settings.no_test)
     shuffle = settings.shuffle_buffer, settings.seed
     train, rest = split_log(reader, None if holds_out else reader, shuffle, may_interleave)
     identity: dict[str, Any] = {"train_rows": len(train), "checksum": summary.checksum}
@@ -145,10 +153,12 @@ def _open_data_set(job: Job, spec: FeatureSpec, settings: Settings, notice: Noti
     shuffles = settings.shuffle_buffer > 0
     train, rest = binary_splits(spec, True, list(columns.sparse), shuffles, settings.seed, True)
     labelled = BinaryFiles(spec, "train", False, [])
-    takes_all = bool(job.test) or settings.no_test
+    takes_all = bool(paths_of(job.test)) or settings.no_test
     train = replace(train, rows=range(labelled.rows)) if takes_all else train
     if len(train) == 0 or not (takes_all or len(rest)):
-        raise UserError(f"{job.data[0]}: there are no {'test' if len(train) else 'training'} rows")
+        raise UserError(
+            f"{job.data_name}: there are no {'test' if len(train) else 'training'} rows"
+        )
     labels = labelled.read(train.rows[:_RATE_ROWS]).labels
     has_both = any(
         bool((labelled.read(train.rows[first : first + _RATE_ROWS]).labels != labels[0]).any())

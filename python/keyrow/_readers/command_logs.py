@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
 from keyrow._base.errors import Notice, UserError
 from keyrow._base.escaping import shortened
@@ -10,14 +9,15 @@ from keyrow._readers.logs.columns import Columns, positions_by_name
 from keyrow._readers.logs.names import format_names, normalized
 from keyrow._readers.logs.opening import open_log, open_with_known_columns
 from keyrow._readers.logs.reader import LogReader
+from keyrow._readers.logs.sources import Source
 from keyrow._readers.options import ReadOptions
 
 
 def open_with_roles(
-    paths: list[Path], read_options: ReadOptions, earlier: Columns | None, notice: Notice
+    source: Source, read_options: ReadOptions, earlier: Columns | None, notice: Notice
 ) -> LogReader:
     """Infers the columns' roles, except those that an `earlier` run fixed. Validates no line."""
-    reader = open_log(paths, read_options, earlier)
+    reader = open_log(source, read_options, earlier)
     _report_skipped_files(reader, notice)
     notice(str(reader.columns))
     weight = earlier and earlier.conventions.weight
@@ -27,14 +27,14 @@ def open_with_roles(
 
 
 def open_with_columns(
-    paths: list[Path],
+    source: Source,
     read_options: ReadOptions,
     columns: Columns,
     notice: Notice,
     labelled: bool = True,
     logarithm: bool = True,
 ) -> LogReader:
-    reader = open_with_known_columns(paths, read_options, columns, labelled, logarithm)
+    reader = open_with_known_columns(source, read_options, columns, labelled, logarithm)
     _report_skipped_files(reader, notice)
     return reader
 
@@ -48,8 +48,9 @@ def report_weights(reader: LogReader, saved: Columns, notice: Notice) -> None:
 
 
 def validated(reader: LogReader, notice: Notice, checks_ids: bool = False) -> LogReader:
-    """Validates every line. Reports the skipped ones, and raises if a column leaks the label."""
-    reader.summarise(checks_ids)
+    """Validates every line. Reports the skipped ones, and raises if a column leaks the label.
+    The reader keeps the rows that fit its buffer, so that they are parsed only once."""
+    reader.summarise(checks_ids, keeps_rows=True)
     if skipped := reader.validator.skipped:
         notice(
             f"Skipped {skipped:,} bad line{'s' * (skipped > 1)}. The first: "

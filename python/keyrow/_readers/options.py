@@ -4,6 +4,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
+from pathlib import Path
+
+FRAME = Path("the frame")  # In messages about a table in memory, in place of a file's name.
 
 
 class Task(str, Enum):

@@ -1,23 +1,26 @@
-"""Opens the data that a model scores: click logs, or a split-binary data set."""
+"""Opens the data that a model scores: click logs, a table, or a split-binary data set."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pyarrow as pa
+
 from keyrow._base.errors import Notice, UserError
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.binary.columns import check_plain_labels, is_log_scaled
 from keyrow._readers.binary.files import BinaryFiles, BinarySplit
-from keyrow._readers.binary.spec import find_feature_spec
+from keyrow._readers.binary.spec import FeatureSpec, find_feature_spec
 from keyrow._readers.command_logs import open_with_columns, report_weights, validated
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.names import format_names, normalized
+from keyrow._readers.logs.sources import Source, paths_of, worded_for
 from keyrow._readers.options import ReadOptions
 from keyrow._readers.splits import DataSplit, LogSplit, Worker
 
 
 def open_scoring(
-    paths: list[Path],
+    source: Source,
     columns: Columns,
     log_dense: bool,
     read_options: ReadOptions,
@@ -27,13 +30,15 @@ def open_scoring(
 ) -> DataSplit:
     """All rows in order, read with a model's columns. For a split-binary data set, the test rows if
     it has any."""
-    if (spec := find_feature_spec(paths)) is None:
-        reader = open_with_columns(paths, read_options, columns, notice, labelled, log_dense)
-        if columns.dense and not log_dense:
-            notice("Numbers are read as they are, like those that the model was trained on.")
-        if labelled:
-            report_weights(reader, columns, notice)
-        return LogSplit(validated(reader, notice, checks_ids), None)
+    if (spec := data_set_in(source)) is None:
+        with worded_for(source):
+            reader = open_with_columns(source, read_options, columns, notice, labelled, log_dense)
+            if columns.dense and not log_dense:
+                notice("Numbers are read as they are, like those that the model was trained on.")
+            if labelled:
+                report_weights(reader, columns, notice)
+            return LogSplit(validated(reader, notice, checks_ids), None)
+    paths = paths_of(source)
     columns.conventions.check_task(read_options)
     if labelled:
         check_plain_labels(paths[0], read_options, columns.is_regression)
@@ -60,6 +65,10 @@ def open_scoring(
         BinarySplit(files, range(files.rows)),
         [numbers.index(normalized(name)) for name in columns.dense],
     )
+
+
+def data_set_in(source: Source) -> FeatureSpec | None:
+    return None if isinstance(source, pa.Table) else find_feature_spec(source)
 
 
 def scaling_notice(path: Path) -> str:

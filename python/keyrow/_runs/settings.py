@@ -5,10 +5,13 @@ import math
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keyrow._base.errors import UserError
-from keyrow._readers.options import ReadOptions
+from keyrow._readers.options import FRAME, ReadOptions
+
+if TYPE_CHECKING:  # The command's help needs no pyarrow.
+    from keyrow._readers.logs.sources import Source
 
 
 class ModelName(str, Enum):
@@ -170,8 +173,8 @@ class Place:
 class Job:
     """One `keyrow train` command. `flags` holds the settings that it names."""
 
-    data: list[Path]
-    test: list[Path]
+    data: "Source"
+    test: "Source"  # An empty list if there are no rows just for testing.
     read_options: ReadOptions
     flags: dict[str, Any]
     place: Place
@@ -182,6 +185,11 @@ class Job:
     drop_features: bool
     placement: Placement | None
     rank_timeout: float
+
+    @property
+    def data_name(self) -> Path:
+        """What messages call the data."""
+        return self.data[0] if isinstance(self.data, list) else FRAME
 
 
 def flag_of(name: str) -> str:

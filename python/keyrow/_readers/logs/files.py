@@ -1,25 +1,34 @@
 """A log's files, each opened when it is first needed."""
 
 from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
 
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
 from keyrow._readers.logs.columns import positions_by_name, positions_in
 from keyrow._readers.logs.folders import Paths, expand
 from keyrow._readers.logs.formats.detection import open_file
+from keyrow._readers.logs.formats.frame import FrameFile
 from keyrow._readers.logs.formats.json_lines import JsonFile
 from keyrow._readers.logs.formats.log_file import LogFile
 from keyrow._readers.logs.hints import Hints
 from keyrow._readers.logs.names import normalized
 from keyrow._readers.logs.partitions import PartitionedFile, partitions_of
+from keyrow._readers.options import FRAME
 
 
 class LogFiles:
-    def __init__(self, paths: Paths, hints: Hints) -> None:
-        self.paths, self.skipped = expand(paths)
-        self.hints = hints
-        self._partitions = partitions_of(self.paths, hints)
+    def __init__(self, source: Paths | pa.Table, hints: Hints) -> None:
         self._opened: dict[int, LogFile] = {}
+        if isinstance(source, pa.Table):
+            self._opened[0] = FrameFile(source)
+            self.paths, self.skipped, self._partitions = [FRAME], list[Path](), [dict[str, str]()]
+        else:
+            self.paths, self.skipped = expand(source)
+            self._partitions = partitions_of(self.paths, hints)
+        self.hints = hints
         self._has_shared_fields = False
         if (first := next(self.starting_at(), None)) is None:
             raise self.user_error("there are no rows")

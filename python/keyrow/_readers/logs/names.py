@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from keyrow._base.escaping import shortened
 
@@ -47,6 +48,7 @@ _LIST_WORDS = _set("history hist seq sequence list ids tags genres items keyword
 _GAPS, _WORD, _HUMP = map(re.compile, (r"[\s_-]+", r"[^\W_]+", r"(?<=[a-z])(?=[A-Z])"))
 
 
+@lru_cache(maxsize=1 << 15)
 def normalized(name: str) -> str:
     """The form in which names are compared: case, spaces, hyphens and underscores do not matter."""
     return _GAPS.sub("_", name.strip()).casefold()

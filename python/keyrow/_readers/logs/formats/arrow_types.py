@@ -1,15 +1,45 @@
 """Converts Arrow's many types to the few that the engine reads."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import pyarrow as pa
 from pyarrow import compute, types
 
+from keyrow._base.errors import UserError
+from keyrow._base.escaping import shortened
 from keyrow._readers.logs.cells import lists_of
 from keyrow._readers.logs.formats.log_file import DeclaredType
 
+BLOCK_CELLS = 400_000
+_READABLE = frozenset(
+    kind.id
+    for kind in (
+        *(pa.int64(), pa.float32(), pa.float64()),
+        *(pa.binary(), pa.large_binary(), pa.string(), pa.large_string()),
+    )
+)
 
-def declared_by(kind: pa.DataType) -> DeclaredType | None:
+
+def declared_types(schema: pa.Schema) -> Mapping[int, DeclaredType]:
+    found = enumerate(map(_declared_by, schema.types))
+    return {position: kind for position, kind in found if kind is not None}
+
+
+def read_column(column: pa.Array, path: Path, name: str) -> pa.Array:
+    try:
+        return _as_cells(column)
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        raise UserError(
+            f"{path}: column '{shortened(name)}' has a type that cannot be read; leave it out "
+            "with --ignore"
+        ) from None
+
+
+def _declared_by(kind: pa.DataType) -> DeclaredType | None:
+    if kind.id in _READABLE:
+        return None
     kind = getattr(kind, "storage_type", kind)
     if types.is_nested(kind.value_type if _is_list(kind) else kind):
         return DeclaredType.NESTED
@@ -17,10 +47,14 @@ def declared_by(kind: pa.DataType) -> DeclaredType | None:
     return DeclaredType.TIME if is_time else None
 
 
-def as_cells(column: pa.Array) -> pa.Array:
-    """Bytes, int64, float32 or float64, or large lists of one of them. A value of any other type
+def _as_cells(column: pa.Array) -> pa.Array:
+    """Text, int64, float32 or float64, or large lists of one of them. A value of any other type
     becomes the text that a CSV file would have, and so gets the same key."""
+    if column.type.id in _READABLE:
+        return column
     if types.is_dictionary(column.type):
+        if types.is_string_view(column.type.value_type):  # Polars', which Arrow cannot decode.
+            return column.dictionary.cast(pa.large_string()).take(column.indices)
         column = column.dictionary_decode()
     is_uuid = getattr(column.type, "extension_name", "") == "arrow.uuid"
     if isinstance(column, pa.ExtensionArray):
@@ -28,14 +62,14 @@ def as_cells(column: pa.Array) -> pa.Array:
     kind = column.type
     if _is_list(kind):
         offsets, items = lists_of(column.cast(pa.large_list(kind.value_type)), "")
-        return pa.LargeListArray.from_arrays(offsets, as_cells(items))
+        return pa.LargeListArray.from_arrays(offsets, _as_cells(items))
     if types.is_floating(kind):
         return column.cast(pa.float32()) if types.is_float16(kind) else column
     if types.is_integer(kind) or types.is_duration(kind):
         with suppress(pa.ArrowInvalid):  # A uint64 that int64 cannot hold is text to hash_keys.
             return column.cast(pa.int64())
-    if types.is_binary(kind) or types.is_string(kind):
-        return column.cast(pa.binary())
+    if kind.id in _READABLE:
+        return column
     if types.is_fixed_size_binary(kind):
         return _hexadecimal(column, is_uuid)
     if types.is_boolean(kind):

@@ -1,7 +1,7 @@
 """A Parquet file, in blocks of a bounded size once decoded."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -13,11 +13,10 @@ from pyarrow import compute, parquet
 from keyrow._base import _core
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
-from keyrow._readers.logs.formats.arrow_types import as_cells, declared_by
-from keyrow._readers.logs.formats.log_file import MAX_COLUMNS, Block, DeclaredType, too_many_columns
+from keyrow._readers.logs.formats.arrow_types import BLOCK_CELLS, declared_types, read_column
+from keyrow._readers.logs.formats.log_file import MAX_COLUMNS, Block, too_many_columns
 from keyrow._readers.logs.formats.text_stream import file_errors
 
-_BLOCK_CELLS = 400_000
 _BLOCK_BYTES = 32 << 20
 _PREFIXED_CELL_BYTES = 32 << 10  # Assumed of cells that share prefixes: nothing states their size.
 
@@ -34,11 +33,7 @@ class ParquetFile:
         if len(self.names) > MAX_COLUMNS:
             raise too_many_columns(path)
         self.decimals = (_core.Decimal.LIKELY_POINT,) * len(self.names)
-        self.declared: Mapping[int, DeclaredType] = {
-            position: kind
-            for position, arrow_type in enumerate(schema.types)
-            if (kind := declared_by(arrow_type))
-        }
+        self.declared = declared_types(schema)
         self._row_bytes: dict[tuple[int, int], float] = {}  # By row group and leaf column.
 
     def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:
@@ -54,7 +49,7 @@ class ParquetFile:
                     continue
                 self._measure(opened, file.metadata, group, leaves)
                 row_bytes = 1 + sum(self._row_bytes[group, leaf] for leaf in leaves)
-                size = int(min(_BLOCK_CELLS / max(len(names), 16), _BLOCK_BYTES / row_bytes))
+                size = int(min(BLOCK_CELLS / max(len(names), 16), _BLOCK_BYTES / row_bytes))
                 for batch in file.iter_batches(max(size, 1), [group], names, use_threads=False):
                     start, first = max(first, offset), first + len(batch)
                     if start < first:
@@ -80,16 +75,13 @@ class ParquetFile:
             self._row_bytes[group, leaf] = total / rows.num_rows
 
     def _cells(self, batch: pa.RecordBatch, names: list[str]) -> list[pa.Array]:
-        columns, counts = [], Counter(batch.schema.names)
-        for name in names:
-            try:
-                columns.append(as_cells(batch.column(name)))
-            except (pa.ArrowNotImplementedError, pa.ArrowInvalid, KeyError):
-                problem = "is there twice" if counts[name] > 1 else "has a type that cannot be read"
-                raise UserError(
-                    f"{self.path}: column '{shortened(name)}' {problem}; leave it out with --ignore"
-                ) from None
-        return columns
+        counts = Counter(batch.schema.names)
+        for name in (name for name in names if counts[name] > 1):
+            raise UserError(
+                f"{self.path}: column '{shortened(name)}' is there twice; leave it out with "
+                "--ignore"
+            )
+        return [read_column(batch.column(name), self.path, name) for name in names]
 
 
 def _longest_in_dictionary(

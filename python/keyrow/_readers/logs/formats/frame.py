@@ -1,0 +1,46 @@
+"""An Arrow table in memory, read as if it were a Parquet file."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from keyrow._base import _core
+from keyrow._readers.logs.formats.arrow_types import BLOCK_CELLS, declared_types, read_column
+from keyrow._readers.logs.formats.log_file import MAX_COLUMNS, Block, too_many_columns
+from keyrow._readers.options import FRAME
+
+_MIN_BLOCK_ROWS = 1024  # Fewer would make a wide frame's time that of its calls.
+
+
+class FrameFile:
+    unit = "row"
+    separator: str | None = None
+
+    def __init__(self, table: pa.Table) -> None:
+        self.path, self._table = FRAME, table
+        self.names = self.written_names = tuple(table.schema.names)
+        if len(self.names) > MAX_COLUMNS:
+            raise too_many_columns(self.path)
+        self.decimals = (_core.Decimal.LIKELY_POINT,) * len(self.names)
+        self.declared = declared_types(table.schema)
+
+    def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:
+        """`offset` counts rows."""
+        size = max(BLOCK_CELLS // max(len(wanted), 16), _MIN_BLOCK_ROWS)
+        for start in range(offset, len(self._table), size):
+            stop = min(start + size, len(self._table))
+            cells = partial(self._cells, start, stop, wanted)
+            yield Block(start, start, np.arange(start + 1, stop + 1), [], cells)
+
+    def _cells(self, start: int, stop: int, wanted: Sequence[int]) -> list[pa.Array]:
+        rows = self._table.select(wanted).slice(start, stop - start)
+        columns = []
+        for position, column in zip(wanted, rows.columns, strict=True):
+            name = self.names[position]
+            parts = [read_column(chunk, self.path, name) for chunk in column.chunks]
+            if len({part.type for part in parts}) > 1:  # Only some hold a uint64 beyond int64.
+                parts = [read_column(column.combine_chunks(), self.path, name)]
+            columns.append(parts[0] if len(parts) == 1 else pa.concat_arrays(parts))
+        return columns
