@@ -134,8 +134,8 @@ def _check_data(job: Job, settings: Settings, data: TrainingData, is_fresh: bool
     if is_fresh and not data.has_both_labels:
         if data.columns.is_regression:
             raise UserError(
-                f"{job.data_name}: every training row has the label {data.label_mean:g}, so there is "
-                "nothing to learn. Check --label."
+                f"{job.data_name}: every training row has the label {data.label_mean:g}, so there "
+                "is nothing to learn. Check --label."
             )
         label = "a click" if data.label_mean > 0.5 else "without a click"
         raise UserError(

@@ -69,7 +69,8 @@ def _open_training(
         )
     for name in (name for name in data.columns.sparse if len(name) > MAX_NAME_LENGTH):
         raise UserError(
-            f"{job.data_name}: the name '{shortened(name)}' has more than 128 characters; shorten it"
+            f"{job.data_name}: the name '{shortened(name)}' has more than 128 characters; "
+            "shorten it"
         )
     if settings.no_test:
         data = replace(data, test=NoRows())

@@ -27,6 +27,11 @@ def read(source, **options):
     return reader.columns, [None if array is None else array.tolist() for array in arrays]
 
 
+def validate(frame):
+    table = as_table(frame)
+    open_scoring(table, open_log(table, ReadOptions()).columns, True, ReadOptions(), True, str)
+
+
 def ids_of(frame):
     """Of its only column, as bags."""
     reader = open_log(as_table(frame), ReadOptions(sparse=("a",)), labelled=False)
@@ -110,8 +115,7 @@ def test_columns_without_names_are_numbered_and_other_names_become_text():
 )
 def test_a_bad_frame_is_refused_in_the_words_of_python(frame, message):
     with pytest.raises((UserError, TypeError), match=f"^the frame.*{message}") as error:
-        table = as_table(frame)
-        open_scoring(table, open_log(table, ReadOptions()).columns, True, ReadOptions(), True, str)
+        validate(frame)
     assert "--" not in str(error.value)
 
 
