@@ -149,6 +149,9 @@ void bind_countnet(nb::module_& module) {
                     const OptionalArray&>(),
            nb::arg("numbers"), nb::arg("keys"), nb::arg("lengths") = nb::none(),
            nb::arg("labels") = nb::none(), nb::arg("weights") = nb::none());
+  nb::enum_<ScoreScale>(module, "ScoreScale")
+      .value("LABEL", ScoreScale::kLabel)
+      .value("LOGIT", ScoreScale::kLogit);
   nb::class_<TrainingLoss>(module, "TrainingLoss")
       .def_ro("sum", &TrainingLoss::sum)
       .def_ro("weight", &TrainingLoss::weight)
@@ -167,9 +170,12 @@ void bind_countnet(nb::module_& module) {
       .def("steps", &CountNet::steps, ReleaseGil())
       .def(
           "predict",
-          [](const CountNet& model, const OwnedExamples& examples, const MutableArray& scores) {
-            return model.predict(examples.view, span_of<float>({"predict", "the result"}, scores));
+          [](const CountNet& model, const OwnedExamples& examples, const MutableArray& scores,
+             ScoreScale scale) {
+            return model.predict(examples.view, span_of<float>({"predict", "the result"}, scores),
+                                 scale);
           },
+          nb::arg("examples"), nb::arg("scores"), nb::arg("scale") = ScoreScale::kLabel,
           ReleaseGil())
       .def("tables", &named_tables)
       .def("state", &state_arrays)

@@ -143,6 +143,10 @@ struct TrainingLoss {
   std::uint64_t rows = 0;
 };
 
+// A binary model's logits tell rows apart whose probabilities would round to the same float. A
+// regression's scores are always on the label's scale.
+enum class ScoreScale : std::uint8_t { kLabel, kLogit };
+
 class CountNet {
  public:
   explicit CountNet(const CountNetOptions& options);
@@ -181,7 +185,8 @@ class CountNet {
 
   // Writes a probability or a prediction for each row, which depends on no other row. It reads no
   // labels or weights and changes nothing. Returns, for each id column, its ids that have no count.
-  std::vector<std::uint64_t> predict(const Examples& examples, std::span<float> scores) const;
+  std::vector<std::uint64_t> predict(const Examples& examples, std::span<float> scores,
+                                     ScoreScale scale = ScoreScale::kLabel) const;
 
   // For save() and load(), while no other call runs. The modules are "vectors" and "counts" for
   // each id column, "buckets" for each number, and "pairs". The optimizers belong to the model.

@@ -159,8 +159,8 @@ std::uint64_t CountNet::steps() const {
   return parts_->network.state().steps;
 }
 
-std::vector<std::uint64_t> CountNet::predict(const Examples& examples,
-                                             std::span<float> scores) const {
+std::vector<std::uint64_t> CountNet::predict(const Examples& examples, std::span<float> scores,
+                                             ScoreScale scale) const {
   const CheckedExamples checked("predict", examples, options(), /*labelled=*/false);
   if (scores.size() != checked.size()) {
     fail("predict", "the result has ", scores.size(), " places for ", checked.size(), " rows");
@@ -168,7 +168,7 @@ std::vector<std::uint64_t> CountNet::predict(const Examples& examples,
   const std::vector<std::uint32_t> all = learn::all_rows(checked.size());
   const std::shared_lock lock(parts_->mutex);
   parts_->check_ready("predict");
-  return parts_->network.predict({checked, all}, scores);
+  return parts_->network.predict({checked, all}, scores, scale);
 }
 
 std::vector<CheckpointTable> CountNet::tables() const { return parts_->network.tables(); }

@@ -196,7 +196,8 @@ void Network::clear_counts() {
                [&](std::size_t f, int /*worker*/) { fields_[f].clear_counts(); });
 }
 
-std::vector<std::uint64_t> Network::predict(const Batch& batch, std::span<float> scores) const {
+std::vector<std::uint64_t> Network::predict(const Batch& batch, std::span<float> scores,
+                                            ScoreScale scale) const {
   struct Worker {
     std::optional<Tiles> tiles;
     FieldScratch scratch;
@@ -207,6 +208,10 @@ std::vector<std::uint64_t> Network::predict(const Batch& batch, std::span<float>
   const int threads = threads_for(rows, kTileRows);
   const std::size_t chunk = std::clamp<std::size_t>(divide_up(rows, threads), 1, 8 * kTileRows);
   const Prior prior = state_.labels.prior(options_.objective);
+  const TileLayout& tile = layout_.tile();
+  const bool logits = prior.binary && scale == ScoreScale::kLogit;
+  const std::size_t line =
+      logits ? tile.layers[tile.layer_count - 1].output_line : tile.prediction_line;
   std::vector<Worker> workers(threads);
   parallel_for(divide_up(rows, chunk), threads, [&](std::size_t c, int w) {
     auto& [tiles, scratch, unknown] = workers[w];
@@ -222,7 +227,7 @@ std::vector<std::uint64_t> Network::predict(const Batch& batch, std::span<float>
       kernels().forward({&layout_.tile(), state_.averages.data(), tiles->tile(t), prior, 0, 0});
     }
     for (std::size_t r = 0; r < own.size(); ++r) {
-      const float score = scores[c * chunk + r] = tiles->at(layout_.tile().prediction_line, r);
+      const float score = scores[c * chunk + r] = tiles->at(line, r);
       if (!std::isfinite(score)) {
         fail<std::overflow_error>("predict", "the score of row ", own[r], " is not finite");
       }

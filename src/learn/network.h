@@ -34,7 +34,8 @@ class Network {
   void clear_counts();
 
   // For any number of rows. Returns the unknown ids of each column.
-  std::vector<std::uint64_t> predict(const Batch& batch, std::span<float> scores) const;
+  std::vector<std::uint64_t> predict(const Batch& batch, std::span<float> scores,
+                                     ScoreScale scale = ScoreScale::kLabel) const;
 
  private:
   struct WeightRun {

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from keyrow._base import _core
 from keyrow._learn.countnet.model import CountNetModel, diverging, examples_of
+from keyrow._learn.countnet.recipe import has_same_rows
 from keyrow._learn.feed import Feed, StreamFeed
 from keyrow._learn.model import Loaded
 from keyrow._readers.batch import ArrayBatch
@@ -36,7 +37,7 @@ class CountNetLearner(CountNetModel):
         if parent is not None:
             self._prepare()
         loaded, self._is_loaded = super().load(path, parent), True
-        if parent is not None and parent.data["checksum"] == self.record.data["checksum"]:
+        if parent is not None and has_same_rows(parent, self.record):
             self._forget(parent)
         return loaded
 

@@ -50,7 +50,8 @@ class CountNetModel:
         for batch in batches:
             outputs = np.empty(len(batch.labels), np.float32)
             with diverging():
-                self._misses += np.array(self._net.predict(examples_of(batch), outputs), np.int64)
+                unknown = self._net.predict(examples_of(batch), outputs, _core.ScoreScale.LOGIT)
+            self._misses += np.array(unknown, np.int64)
             yield Scores(outputs, batch.labels, batch.weights)
 
     def load(self, path: Path, parent: Record | None) -> Loaded:
