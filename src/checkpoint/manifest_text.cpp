@@ -123,8 +123,8 @@ OptimizerRecord optimizer_from(const Json& json, std::uint64_t dim) {
   const auto initial = json["initial"].number<double>();
   if (initial < 0 || initial > std::numeric_limits<float>::max())
     throw Malformed("an accumulator's start is out of range");
-  const std::array<std::uint64_t, kRuleNames.size()> widths = {0,       dim,     1,
-                                                               2 * dim, 3 * dim, 2 * dim};
+  const auto widths = std::to_array<std::uint64_t>({0, dim, 1, 2 * dim, 3 * dim, 2 * dim});
+  static_assert(std::tuple_size_v<decltype(widths)> == kRuleNames.size());
   return {rule, count_from(json["steps"]), widths.at(static_cast<int>(rule)),
           static_cast<float>(initial)};
 }

@@ -63,7 +63,7 @@ _PRIVATE = {
 # A loader's pickle holds the inner state of a reader. It is only for a worker of the same program.
 _LOADERS = {
     "data._binary.dataset": "ParametricDataset",
-    "data._factory": "BatchOrder Batches DatasetFactory _PrefetchingLoader",
+    "data._factory": "BatchOrder Batches DatasetFactory _PrefetchingLoader _as_tensors",
     "data._loaders": "Loader",
     "data._logs.click_log": "ClickLog",
     "data._prefetch": "Prefetcher",

@@ -1,6 +1,7 @@
 """`kr.arrays.save` and `kr.arrays.load`."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,19 +9,21 @@ from typing import Any
 import numpy as np
 
 from keyrow._base import _core
+from keyrow._base.escaping import shortened
 from keyrow._base.processes import SingleProcess
 from keyrow._base.public import public
 from keyrow._checkpoint.directory import Path, opened
 from keyrow._checkpoint.loading import DenseLoad, LoadResult, read_checkpoint
 from keyrow._checkpoint.manifest import saved_configs
 from keyrow._checkpoint.named_tables import NamedTable
+from keyrow._checkpoint.outputs import Output, outputs_of
 from keyrow._checkpoint.saving import write_checkpoint
 from keyrow._checkpoint.stored_arrays import ArraySource
 from keyrow._checkpoint.value_files import ValueFile, read_value
 from keyrow._tables.array_table import Table
-from keyrow._tables.excess_rows import warn_of_excess
 
 Tables = Table | Iterable[Table] | Mapping[str, Table]
+_Uses = dict[tuple[str, str], list[Output]]  # By a table's module and name.
 
 
 @public("keyrow.arrays")
@@ -51,9 +54,15 @@ def save(
         arrays: Dense arrays by name. To PyTorch, they are the model's parameters and buffers.
         extra, incremental: As for `kr.save`.
     """
+    named, outputs = _named("save", tables), defaultdict[str, list[Any]](list)
+    for entry in named:
+        # A table that says nothing of its use suits any module.
+        if (config := entry.table.config).features is not None or config.pooling != "sum":
+            outputs[entry.module] += [output._asdict() for output in outputs_of(config, None)]
     files = [] if arrays is None else [ValueFile("model", _by_name(arrays), _as_tensor)]
     files += [] if extra is None else [ValueFile("extra", extra)]
-    write_checkpoint(path, _named("save", tables), files, bool(incremental), SingleProcess())
+    files += [ValueFile("outputs", outputs)] if outputs else []
+    write_checkpoint(path, named, files, bool(incremental), SingleProcess())
 
 
 @public("keyrow.arrays")
@@ -67,10 +76,20 @@ def load(path: Path, tables: Tables | None = None, *, strict: bool = True) -> Ch
     """
     given = None if tables is None else _named("load", tables)
     with opened("load", path, _core.Loader) as loader:
-        named = _saved_tables(loader) if given is None else given
+        uses = _saved_uses(loader)
+        named = _saved_tables(loader, uses) if given is None else given
         arrays, dense = read_value(loader, "model") or {}, DenseLoad(read_value(loader, "extra"))
+        for entry in named:
+            saved, pooling = uses.get((entry.module, entry.table.name)), entry.table.config.pooling
+            if saved and saved[0].pooling != pooling:
+                if strict:
+                    raise ValueError(
+                        f"[load] {loader.path_of('')}: {saved[0]} was saved, and table "
+                        f"'{shortened(entry.path)}' has pooling={pooling!r} here. Give it the "
+                        "saved pooling, or pass strict=False"
+                    )
+                dense.missing.append(f"outputs:{entry.module}")
         result = read_checkpoint(loader, named, lambda: dense, bool(strict), SingleProcess())
-    warn_of_excess(result.excess_rows)
     by_path: dict[str, Any] = {entry.path: entry.table for entry in named}
     return Checkpoint(**vars(result), tables=by_path, arrays=arrays)
 
@@ -86,37 +105,45 @@ def _named(operation: str, tables: Tables) -> list[NamedTable]:
             hint = "; dense arrays go into arrays=" * isinstance(table, np.ndarray)
             raise TypeError(
                 f"[{operation}] tables must be kr.arrays.Table objects, or a dict of them by name, "
-                f"and one is a {type(table).__name__}{hint}"
+                f"and one is a {type(table).__module__}.{type(table).__name__}{hint}"
             )
         named.append(NamedTable(table, f".{key}".removesuffix(f".{table.name}")[1:]))
     return named
 
 
-def _saved_tables(loader: _core.Loader) -> list[NamedTable]:
-    """Empty, and with the pooling that the saving model had."""
+def _saved_uses(loader: _core.Loader) -> _Uses:
+    uses: _Uses = defaultdict(list)
     outputs = read_value(loader, "outputs") or {}
     try:
-        poolings = {
-            (module, output["table"]): output["pooling"]
-            for module, records in outputs.items()
-            for output in records
-        }
+        for module, records in outputs.items():
+            for record in records:
+                uses[module, record["table"]].append(Output(**record))
     except (TypeError, KeyError, AttributeError):
         raise ValueError(f"[load] {loader.path_of('outputs')} is not valid") from None
+    return uses
+
+
+def _saved_tables(loader: _core.Loader, uses: _Uses) -> list[NamedTable]:
+    """Empty, and with the features and the pooling that they were saved with."""
     named = []
     for module, config in saved_configs(loader):
+        if saved := uses.get((module, config.name)):
+            features = [output.feature for output in saved]
+            config = dataclasses.replace(config, features=features, pooling=saved[0].pooling)
         table = Table.__new__(Table)
-        table._start(
-            dataclasses.replace(config, pooling=poolings.get((module, config.name), "sum"))
-        )
+        table._start(config)
         named.append(NamedTable(table, module))
     return named
 
 
 def _by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Numbers and lists become arrays too, but for a PyTorch module's extra state."""
     if not isinstance(arrays, Mapping) or not all(isinstance(name, str) for name in arrays):
         raise TypeError("[save] arrays must be a dict of arrays by name")
-    return dict(arrays)
+    return {
+        name: value if name.endswith("_extra_state") else np.asarray(value)
+        for name, value in arrays.items()
+    }
 
 
 def _as_tensor(where: str, value: object) -> ArraySource | None:

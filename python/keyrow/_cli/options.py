@@ -35,9 +35,7 @@ Separator = Annotated[
 ]
 DecimalMark = Annotated[str | None, _data("The decimal mark: . or ,", show_default="detected")]
 BagSeparator = Annotated[str | None, _data("Between a bag's ids.", show_default="detected")]
-Encoding = Annotated[
-    str | None, _data("Of text without a byte-order mark, such as gbk.", show_default="UTF-8")
-]
+Encoding = Annotated[str | None, _data("The text encoding, such as gbk.", show_default="UTF-8")]
 Missing = Annotated[list[str] | None, _data("Cells that count as empty.", metavar="MARKS")]
 Threshold = Annotated[float | None, _data("A label of X or more is a click.", metavar="X")]
 

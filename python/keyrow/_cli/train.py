@@ -57,19 +57,23 @@ def train(
     dim: Annotated[int, _model("The width of a row.", min=1, max=8192)] = Settings.dim,
     bottom: Annotated[str, _model("The bottom MLP's hidden layers.", metavar="SIZES")] = "64",
     top: Annotated[str, _model("The top MLP's hidden layers.", metavar="SIZES")] = "256,64",
-    cross_layers: Annotated[int, _model("Of dcn.", min=1, max=100)] = Settings.cross_layers,
+    cross_layers: Annotated[
+        int, _model("The number of dcn's cross layers.", min=1, max=100)
+    ] = Settings.cross_layers,
     cross_rank: Annotated[
-        int, _model("Of dcn; 0 for full matrices.", min=0, max=2**20)
+        int, _model("The rank of their matrices; 0 for full rank.", min=0, max=2**20)
     ] = Settings.cross_rank,
     row_dtype: Annotated[RowType, _tables("How rows are stored.")] = Settings.row_dtype,
     min_count: Annotated[
         int, _tables("A key gets a row once seen this often.", min=1)
     ] = Settings.min_count,
-    max_rows: Annotated[int | None, _tables("The most rows of each table.", min=1)] = None,
+    max_rows: Annotated[int | None, _tables("The limit on each table's rows.", min=1)] = None,
     eviction: Annotated[
-        Eviction, _tables("Who goes then.", case_sensitive=False)
+        Eviction, _tables("Which rows are evicted to stay within --max-rows.", case_sensitive=False)
     ] = Settings.eviction,
-    ttl_steps: Annotated[int | None, _tables("A row goes when unused for longer.", min=1)] = None,
+    ttl_steps: Annotated[
+        int | None, _tables("Evict a row that is unused for more steps.", min=1)
+    ] = None,
     optimizer: Annotated[
         OptimizerName, _training("The tables' optimizer.", case_sensitive=False)
     ] = Settings.optimizer,
@@ -86,15 +90,21 @@ def train(
     dense_lr: Annotated[
         float | None, _training("Its learning rate.", show_default=_listed(DEFAULT_DENSE_LR))
     ] = None,
-    warmup_steps: Annotated[int, _training("Both rates rise linearly for this long.", min=0)] = 0,
+    warmup_steps: Annotated[
+        int, _training("Both learning rates rise linearly for so many steps.", min=0)
+    ] = 0,
     decay_start: Annotated[
         int,
-        _training("They fall after this step.", min=0, show_default="the warm-up's last"),
+        _training(
+            "The step after which both rates decay.", min=0, show_default="the warm-up's last"
+        ),
     ] = 0,
     decay_steps: Annotated[
-        int, _training("They take this long to reach 0.", min=0, show_default="no decay")
+        int, _training("The steps that the rates take to reach 0.", min=0, show_default="no decay")
     ] = 0,
-    decay_power: Annotated[float, _training("The power of that fall.")] = Settings.decay_power,
+    decay_power: Annotated[
+        float, _training("The exponent of the polynomial decay.")
+    ] = Settings.decay_power,
     amp: Annotated[
         bool | None,
         _training(
@@ -108,7 +118,7 @@ def train(
     shuffle_buffer: Annotated[
         int,
         _training(
-            "Shuffle each run of so many rows; of a data set, the batches.",
+            "Shuffle within windows of this size; for a data set, the batches' order.",
             min=0,
             metavar="ROWS",
         ),

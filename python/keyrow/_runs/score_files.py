@@ -54,7 +54,7 @@ def check_finite(run: Path, logits: npt.NDArray[Any], rows_before: int) -> None:
     for row in np.flatnonzero(~np.isfinite(logits))[:1]:
         raise UserError(
             f"{run}: the model gives {logits[row]} for row {rows_before + row + 1:,}, so some of "
-            "its weights are ruined. Use an earlier run, or train again."
+            "its weights have diverged. Use an earlier run, or train again."
         )
 
 

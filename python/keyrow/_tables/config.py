@@ -53,7 +53,7 @@ class TableConfig:
             it has occurred this often.
         max_rows: After each step there are at most this many rows, and four times as many keys
             that wait for one.
-        eviction: Which rows go beyond that: `"lru"`, the least recently used, or `"lfu"`,
+        eviction: Which rows are evicted first: `"lru"`, the least recently used, or `"lfu"`,
             the least often used.
         ttl_steps: A row, or a waiting key's count, goes when no step has touched it for longer.
     """
@@ -105,7 +105,7 @@ class TableConfig:
         return self.dim
 
     def __eq__(self, other: object) -> bool:
-        """It does not matter how `dtype` is spelt."""
+        """It does not matter how `dtype` is spelt, or whether the default feature is named."""
         return isinstance(other, TableConfig) and self._values() == other._values()
 
     def __hash__(self) -> int:
@@ -117,7 +117,7 @@ class TableConfig:
 
     def _values(self) -> tuple[object, ...]:
         values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
-        values |= {"dtype": self._dtype_name, "features": tuple(self.features or ())}
+        values |= {"dtype": self._dtype_name, "features": tuple(self.feature_names)}
         return tuple(values.values())
 
     def _checked_features(self) -> list[str] | None:

@@ -60,7 +60,7 @@ def _checked_items(operation: str, name: str, values: Sequence[Any]) -> list[Any
     """NumPy alone would turn floats and numerals into keys."""
     return [
         _checked_items(operation, name, value)
-        if isinstance(value, list | tuple)
+        if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
         else integer(operation, name, value)
         for value in values
     ]

@@ -24,7 +24,15 @@ def filled(name, keys, **options):
 def test_tables_come_back_with_their_configs(tmp_path):
     tables = {
         "user": filled("user", [1, 2], dtype="float16", init=kr.Normal(1, 2), padding_idx=-1),
-        "top.a.b": filled("a.b", range(9), max_rows=50, eviction="lfu", seed=2**64 - 1),
+        "top.a.b": filled(
+            "a.b",
+            range(9),
+            pooling="mean",
+            features=["x", "y"],
+            max_rows=50,
+            eviction="lfu",
+            seed=2**64 - 1,
+        ),
     }
     kr.arrays.save(tmp_path, tables, extra={"day": 3})
     tables["user"].erase(1)
@@ -65,8 +73,7 @@ def test_arrays_keep_their_type_and_values(tmp_path, monkeypatch, dtype):
 
 
 def test_pytorch_loads_what_arrays_saved(tmp_path):
-    bias = np.array([1.5], np.float32)
-    kr.arrays.save(tmp_path, {"0": (table := filled("a", [4, 5]))}, {"1.weight": bias})
+    kr.arrays.save(tmp_path, {"0": (table := filled("a", [4, 5]))}, {"1.weight": [np.float32(1.5)]})
     sparse = kr.nn.EmbeddingBagCollection([kr.TableConfig("a", 3)])
     kr.load(tmp_path, model := torch.nn.ModuleList([sparse, torch.nn.PReLU()]))
     assert (contents(sparse.tables["a"]), model[1].weight.item()) == (contents(table), 1.5)
@@ -81,6 +88,21 @@ def test_arrays_loads_what_pytorch_saved(tmp_path):
     assert loaded.tables["sparse.b"].config.pooling == "mean"
     assert loaded.arrays["output.weight"].tolist() == model.output.weight.tolist()
     assert loaded.extra[0].tolist() == 2.5
+
+
+def test_pooling_is_checked_after_a_round_trip_through_arrays(tmp_path):
+    def module(pooling):
+        config = kr.TableConfig("a", 3, features=["x", "y"], pooling=pooling)
+        return kr.nn.EmbeddingBagCollection([config], is_weighted=True)
+
+    kr.save(tmp_path, module("mean"))
+    kr.arrays.save(tmp_path, kr.arrays.load(tmp_path).tables)
+    kr.load(tmp_path, module("mean"))
+    with pytest.raises(ValueError, match="mean of 'x'"):
+        kr.load(tmp_path, module("sum"))
+    with pytest.raises(ValueError, match="mean of 'x'"):
+        kr.arrays.load(tmp_path, filled("a", []))
+    assert kr.arrays.load(tmp_path, filled("a", []), strict=False).missing == ["outputs:"]
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""Click logs in CSV, TSV and Parquet."""
+"""Click logs, in any of the formats in `formats/`."""

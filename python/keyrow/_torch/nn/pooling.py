@@ -1,26 +1,15 @@
 """The order and pooling of a module's outputs, on which the layers after it depend."""
 
-from itertools import groupby, zip_longest
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import Any
 
 from keyrow._base.escaping import shortened
+from keyrow._checkpoint.outputs import Output, first_difference, outputs_of
 from keyrow._torch.nn.module import TableModule
 
 # Entries that every table has, in the order of a state dict that nobody has rearranged.
 _ENTRY_ORDER = ["keys", "rows", "inserts"]
 _METADATA_KEY = "keyrow_outputs"
-
-
-class Output(NamedTuple):
-    feature: str
-    table: str
-    pooling: str
-    weighted: bool
-
-    def __str__(self) -> str:
-        pooling = ("weighted " if self.weighted else "") + self.pooling
-        source = "" if self.feature == self.table else f" in '{shortened(self.table)}'"
-        return f"the {shortened(pooling)} of '{shortened(self.feature)}'{source}"
 
 
 class PoolingModule(TableModule):
@@ -31,25 +20,16 @@ class PoolingModule(TableModule):
 
     def _outputs(self) -> list[Output]:
         return [
-            Output(feature, table.name, table.config.pooling, self._is_weighted)
+            output
             for table in self._tables.values()
-            for feature in table.config.feature_names
+            for output in outputs_of(table.config, self._is_weighted)
         ]
 
     def _output_records(self) -> list[dict[str, Any]]:
         return [output._asdict() for output in self._outputs()]
 
     def _output_difference(self, records: list[dict[str, Any]]) -> str | None:
-        """Describes the first output that is not the saved one. A feature may have a new name, but
-        not that of another. Tables that only one side has are reported elsewhere."""
-        saved = [Output(**record) for record in records if record["table"] in self._tables]
-        saved_tables, saved_features = {o.table for o in saved}, {o.feature for o in saved}
-        current = [output for output in self._outputs() if output.table in saved_tables]
-        for old, new in zip_longest(saved, current):
-            renamed = old and new and old[1:] == new[1:] and new.feature not in saved_features
-            if old != new and not renamed:
-                return f"{old or 'nothing'} was saved where this has {new or 'nothing'}"
-        return None
+        return first_difference(records, self._outputs(), self._tables)
 
     def _order_difference(self, saved_tables: list[str]) -> str | None:
         """Like `_output_difference`, for a state that has only the order of the tables."""
