@@ -1,10 +1,11 @@
-// Where the records of delimited text end.
+// Where the records of delimited text end, and their fields.
 #include "keyrow/data/records.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "keyrow/data/fields.h"
 #include "module.h"
 
 namespace keyrow::bindings {
@@ -38,6 +39,22 @@ void bind_records(nb::module_& module) {
                                 : nb::none();
     return nb::make_tuple(records.bytes, records.lines, row_lines, records.broken, rows);
   });
+  // Fills `offsets`, and returns the bytes that they point into.
+  module.def(
+      "split_fields", [](const Array& text, char separator, std::size_t fields,
+                         const std::vector<std::size_t>& wanted, const MutableArray& offsets) {
+        const auto view = span_of<const std::uint8_t>({"read", "text"}, text);
+        const auto matrix = matrix_of<std::int32_t>({"read", "offsets"}, offsets);
+        auto bytes = std::make_unique<data::ColumnBytes>();
+        {
+          const nb::gil_scoped_release release;
+          *bytes = data::split_fields({reinterpret_cast<const char*>(view.data()), view.size()},
+                                      separator, fields, wanted, matrix);
+        }
+        const std::span all(bytes->data.get(), bytes->size);
+        return nb::ndarray<nb::numpy, std::uint8_t>(all.data(), {all.size()},
+                                                    capsule_of(std::move(bytes)));
+      });
 }
 
 }  // namespace keyrow::bindings

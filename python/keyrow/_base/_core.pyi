@@ -341,6 +341,9 @@ def scan_records(
     max_bytes: int,
     /,
 ) -> tuple[int, int, Any, list[BrokenRecord], bytes | None]: ...
+def split_fields(
+    text: Any, separator: str, fields: int, wanted: Sequence[int], offsets: Any, /
+) -> Any: ...
 def read_batch(
     columns: Sequence[BinaryColumn],
     first: int,

@@ -1,5 +1,10 @@
-"""Hands Arrow's columns to the engine, and takes its text back, without copies."""
+"""Hands Arrow's columns to the engine, and takes its text back, without copies.
 
+It works on the arrays' buffers. `pa.array`, `to_numpy` and `fill_null` would import pandas wherever
+that is installed, which takes longer than reading a small log.
+"""
+
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,24 +13,60 @@ import pyarrow as pa
 
 Cells = tuple[npt.NDArray[Any], npt.NDArray[Any] | None]
 
+_NUMBERS = {pa.int64().id: np.int64, pa.float32().id: np.float32, pa.float64().id: np.float64}
+_LARGE = (pa.large_binary().id, pa.large_string().id, pa.large_list(pa.null()).id)
+
 
 def cells_of(array: pa.Array) -> Cells:
     """Wraps an array of text, int64, float32 or float64 for the engine. A null is a missing
     cell."""
-    if pa.types.is_floating(array.type):
-        return array.to_numpy(zero_copy_only=False), None
-    if pa.types.is_integer(array.type):
+    if (dtype := _NUMBERS.get(array.type.id)) is not None:
+        values = np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))
+        values = values[array.offset :]
         if array.null_count == 0:
-            return array.to_numpy(), None
-        return array.fill_null(0).to_numpy(), array.is_valid().to_numpy(zero_copy_only=False)
-    if array.null_count:
-        array = array.fill_null("")
-    _, offsets, data = array.buffers()
-    large = pa.types.is_large_string(array.type) or pa.types.is_large_binary(array.type)
-    starts = np.frombuffer(offsets, np.int64 if large else np.int32)
-    return np.frombuffer(data or b"", np.uint8), starts[array.offset :][: len(array) + 1]
+            return values, None
+        present = _present(array)
+        return (values, present) if dtype is np.int64 else (np.where(present, values, np.nan), None)
+    offsets = offsets_of(array)
+    if array.null_count and np.diff(offsets)[~_present(array)].any():
+        return cells_of(array.fill_null(""))
+    return np.frombuffer(array.buffers()[2] or b"", np.uint8), offsets
 
 
-def text_array(offsets: npt.NDArray[np.int64], text: bytes) -> pa.Array:
+def items_of(lists: pa.LargeListArray) -> tuple[npt.NDArray[np.int64], pa.Array]:
+    """The lists' offsets, from 0, and their items. A null is an empty list."""
+    offsets = offsets_of(lists)
+    if lists.null_count and np.diff(offsets)[~_present(lists)].any():
+        lengths = np.diff(offsets, prepend=offsets[0]) * np.append(False, _present(lists))
+        return lengths.cumsum(), lists.flatten()
+    return offsets - offsets[0], lists.values[int(offsets[0]) : int(offsets[-1])]
+
+
+def list_array(offsets: npt.NDArray[np.int64], items: pa.Array) -> pa.LargeListArray:
+    kind, buffers = pa.large_list(items.type), [None, pa.py_buffer(offsets)]
+    return pa.Array.from_buffers(kind, len(offsets) - 1, buffers, children=[items])
+
+
+def text_array(offsets: npt.NDArray[Any], text: Any) -> pa.Array:
+    """`offsets` are int32 or int64, and `text` is any buffer of bytes."""
+    kind = pa.large_binary() if offsets.itemsize == 8 else pa.binary()
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+    return pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
+
+
+def array_of(texts: Iterable[str]) -> pa.Array:
+    cells = [text.encode(errors="replace") for text in texts]
+    return text_array(np.cumsum([0, *map(len, cells)], dtype=np.int64), b"".join(cells))
+
+
+def offsets_of(array: pa.Array) -> npt.NDArray[Any]:
+    dtype = np.int64 if array.type.id in _LARGE else np.int32
+    if len(array) == 0:  # Arrow lets it have no offset at all.
+        return np.zeros(1, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + 1)[array.offset :]
+
+
+def _present(array: pa.Array) -> npt.NDArray[np.bool_]:
+    skipped, first = divmod(array.offset, 8)
+    bitmap = np.frombuffer(array.buffers()[0], np.uint8)[skipped:]
+    return np.unpackbits(bitmap, count=first + len(array), bitorder="little")[first:].view(np.bool_)

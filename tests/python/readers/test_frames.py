@@ -65,8 +65,7 @@ FRAMES = {
 
 @pytest.mark.parametrize("kind", FRAMES)
 def test_a_frame_gives_the_roles_and_batches_of_its_csv_file(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(frame_file, "BLOCK_CELLS", 0)
-    monkeypatch.setattr(frame_file, "_MIN_BLOCK_ROWS", 128)
+    monkeypatch.setattr(frame_file, "block_rows", lambda columns: 125)
     path = write_log(tmp_path / "log", COLUMNS | {"tags": list(map("|".join, COLUMNS["tags"]))})
     assert read(as_table(FRAMES[kind](COLUMNS))) == read(path)
 

@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from keyrow._base.errors import UserError, as_user_error
 from keyrow._base.escaping import shortened
 from keyrow._base.files import replacing
 from keyrow._base.public import public
-from keyrow._readers.binary.bounded_yaml import MAX_BYTES, read_yaml
 from keyrow._readers.binary.validation import dtype_of, quoted, validate
 
 SPEC_NAME = "feature_spec.yaml"
@@ -57,6 +55,10 @@ class FeatureSpec:
     @classmethod
     def from_yaml(cls, path: str | os.PathLike[str]) -> "FeatureSpec":
         """`path` is the file, or the directory that has a `feature_spec.yaml`."""
+        import yaml
+
+        from keyrow._readers.binary.bounded_yaml import MAX_BYTES, read_yaml
+
         path = Path(path) / SPEC_NAME if Path(path).is_dir() else Path(path)
         with as_user_error(), path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
@@ -113,6 +115,8 @@ class FeatureSpec:
     def to_yaml(self, path: str | os.PathLike[str] | None = None) -> None:
         """Writes the spec, by default to `feature_spec.yaml` in the base directory. The paths of
         its data files are not adjusted."""
+        import yaml
+
         text = yaml.safe_dump(self.to_dict(), sort_keys=False, allow_unicode=True)
         with replacing(self.base_directory / SPEC_NAME if path is None else Path(path)) as file:
             file.write(text.encode())

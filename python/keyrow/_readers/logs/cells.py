@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute
 
 from keyrow._base import _core
-from keyrow._base.arrow import cells_of, text_array
+from keyrow._base.arrow import array_of, cells_of, items_of, text_array
 from keyrow._readers.logs.rows import Array
 
 
 def is_list(column: pa.Array) -> bool:
-    return bool(pa.types.is_large_list(column.type))
+    return isinstance(column, pa.LargeListArray)
 
 
 def keys_of(column: pa.Array, rules: _core.CellRules) -> tuple[Array, int | None]:
@@ -34,9 +33,7 @@ def numbers_of(
 def numbers_in(
     texts: Sequence[str], decimal: _core.Decimal = _core.Decimal.LIKELY_POINT, missing: float = 0
 ) -> Array:
-    return numbers_of(
-        pa.array(texts, pa.large_string()), _core.CellRules([], decimal, True), missing
-    )
+    return numbers_of(array_of(texts), _core.CellRules([], decimal, True), missing)
 
 
 def amounts_of(column: pa.Array, rules: _core.CellRules) -> Array:
@@ -57,7 +54,7 @@ def plain_labels_of(column: pa.Array, rules: _core.CellRules) -> Array:
 
 def labels_in(texts: Sequence[str]) -> Array:
     rules = _core.CellRules([], _core.Decimal.LIKELY_POINT, True)
-    return plain_labels_of(pa.array(texts, pa.large_string()), rules)
+    return plain_labels_of(array_of(texts), rules)
 
 
 def are_labels(texts: Sequence[str]) -> bool:
@@ -67,8 +64,7 @@ def are_labels(texts: Sequence[str]) -> bool:
 def lists_of(column: pa.Array, separator: str, brackets: bool = True) -> tuple[Array, pa.Array]:
     """The offsets of the cells' lists, and their flattened items. Only text is split."""
     if is_list(column):
-        lengths = compute.list_value_length(column).fill_null(0).to_numpy()
-        return np.concatenate([[0], lengths.cumsum(dtype=np.int64)]), column.flatten()
+        return items_of(column)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return np.arange(len(column) + 1), column
     offsets, items = _core.split_cells(cells_of(column), separator, brackets)

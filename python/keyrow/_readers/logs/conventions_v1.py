@@ -10,7 +10,6 @@ from itertools import product
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import compute
 
 from keyrow._readers.logs.cells import is_list, lists_of
 from keyrow._readers.logs.conventions import Conventions
@@ -33,6 +32,8 @@ def conventions_in(saved: Mapping[str, Any]) -> Conventions:
 
 def as_text(column: pa.Array) -> pa.Array:
     """Parquet's numbers and lists were read through text, with `|` between a list's items."""
+    from pyarrow import compute
+
     if is_list(column):
         offsets, items = lists_of(column, "")
         lists = pa.LargeListArray.from_arrays(offsets, as_text(items).fill_null(b""))
@@ -45,6 +46,12 @@ def as_text(column: pa.Array) -> pa.Array:
     elif pa.types.is_integer(column.type):
         column = column.cast(pa.string())
     return column.cast(pa.large_binary())
+
+
+def has_bars(column: pa.Array) -> bool:
+    from pyarrow import compute
+
+    return bool(compute.match_substring(column, "|").true_count)
 
 
 def _as_latin(error: UnicodeError) -> tuple[str, int]:

@@ -18,6 +18,8 @@ from keyrow._readers.logs.names import normalized
 from keyrow._readers.logs.partitions import PartitionedFile, partitions_of
 from keyrow._readers.options import FRAME
 
+_SMALL_FRAME_ROWS = 1000
+
 
 class LogFiles:
     def __init__(self, source: Paths | pa.Table, hints: Hints) -> None:
@@ -29,6 +31,7 @@ class LogFiles:
             self.paths, self.skipped = expand(source)
             self._partitions = partitions_of(self.paths, hints)
         self.hints = hints
+        self.is_small_frame = isinstance(source, pa.Table) and len(source) <= _SMALL_FRAME_ROWS
         self._has_shared_fields = False
         if (first := next(self.starting_at(), None)) is None:
             raise self.user_error("there are no rows")

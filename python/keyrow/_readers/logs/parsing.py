@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute
 
 from keyrow._base import _core
 from keyrow._base.arrow import cells_of
@@ -15,7 +14,7 @@ from keyrow._readers.logs.columns import Columns, positions_in
 from keyrow._readers.logs.formats.log_file import Block, LogFile, describe_cell
 from keyrow._readers.logs.labels import labels_of
 from keyrow._readers.logs.names import normalized
-from keyrow._readers.logs.rows import Array, Rows
+from keyrow._readers.logs.rows import Array, Jagged, Rows
 
 ROUNDED_ID_MESSAGE = (
     "is an id that has lost digits as a floating-point number, so different ids may have become "
@@ -127,9 +126,9 @@ class Parser:
     def _has_lists(self, column: int, cells: pa.Array) -> bool:
         if self._names[column] in self._bags or is_list(cells):
             return True
-        return self._conventions.version == 1 and compute.match_substring(cells, "|").true_count > 0
+        return self._conventions.version == 1 and conventions_v1.has_bars(cells)
 
-    def _bags_of(self, parsed: Parsed, column: int) -> pa.LargeListArray:
+    def _bags_of(self, parsed: Parsed, column: int) -> Jagged:
         name, rules, conventions = self._names[column], self._rules[column], self._conventions
         brackets = conventions.version > 1 or normalized(name) in conventions.list_separators
         offsets, items = lists_of(parsed.cells[column], conventions.list_separator(name), brackets)
@@ -138,4 +137,4 @@ class Parser:
             row = int(np.searchsorted(offsets, rounded, "right")) - 1
             raise UserError(f"{parsed.describe(row, column)} {ROUNDED_ID_MESSAGE}")
         keys = _core.drop_missing(keys, offsets, rules.missing_key, name in self._bags)
-        return pa.LargeListArray.from_arrays(offsets, keys)
+        return Jagged(offsets, keys)

@@ -6,9 +6,11 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 
 from keyrow._base import _core
+from keyrow._base.arrow import text_array
 from keyrow._readers.logs.columns import positions_by_name
 from keyrow._readers.logs.formats.log_file import Block, LogFile
 from keyrow._readers.logs.hints import Hints
@@ -37,6 +39,10 @@ def _in_path(path: Path) -> dict[str, str]:
     }
 
 
+def _repeated(cell: bytes, rows: int) -> pa.Array:
+    return text_array(np.arange(rows + 1) * len(cell), cell * rows)
+
+
 class PartitionedFile:
     """A file with its partition columns appended, unless it has columns of those names."""
 
@@ -59,6 +65,6 @@ class PartitionedFile:
     ) -> list[pa.Array]:
         file_cells, first = iter(inner()), len(self._file.names)
         return [
-            next(file_cells) if position < first else pa.repeat(self._cells[position - first], rows)
+            next(file_cells) if position < first else _repeated(self._cells[position - first], rows)
             for position in wanted
         ]

@@ -170,6 +170,8 @@ class LogReader:
                 for block in file.blocks(parser.positions, *place):
                     yield partial(_parsed, number, parser, block)
 
+        if self.files.is_small_frame:  # Starting a thread would take longer.
+            return (task() for task in tasks())
         return on_reader_threads(tasks())
 
 

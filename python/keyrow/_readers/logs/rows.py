@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-import pyarrow as pa
 
 from keyrow._readers.batch import ArrayBatch
 
@@ -14,11 +13,40 @@ Array = npt.NDArray[Any]
 
 
 @dataclass(frozen=True)
+class Jagged:
+    """Row i is `values[offsets[i] : offsets[i + 1]]`."""
+
+    offsets: Array
+    values: Array
+
+    def __getitem__(self, rows: slice | Array) -> "Jagged":
+        if isinstance(rows, slice):
+            start, stop, _ = rows.indices(len(self.offsets) - 1)
+            return Jagged(self.offsets[start : max(start, stop) + 1], self.values)
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        offsets = _offsets_of([lengths])
+        places = np.arange(offsets[-1])
+        places += np.repeat(starts - offsets[:-1], lengths)
+        return Jagged(offsets, self.values.take(places))
+
+    @property
+    def nbytes(self) -> int:
+        return self.offsets.nbytes + self.flat().nbytes
+
+    def flat(self) -> Array:
+        return self.values[self.offsets[0] : self.offsets[-1]]
+
+    def lengths(self) -> Array:
+        return self.offsets[1:] - self.offsets[:-1]
+
+
+@dataclass(frozen=True)
 class Rows:
     labels: Array
     dense: Array  # [rows, features]
     keys: Array  # [features, rows]
-    bags: dict[int, pa.LargeListArray]  # For these features, in place of their row of `keys`.
+    bags: dict[int, Jagged]  # For these features, in place of their row of `keys`.
     weights: Array | None = None
 
     def __len__(self) -> int:
@@ -38,7 +66,7 @@ class Rows:
             self.labels[rows],
             self.dense.take(rows, 0),
             self.keys.take(rows, 1),
-            {f: bags.take(rows) for f, bags in self.bags.items()},
+            {f: bags[rows] for f, bags in self.bags.items()},
             weights,
         )
 
@@ -47,10 +75,10 @@ class Rows:
         arrays = [self.labels, self.dense, self.keys, self.weights, *self.bags.values()]
         return sum(array.nbytes for array in arrays if array is not None)
 
-    def bags_of(self, feature: int) -> pa.LargeListArray:
+    def bags_of(self, feature: int) -> Jagged:
         if feature in self.bags:
             return self.bags[feature]
-        return pa.LargeListArray.from_arrays(np.arange(len(self) + 1), self.keys[feature])
+        return Jagged(np.arange(len(self) + 1), self.keys[feature])
 
     def as_batch(self, names: Sequence[str]) -> ArrayBatch:
         """The batch shares these rows' memory, so call it on the result of `join`."""
@@ -58,10 +86,7 @@ class Rows:
         if self.bags:
             values = list(self.keys)
             for feature, bags in self.bags.items():
-                values[feature], lengths[feature] = (
-                    bags.flatten().to_numpy(),
-                    bags.value_lengths().to_numpy(),
-                )
+                values[feature], lengths[feature] = bags.flat(), bags.lengths()
             keys = np.concatenate(values)
         dense = self.dense if self.dense.shape[1] else None
         return ArrayBatch(names, keys, lengths, self.labels, dense, self.weights)
@@ -75,9 +100,18 @@ def join(parts: Sequence[Rows]) -> Rows:
         np.concatenate([part.labels for part in parts]),
         np.concatenate([part.dense for part in parts]),
         np.concatenate([part.keys for part in parts], 1),
-        {f: pa.concat_arrays([part.bags_of(f) for part in parts]) for f in jagged},
+        {f: _joined([part.bags_of(f) for part in parts]) for f in jagged},
         np.concatenate(weights) if weights else None,
     )
+
+
+def _joined(parts: Sequence[Jagged]) -> Jagged:
+    offsets = _offsets_of([part.lengths() for part in parts])
+    return Jagged(offsets, np.concatenate([part.flat() for part in parts]))
+
+
+def _offsets_of(lengths: Sequence[Array]) -> Array:
+    return np.concatenate([np.zeros(1, np.int64), *lengths]).cumsum()
 
 
 def in_groups(stream: Iterable[Rows], size: int) -> Iterator[list[Rows]]:

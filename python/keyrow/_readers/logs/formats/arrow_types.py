@@ -5,14 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
-from pyarrow import compute, types
+from pyarrow import types
 
+from keyrow._base.arrow import array_of, items_of, list_array
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
-from keyrow._readers.logs.cells import lists_of
 from keyrow._readers.logs.formats.log_file import DeclaredType
 
-BLOCK_CELLS = 400_000
+_BLOCK_CELLS = 400_000
+_MIN_BLOCK_ROWS = 1000  # With fewer, a wide table's time would go into calls for each column.
 _READABLE = frozenset(
     kind.id
     for kind in (
@@ -20,6 +21,10 @@ _READABLE = frozenset(
         *(pa.binary(), pa.large_binary(), pa.string(), pa.large_string()),
     )
 )
+
+
+def block_rows(columns: int) -> int:
+    return max(_BLOCK_CELLS // max(columns, 16), _MIN_BLOCK_ROWS)
 
 
 def declared_types(schema: pa.Schema) -> Mapping[int, DeclaredType]:
@@ -61,8 +66,8 @@ def _as_cells(column: pa.Array) -> pa.Array:
         column = column.storage
     kind = column.type
     if _is_list(kind):
-        offsets, items = lists_of(column.cast(pa.large_list(kind.value_type)), "")
-        return pa.LargeListArray.from_arrays(offsets, _as_cells(items))
+        offsets, items = items_of(column.cast(pa.large_list(kind.value_type)))
+        return list_array(offsets, _as_cells(items))
     if types.is_floating(kind):
         return column.cast(pa.float32()) if types.is_float16(kind) else column
     if types.is_integer(kind) or types.is_duration(kind):
@@ -73,8 +78,10 @@ def _as_cells(column: pa.Array) -> pa.Array:
     if types.is_fixed_size_binary(kind):
         return _hexadecimal(column, is_uuid)
     if types.is_boolean(kind):
-        column = compute.if_else(column, "True", "False")
+        column = array_of(["False", "True"]).take(column.cast(pa.int8()))
     elif types.is_decimal(kind):
+        from pyarrow import compute
+
         column = compute.replace_substring_regex(column.cast(pa.string()), r"^0E.*", "0")
     with suppress(pa.ArrowNotImplementedError):
         return column.cast(pa.large_binary())
@@ -92,5 +99,7 @@ def _hexadecimal(column: pa.Array, is_uuid: bool) -> pa.Array:
         pa.binary(2 * width), len(column), [column.buffers()[0], digits], offset=column.offset
     ).cast(pa.large_binary())
     if is_uuid:
+        from pyarrow import compute
+
         text = compute.replace_substring_regex(text, "^(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-")
     return text

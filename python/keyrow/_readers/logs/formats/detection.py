@@ -10,7 +10,6 @@ from keyrow._readers.logs.formats.delimited.dialect import sniff
 from keyrow._readers.logs.formats.delimited.text_file import TextFile
 from keyrow._readers.logs.formats.json_lines import JsonFile
 from keyrow._readers.logs.formats.log_file import MAX_LINE_BYTES, LogFile, line_too_long
-from keyrow._readers.logs.formats.parquet import ParquetFile
 from keyrow._readers.logs.formats.text_stream import TextStream, file_errors, first_bytes
 from keyrow._readers.logs.hints import Hints
 
@@ -32,6 +31,8 @@ def open_file(path: Path, hints: Hints) -> LogFile:
     with file_errors(path), path.open("rb") as file:
         magic = file.read(64)
     if magic.startswith(b"PAR1") and 0 in magic:
+        from keyrow._readers.logs.formats.parquet import ParquetFile
+
         return ParquetFile(path)
     magic = first_bytes(path)
     for signature, name in _BINARY_FORMATS.items():

@@ -7,11 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from keyrow._base import _core
-from keyrow._readers.logs.formats.arrow_types import BLOCK_CELLS, declared_types, read_column
+from keyrow._readers.logs.formats.arrow_types import block_rows, declared_types, read_column
 from keyrow._readers.logs.formats.log_file import MAX_COLUMNS, Block, too_many_columns
 from keyrow._readers.options import FRAME
-
-_MIN_BLOCK_ROWS = 1024  # Fewer would make a wide frame's time that of its calls.
 
 
 class FrameFile:
@@ -28,7 +26,7 @@ class FrameFile:
 
     def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:
         """`offset` counts rows."""
-        size = max(BLOCK_CELLS // max(len(wanted), 16), _MIN_BLOCK_ROWS)
+        size = block_rows(len(wanted))
         for start in range(offset, len(self._table), size):
             stop = min(start + size, len(self._table))
             cells = partial(self._cells, start, stop, wanted)

@@ -8,12 +8,13 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute, parquet
+from pyarrow import parquet
 
 from keyrow._base import _core
+from keyrow._base.arrow import offsets_of
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
-from keyrow._readers.logs.formats.arrow_types import BLOCK_CELLS, declared_types, read_column
+from keyrow._readers.logs.formats.arrow_types import block_rows, declared_types, read_column
 from keyrow._readers.logs.formats.log_file import MAX_COLUMNS, Block, too_many_columns
 from keyrow._readers.logs.formats.text_stream import file_errors
 
@@ -49,7 +50,7 @@ class ParquetFile:
                     continue
                 self._measure(opened, file.metadata, group, leaves)
                 row_bytes = 1 + sum(self._row_bytes[group, leaf] for leaf in leaves)
-                size = int(min(BLOCK_CELLS / max(len(names), 16), _BLOCK_BYTES / row_bytes))
+                size = int(min(block_rows(len(names)), _BLOCK_BYTES / row_bytes))
                 for batch in file.iter_batches(max(size, 1), [group], names, use_threads=False):
                     start, first = max(first, offset), first + len(batch)
                     if start < first:
@@ -99,5 +100,5 @@ def _longest_in_dictionary(
         if not pa.types.is_dictionary(column.type):
             break
         if len(column.dictionary):
-            return int(compute.max(compute.binary_length(column.dictionary)).as_py())
+            return int(np.diff(offsets_of(column.dictionary)).max())
     return 0

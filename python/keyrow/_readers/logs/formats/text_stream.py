@@ -14,6 +14,7 @@ from keyrow._readers.logs import conventions_v1
 from keyrow._readers.logs.hints import Hints
 
 BLOCK_BYTES = 2 << 20
+_COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip, bzip2, xz and zstd.
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,14 @@ class TextStream:
     def chunks(self, offset: int = 0) -> Iterator[bytes]:
         """The text as UTF-8, from `offset` on, which counts those UTF-8 bytes."""
         decoder = codecs.getincrementaldecoder(self.encoding)(self.errors)
+        is_utf8 = self.encoding in ("utf-8", "utf-8-sig")
         try:
             with file_errors(self.path), _decompressed(self.path) as stream:
                 if (self.encoding, self.errors) == ("utf-8", "strict") and offset:
                     offset -= stream.seek(offset)
                 while raw := stream.read(BLOCK_BYTES):
-                    chunk = decoder.decode(raw).encode()
+                    is_done = is_utf8 and decoder.getstate() == (b"", 0) and raw.isascii()
+                    chunk = raw if is_done else decoder.decode(raw).encode()
                     if len(chunk) > offset:
                         yield chunk[offset:]
                     offset = max(offset - len(chunk), 0)
@@ -97,12 +100,14 @@ def file_errors(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _decompressed(path: Path) -> Iterator[IO[bytes]]:
-    from xopen import xopen
+    with open(os.open(path, os.O_RDONLY), "rb") as file:
+        # Given a name, xopen trusts it, but a download may be unpacked and still be called .gz.
+        # Only zstd needs its name, since pzstd starts its files with a frame of another kind.
+        is_zstd = path.suffix == ".zst"
+        if not is_zstd and not file.peek(4).startswith(_COMPRESSED):
+            yield file
+            return
+        from xopen import xopen  # Importing it takes as long as reading 10,000 lines.
 
-    # Given a name, xopen trusts it, but a download may be unpacked and still be called .gz.
-    # Only zstd needs its name, since pzstd starts its files with a frame of another kind.
-    with (
-        open(os.open(path, os.O_RDONLY), "rb") as file,
-        xopen(file, "rb", threads=0, format="zst" if path.suffix == ".zst" else None) as stream,
-    ):
-        yield stream
+        with xopen(file, "rb", threads=0, format="zst" if is_zstd else None) as stream:
+            yield stream

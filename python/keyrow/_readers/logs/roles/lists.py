@@ -6,8 +6,8 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-import pyarrow as pa
 
+from keyrow._base.arrow import array_of
 from keyrow._readers.logs.cells import lists_of, numbers_in
 
 _USUAL = ("\x02", "|", "^", ";", ",", " ")
@@ -20,7 +20,7 @@ class SplitCells:
 
     def __init__(self, cells: list[str], separator: str, is_bracketed: bool = False) -> None:
         self.separator, self.is_bracketed = separator, is_bracketed
-        offsets, items = lists_of(pa.array(cells, pa.large_string()), separator)
+        offsets, items = lists_of(array_of(cells), separator)
         texts = [item.decode(errors="replace").strip() for item in items.to_pylist()]
         lists = (list(filter(None, texts[a:b])) for a, b in pairwise(offsets))
         self.lists = list(filter(None, lists))

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from keyrow._base import _core
-from keyrow._base.arrow import cells_of
+from keyrow._base.arrow import Cells, cells_of
 from keyrow._base.auc import exact_auc
 from keyrow._readers.logs.cells import is_list
 from keyrow._readers.logs.label_order import label_order
-from keyrow._readers.logs.rows import Array
+from keyrow._readers.logs.rows import Array, Jagged
 
 _MAX_ROWS, _MIN_ROWS, _MAX_CELLS = 2500, 200, 1_000_000  # For each label.
 _MIN_ROWS_FOR_AUC = 10
@@ -63,15 +63,7 @@ class RowSample:
             new = np.zeros(len(rows), self._kind)
             new["row"], new["hash"], new["rank"] = self.rows + rows, hashes[rows], ranks[rows]
             new["is_click"], new["label"] = is_click[rows], labels[rows]
-            taken = pa.record_batch(
-                [column for column, _ in scalars.values()], list(map(str, scalars))
-            )
-            columns = [
-                (cells_of(column), rules)
-                for column, (_, rules) in zip(
-                    taken.take(rows) if scalars else (), scalars.values(), strict=True
-                )
-            ]
+            columns = [(_taken(column, rows), rules) for column, rules in scalars.values()]
             keys, numbers = (
                 np.empty((len(scalars), len(rows)), np.int64),
                 np.empty((len(rows), len(scalars))),
@@ -176,6 +168,14 @@ class RowSample:
         rows = rows[np.argsort(self._kept["hash"][rows])]
         is_click = self._kept["is_click"][rows]
         return np.concatenate([rows[~is_click][:count], rows[is_click][:count]])
+
+
+def _taken(column: pa.Array, rows: Array) -> Cells:
+    values, extra = cells_of(column)
+    if values.dtype == np.uint8 and extra is not None:
+        text = Jagged(extra, values)[rows]
+        return text.values, text.offsets
+    return values[rows], None if extra is None else extra[rows]
 
 
 def _ranks(values: Array) -> Array:

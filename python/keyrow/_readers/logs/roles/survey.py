@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
+import numpy as np
 import pyarrow as pa
-from pyarrow import compute
 
 from keyrow._base import _core
-from keyrow._base.arrow import cells_of
+from keyrow._base.arrow import array_of, cells_of, items_of
 from keyrow._base.threads import on_reader_threads
 from keyrow._readers.logs.cells import is_list, keys_of, numbers_in
 from keyrow._readers.logs.columns import positions_by_name
@@ -103,7 +103,7 @@ class Survey:
         """The first cell with this text, or else the column, as the start of a message."""
 
         def find(cells: pa.Array, rules: _core.CellRules) -> int | None:
-            wanted = keys_of(pa.array([text]), rules)[0]
+            wanted = keys_of(array_of([text or ""]), rules)[0]
             return next(iter((keys_of(cells, rules)[0] == wanted).nonzero()[0]), None)
 
         return (
@@ -167,9 +167,10 @@ class Survey:
             if not is_list(array):
                 column.profile.add((cells_of(array), array_rules))
                 continue
-            column.items.add((cells_of(array.flatten()), array_rules))
+            offsets, items = items_of(array)
+            column.items.add((cells_of(items), array_rules))
             column.has_floats = pa.types.is_floating(array.type.value_type)
-            lengths = compute.list_value_length(array)
-            extremes = compute.min_max(lengths.filter(compute.greater(lengths, 0))).as_py()
-            column.lengths = set(filter(None, extremes.values()))
+            lengths = np.diff(offsets)
+            if len(lengths := lengths[lengths > 0]):
+                column.lengths = {int(lengths.min()), int(lengths.max())}
         return _BlockStats(columns, cells, labels)

@@ -1,19 +1,22 @@
-"""A CSV or TSV file. The engine finds its well-formed records, and pyarrow parses them."""
+"""A CSV or TSV file. The engine finds its well-formed records, and splits them unless they have
+quotes; then pyarrow does."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
+import numpy as np
 import pyarrow as pa
-from pyarrow import csv
 
 from keyrow._base import _core
+from keyrow._base.arrow import array_of, text_array
 from keyrow._readers.logs.formats.delimited.dialect import Dialect
 from keyrow._readers.logs.formats.delimited.header import bare_names, declared_by
 from keyrow._readers.logs.formats.log_file import MAX_LINE_BYTES, Block, DeclaredType, line_too_long
 from keyrow._readers.logs.formats.text_stream import TextStream
 
 _UNIT_SEPARATOR = "\x1f"
+_COLUMNS_PER_CHUNK, _MAX_CHUNKS = 128, 8
 
 
 class TextFile:
@@ -53,12 +56,12 @@ class TextFile:
             self._delimited(self._dialect.header.encode()),
         )
         text = b""
-        for chunk in chain(self._stream.chunks(offset), [b""]) if self.names else ():
+        for chunk in chain(self._chunks(offset), [b""]) if self.names else ():
             text = self._delimited(text + chunk)
             size, lines, row_lines, broken, edited = _core.scan_records(
                 text, not chunk, *shape, MAX_LINE_BYTES
             )
-            rows = memoryview(text)[:size] if edited is None else edited
+            rows = (text, size) if edited is None else (edited, len(edited))
             yield Block(
                 offset,
                 line,
@@ -68,11 +71,18 @@ class TextFile:
                     for b in broken
                     if b.fault is not _core.Fault.LENGTH
                 ],
-                partial(self._parse, rows, len(row_lines), wanted),
+                partial(self._parse, *rows, len(row_lines), wanted),
             )
             if broken and broken[-1].fault is _core.Fault.LENGTH:
                 raise line_too_long(self.path, line + broken[-1].line + 1)
             text, offset, line = text[size:], offset + size, line + lines
+
+    def _chunks(self, offset: int) -> Iterator[bytes]:
+        """Longer ones for a wide log, whose time would otherwise go into calls for each column."""
+        chunks = self._stream.chunks(offset)
+        count = min(1 + len(self.names) // _COLUMNS_PER_CHUNK, _MAX_CHUNKS)
+        while chunk := b"".join(islice(chunks, count)):
+            yield chunk
 
     def _delimited(self, text: bytes) -> bytes:
         """Replaces a longer separator by the single byte that the parsers need. It is padded with
@@ -82,11 +92,22 @@ class TextFile:
         separator = self._dialect.separator.encode()
         return text.replace(separator, self._delimiter.encode().ljust(len(separator)))
 
-    def _parse(self, text: bytes | memoryview, rows: int, wanted: Sequence[int]) -> list[pa.Array]:
+    def _parse(self, text: bytes, size: int, rows: int, wanted: Sequence[int]) -> list[pa.Array]:
+        """Of the first `size` bytes. Every cell stays text until the engine reads it, so that no id
+        passes through a float."""
         if rows == 0 or not wanted:
-            return [pa.array([], pa.binary()) for _ in wanted]
+            return [array_of([]) for _ in wanted]
+        if self._dialect.quoting is not _core.Quoting.NONE and text.find(b'"', 0, size) >= 0:
+            return self._parse_quoted(memoryview(text)[:size], wanted)
+        offsets = np.empty((len(wanted), rows + 1), np.int32)
+        records = np.frombuffer(text, np.uint8, size)
+        cells = _core.split_fields(records, self._delimiter, len(self.names), wanted, offsets)
+        return [text_array(column, cells) for column in offsets]
+
+    def _parse_quoted(self, text: memoryview, wanted: Sequence[int]) -> list[pa.Array]:
+        from pyarrow import csv
+
         names = [str(i) for i in wanted]
-        # Every cell stays text until the engine reads it, so that no id passes through a float.
         table = csv.read_csv(
             pa.BufferReader(pa.py_buffer(text)),
             csv.ReadOptions(
@@ -94,11 +115,7 @@ class TextFile:
                 use_threads=False,
                 block_size=len(text) + 1,
             ),
-            csv.ParseOptions(
-                delimiter=self._delimiter,
-                quote_char=self._dialect.quoting is not _core.Quoting.NONE and '"',
-                newlines_in_values=True,
-            ),
+            csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
             csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.binary()), include_columns=names
             ),
