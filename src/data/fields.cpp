@@ -15,8 +15,9 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr std::size_t kStride = 64;  // Bytes that are searched at once.
-constexpr std::size_t kCopy = 16;    // A short cell is copied as so many bytes, without a branch.
+constexpr std::size_t kStride = 64;    // Bytes that are searched at once.
+constexpr std::size_t kCopy = 16;      // A short cell is copied as so many bytes, without a branch.
+constexpr std::size_t kUnrolled = 12;  // Ends that are stored without a branch.
 constexpr std::size_t kMaxBytes = std::size_t{1} << 30;
 
 // Bit i says whether byte i ends a cell.
@@ -36,53 +37,37 @@ std::uint64_t end_bits(const char* bytes, char separator) {
   return bits;
 }
 
-// Finds the bytes that end cells, in order. After the last one it gives the text's size.
-class CellEnds {
- public:
-  CellEnds(std::string_view text, char separator) : text_(text), separator_(separator) {}
-
-  // The next `count` ends, which stay valid until the next call.
-  const std::uint32_t* take(std::size_t count) {
-    if (filled_ - taken_ < count) refill(count);
-    taken_ += count;
-    return ends_.data() + taken_ - count;
+// The places of the bytes that end cells, and then the text's size, up to `count` in all.
+std::unique_ptr<std::uint32_t[]> cell_ends(std::string_view text, char separator,
+                                           std::size_t count) {
+  auto ends = std::make_unique_for_overwrite<std::uint32_t[]>(count + kStride + kUnrolled);
+  std::uint32_t* next = ends.get();
+  std::uint32_t* const enough = next + count;
+  std::uint32_t at = 0;
+  for (; next < enough && at + kStride <= text.size(); at += kStride) {
+    std::uint64_t bits = end_bits(text.data() + at, separator);
+    do {
+      for (std::size_t i = 0; i < kUnrolled; ++i) {
+        *next = at + std::countr_zero(bits | std::uint64_t{1} << 63);
+        next += bits != 0 ? 1 : 0;
+        bits &= bits - 1;
+      }
+    } while (bits != 0);
   }
-
- private:
-  void refill(std::size_t count) {
-    constexpr std::size_t kAhead = 2048;  // So that the ends stay in the nearest cache.
-    ends_.resize(std::max(ends_.size(), count + kAhead + kStride));
-    std::memmove(ends_.data(), ends_.data() + taken_, (filled_ - taken_) * sizeof ends_[0]);
-    std::uint32_t* next = ends_.data() + (filled_ - taken_);
-    const std::uint32_t* const enough = ends_.data() + count + kAhead;
-    for (; next < enough && at_ + kStride <= text_.size(); at_ += kStride) {
-      std::uint64_t bits = end_bits(text_.data() + at_, separator_);
-      for (; bits != 0; bits &= bits - 1) *next++ = at_ + std::countr_zero(bits);
-    }
-    for (; next < enough && at_ < text_.size(); ++at_) {
-      if (text_[at_] == separator_ || text_[at_] == '\n' || text_[at_] == '\r') *next++ = at_;
-    }
-    while (next < enough) *next++ = text_.size();
-    taken_ = 0;
-    filled_ = next - ends_.data();
+  for (; next < enough && at < text.size(); ++at) {
+    if (text[at] == separator || text[at] == '\n' || text[at] == '\r') *next++ = at;
   }
-
-  std::string_view text_;
-  char separator_;
-  std::uint32_t at_ = 0;
-  std::vector<std::uint32_t> ends_;
-  std::size_t taken_ = 0;
-  std::size_t filled_ = 0;
-};
+  while (next < enough) *next++ = text.size();
+  return ends;
+}
 
 // Calls `visit(row, c, start, size)` for the cell of each wanted[c], row by row.
 template <class Visit>
-void for_each_cell(std::string_view text, char separator, std::size_t rows, std::size_t fields,
-                   std::span<const std::size_t> wanted, const Visit& visit) {
-  CellEnds finder(text, separator);
+void for_each_cell(std::string_view text, const std::uint32_t* ends, char separator,
+                   std::size_t rows, std::size_t fields, std::span<const std::size_t> wanted,
+                   const Visit& visit) {
   std::uint32_t line = 0;
   for (std::size_t row = 0; row < rows; ++row) {
-    const std::uint32_t* ends = finder.take(fields);
     const std::uint32_t last = ends[fields - 1];
     const bool is_whole = line < text.size() && (fields == 1 || ends[fields - 2] < last) &&
                           (last == text.size() || text[last] != separator);
@@ -91,7 +76,9 @@ void for_each_cell(std::string_view text, char separator, std::size_t rows, std:
       const std::uint32_t start = wanted[c] == 0 ? line : ends[wanted[c] - 1] + 1;
       visit(row, c, start, ends[wanted[c]] - start);
     }
-    line = text.substr(last).starts_with("\r\n") ? *finder.take(1) + 1 : last + 1;
+    const std::uint32_t ending = text.substr(last).starts_with("\r\n") ? 2 : 1;
+    line = last + ending;
+    ends += fields - 1 + ending;
   }
   if (line < text.size()) fail("read", "the text has more than ", rows, " lines");
 }
@@ -111,9 +98,11 @@ ColumnBytes split_fields(std::string_view text, char separator, std::size_t fiel
     is_wanted[column] = true;
   }
   const std::size_t rows = offsets.columns - 1;
+  if (rows * fields > text.size() + 1) fail("read", "the text has fewer than ", rows, " lines");
+  const auto ends = cell_ends(text, separator, rows * (fields + 1));
 
   std::vector<std::size_t> places(wanted.size());  // Each column's size, and then its next byte.
-  for_each_cell(text, separator, rows, fields, wanted,
+  for_each_cell(text, ends.get(), separator, rows, fields, wanted,
                 [&](auto, std::size_t c, auto, std::uint32_t size) { places[c] += size; });
   ColumnBytes bytes;
   for (std::size_t c = 0; c < wanted.size(); ++c) {
@@ -124,7 +113,7 @@ ColumnBytes split_fields(std::string_view text, char separator, std::size_t fiel
   bytes.data = std::make_unique_for_overwrite<char[]>(bytes.size);
   char* const out = bytes.data.get();
   std::size_t* const next = places.data();
-  for_each_cell(text, separator, rows, fields, wanted,
+  for_each_cell(text, ends.get(), separator, rows, fields, wanted,
                 [=](std::size_t row, std::size_t c, std::uint32_t start, std::uint32_t size) {
                   const std::size_t at = next[c];
                   if (size <= kCopy && start + kCopy <= text.size()) {

@@ -57,8 +57,12 @@ def labels_in(texts: Sequence[str]) -> Array:
     return plain_labels_of(array_of(texts), rules)
 
 
+def is_binary(labels: Array) -> Array:
+    return np.asarray((labels == 0) | (np.abs(labels) == 1))
+
+
 def are_labels(texts: Sequence[str]) -> bool:
-    return bool(np.isin(labels_in(texts), (-1, 0, 1)).all())
+    return bool(is_binary(labels_in(texts)).all())
 
 
 def lists_of(column: pa.Array, separator: str, brackets: bool = True) -> tuple[Array, pa.Array]:

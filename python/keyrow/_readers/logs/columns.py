@@ -49,6 +49,8 @@ class Columns:
 
     def number_sources(self) -> dict[str, list[int]]:
         """Maps each column of numbers to its indices in `dense`. A list has several."""
+        if not self.conventions.widths:
+            return {name: [place] for place, name in enumerate(self.dense)}
         sources: dict[str, list[int]] = {}
         for place, name in enumerate(self.dense):
             item = re.fullmatch(r"(.*)\[\d+\]", name, re.DOTALL)

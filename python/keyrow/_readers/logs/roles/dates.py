@@ -26,9 +26,8 @@ _DATES = (
     rf"{_CLOCK}(?:[.,]\d+)?",
 )
 # After a weekday or a bracket, and before a time of day or a zone.
-_DATE = re.compile(
-    rf"\[?(?:[^\W\d_]{{2,10}}\.?,? )?(?:{'|'.join(_DATES)})(?:[-T ,:_+Z\]].*)?", re.IGNORECASE
-)
+# It is compiled when first used, which takes longer than reading a small log.
+_DATE = rf"(?i)\[?(?:[^\W\d_]{{2,10}}\.?,? )?(?:{'|'.join(_DATES)})(?:[-T ,:_+Z\]].*)?"
 _DIGITS = re.compile(rf"{_YEAR}{_PADDED_MONTH}{_PADDED_DAY}(?:\d\d){{0,3}}(?:\.0)?")
 _DIGIT = re.compile(r"\d")
 _FIRST_SECOND, _LAST_SECOND = 0.6e9, 2.2e9  # In 1989 and in 2039.
@@ -41,7 +40,9 @@ def has_text_dates(column: ColumnSurvey) -> bool:
     """Whether the cells are dates such as 2024-03-01 10:00, 1. März 2024 or Mar 1, 2024."""
     examples = list(islice(column.examples, _MAX_EXAMPLES))
     texts = list(filter(_DIGIT.search, examples))
-    others = (text for text in texts if len(text) > _MAX_DATE_LENGTH or not _DATE.fullmatch(text))
+    others = (
+        text for text in texts if len(text) > _MAX_DATE_LENGTH or not re.fullmatch(_DATE, text)
+    )
     allowed = len(texts) // 10
     return 2 * len(texts) >= len(examples) > 0 and len(list(islice(others, allowed + 1))) <= allowed
 

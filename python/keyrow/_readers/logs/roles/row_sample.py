@@ -9,7 +9,7 @@ import pyarrow as pa
 from keyrow._base import _core
 from keyrow._base.arrow import Cells, cells_of
 from keyrow._base.auc import exact_auc
-from keyrow._readers.logs.cells import is_list
+from keyrow._readers.logs.cells import is_binary, is_list
 from keyrow._readers.logs.label_order import label_order
 from keyrow._readers.logs.rows import Array, Jagged
 
@@ -49,7 +49,7 @@ class RowSample:
     def add(self, labels: Array, cells: Mapping[int, tuple[pa.Array, _core.CellRules]]) -> None:
         hashes = _mixed(np.arange(self.rows, self.rows + len(labels), dtype=np.uint64))
         is_click = (labels == 1) & (not self._is_regression)
-        is_valid = np.isfinite(labels) if self._is_regression else np.isin(labels, (-1, 0, 1))
+        is_valid = np.isfinite(labels) if self._is_regression else is_binary(labels)
         self._order.add(labels[is_valid])
         ranks, is_wanted = np.zeros(len(labels), np.int64), np.zeros(len(labels), np.bool_)
         for label in (0, 1):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from keyrow._base.errors import UserError
-from keyrow._readers.logs.cells import are_labels, labels_in, numbers_in
+from keyrow._readers.logs.cells import are_labels, is_binary, labels_in, numbers_in
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.conventions import Conventions
 from keyrow._readers.logs.hints import Hints
@@ -63,7 +63,7 @@ def _criteo_mismatch(names: Sequence[str], columns: Cells, hints: Hints) -> str 
         filled = [cell for cell in cells if cell]
         if name == "label":
             is_free = not hints.labelled or not hints.has_plain_labels
-            bad = np.isin(labels_in([] if is_free else filled), (-1, 0, 1), invert=True)
+            bad = ~is_binary(labels_in([] if is_free else filled))
         elif name in CRITEO_DENSE:
             bad = np.isnan(numbers_in(filled))
         else:
