@@ -46,4 +46,5 @@ NB_MODULE(_core, module) {
   bind_generator(module);
   bind_split_binary(module);
   bind_padding(module);
+  bind_countnet(module);
 }

@@ -20,5 +20,6 @@ void bind_records(nanobind::module_& module);
 void bind_generator(nanobind::module_& module);
 void bind_split_binary(nanobind::module_& module);
 void bind_padding(nanobind::module_& module);
+void bind_countnet(nanobind::module_& module);
 
 }  // namespace keyrow::bindings

@@ -1,6 +1,7 @@
 # Builds the kernels once per instruction set, each copy in a namespace of its own.
 function(keyrow_kernel_objects target name lanes)
-  add_library(${target} OBJECT ${PROJECT_SOURCE_DIR}/src/cpu/kernels/kernels.cpp)
+  add_library(${target} OBJECT ${PROJECT_SOURCE_DIR}/src/cpu/kernels/kernels.cpp
+    ${PROJECT_SOURCE_DIR}/src/learn/kernels/kernels.cpp)
   keyrow_configure(${target})
   target_compile_definitions(${target} PRIVATE
     KEYROW_ISA=${name} KEYROW_ISA_NAME="${name}" KEYROW_LANES=${lanes})

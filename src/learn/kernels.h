@@ -1,0 +1,115 @@
+// The inner loops of the native models. As in cpu/kernels.h, they are built once per instruction
+// set, run on one thread and allocate nothing.
+//
+// They work on tiles. A tile holds kTileRows examples as lines of that many floats, one line for
+// each input, activation or gradient. A lane is thus an example, no sum runs across lanes, and
+// every instruction set gives the same bits.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "math/update.h"
+
+namespace keyrow::learn {
+
+constexpr std::size_t kTileRows = 64;
+constexpr std::size_t kMaxLanes = 16;
+
+// The lines of one field: the log of the count, two label rates, and the key's own weight.
+constexpr std::size_t kFieldLines = 4;
+constexpr std::size_t kWeightLine = 3;
+
+// Inputs start at line 0: those of the fields, then the numbers, then the vectors.
+struct InputShape {
+  std::size_t fields;
+  std::size_t numbers;
+  std::size_t vectors;
+  std::size_t dim;
+};
+
+struct Layer {
+  std::size_t inputs;  // With a last line of ones, whose weights are the bias.
+  std::size_t outputs;
+  std::size_t first_weight;  // They lie as `inputs` rows of `outputs`.
+  std::size_t input_line;
+  std::size_t output_line;
+  std::size_t gradient_line;    // Of its outputs.
+  std::size_t transposed_line;  // The same, as kTileRows rows of `outputs`.
+};
+
+struct TileLayout {
+  InputShape inputs;
+  const Layer* layers;  // The last has one output.
+  std::size_t layer_count;
+  std::size_t first_vector_line;
+  std::size_t vector_sum_line;       // `dim` lines.
+  std::size_t vector_gradient_line;  // As many as the vectors have.
+  std::size_t prediction_line;
+  std::size_t label_line;
+  std::size_t row_weight_line;
+  std::size_t loss_line;
+  std::size_t curvature_line;  // The second derivative of the loss. Weighted, as gradients are.
+  std::size_t lines;
+};
+
+// How the labels seen so far are spread. A logit is the model's output plus `offset`; a regression
+// predicts `offset` plus `scale` times it.
+struct Prior {
+  bool binary;
+  float mean;  // Of what the counts add up.
+  float offset;
+  float scale;
+};
+
+// The lists have room for whole vectors of kMaxLanes.
+struct CountTask {
+  Prior prior;
+  const float* counts;
+  const float* sums;
+  const float* weights;
+  std::size_t size;
+  float* features;  // kFieldLines for each key.
+};
+
+struct TileTask {
+  const TileLayout* layout;
+  const float* weights;
+  float* tile;
+  Prior prior;
+  float dropout;
+  std::uint64_t stream;
+};
+
+// Some rows of a layer's weights, and what belongs to them.
+struct LayerUpdateTask {
+  const Layer* layer;
+  std::size_t first_input;
+  std::size_t inputs;
+  const float* tiles;
+  std::size_t tile_floats;
+  std::size_t rows;
+  float gradient_scale;
+  math::Coefficients coefficients;  // Of Adam or SGD.
+  float average_gain;
+  float* gradients;  // These five as for the whole MLP.
+  float* weights;
+  float* first_moments;
+  float* second_moments;
+  float* averages;
+};
+
+struct Kernels {
+  void (*count_features)(const CountTask& task);
+  // From the inputs to the prediction.
+  void (*forward)(const TileTask& task);
+  // From the labels and row weights to the loss and the gradients of all lines.
+  void (*backward)(const TileTask& task);
+  // Leaves a weight alone unless it would stay finite, and returns whether all did.
+  bool (*update_layer)(const LayerUpdateTask& task);
+};
+
+// Those of the instruction set in use.
+const Kernels& kernels();
+
+}  // namespace keyrow::learn
