@@ -7,7 +7,7 @@ namespace {
 
 // "a x b", or a number where that would be too long for a table or could mean another pair.
 std::string pair_name(const std::string& first, const std::string& second) {
-  const std::string name = first + " x " + second;
+  std::string name = first + " x " + second;
   if (name.size() <= 128 && name.find(" x ") == name.rfind(" x ")) return name;
   std::uint64_t hash = first.size();
   for (const unsigned char letter : name) hash = derive(hash, letter);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
+#include <utility>
 
 #include "base/error.h"
 #include "base/random.h"
@@ -23,8 +24,8 @@ constexpr std::size_t kRunInputs = 32;
 
 }  // namespace
 
-Network::Network(const CountNetOptions& options)
-    : options_(options),
+Network::Network(CountNetOptions options)
+    : options_(std::move(options)),
       layout_(options_.columns, options_.recipe),
       state_(layout_, options_),
       readings_(layout_.fields().size()) {

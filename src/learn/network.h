@@ -18,7 +18,7 @@ namespace keyrow::learn {
 
 class Network {
  public:
-  explicit Network(const CountNetOptions& options);
+  explicit Network(CountNetOptions options);
 
   const CountNetOptions& options() const { return options_; }
   const Layout& layout() const { return layout_; }

@@ -344,6 +344,22 @@ TEST(CountNet, AWarmStartFindsColumnsByName) {
   EXPECT_THROW(model.hold(examples), std::logic_error);
 }
 
+TEST(CountNet, TakesRowsThatSayNothing) {
+  const ColumnNames columns = {.numbers = {"missing"}, .ids = {"empty", "constant"}};
+  for (const std::size_t rows : {1, 30}) {
+    const Floats numbers(rows, NAN);
+    const Keys keys(rows, 5);
+    std::vector<std::int32_t> lengths(rows, 0);
+    lengths.resize(2 * rows, 1);
+    const Floats labels(rows, 42);
+    const Examples examples = {{numbers.data(), rows, 1}, keys, lengths, labels};
+    const CountNet model =
+        fitted({columns, choose_recipe(columns, {.rows = rows}), Objective::kRegression}, examples);
+    EXPECT_EQ(scores_of(model, examples), labels);
+    EXPECT_EQ(scores_of(model, {{nullptr, 0, 1}}), Floats());
+  }
+}
+
 TEST(CountNet, ARefusedCallChangesNothing) {
   EXPECT_THROW(CountNet(small_options()).train(SmallLog(0, 1).view()), std::logic_error);
   CountNet model = streamed(small_options(), SmallLog(0, 300).view());
