@@ -53,7 +53,7 @@ Recipe choose_recipe(const ColumnNames& columns, DataSize size, const RecipeOver
     recipe.batch_size = std::clamp<std::int64_t>(std::bit_floor(size.rows / 24), 16, 256);
     recipe.hidden = {64, 32};
     recipe.buckets = 128;
-    recipe.input_dropout = 0.1;
+    recipe.input_dropout = 0.05;
     recipe.averaging = 0.99;
   } else {
     recipe.batch_size = std::clamp<std::int64_t>(std::bit_floor(size.rows / 512), 128, 1024);
