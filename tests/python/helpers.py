@@ -55,3 +55,17 @@ def figures(result):
     status, output, errors = result
     assert status == 0, errors
     return json.loads(output)
+
+
+def checksums(run):
+    """Of the files of the weights and the optimizer, which do not depend on when they were
+    saved."""
+    manifest = json.loads((run / "keyrow.json").read_text())
+    parts = [part for table in manifest["tables"] for part in table["parts"]]
+    files = [*(p["file"] for p in parts), *(p["state"] for p in parts if p["state"])]
+    files += [file for role, file in manifest["files"].items() if role in ("model", "optimizer")]
+    return [file["xxh64"] for file in files]
+
+
+def metrics_of(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]

@@ -14,27 +14,12 @@ import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
 import keyrow as kr
-from helpers import figures
+from helpers import checksums, figures, metrics_of
 from keyrow._runs.record import read_record
 from keyrow._runs.settings import Settings
 from keyrow._torch.training.learner import TorchLearner
 
 pytestmark = pytest.mark.cpu_engine
-
-
-def checksums(run):
-    """Of the files of the weights and the optimizer, which do not depend on when they were
-    saved."""
-    manifest = json.loads((run / "keyrow.json").read_text())
-    parts = [part for table in manifest["tables"] for part in table["parts"]]
-    files = [*(p["file"] for p in parts), *(p["state"] for p in parts if p["state"])]
-    return [
-        f["xxh64"] for f in (*files, manifest["files"]["model"], manifest["files"]["optimizer"])
-    ]
-
-
-def metrics_of(run):
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
 @pytest.mark.slow
@@ -71,11 +56,11 @@ def test_a_run_that_is_killed_and_resumed_ends_with_the_same_bits(keyrow, log, t
 
 
 def test_a_finished_run_can_be_given_more_epochs(keyrow, log, tmp_path):
-    keyrow("train", log, "--out", tmp_path / "a")
+    keyrow("train", log, "--model", "dlrm", "--out", tmp_path / "a")
     more = figures(
         keyrow("train", log, "--out", tmp_path / "a", "--resume", "--epochs", 2, "--json")
     )
-    assert more == figures(keyrow("train", log, "--epochs", 2, "--json"))
+    assert more == figures(keyrow("train", log, "--model", "dlrm", "--epochs", 2, "--json"))
 
 
 @pytest.mark.parametrize("model", ["dlrm", "dcn", "deepfm"])
