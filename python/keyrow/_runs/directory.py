@@ -144,5 +144,6 @@ def _launcher() -> str | None:
 def _is_metrics_line(line: object) -> bool:
     if not isinstance(line, dict) or not isinstance(keys := line.get("keys", {}), dict):
         return False
-    numbers = [line.get("rows"), line.get("loss", 0), line.get("log_loss", 0), *keys.values()]
+    numbers = [line.get("rows"), *keys.values()]
+    numbers += [line.get(name, 0) for name in ("loss", "log_loss", "rmse")]
     return all(isinstance(number, int | float) and abs(number) < 1e300 for number in numbers)

@@ -1,4 +1,4 @@
-"""One picture of a run: learning curve, ROC, calibration and table growth."""
+"""One picture of a run: learning curve, ROC or errors, calibration and table growth."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -23,51 +23,77 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def draw(path: Path, lines: list[dict[str, Any]], scores: Scores, quality: metrics.Quality) -> None:
+def draw(
+    path: Path, lines: list[dict[str, Any]], scores: Scores | None, quality: metrics.Quality
+) -> None:
+    """Without scores, there are only the two panels about training."""
+    is_regression = "rmse" in quality.figures
+    tested = scores if scores is not None and scores.has_weight() else None
     with rc_context(_STYLE):
-        figure = Figure((11, 8), layout="constrained")
-        (learning, roc), (calibration, growth) = figure.subplots(2, 2)
-        _learning_curve(learning, lines)
-        _roc(roc, scores, quality)
-        _calibration(calibration, scores)
+        # Fixed margins, since an automatic layout draws everything twice.
+        height = 4 if tested is None else 8
+        figure = Figure((11, height))
+        margins = {"left": 0.08, "right": 0.98, "bottom": 0.55 / height, "top": 1 - 0.4 / height}
+        grid = {**margins, "wspace": 0.2, "hspace": 0.3}
+        learning, *middle, growth = figure.subplots(height // 4, 2, gridspec_kw=grid).flat
+        _learning_curve(learning, lines, is_regression)
+        if tested is not None:
+            (_errors if is_regression else _roc)(middle[0], tested, quality)
+            _calibration(middle[1], tested, is_regression)
         _growth(growth, [line for line in lines if "keys" in line])
         for axes in (learning, growth):
             axes.set_xlabel("Training rows")
             axes.xaxis.set_major_formatter(EngFormatter())
         with replacing(path) as file:
-            figure.savefig(file, format="png", dpi=100)
+            figure.savefig(file, format="png", dpi=100, pil_kwargs={"compress_level": 3})
 
 
-def _learning_curve(axes: Any, lines: list[dict[str, Any]]) -> None:
-    for name, label, style in (("loss", "Training", "-"), ("log_loss", "Test", "o-")):
-        measured = [line for line in lines if name in line]
-        axes.plot(
-            [line["rows"] for line in measured],
-            [line[name] for line in measured],
-            style,
-            label=label,
-        )
-    axes.set(title="Learning curve", ylabel="Log-loss")
-    axes.legend()
+def _learning_curve(axes: Any, lines: list[dict[str, Any]], is_regression: bool) -> None:
+    tested = "rmse" if is_regression else "log_loss"
+    for name, label, style in (("loss", "Training", "-"), (tested, "Test", "o-")):
+        if measured := [line for line in lines if line.get(name) is not None]:
+            values = np.array([line[name] for line in measured], float)
+            if is_regression and name == "loss":  # It is the mean squared error.
+                values = np.sqrt(values.clip(0))
+            axes.plot([line["rows"] for line in measured], values, style, label=label)
+    axes.set(title="Learning curve", ylabel="RMSE" if is_regression else "Log-loss")
+    if axes.lines:
+        axes.legend(loc="upper right")
 
 
 def _roc(axes: Any, scores: Scores, quality: metrics.Quality) -> None:
     axes.plot([0, 1], [0, 1], ":", color="grey")
-    if quality.figures["auc"] is not None:
-        axes.plot(*metrics.roc_curve(scores.outputs, scores.labels != 0))
-    auc = "undefined" if quality.figures["auc"] is None else f"{quality.figures['auc']:.4f}"
-    axes.set(title=f"ROC, AUC {auc}", xlabel="False positive rate", ylabel="True positive rate")
+    if (auc := quality.figures["auc"]) is not None:
+        axes.plot(*metrics.roc_curve(scores))
+    axes.set(
+        title=f"ROC, AUC {metrics.shown(auc)}",
+        xlabel="False positive rate",
+        ylabel="True positive rate",
+    )
 
 
-def _calibration(axes: Any, scores: Scores) -> None:
-    predicted, observed = metrics.calibration(scores.outputs, scores.labels != 0)
-    top = max(predicted.max(), observed.max())
-    axes.plot([0, top], [0, top], ":", color="grey")
+def _errors(axes: Any, scores: Scores, quality: metrics.Quality) -> None:
+    """A histogram, whose outer bins also hold the largest 1% of the errors."""
+    errors, weights = scores.errors(), scores.weights_or_ones()
+    reach = float(np.quantile(np.abs(errors[weights > 0]), 0.99)) or 1
+    sums, edges = np.histogram(errors.clip(-reach, reach), 41, (-reach, reach), weights=weights)
+    axes.stairs(sums / sums.sum(), edges, fill=True)
+    axes.axvline(0, linestyle=":", color="grey")
+    axes.set(
+        title=f"Errors, {quality}", xlabel="Prediction minus label", ylabel="Share of the test rows"
+    )
+
+
+def _calibration(axes: Any, scores: Scores, is_regression: bool) -> None:
+    predicted, observed = metrics.calibration(scores, is_regression)
+    both = np.append(predicted, observed)
+    ends = [both.min() if is_regression else 0, both.max()]
+    axes.plot(ends, ends, ":", color="grey")
     axes.plot(predicted, observed, "o-")
     axes.set(
         title="Calibration, by tenths of the test rows",
-        xlabel="Predicted click rate",
-        ylabel="Observed click rate",
+        xlabel="Mean prediction" if is_regression else "Predicted click rate",
+        ylabel="Mean label" if is_regression else "Observed click rate",
     )
 
 
@@ -79,7 +105,7 @@ def _growth(axes: Any, lines: list[dict[str, Any]]) -> None:
     for name in names:
         curves += axes.plot(rows, np.array([line["keys"].get(name, 0) for line in lines]))
     labels = [_label(name, list(last).index(name) + 1) for name in names]
-    legend = axes.legend(curves, ["All tables", *(label for label, _ in labels)])
+    legend = axes.legend(curves, ["All tables", *(label for label, _ in labels)], loc="upper left")
     for text, (_, font) in zip(legend.get_texts()[1:], labels, strict=True):
         text.set_fontproperties(font)
     axes.set(title="Table growth", ylabel="Keys")
