@@ -115,18 +115,22 @@ void bind_json_lines(nb::module_& module) {
     return names;
   });
   // Returns each row's line, the broken lines and the columns.
-  module.def("read_json_lines", [](const nb::bytes& lines, const std::vector<nb::bytes>& wanted) {
-    std::vector<std::string> names;
-    names.reserve(wanted.size());
-    for (const nb::bytes& name : wanted) names.emplace_back(name.c_str(), name.size());
-    const std::string_view text(lines.c_str(), lines.size());
-    data::JsonRows rows;
-    const auto row_lines =
-        numpy_of([&] { return std::move((rows = data::read_json_lines(text, names)).row_lines); });
-    nb::list columns;
-    for (data::TextBuilder& column : rows.columns) columns.append(offsets_and_bytes(column));
-    return nb::make_tuple(row_lines, rows.broken_lines, columns);
-  });
+  module.def("read_json_lines",
+             [](const nb::bytes& lines, const std::vector<nb::bytes>& wanted, bool is_typed) {
+               const auto values = is_typed ? data::JsonValues::kTyped : data::JsonValues::kCells;
+               std::vector<std::string> names;
+               names.reserve(wanted.size());
+               for (const nb::bytes& name : wanted) names.emplace_back(name.c_str(), name.size());
+               const std::string_view text(lines.c_str(), lines.size());
+               data::JsonRows rows;
+               const auto row_lines = numpy_of([&] {
+                 return std::move((rows = data::read_json_lines(text, names, values)).row_lines);
+               });
+               nb::list columns;
+               for (data::TextBuilder& column : rows.columns)
+                 columns.append(offsets_and_bytes(column));
+               return nb::make_tuple(row_lines, rows.broken_lines, columns);
+             });
 }
 
 void bind_profile(nb::module_& module) {

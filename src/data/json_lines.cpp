@@ -16,7 +16,7 @@ constexpr std::size_t kMaxNameBytes = 1024;
 template <class Visit>
 class FieldScanner {
  public:
-  explicit FieldScanner(Visit visit) : visit_(std::move(visit)) {}
+  FieldScanner(JsonValues values, Visit visit) : values_(values), visit_(std::move(visit)) {}
 
   bool scan(std::string_view line) {
     rest_ = line;
@@ -37,6 +37,11 @@ class FieldScanner {
     const std::size_t length = starts_with('"') ? append_quoted(rest_, out) : 0;
     rest_.remove_prefix(length);
     return length > 0;
+  }
+
+  bool take_string_value() {
+    if (values_ == JsonValues::kTyped) value_ = '"';
+    return take_string(value_);
   }
 
   bool take_array() {
@@ -60,8 +65,10 @@ class FieldScanner {
     const std::string_view word = rest_.substr(0, rest_.find_first_of(",} \t"));
     rest_.remove_prefix(word.size());
     if (word == "null" || word == "NaN") return true;
-    value_ = word == "true" ? "True" : word == "false" ? "False" : word;
-    return value_ != word || word.ends_with("Infinity") ||
+    const bool is_boolean = word == "true" || word == "false";
+    value_ = word;
+    if (is_boolean && values_ == JsonValues::kCells) value_ = word == "true" ? "True" : "False";
+    return is_boolean || word.ends_with("Infinity") ||
            (!word.empty() && word.find_first_not_of("0123456789.+-eE") == std::string_view::npos);
   }
 
@@ -75,7 +82,7 @@ class FieldScanner {
       if (take('{')) {
         name_ += '.';
         if (depth == kMaxJsonDepth || !scan_object(depth + 1)) return false;
-      } else if (starts_with('"') ? take_string(value_)
+      } else if (starts_with('"') ? take_string_value()
                                   : (starts_with('[') ? take_array() : take_scalar())) {
         visit_(name_, value_);
       } else {
@@ -85,6 +92,7 @@ class FieldScanner {
     return take('}');
   }
 
+  JsonValues values_;
   Visit visit_;
   std::string_view rest_;
   std::string name_;
@@ -105,7 +113,7 @@ void for_each_line(std::string_view lines, const Read& read) {
 std::vector<std::string> json_field_names(std::string_view lines, std::size_t max_names) {
   std::vector<std::string> names;
   std::unordered_set<std::string> known;
-  FieldScanner scanner([&](const std::string& name, const std::string&) {
+  FieldScanner scanner(JsonValues::kCells, [&](const std::string& name, const std::string&) {
     if (names.size() < max_names && known.insert(name).second) names.push_back(name);
   });
   for_each_line(lines, [&](std::uint32_t, std::string_view line) {
@@ -116,11 +124,12 @@ std::vector<std::string> json_field_names(std::string_view lines, std::size_t ma
   return names;
 }
 
-JsonRows read_json_lines(std::string_view lines, std::span<const std::string> names) {
+JsonRows read_json_lines(std::string_view lines, std::span<const std::string> names,
+                         JsonValues values) {
   JsonRows rows = {{}, {}, std::vector<TextBuilder>(names.size())};
   std::unordered_map<std::string, TextBuilder*> columns;
   for (std::size_t c = 0; c < names.size(); ++c) columns[names[c]] = &rows.columns[c];
-  FieldScanner scanner([&](const std::string& name, const std::string& value) {
+  FieldScanner scanner(values, [&](const std::string& name, const std::string& value) {
     if (const auto found = columns.find(name); found != columns.end())
       found->second->bytes.replace(found->second->offsets.back(), std::string::npos, value);
   });

@@ -24,7 +24,13 @@ struct JsonRows {
 // b of an object a is named a.b.
 std::vector<std::string> json_field_names(std::string_view lines, std::size_t max_names);
 
-// A null or absent field is empty, a boolean is True or False, and an array stays as it is written.
-JsonRows read_json_lines(std::string_view lines, std::span<const std::string> names);
+enum class JsonValues : std::uint8_t {
+  kCells,  // As a CSV file would have them: a boolean is True or False.
+  kTyped,  // A string's text comes after a quote, and any other value stays as it is written.
+};
+
+// A null or absent field is empty, and a number or an array stays as it is written.
+JsonRows read_json_lines(std::string_view lines, std::span<const std::string> names,
+                         JsonValues values = JsonValues::kCells);
 
 }  // namespace keyrow::data

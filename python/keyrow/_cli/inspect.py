@@ -1,7 +1,6 @@
 """`keyrow inspect`."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +9,7 @@ import typer
 from keyrow._base.errors import as_user_error
 from keyrow._base.escaping import shortened
 from keyrow._cli.options import Json
+from keyrow._cli.tables import print_table
 
 
 def inspect(
@@ -28,20 +28,11 @@ def inspect(
 
 
 def _print(result: dict[str, Any]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
     names = ("module", "name", "dim", "dtype", "optimizer", "steps", "rows", "waiting", "bytes")
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name in names:
-        is_text = name in ("module", "name", "dtype", "optimizer")
-        table.add_column(name.capitalize(), justify="left" if is_text else "right", overflow="fold")
-    for item in result["tables"]:
-        table.add_row(*(_cell(item[name]) for name in names))
-    Console(
-        markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 400
-    ).print(table)
+    print_table(
+        {name.capitalize(): name in ("module", "name", "dtype", "optimizer") for name in names},
+        ([_cell(item[name]) for name in names] for item in result["tables"]),
+    )
     print(
         f"{result['rows']:,} rows in {len(result['tables'])} tables; {result['bytes']:,} bytes in "
         f"{result['files']} files of format {result['version']}. All checksums match."

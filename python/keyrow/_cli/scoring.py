@@ -9,6 +9,7 @@ import typer
 from keyrow._base.errors import UserError, as_user_error
 from keyrow._cli import options
 from keyrow._cli.options import Data, Device, Json, TablesOnCpu, check_engine
+from keyrow._readers.options import comma_separated
 from keyrow._runs.settings import Place
 
 Run = Annotated[Path, typer.Argument(help="A directory that `keyrow train --out` has made.")]
@@ -18,6 +19,21 @@ def evaluate(
     context: typer.Context,
     run: Run,
     data: Data,
+    group_by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COL", help="Add the mean AUC or RMSE within the groups of this column."
+        ),
+    ] = None,
+    importance: Annotated[
+        bool,
+        typer.Option("--importance", help="Add the loss in quality when each column is shuffled."),
+    ] = False,
+    against: Annotated[
+        Path | None,
+        typer.Option(metavar="RUN", help="Add the difference from this run, with a 95% interval."),
+    ] = None,
+    seed: options.Seed = 0,
     label: options.Label = None,
     threshold: options.Threshold = None,
     missing: options.Missing = None,
@@ -30,39 +46,20 @@ def evaluate(
     tables_on_cpu: TablesOnCpu = False,
     as_json: Json = False,
 ) -> None:
-    """Report a trained model's AUC and log-loss on all rows of click logs."""
+    """Report a trained model's AUC and log-loss, or RMSE and MAE, on all rows of logs."""
     read_options = options.read_options_of(context)
 
-    from keyrow._api.runs import open_model
-    from keyrow._cli.progress import RowProgress, notice
-    from keyrow._learn.cores import sharing_cores
-    from keyrow._learn.model import SCORING_BATCH
-    from keyrow._learn.scoring import all_scores
-    from keyrow._learn.unknown_ids import UnknownIds, describe_unknown
-    from keyrow._readers.command_logs import with_label
-    from keyrow._readers.scoring_data import open_scoring
-    from keyrow._runs.metrics import quality_of
-    from keyrow._runs.score_files import check_finite
+    from keyrow._cli.evaluation import Evaluation
 
     check_engine()
-    model, record = open_model(run, Place(device, tables_on_cpu), notice)
-    context.with_resource(sharing_cores())
-    with as_user_error():
-        columns = with_label(record.columns, label)
-    split = open_scoring(data, columns, record.log_dense, read_options, True, notice)
-    unknown = UnknownIds(model)
-    with RowProgress("Testing", len(split)) as bar:
-        scores = all_scores(
-            model, unknown.counted(split.batches(SCORING_BATCH)), len(split), bar.advance
-        )
-    check_finite(run, scores.outputs, 0)
-    quality, shares = quality_of(scores, columns.is_regression), unknown.shares()
-    notice(describe_unknown(shares))
+    place = Place(device, tables_on_cpu)
+    evaluation = Evaluation(run, data, read_options, place, group_by, importance, against, seed)
+    sections = evaluation.sections()
     if as_json:
-        figures = {**quality.figures, "rows": len(split)}
-        print(json.dumps({**figures, "unknown": shares}))
+        print(json.dumps({k: v for section in sections for k, v in section.to_json().items()}))
     else:
-        print(f"{quality} on {len(split):,} rows")
+        for section in sections:
+            section.show()
 
 
 def predict(
@@ -78,6 +75,10 @@ def predict(
             help="Where to write, in the format that the name says; - for standard output.",
         ),
     ],
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLS", help="Columns of the data to write before the score."),
+    ] = None,
     missing: options.Missing = None,
     skip_bad_lines: options.SkipBadLines = False,
     separator: options.Separator = None,
@@ -88,7 +89,7 @@ def predict(
     tables_on_cpu: TablesOnCpu = False,
     as_json: Json = False,
 ) -> None:
-    """Write a header, and then each row's probability of a click. Rows need no labels."""
+    """Write each row's probability of a click, or its prediction. Rows need no labels."""
     read_options = options.read_options_of(context)
     if as_json and str(output) == "-":
         raise UserError("--json: standard output holds the scores; name a file with -o")
@@ -98,10 +99,10 @@ def predict(
     from keyrow._learn.cores import sharing_cores
     from keyrow._learn.model import SCORING_BATCH
     from keyrow._learn.unknown_ids import UnknownIds, describe_unknown
+    from keyrow._readers.sample_columns import gaps_of, kept_columns
     from keyrow._readers.scoring_data import open_scoring
-    from keyrow._readers.splits import LogSplit
-    from keyrow._runs.metrics import probabilities
-    from keyrow._runs.score_files import check_finite, check_output, writing_scores
+    from keyrow._runs.metrics import predictions
+    from keyrow._runs.score_files import ScoreWriter, check_finite, check_output
 
     check_engine()
     with as_user_error():
@@ -109,20 +110,23 @@ def predict(
     model, record = open_model(run, Place(device, tables_on_cpu), notice)
     context.with_resource(sharing_cores())
     split = open_scoring(data, record.columns, record.log_dense, read_options, False, notice)
-    gaps = split.reader.summary.gaps() if isinstance(split, LogSplit) else ()
-    unknown, done = UnknownIds(model), 0
-    with (
-        as_user_error(),
-        writing_scores(output, gaps) as write,
-        RowProgress("Scoring", len(split)) as bar,
-    ):
+    names, is_regression = comma_separated(keep or ()), record.columns.is_regression
+    kept = kept_columns(data, split, names) if names else None
+    gaps, unknown = gaps_of(split), UnknownIds(model)
+    writer = ScoreWriter("prediction" if is_regression else "probability", gaps, kept)
+    with as_user_error(), writer.opened(output), RowProgress("Scoring", len(split)) as bar:
         for scores in model.predict(unknown.counted(split.batches(SCORING_BATCH))):
-            check_finite(run, scores.outputs, done)
-            write(probabilities(scores.outputs))
-            done += len(scores.outputs)
+            check_finite(run, scores.outputs, writer.scores)
+            writer.write(predictions(scores.outputs, is_regression))
             bar.advance(len(scores.outputs))
     notice(describe_unknown(shares := unknown.shares()))
+    if count := writer.formulas:
+        notice(
+            f"Put an apostrophe before {count:,} cell{'s' * (count > 1)} that a spreadsheet could "
+            "run as a formula. Parquet and JSON Lines keep such cells as they are."
+        )
     empty = f", and {len(gaps):,} empty ones for the skipped lines" * (len(gaps) > 0)
-    notice(f"Wrote {done:,} scores{empty}.")
+    notice(f"Wrote {writer.scores:,} scores{empty}.")
     if as_json:
-        print(json.dumps({"rows": done + len(gaps), "skipped": len(gaps), "unknown": shares}))
+        rows = writer.scores + len(gaps)
+        print(json.dumps({"rows": rows, "skipped": len(gaps), "unknown": shares}))

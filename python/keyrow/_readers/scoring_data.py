@@ -8,7 +8,7 @@ from keyrow._base.errors import Notice, UserError
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.binary.columns import is_log_scaled
 from keyrow._readers.binary.files import BinaryFiles, BinarySplit
-from keyrow._readers.binary.spec import find_feature_spec
+from keyrow._readers.binary.spec import FeatureSpec, find_feature_spec
 from keyrow._readers.command_logs import open_with_columns, validated
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.names import format_names, normalized
@@ -40,7 +40,7 @@ def open_scoring(
         n for n in columns.dense if normalized(n) not in numbers
     ]:
         raise UserError(f"{paths[0]}: lacks the features {format_names(lacking)}")
-    mapping = "test" if "test" in spec.source_spec else next(iter(spec.source_spec))
+    mapping = scored_mapping(spec)
     files = BinaryFiles(
         spec,
         mapping,
@@ -55,6 +55,10 @@ def open_scoring(
         BinarySplit(files, range(files.rows)),
         [numbers.index(normalized(name)) for name in columns.dense],
     )
+
+
+def scored_mapping(spec: FeatureSpec) -> str:
+    return "test" if "test" in spec.source_spec else next(iter(spec.source_spec))
 
 
 def scaling_notice(path: Path) -> str:

@@ -1,7 +1,7 @@
-"""Where `keyrow predict` may write, and the formats that it writes."""
+"""Where `keyrow predict` may write, and the rows that it writes there."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -9,23 +9,23 @@ from typing import IO, Any
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-from pyarrow import compute, parquet
 
 from keyrow._base.errors import UserError
 from keyrow._base.files import replacing
 from keyrow._checkpoint.directory import MANIFEST
 from keyrow._readers.binary.spec import SPEC_NAME, find_feature_spec
 from keyrow._readers.logs.folders import expand
+from keyrow._readers.logs.names import normalized
+from keyrow._readers.logs.raw_columns import RawColumns
 from keyrow._runs.directory import METRICS, PICTURE, SETTINGS
+from keyrow._runs.score_formats import CsvSink, JsonSink, ParquetSink, Sink
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
-_PARQUET, _JSON_LINES = (".parquet", ".pq"), (".jsonl", ".ndjson")
+_PARQUET, _JSON_LINES, _TABS = (".parquet", ".pq"), (".jsonl", ".ndjson"), (".tsv", ".tab")
 _NOT_WRITTEN = frozenset(
     ".json .xlsx .xls .ods .zip .7z .tar .tgz .lz4 .br .snappy .zstd .gzip .npy .npz .pkl .pickle "  # noqa: SIM905
     ".pt .h5 .hdf5 .feather .arrow .orc .avro .db .sqlite .xml .html .safetensors".split()
 )
-_SCHEMA = pa.schema({"probability": pa.float64()})
-_GROUP_ROWS = 1 << 20
 
 
 def check_output(output: Path, run: Path, data: list[Path]) -> None:
@@ -58,32 +58,52 @@ def check_finite(run: Path, logits: npt.NDArray[Any], rows_before: int) -> None:
         )
 
 
-@contextmanager
-def writing_scores(
-    output: Path, gaps: npt.ArrayLike
-) -> Iterator[Callable[[npt.NDArray[Any]], None]]:
-    """Opens the output. `gaps` has, for each skipped line, the number of scores before its empty
-    one. A file is written atomically."""
-    places, done = np.asarray(gaps, np.int64), 0
-    suffix, compression = _format_of(output)
-    with ExitStack() as stack:
-        file = _opened(output, stack)
-        if compression:
-            from xopen import xopen
+class ScoreWriter:
+    """Writes each score after its sample's `kept` cells. `gaps` has, for each skipped line, the
+    number of scores before its empty one."""
 
-            file = stack.enter_context(xopen(file, "wb", threads=0, format=compression[1:]))
-        sink = _ParquetSink(file, stack) if suffix in _PARQUET else _TextSink(file, suffix)
-
-        def write(scores: npt.NDArray[Any]) -> None:
-            nonlocal done
-            first, last = np.searchsorted(places, [done + (done > 0), done + len(scores) + 1])
-            sink.write(
-                pa.array(np.insert(scores, places[first:last] - done, np.nan), from_pandas=True)
+    def __init__(self, name: str, gaps: npt.NDArray[np.int64], kept: RawColumns | None) -> None:
+        self._gaps, self._kept, self._field = gaps, kept, pa.field(name, pa.float64())
+        self._schema = pa.schema([*([] if kept is None else kept.schema), self._field])
+        self._sink, self.scores = Sink(), 0
+        if name in map(normalized, self._schema.names[:-1]):
+            raise UserError(
+                f"--keep: the scores' column is named {name} too; rename the data's, or leave it out"
             )
-            done += len(scores)
 
-        yield write
-        sink.finish()
+    @property
+    def formulas(self) -> int:
+        """The cells that were given a leading apostrophe."""
+        return self._sink.formulas
+
+    @contextmanager
+    def opened(self, output: Path) -> Iterator[None]:
+        """A file is written atomically."""
+        suffix, compression = _format_of(output)
+        with ExitStack() as stack:
+            file = _opened(output, stack)
+            if compression:
+                from xopen import xopen
+
+                file = stack.enter_context(xopen(file, "wb", threads=0, format=compression[1:]))
+            if suffix in _PARQUET:
+                self._sink = ParquetSink(file, self._schema, stack)
+            elif suffix in _JSON_LINES:
+                self._sink = JsonSink(file)
+            else:
+                self._sink = CsvSink(file, self._schema, "\t" if suffix in _TABS else ",")
+            yield
+            self._sink.finish()
+            file.flush()
+
+    def write(self, scores: npt.NDArray[np.float64]) -> None:
+        done, self.scores = self.scores, self.scores + len(scores)
+        first, last = np.searchsorted(self._gaps, [done + (done > 0), self.scores + 1])
+        column = pa.array(
+            np.insert(scores, self._gaps[first:last] - done, np.nan), from_pandas=True
+        )
+        kept = [] if self._kept is None else self._kept.take(len(column)).columns
+        self._sink.write(pa.table([*kept, column], schema=self._schema))
 
 
 def _format_of(output: Path) -> tuple[str, str | None]:
@@ -97,41 +117,3 @@ def _opened(output: Path, stack: ExitStack) -> IO[bytes]:
         return sys.stdout.buffer
     is_special = output.exists() and not output.is_file()
     return stack.enter_context(output.open("wb") if is_special else replacing(output))
-
-
-class _TextSink:
-    def __init__(self, file: IO[bytes], suffix: str) -> None:
-        self._file = file
-        if suffix in _JSON_LINES:
-            self._before, self._empty, self._after = '{"probability": ', "null", "}\n"
-        else:  # In quotes, since pandas and others skip a blank line.
-            self._before, self._empty, self._after = "", '""', "\n"
-            file.write(b"probability\n")
-
-    def write(self, scores: pa.Array) -> None:
-        texts = scores.cast(pa.string()).fill_null(self._empty)
-        lines = compute.binary_join_element_wise(self._before, texts, self._after, "")
-        self._file.write(lines.buffers()[2][: compute.sum(compute.binary_length(lines)).as_py()])
-
-    def finish(self) -> None:
-        self._file.flush()
-
-
-class _ParquetSink:
-    def __init__(self, file: IO[bytes], stack: ExitStack) -> None:
-        self._writer = stack.enter_context(
-            parquet.ParquetWriter(file, _SCHEMA, use_dictionary=False)
-        )
-        self._waiting: list[pa.Array] = []
-        self._rows = 0
-
-    def write(self, scores: pa.Array) -> None:
-        self._waiting.append(scores)
-        self._rows += len(scores)
-        if self._rows >= _GROUP_ROWS:
-            self.finish()
-
-    def finish(self) -> None:
-        if self._waiting:
-            self._writer.write_table(pa.table([pa.chunked_array(self._waiting)], schema=_SCHEMA))
-        self._waiting, self._rows = [], 0

@@ -26,13 +26,14 @@ class LogFiles:
     def starting_at(self, first: int = 0) -> Iterator[tuple[int, LogFile]]:
         """The non-empty files from index `first` on, each with its index."""
         for number in range(first, len(self.paths)):
-            file, partition = self._open(number), self._partitions[number]
+            file, partition = self.file(number), self._partitions[number]
             if isinstance(file, JsonFile) and not self._has_shared_fields:
                 self._share_fields()
             if file.names:
                 yield number, PartitionedFile(file, partition) if partition else file
 
-    def _open(self, number: int) -> LogFile:
+    def file(self, number: int) -> LogFile:
+        """Without its partition columns."""
         if number not in self._opened:
             self._opened[number] = open_file(self.paths[number], self.hints)
         return self._opened[number]
@@ -41,7 +42,7 @@ class LogFiles:
         """Gives all JSON files the same fields. Writers omit null fields, so a file may lack
         one."""
         parts = [
-            file for file in map(self._open, range(len(self.paths))) if isinstance(file, JsonFile)
+            file for file in map(self.file, range(len(self.paths))) if isinstance(file, JsonFile)
         ]
         fields = list(dict.fromkeys(field for part in parts for field in part.fields))
         for part in parts:

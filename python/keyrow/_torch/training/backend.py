@@ -47,6 +47,8 @@ class TorchBackend:
     def learner(
         self, record: Record, job: Job, data: TrainingData, group: ProcessGroup, notice: Notice
     ) -> TorchLearner:
+        if not data.columns.sparse:
+            raise UserError(f"{job.data[0]}: no column holds ids; name some with --sparse")
         if record.settings.amp and not self.has_bfloat16():
             notice("This processor lacks bfloat16, so a run with --amp is slow on it.")
         placement = job.placement or Placement.ROWS

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.nn.parallel import DistributedDataParallel
 
 from keyrow._base.errors import UserError, as_user_error
@@ -52,7 +52,7 @@ class TorchLearner(TorchModel):
         placement: Placement,
         group: ProcessGroup,
     ) -> None:
-        super().__init__(record, device, tables_on_cpu, data.label_mean)
+        super().__init__(record, device, tables_on_cpu, data.label_mean, data.label_std)
         settings = record.settings
         self._settings, self._group = settings, group
         self._fitting_rows = math.inf  # The check before training has covered the test.
@@ -72,7 +72,11 @@ class TorchLearner(TorchModel):
         kind = torch.optim.Adam if adam else torch.optim.SGD
         dense = kind(self.network.parameters(), lr=settings.layer_lr, fused=True)
         self.optimizer = Combined(sparse, dense)
-        self._unread: list[tuple[int, torch.Tensor]] = []  # Each step's rows and loss.
+        # Each step's rows, its loss, and this rank's part of its samples' mean weight.
+        self._unread: list[tuple[int, torch.Tensor, float]] = []
+        self._last_loss = 0.0
+        # Dividing by each batch's own mean would undo weights that change slowly, such as by age.
+        self._weight_mean = data.weight_mean
 
     def feed(self, train: DataSplit) -> StreamFeed:
         return StreamFeed(self.step, train, self._record)
@@ -88,18 +92,25 @@ class TorchLearner(TorchModel):
         self.optimizer.step()
         self.optimizer.zero_grad()
         # A table's skipped update is a divergence too. All ranks learn of it through the loss.
-        self._unread.append((rows, loss.detach() + math.inf if self._overflowed else loss.detach()))
+        loss = loss.detach() + math.inf if self._overflowed else loss.detach()
+        weight = float(self._group.rank == 0)
+        if batch.weights is not None:
+            weight = float(batch.weights.sum(dtype=np.float64)) / (self._weight_mean * rows)
+        self._unread.append((rows, loss, weight))
 
     def losses(self, at_once: bool) -> list[tuple[int, float]]:
         is_cheap = self._device.type == "cpu" and self._group.size == 1
         if not (at_once or is_cheap or len(self._unread) >= _STEPS_BETWEEN_READS):
             return []
         unread, self._unread = self._unread, []
-        sums = self._group.sums("the losses", [loss.item() for _, loss in unread])
-        return [
-            (rows, finite(total / self._group.size))
-            for (rows, _), total in zip(unread, sums, strict=True)
-        ]
+        values = [value for _, loss, weight in unread for value in (loss.item(), weight)]
+        sums, losses = self._group.sums("the losses", values), []
+        for (rows, _, _), total, weight in zip(unread, sums[::2], sums[1::2], strict=True):
+            mean = finite(total / self._group.size)
+            if weight > 0:  # Otherwise the step has no loss of its own.
+                self._last_loss = self._objective.reported(mean / weight)
+            losses.append((rows, self._last_loss))
+        return losses
 
     def check_health(self, batches: Iterable[ArrayBatch]) -> None:
         with torch.no_grad():
@@ -129,5 +140,9 @@ class TorchLearner(TorchModel):
     def _loss_sum(self, network: torch.nn.Module, arrays: ArrayBatch) -> torch.Tensor:
         batch = self._on_device(arrays)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._settings.amp):
-            logits = network(batch)
-        return binary_cross_entropy_with_logits(logits, batch.labels, reduction="sum")
+            values = network(batch)
+        weights = None
+        if arrays.weights is not None:
+            relative = (arrays.weights.astype(np.float64) / self._weight_mean).astype(np.float32)
+            weights = torch.from_numpy(relative).to(self._device, non_blocking=True)
+        return self._objective.loss_sum(values, batch.labels, weights)

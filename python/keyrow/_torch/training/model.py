@@ -23,6 +23,7 @@ from keyrow._torch.nn.module import keep_on_cpu
 from keyrow._torch.table import Table
 from keyrow._torch.training.linear import use_onednn_on_amd
 from keyrow._torch.training.memory import ModelSize, require_floats
+from keyrow._torch.training.objective import LogLoss, SquaredError
 from keyrow._torch.training.warm_start import load_what_fits
 
 _NETWORKS = {ModelName.DLRM: DLRM, ModelName.DCN: DCN, ModelName.DEEPFM: DeepFM}
@@ -35,7 +36,12 @@ class TorchModel:
     optimizer: Any = None  # A learner's, whose state is loaded with the weights.
 
     def __init__(
-        self, record: Record, device: torch.device, tables_on_cpu: bool, click_rate: float = 0.5
+        self,
+        record: Record,
+        device: torch.device,
+        tables_on_cpu: bool,
+        label_mean: float = 0.5,
+        label_std: float = 1,
     ) -> None:
         self._record, self._device = record, device
         torch.manual_seed(record.settings.seed)
@@ -43,8 +49,12 @@ class TorchModel:
         for place in {CPU, device}:  # The layers are made on the CPU.
             require_floats(size.weights, place, f"holding {size.weights:,} dense weights", _REMEDY)
         self._fitting_rows = 0.0  # The largest batch to score that is known to fit in memory.
-        with as_user_error():
-            self.network = _network_of(record, click_rate)
+        is_regression = record.columns.is_regression
+        with as_user_error():  # A click rate of a half starts the output at 0.
+            self.network = _network_of(record, 0.5 if is_regression else label_mean)
+        self._objective = (
+            SquaredError(self.network, label_mean, label_std) if is_regression else LogLoss()
+        )
         use_onednn_on_amd(self.network)
         keep_on_cpu(self.network, tables_on_cpu).to(device)
         self._ids_device = self.network.sparse.device
@@ -74,8 +84,8 @@ class TorchModel:
                     floats, self._fitting_rows = self._size.scoring_floats(rows), rows
                     require_floats(floats, self._device, f"scoring {rows:,} rows at once", _REMEDY)
                 with torch.no_grad():
-                    logits = self.network(self._on_device(batch)).cpu().numpy()
-                yield Scores(logits, batch.labels, batch.weights)
+                    outputs = self._objective.outputs(self.network(self._on_device(batch)))
+                yield Scores(outputs.cpu().numpy(), batch.labels, batch.weights)
         finally:
             self.network.train()
 

@@ -8,6 +8,7 @@ from keyrow._readers.logs.names import normalized
 from keyrow._runs.record import Record
 from keyrow._torch.checkpoint.calls import load_without_warning
 from keyrow._torch.optim.combined import Combined
+from keyrow._torch.training.objective import LABEL_SCALE
 
 
 def load_what_fits(
@@ -23,7 +24,13 @@ def load_what_fits(
         stale += [network.top, network.output]
     if [*map(normalized, old.sparse)] != [*map(normalized, new.sparse)]:
         stale += [(network.top or [network.output])[0], *getattr(network, "cross", ())]
-    first_values = {p: p.detach().clone() for layer in stale for p in layer.parameters()}
+    # A regression keeps its parent's scale, unless it now predicts another column.
+    scales = []
+    if new.is_regression and normalized(old.label or "") != normalized(new.label or ""):
+        stale.append(network.output)
+        scales.append(network.get_buffer(LABEL_SCALE))
+    tensors = [*scales, *(p for layer in stale for p in layer.parameters())]
+    first_values = {tensor: tensor.detach().clone() for tensor in tensors}
     result = load_without_warning(path, network, optimizer, strict=False)
     for parameter, values in first_values.items():
         parameter.detach().copy_(values)

@@ -54,7 +54,7 @@ def open_file(path: Path, hints: Hints) -> LogFile:
 
 def count_json_lines(text: bytes) -> int:
     """The number of lines that are one JSON object each, or 0 if the first line is not."""
-    rows, broken, _ = _core.read_json_lines(text, [])
+    rows, broken, _ = _core.read_json_lines(text, [], False)
     return 0 if broken and (len(rows) == 0 or broken[0] < rows[0]) else len(rows)
 
 

@@ -25,6 +25,7 @@ _BLOCK_CELLS = 2_000_000
 class JsonFile:
     unit = "line"
     separator: str | None = None
+    is_typed = False  # If so, a string's cell starts with a quote, and others are as written.
 
     def __init__(self, stream: TextStream) -> None:
         """Reads the whole file, since any line may bring a new field."""
@@ -50,7 +51,7 @@ class JsonFile:
     def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:
         fields, max_lines = [self.fields[i] for i in wanted], _BLOCK_CELLS // max(len(wanted), 1)
         for start, first, text in self._whole_lines(offset, line, max_lines):
-            row_lines, broken, columns = _core.read_json_lines(text, fields)
+            row_lines, broken, columns = _core.read_json_lines(text, fields, self.is_typed)
             yield Block(
                 start,
                 first,

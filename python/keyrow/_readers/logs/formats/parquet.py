@@ -25,12 +25,14 @@ _PREFIXED_CELL_BYTES = 32 << 10  # Assumed of cells that share prefixes: nothing
 class ParquetFile:
     unit = "row"
     separator: str | None = None
+    is_typed = False  # If so, the cells keep the file's types.
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with file_errors(path), path.open("rb") as file:
             schema = parquet.read_schema(file)
             self.names = self.written_names = tuple(schema.names)
+        self.types: list[pa.DataType] = schema.types
         if len(self.names) > MAX_COLUMNS:
             raise too_many_columns(path)
         self.decimals = (_core.Decimal.LIKELY_POINT,) * len(self.names)
@@ -83,7 +85,8 @@ class ParquetFile:
         columns, counts = [], Counter(batch.schema.names)
         for name in names:
             try:
-                columns.append(as_cells(batch.column(name)))
+                column = batch.column(name)
+                columns.append(column if self.is_typed else as_cells(column))
             except (pa.ArrowNotImplementedError, pa.ArrowInvalid, KeyError):
                 problem = "is there twice" if counts[name] > 1 else "has a type that cannot be read"
                 raise UserError(
