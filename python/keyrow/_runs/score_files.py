@@ -68,7 +68,7 @@ class ScoreWriter:
         self._sink, self.scores = Sink(), 0
         if name in map(normalized, self._schema.names[:-1]):
             raise UserError(
-                f"--keep: the scores' column is named {name} too; rename the data's, or leave it out"
+                f"--keep: the scores' column is named {name} too; rename yours, or leave it out"
             )
 
     @property
