@@ -94,6 +94,12 @@ def keyrow(monkeypatch, capsys):
 
 
 @pytest.fixture
+def no_picture(monkeypatch):
+    """Drawing takes longer than training on a small log."""
+    monkeypatch.setattr("keyrow._cli.training._draw", lambda *_: None)
+
+
+@pytest.fixture
 def log(keyrow, tmp_path):
     assert keyrow("generate", tmp_path / "log.tsv", "--rows", 1001)[0] == 0
     return tmp_path / "log.tsv"

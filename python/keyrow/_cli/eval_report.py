@@ -18,15 +18,13 @@ from keyrow._runs.metrics import TITLES, Quality, shown
 class Overall:
     quality: Quality
     rows: int
-    weight: str | None  # The column of the weights, if the samples have any.
     unknown: dict[str, float]
 
     def to_json(self) -> dict[str, Any]:
         return {**self.quality.figures, "rows": self.rows, "unknown": self.unknown}
 
     def show(self) -> None:
-        weighted = "" if self.weight is None else f", weighted by {shortened(self.weight)}"
-        print(f"{self.quality} on {self.rows:,} rows{weighted}")
+        print(f"{self.quality} on {self.rows:,} rows")
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class WithinGroups:
     def show(self) -> None:
         quality, counted = self.quality, len(self.quality.values)
         which = "both labels" if quality.name == "group_auc" else "any weight"
-        groups = f"{counted:,} groups"
+        groups = f"{counted:,} group{'s' * (counted != 1)}"
         if counted < self.all_groups:
             groups = f"the {counted:,} of {self.all_groups:,} groups that have {which}"
         print(

@@ -12,7 +12,7 @@ from keyrow._learn.cores import sharing_cores
 from keyrow._learn.importance import SampleBuffer, importances
 from keyrow._learn.model import SCORING_BATCH, Model
 from keyrow._learn.paired_runs import ScoredData, check_same_task, compare_runs
-from keyrow._learn.scoring import all_scores
+from keyrow._learn.scoring import all_scores, reporting_overflow
 from keyrow._learn.unknown_ids import UnknownIds, describe_unknown
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.command_logs import with_label
@@ -40,36 +40,36 @@ class Evaluation:
     seed: int
 
     def sections(self) -> list[Section]:
-        """Every mistake that can be found without scoring is reported first."""
+        """The runs, the data and the groups are all checked before any scoring starts."""
         model, record = open_model(self.run, self.place, notice)
         other = None
         if (against := self.against) is not None:
             check_same_task(self.run, record.columns, against, read_record(against).columns)
             other = against, *open_model(against, self.place, notice)
-        with sharing_cores():
+        with sharing_cores(), reporting_overflow(self.run):
             return list(self._sections(model, record, other))
 
     def _sections(
         self, model: Model, record: Record, other: tuple[Path, Model, Record] | None
     ) -> Iterator[Section]:
-        columns, split = self._open(record, self.read_options)
+        columns, split = self._open(record)
         groups = None if self.group_by is None else groups_of(self.data, split, self.group_by)
         if other is not None:
-            other_columns, other_split = self._open(_without_weights(other[2]), self.read_options)
+            other_columns, other_split = self._open(_without_weights(other[2]))
         unknown, buffer = UnknownIds(model), SampleBuffer(self.seed)
         batches = unknown.counted(split.batches(SCORING_BATCH))
         scores = _scores(
             self.run, model, buffer.filled_from(batches) if self.importance else batches, len(split)
         )
         notice(describe_unknown(shares := unknown.shares()))
-        has_weights = scores.weights is not None
-        weight = self.read_options.weight or columns.conventions.weight if has_weights else None
-        yield Overall(quality_of(scores, columns.is_regression), len(split), weight, shares)
+        yield Overall(quality_of(scores, columns.is_regression), len(split), shares)
         if self.group_by is not None and groups is not None:
             if ungrouped := int((groups < 0).sum()):
                 notice(f"Rows that are in no group, since their cell is empty: {ungrouped:,}.")
             quality = group_quality(scores, groups, columns.is_regression)
-            yield WithinGroups(self.group_by, quality, int(groups.max()) + 1, has_weights)
+            yield WithinGroups(
+                self.group_by, quality, int(groups.max()) + 1, scores.weights is not None
+            )
         if other is not None:
             run, other_model, _ = other
             others = _scores(run, other_model, other_split.batches(SCORING_BATCH), len(other_split))
@@ -86,16 +86,16 @@ class Evaluation:
                 )
             yield Importance(losses, len(samples.places), len(split))
 
-    def _open(self, record: Record, read_options: ReadOptions) -> tuple[Columns, DataSplit]:
+    def _open(self, record: Record) -> tuple[Columns, DataSplit]:
         with as_user_error():
-            columns = with_label(record.columns, read_options.label)
+            columns = with_label(record.columns, self.read_options.label)
         return columns, open_scoring(
-            self.data, columns, record.log_dense, read_options, True, notice
+            self.data, columns, record.log_dense, self.read_options, True, notice
         )
 
 
 def _scores(run: Path, model: Model, batches: Iterable[ArrayBatch], rows: int) -> Scores:
-    with RowProgress("Testing", rows) as bar:
+    with reporting_overflow(run), RowProgress("Testing", rows) as bar:
         scores = all_scores(model, batches, rows, bar.advance)
     check_finite(run, scores.outputs, 0)
     return scores

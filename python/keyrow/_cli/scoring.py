@@ -101,6 +101,7 @@ def predict(
     from keyrow._cli.progress import RowProgress, notice
     from keyrow._learn.cores import sharing_cores
     from keyrow._learn.model import SCORING_BATCH
+    from keyrow._learn.scoring import reporting_overflow
     from keyrow._learn.unknown_ids import UnknownIds, describe_unknown
     from keyrow._readers.sample_columns import gaps_of, kept_columns
     from keyrow._readers.scoring_data import open_scoring
@@ -117,7 +118,12 @@ def predict(
     kept = kept_columns(data, split, names) if names else None
     gaps, unknown = gaps_of(split), UnknownIds(model)
     writer = ScoreWriter("prediction" if is_regression else "probability", gaps, kept)
-    with as_user_error(), writer.opened(output), RowProgress("Scoring", len(split)) as bar:
+    with (
+        as_user_error(),
+        reporting_overflow(run),
+        writer.opened(output),
+        RowProgress("Scoring", len(split)) as bar,
+    ):
         for scores in model.predict(unknown.counted(split.batches(SCORING_BATCH))):
             check_finite(run, scores.outputs, writer.scores)
             writer.write(predictions(scores.outputs, is_regression))

@@ -1,10 +1,13 @@
 """A model's scores for many rows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
-from keyrow._learn.model import Model
+from keyrow._base.errors import UserError
+from keyrow._learn.model import DivergedError, Model
 from keyrow._readers.batch import ArrayBatch
 from keyrow._runs.metrics import Scores
 
@@ -23,3 +26,15 @@ def all_scores(
             weights[rows] = part.weights
         advance(len(part.outputs))
     return Scores(outputs[:done], labels[:done], None if weights is None else weights[:done])
+
+
+@contextmanager
+def reporting_overflow(run: Path) -> Iterator[None]:
+    """Surrounds scoring, in which a model may refuse to give a value that is not finite."""
+    try:
+        yield
+    except DivergedError as error:
+        raise UserError(
+            f"{run}: the model gives {error}, so some of its weights are ruined. Use an earlier "
+            "run, or train again."
+        ) from None

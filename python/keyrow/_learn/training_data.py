@@ -43,6 +43,7 @@ class TrainingData:
     log_dense: bool  # Whether the numbers are scaled as those of a log are.
     sizes: list[int] | None  # The cardinalities of a split-binary data set.
     is_held_out: bool = False  # Whether the test rows were taken from the training data.
+    weight_mean: float = 1  # Of the training rows.
 
 
 def open_training(
@@ -111,21 +112,23 @@ def _open_log(
             "The labels differ much from one part of the log to another. Unless its order is that "
             "of time, shuffle it."
         )
+    labels, weight_mean = _label_statistics(train)
     return TrainingData(
-        reader.columns, train, rest, *_label_statistics(train), identity, True, None, holds_out
+        reader.columns, train, rest, *labels, identity, True, None, holds_out, weight_mean
     )
 
 
-def _label_statistics(train: LogSplit) -> tuple[float, float, bool]:
-    """The training labels' weighted mean, their standard deviation, and whether they differ."""
+def _label_statistics(train: LogSplit) -> tuple[tuple[float, float, bool], float]:
+    """The training labels' weighted mean, their standard deviation, and whether they differ; and
+    the mean of the weights."""
     reader, rows = train.reader, len(train)
     summary, weight = reader.summary, reader.columns.conventions.weight
     if weight is None and not reader.columns.is_regression:
         if train.is_interleaved:
             clicks = rows * summary.clicks // summary.rows
-            return (clicks + 0.5) / (rows + 1), 1, 0 < clicks < rows
+            return ((clicks + 0.5) / (rows + 1), 1, 0 < clicks < rows), 1
         has_both = sum(row < rows for row in summary.first_rows.values()) == 2
-        return summary.click_rate(rows), 1, has_both
+        return (summary.click_rate(rows), 1, has_both), 1
     moments = train.moments(rows)
     if moments.weight == 0:
         raise reader.files.user_error(
@@ -133,10 +136,11 @@ def _label_statistics(train: LogSplit) -> tuple[float, float, bool]:
             "nothing to learn"
         )
     if reader.columns.is_regression:
-        return moments.mean, moments.std or 1, moments.squares > 0
+        return (moments.mean, moments.std or 1, moments.squares > 0), moments.weight / rows
     # From the same rows as without weights, so that weights of 1 change no bit.
     leading = moments if train.is_interleaved else train.moments(last_tally(rows))
-    return (leading if leading.weight else moments).click_rate, 1, moments.squares > 0
+    rate = (leading if leading.weight else moments).click_rate
+    return (rate, 1, moments.squares > 0), moments.weight / rows
 
 
 def _open_data_set(job: Job, spec: FeatureSpec, settings: Settings, notice: Notice) -> TrainingData:

@@ -58,7 +58,7 @@ def _learning_curve(axes: Any, lines: list[dict[str, Any]], is_regression: bool)
             axes.plot([line["rows"] for line in measured], values, style, label=label)
     axes.set(title="Learning curve", ylabel="RMSE" if is_regression else "Log-loss")
     if axes.lines:
-        axes.legend(loc="upper right")
+        axes.legend()
 
 
 def _roc(axes: Any, scores: Scores, quality: metrics.Quality) -> None:
@@ -105,7 +105,7 @@ def _growth(axes: Any, lines: list[dict[str, Any]]) -> None:
     for name in names:
         curves += axes.plot(rows, np.array([line["keys"].get(name, 0) for line in lines]))
     labels = [_label(name, list(last).index(name) + 1) for name in names]
-    legend = axes.legend(curves, ["All tables", *(label for label, _ in labels)], loc="upper left")
+    legend = axes.legend(curves, ["All tables", *(label for label, _ in labels)])
     for text, (_, font) in zip(legend.get_texts()[1:], labels, strict=True):
         text.set_fontproperties(font)
     axes.set(title="Table growth", ylabel="Keys")

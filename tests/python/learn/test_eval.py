@@ -11,7 +11,7 @@ from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.conventions import Conventions
 
-pytestmark = pytest.mark.cpu_engine
+pytestmark = [pytest.mark.cpu_engine, pytest.mark.usefixtures("no_picture")]
 
 MODELS = {"countnet": ["--epochs", 2], "dlrm": ["--dim", 4, "--top", 8, "--batch-size", 32]}
 
@@ -52,13 +52,9 @@ def train(keyrow, frame, tmp_path):
     return train
 
 
-@pytest.fixture(autouse=True)
-def _no_picture(monkeypatch):
-    monkeypatch.setattr("keyrow._cli.training._draw", lambda *_: None)
-
-
-def scored(keyrow, run, log, *flags):
-    assert keyrow("predict", run, log, "-o", output := run.with_suffix(".parquet"), *flags)[0] == 0
+def scored(keyrow, run, log):
+    output = run.with_suffix(".parquet")
+    assert keyrow("predict", run, log, "-o", output)[0] == 0
     return pd.read_parquet(output).squeeze("columns")
 
 

@@ -33,7 +33,7 @@ HARMLESS = ["-5", "+49 30", "@name", "a=b(", " =1"]
 
 
 @pytest.fixture
-def predict(keyrow, tmp_path):
+def predict(keyrow, tmp_path, no_picture):
     log = write_log(tmp_path / "train.csv", planted(60))
     assert keyrow("train", log, "--epochs", 1, "--out", tmp_path / "run")[0] == 0
 

@@ -58,7 +58,8 @@ def as_json(column: pa.Array) -> pa.Array:
     if kind == JSON_VALUE:
         text = compute.if_else(column.field(1), _quoted(text), text)
     elif types.is_floating(kind):
-        text = compute.if_else(compute.is_finite(as_cells(column)), text, _quoted(text))
+        if (is_finite := compute.is_finite(as_cells(column))).false_count:
+            text = compute.if_else(is_finite, text, _quoted(text))
     elif not any(
         test(kind)
         for test in (types.is_nested, types.is_integer, types.is_boolean, types.is_decimal)

@@ -31,7 +31,7 @@ class SquaredError:
 
     def __init__(self, network: torch.nn.Module, mean: float, std: float) -> None:
         self._network = network
-        network.register_buffer(LABEL_SCALE, torch.tensor([mean, std or 1], dtype=torch.float64))
+        network.register_buffer(LABEL_SCALE, torch.tensor([mean, std], dtype=torch.float64))
 
     def outputs(self, values: torch.Tensor) -> torch.Tensor:
         mean, std = self._network.get_buffer(LABEL_SCALE)

@@ -17,9 +17,7 @@ REGRESSION = ("--task", "regression", "--label", "y")
 
 
 @pytest.fixture
-def train(keyrow, tmp_path, monkeypatch):
-    monkeypatch.setattr("keyrow._cli.training._draw", lambda *_: None)
-
+def train(keyrow, tmp_path, no_picture):
     def train(columns, *flags, out=None):
         flags += ("--out", tmp_path / out) if out else ()
         return figures(keyrow("train", write_log(tmp_path / "log", columns), *SMALL, *flags))
@@ -41,7 +39,13 @@ def label_scale(run):
 
 @pytest.mark.parametrize("model", ["dlrm", "dcn", "deepfm"])
 def test_labels_of_any_scale_are_learnt_alike(train, tmp_path, model):
-    flags = *REGRESSION, "--model", model, "--epochs", 3
+    flags = (
+        *REGRESSION,
+        "--model",
+        model,
+        "--epochs",
+        8 if model == "deepfm" else 3,
+    )  # Its rate is lower.
     usual = train(ratings(), *flags)["rmse"]
     assert usual < 0.15
     for scale, shift in ((1e-9, 0), (1e25, -1e27)):

@@ -15,6 +15,7 @@ import torch.distributed as dist
 from helpers import figures
 from keyrow._cli import main
 from keyrow._readers.binary.files import BinaryFiles
+from logs import planted, write_log
 from ranks import free_port, on_ranks
 
 pytestmark = pytest.mark.cpu_engine
@@ -81,6 +82,16 @@ def test_ranks_train_on_a_log_as_one_process_does(keyrow, log, tmp_path, placeme
         keyrow("predict", tmp_path / run, log, "-o", "-")[1].split()[1:] for run in ("many", "one")
     ]
     assert list(map(float, scores[0])) == pytest.approx(list(map(float, scores[1])), abs=1e-5)
+
+
+def test_ranks_learn_a_weighted_regression_as_one_process_does(keyrow, tmp_path):
+    """The last batch has one row, so one rank has none."""
+    columns = planted(144) | {"w": [row % 5 for row in range(144)]}
+    words = [write_log(tmp_path / "log", columns), *FLAGS, "--task", "regression", "--weight", "w"]
+    first, _ = train_on(2, tmp_path, *words)
+    alone = keyrow("train", *words)
+    assert figures(first[:3]) == pytest.approx(figures(alone), abs=1e-5)
+    assert re.findall(r"loss \S+", first[2])[-1] == re.findall(r"loss \S+", alone[2])[-1]
 
 
 def test_five_ranks_read_only_their_own_features_and_samples(keyrow, log, tmp_path):
