@@ -25,12 +25,14 @@ _PREFIXED_CELL_BYTES = 32 << 10  # Assumed of cells that share prefixes: nothing
 class ParquetFile:
     unit = "row"
     separator: str | None = None
+    is_typed = False  # If so, the cells keep the file's types.
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with file_errors(path), path.open("rb") as file:
             schema = parquet.read_schema(file)
             self.names = self.written_names = tuple(schema.names)
+        self.types: list[pa.DataType] = schema.types
         if len(self.names) > MAX_COLUMNS:
             raise too_many_columns(path)
         self.decimals = (_core.Decimal.LIKELY_POINT,) * len(self.names)
@@ -82,6 +84,8 @@ class ParquetFile:
                 f"{self.path}: column '{shortened(name)}' is there twice; leave it out with "
                 "--ignore"
             )
+        if self.is_typed:
+            return list(map(batch.column, names))
         return [read_column(batch.column(name), self.path, name) for name in names]
 
 
