@@ -89,8 +89,8 @@ void read_numbers(std::span<const Column> columns, bool logarithm, double missin
   constexpr double kTooLarge = std::is_same_v<Real, float> ? 0x1.ffffffp127 : INFINITY;
   for (std::size_t c = 0; c < columns.size(); ++c) {
     for_each_cell(columns[c], values.rows, [&](const auto& cells, std::size_t i) {
-      double x = columns[c].rules->number(cells, i).value_or(missing);
-      if (logarithm) x = signed_log(x);
+      const std::optional<double> number = columns[c].rules->number(cells, i);
+      const double x = !number ? missing : logarithm ? signed_log(*number) : *number;
       const bool overflows = std::isfinite(x) && std::abs(x) >= kTooLarge;
       values.data[i * values.stride + c] = static_cast<Real>(overflows ? NAN : x);
     });

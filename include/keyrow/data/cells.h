@@ -26,9 +26,9 @@ std::optional<std::pair<std::size_t, std::size_t>> read_ids(std::span<const Colu
 std::vector<Key> drop_missing(std::span<const Key> keys, std::span<std::int64_t> offsets,
                               Key missing, bool may_be_empty);
 
-// A missing cell gives `missing`, a bad one NaN and an ambiguous one infinity. With `logarithm`, x
-// becomes sign(x) * ln(1 + |x|), which brings counts of any size into a range that a network can
-// learn from.
+// A missing cell gives `missing`, a bad one NaN and an ambiguous one infinity. With `logarithm`, a
+// number x becomes sign(x) * ln(1 + |x|), which brings counts of any size into a range that a
+// network can learn from.
 template <class Real>
 void read_numbers(std::span<const Column> columns, bool logarithm, double missing,
                   MatrixView<Real> values);

@@ -26,7 +26,7 @@ from keyrow._readers.logs.summary import last_tally
 from keyrow._readers.scoring_data import data_set_in, open_scoring
 from keyrow._readers.splits import DataSplit, LogSplit, NoRows, split_log
 from keyrow._runs.record import Record
-from keyrow._runs.settings import Job, Settings
+from keyrow._runs.settings import Job, ModelName, Settings
 from keyrow._tables.config import MAX_NAME_LENGTH
 
 _RATE_ROWS = 1 << 20  # The leading rows from which a split-binary set's click rate is taken.
@@ -103,7 +103,12 @@ def _open_log(
             tuple(sorted(names, key=natural_order))
             for names in (reader.columns.dense, reader.columns.sparse)
         )
-        reader.columns = replace(reader.columns, dense=dense, sparse=sparse)
+        conventions = reader.columns.conventions
+        if earlier is None and settings.model is ModelName.COUNTNET:
+            conventions = replace(conventions, missing_is_nan=True)
+        reader.columns = replace(
+            reader.columns, dense=dense, sparse=sparse, conventions=conventions
+        )
     # Where the roles come from an earlier run, no pass has looked at the ids yet.
     summary = validated(reader, notice, checks_ids=earlier is not None and not resumes).summary
     holds_out = not (paths_of(job.test) or settings.no_test)

@@ -138,7 +138,8 @@ def test_a_run_that_is_stopped_anywhere_resumes_to_the_same_bits(
 ):
     data = write_log(tmp_path / "small.csv", noise(330))
     if source == "data set":
-        assert keyrow("convert", data, "--out", data := tmp_path / "set")[0] == 0
+        assert keyrow("convert", data, "--out", tmp_path / "set")[0] == 0
+        data = tmp_path / "set"
     flags = [
         "--batch-size",
         "30",
@@ -150,7 +151,7 @@ def test_a_run_that_is_stopped_anywhere_resumes_to_the_same_bits(
         "4",
         "--json",
     ]
-    flags += ["--epochs", 2] * (mode == "streamed")
+    flags += ["--epochs", 3]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     expected = figures(keyrow("train", data, *flags, "--out", whole))
 
@@ -170,7 +171,7 @@ def test_a_run_that_is_stopped_anywhere_resumes_to_the_same_bits(
         stops.add((progress.step, progress.has_learnt_held_out))
         calls.clear()
     assert len(stops) > 5
-    assert (expected["steps"], True) in stops
+    assert ((expected["steps"], True) in stops) == (source == "log")  # A data set names its test.
     assert figures(result) == expected
     assert checksums(broken) == checksums(whole)
     assert metrics_of(broken) == metrics_of(whole)
@@ -272,6 +273,17 @@ def test_a_log_of_numbers_alone_is_learnt(keyrow, tmp_path):
     x = np.random.default_rng(0).normal(size=(2, 2000)).round(3)
     columns = {"click": (x[0] * x[1] > 0).astype(int), "a": x[0], "b": x[1]}
     assert figures(keyrow("train", write_log(tmp_path / "log", columns), "--json"))["auc"] > 0.95
+
+
+def test_a_missing_number_is_not_zero(keyrow, tmp_path):
+    prices = random.Random(0).choices(["", "0", "1.5", "7"], k=600)
+    columns = {
+        "click": [int(p == "") ^ (i % 10 == 0) for i, p in enumerate(prices)],
+        "price": prices,
+    }
+    assert keyrow("train", write_log(tmp_path / "log", columns), "--out", tmp_path / "run")[0] == 0
+    later = write_log(tmp_path / "later", {"price": ["", "0"], "note": ["a", "b"]})
+    assert scores_of(keyrow, tmp_path / "run", later) == pytest.approx([0.9, 0.1], abs=0.08)
 
 
 def test_divergence_keeps_the_checkpoint(keyrow, log, tmp_path):

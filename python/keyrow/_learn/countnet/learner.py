@@ -7,7 +7,7 @@ from keyrow._base import _core
 from keyrow._learn.countnet.model import CountNetModel, diverging, examples_of
 from keyrow._learn.countnet.recipe import has_same_rows
 from keyrow._learn.feed import Feed, StreamFeed
-from keyrow._learn.model import Loaded
+from keyrow._learn.model import SCORING_BATCH, Loaded
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.shards import InputShard
 from keyrow._readers.splits import DataSplit
@@ -28,6 +28,7 @@ class CountNetLearner(CountNetModel):
         """Without `train`, it can only be loaded and then `learn`."""
         super().__init__(record)
         self._train, self._is_loaded = train, False
+        self._probes: list[ArrayBatch] = []  # Rows for `check_health`, where the feed reads none.
         self._unread: list[tuple[int, float]] = []
         self._width = len(record.columns.dense) + len(record.columns.sparse)
         rows = min(_BLOCK_ROWS, _BLOCK_CELLS // self._width)
@@ -43,7 +44,8 @@ class CountNetLearner(CountNetModel):
 
     def feed(self, train: DataSplit) -> Feed:
         if self.record.recipe["in_memory"]:
-            self._net.hold(examples_of(next(train.batches(len(train))), labelled=True))
+            self._net.hold(examples_of(rows := next(train.batches(len(train))), labelled=True))
+            self._probes = [rows.with_samples(slice(0, SCORING_BATCH))]
             return _HeldFeed(self, self._net, self.record.progress)
         if not self._is_loaded:
             self._prepare()
@@ -72,7 +74,7 @@ class CountNetLearner(CountNetModel):
 
     def check_health(self, batches: Iterable[ArrayBatch]) -> None:
         """The engine stores no value that is not finite, but finite ones may still overflow."""
-        for _ in self.predict(batches):
+        for _ in self.predict([*batches, *self._probes]):
             pass
 
     def _prepare(self) -> None:

@@ -9,7 +9,7 @@ from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
 from keyrow._readers.logs.cells import is_list, keys_of
 from keyrow._readers.logs.labels import RATINGS_ADVICE, two_classes_advice
-from keyrow._readers.logs.parsing import Parsed
+from keyrow._readers.logs.parsing import MISSING_NUMBER, Parsed
 from keyrow._readers.logs.rows import Array, Rows
 
 _NO_GAPS = np.empty(0, np.int64)
@@ -49,6 +49,8 @@ class LineValidator:
             self.skipped += sum((number, line) > self._counted for line in lines)
             self._counted = max(self._counted, (number, lines[-1]))
             rows, gaps = rows[np.flatnonzero(~bad)], np.searchsorted(block.lines[~bad], lines)
+        if parsed.parser.columns.conventions.missing_is_nan:
+            np.putmask(rows.dense, rows.dense == MISSING_NUMBER, np.nan)
         if parsed.parser.columns.is_regression:
             return replace(rows, labels=rows.labels.astype(np.float32)), gaps
         return replace(rows, labels=np.maximum(rows.labels, 0).astype(np.float32)), gaps

@@ -29,6 +29,7 @@ class Conventions:
     is_regression: bool = False
     classes: tuple[str, ...] = ()  # If the labels are words: the negative one, and the positive.
     weight: str | None = None  # The column of the samples' weights.
+    missing_is_nan: bool = False  # A missing number, for a model that tells it from 0.
 
     def __post_init__(self) -> None:
         for name in ("missing", "like_labels", "classes"):

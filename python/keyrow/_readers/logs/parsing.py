@@ -20,6 +20,7 @@ ROUNDED_ID_MESSAGE = (
     "is an id that has lost digits as a floating-point number, so different ids may have become "
     "one. Export the column as text, or name it with --dense or --ignore."
 )
+MISSING_NUMBER = float(np.finfo(np.float32).min)  # Until validation, where NaN is a bad number.
 
 
 @dataclass(frozen=True)
@@ -96,11 +97,12 @@ class Parser:
         dense = np.empty((count, len(self.columns.dense)), np.float32)
         singles = [c for c in self._places if c not in self._vectors and not is_list(cells[c])]
         arguments = [(cells_of(cells[column]), self._rules[column]) for column in singles]
+        missing = MISSING_NUMBER if self._conventions.missing_is_nan else 0
         if len(singles) == len(self._places):
-            _core.read_numbers(arguments, self._logarithm, 0, dense)
+            _core.read_numbers(arguments, self._logarithm, missing, dense)
             return dense
         values = np.empty((count, len(singles)), np.float32)
-        _core.read_numbers(arguments, self._logarithm, 0, values)
+        _core.read_numbers(arguments, self._logarithm, missing, values)
         dense[:, [self._places[column][0] for column in singles]] = values
         for column in self._places.keys() - singles:
             dense[:, self._places[column]] = self._vectors_of(cells[column], column)

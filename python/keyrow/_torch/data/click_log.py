@@ -103,6 +103,8 @@ class ClickLog(ResumableDataset):
         elif replace(self._read_options, weight=None).named_columns():
             raise ValueError("[ClickLog] give either columns, or the roles of single columns")
         else:
+            conventions = replace(columns.conventions, missing_is_nan=False)  # Only countnet's.
+            columns = replace(columns, conventions=conventions)
             self._reader = open_with_known_columns(
                 paths, self._read_options, columns, labelled, log_dense
             )
