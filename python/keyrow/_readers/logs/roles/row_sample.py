@@ -190,17 +190,15 @@ def _held_out_auc(groups: Array, labels: Array) -> float:
 
 def _held_out_scores(groups: Array, labels: Array) -> Array:
     """Predicts each row by its group's mean label in the other four of five folds."""
-    groups = np.unique(groups, return_inverse=True)[1]
-    folds, scores = np.arange(len(groups)) % 5, np.empty(len(groups))
-    for fold in range(5):
-        known, held_out = folds != fold, groups[folds == fold]
-        prior = labels[known].mean()
-        counts, sums = (
-            np.bincount(groups[known], weights, len(groups))[held_out]
-            for weights in (None, labels[known])
-        )
-        scores[folds == fold] = (sums - prior * counts) / (counts + 1)
-    return scores
+    distinct, groups = np.unique(groups, return_inverse=True)
+    folds = np.arange(len(groups)) % 5
+    places = folds * len(distinct) + groups
+    counts, sums = (
+        (by_fold := np.bincount(places, weights, 5 * len(distinct)).reshape(5, -1)).sum(0) - by_fold
+        for weights in (None, labels)
+    )
+    priors, counts, sums = sums.sum(1) / counts.sum(1), counts.take(places), sums.take(places)
+    return np.asarray((sums - priors[folds] * counts) / (counts + 1))
 
 
 def _mixed(numbers: Array) -> Array:
