@@ -12,6 +12,7 @@ from keyrow._readers.logs import reader
 from keyrow._readers.logs.formats import text_stream
 from keyrow._readers.logs.opening import open_log
 from keyrow._readers.logs.parsing import Parser
+from keyrow._readers.logs.rows import Jagged
 from keyrow._readers.options import ReadOptions
 from keyrow._readers.splits import LogSplit
 from logs import drawn, write_log
@@ -92,6 +93,16 @@ def test_the_buffer_changes_no_row_and_spares_parsing(tmp_path, monkeypatch, buf
     batches(buffered, 0)
     share = len(calls) / all_blocks - 1
     assert {0: share == 1, 3000: 0 < share < 1, 2**20: share == 0}[buffer_bytes]
+
+
+@pytest.mark.parametrize("longest", [3, 400])
+def test_short_and_long_bags_are_taken_whole(longest):
+    random = np.random.default_rng(0)
+    bags = [random.integers(99, size=size) for size in random.integers(longest, size=20)]
+    rows = random.integers(15, size=30)
+    taken = Jagged(np.cumsum([0, *map(len, bags)]), np.concatenate(bags))[5:][rows]
+    assert taken.lengths().tolist() == [len(bags[5 + row]) for row in rows]
+    assert taken.flat().tolist() == [key for row in rows for key in bags[5 + row]]
 
 
 def test_a_plain_log_imports_no_module_that_it_does_not_need(tmp_path):

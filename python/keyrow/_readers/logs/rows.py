@@ -11,6 +11,8 @@ from keyrow._readers.batch import ArrayBatch
 
 Array = npt.NDArray[Any]
 
+_LONG_ROW = 64
+
 
 @dataclass(frozen=True)
 class Jagged:
@@ -26,6 +28,9 @@ class Jagged:
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
         offsets = _offsets_of([lengths])
+        if offsets[-1] > _LONG_ROW * len(rows):  # An index for each value would cost more.
+            pairs = zip(starts.tolist(), lengths.tolist(), strict=True)
+            return Jagged(offsets, np.concatenate([self.values[at : at + n] for at, n in pairs]))
         places = np.arange(offsets[-1])
         places += np.repeat(starts - offsets[:-1], lengths)
         return Jagged(offsets, self.values.take(places))

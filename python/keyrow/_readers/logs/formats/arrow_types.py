@@ -14,13 +14,8 @@ from keyrow._readers.logs.formats.log_file import DeclaredType
 
 _BLOCK_CELLS = 400_000
 _MIN_BLOCK_ROWS = 1000  # With fewer, a wide table's time would go into calls for each column.
-_READABLE = frozenset(
-    kind.id
-    for kind in (
-        *(pa.int64(), pa.float32(), pa.float64()),
-        *(pa.binary(), pa.large_binary(), pa.string(), pa.large_string()),
-    )
-)
+_READABLE = {k.id for k in (pa.int64(), pa.float32(), pa.float64(), pa.binary(), pa.large_binary())}
+_AS_BYTES = {pa.string().id: pa.binary(), pa.large_string().id: pa.large_binary()}
 
 
 def block_rows(columns: int) -> int:
@@ -34,7 +29,7 @@ def declared_types(schema: pa.Schema) -> Mapping[int, DeclaredType]:
 
 def read_column(column: pa.Array, path: Path, name: str) -> pa.Array:
     try:
-        return _as_cells(column)
+        return as_cells(column)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise UserError(
             f"{path}: column '{shortened(name)}' has a type that cannot be read; leave it out "
@@ -43,7 +38,7 @@ def read_column(column: pa.Array, path: Path, name: str) -> pa.Array:
 
 
 def _declared_by(kind: pa.DataType) -> DeclaredType | None:
-    if kind.id in _READABLE:
+    if kind.id in _READABLE or kind.id in _AS_BYTES:
         return None
     kind = getattr(kind, "storage_type", kind)
     if types.is_nested(kind.value_type if _is_list(kind) else kind):
@@ -52,29 +47,30 @@ def _declared_by(kind: pa.DataType) -> DeclaredType | None:
     return DeclaredType.TIME if is_time else None
 
 
-def _as_cells(column: pa.Array) -> pa.Array:
-    """Text, int64, float32 or float64, or large lists of one of them. A value of any other type
+def as_cells(column: pa.Array) -> pa.Array:
+    """Bytes, int64, float32 or float64, or large lists of one of them. A value of any other type
     becomes the text that a CSV file would have, and so gets the same key."""
     if column.type.id in _READABLE:
         return column
+    if column.type.id in _AS_BYTES:
+        return column.view(_AS_BYTES[column.type.id])
     if types.is_dictionary(column.type):
-        if types.is_string_view(column.type.value_type):  # Polars', which Arrow cannot decode.
-            return column.dictionary.cast(pa.large_string()).take(column.indices)
-        column = column.dictionary_decode()
+        values = column.dictionary
+        if types.is_string_view(values.type):  # Polars', from which Arrow cannot take.
+            values = values.cast(pa.large_string())
+        return as_cells(values.take(column.indices))
     is_uuid = getattr(column.type, "extension_name", "") == "arrow.uuid"
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
     kind = column.type
     if _is_list(kind):
         offsets, items = items_of(column.cast(pa.large_list(kind.value_type)))
-        return list_array(offsets, _as_cells(items))
+        return list_array(offsets, as_cells(items))
     if types.is_floating(kind):
         return column.cast(pa.float32()) if types.is_float16(kind) else column
     if types.is_integer(kind) or types.is_duration(kind):
         with suppress(pa.ArrowInvalid):  # A uint64 that int64 cannot hold is text to hash_keys.
             return column.cast(pa.int64())
-    if kind.id in _READABLE:
-        return column
     if types.is_fixed_size_binary(kind):
         return _hexadecimal(column, is_uuid)
     if types.is_boolean(kind):
