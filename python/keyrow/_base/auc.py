@@ -53,7 +53,7 @@ def concordances(
     def share_below(is_member: npt.NDArray[np.bool_]) -> npt.NDArray[np.float64]:
         tied = np.bincount(ties, shares * is_member)
         before = tied.cumsum() - tied
-        return np.asarray(before - before[is_first][is_first.cumsum() - 1] + tied / 2)[ties]
+        return np.asarray((before - before[is_first][is_first.cumsum() - 1] + tied / 2)[ties])
 
     result = np.empty(len(order))
     result[order] = np.where(labels, share_below(~labels), 1 - share_below(labels))

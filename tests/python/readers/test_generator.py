@@ -38,5 +38,6 @@ def test_metrics_match_scikit_learn(levels):
         sklearn_metrics.log_loss(labels, odds),
     )
     assert metrics.exact_auc(logits, labels) == pytest.approx(auc, abs=1e-12)
-    assert metrics.log_loss(logits, labels) == pytest.approx(loss, abs=1e-12)
+    quality = metrics.quality_of(metrics.Scores(logits, labels.astype(np.float32)), False)
+    assert quality.figures == pytest.approx({"auc": auc, "log_loss": loss}, abs=1e-12)
     assert metrics.exact_auc(logits, labels | True) is None

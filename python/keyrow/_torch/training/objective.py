@@ -34,13 +34,13 @@ class SquaredError:
         network.register_buffer(LABEL_SCALE, torch.tensor([mean, std], dtype=torch.float64))
 
     def outputs(self, values: torch.Tensor) -> torch.Tensor:
-        mean, std = self._network.get_buffer(LABEL_SCALE)
+        mean, std = self._scale()
         return (values.double() * std + mean).float()
 
     def loss_sum(
         self, values: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor | None
     ) -> torch.Tensor:
-        mean, std = self._network.get_buffer(LABEL_SCALE)
+        mean, std = self._scale()
         errors = values - ((labels.double() - mean) / std).float()
         # In this order, a sample without weight cannot overflow, however far out its label is.
         squares = errors * (errors if weights is None else errors * weights)
@@ -48,5 +48,8 @@ class SquaredError:
 
     def reported(self, loss: float) -> float:
         """The squared error in the labels' unit."""
-        std = float(self._network.get_buffer(LABEL_SCALE)[1])
+        std = float(self._scale()[1])
         return loss / _SQUARED_ERROR_FACTOR * std**2
+
+    def _scale(self) -> tuple[torch.Tensor, ...]:
+        return self._network.get_buffer(LABEL_SCALE).unbind()

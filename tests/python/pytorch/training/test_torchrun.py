@@ -88,6 +88,7 @@ def test_ranks_learn_a_weighted_regression_as_one_process_does(keyrow, tmp_path)
     """The last batch has one row, so one rank has none."""
     columns = planted(144) | {"w": [row % 5 for row in range(144)]}
     words = [write_log(tmp_path / "log", columns), *FLAGS, "--task", "regression", "--weight", "w"]
+    words += ["--label", "click"]
     first, _ = train_on(2, tmp_path, *words)
     alone = keyrow("train", *words)
     assert figures(first[:3]) == pytest.approx(figures(alone), abs=1e-5)
