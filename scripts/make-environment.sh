@@ -4,7 +4,7 @@
 #   newest  Every package is the newest release for the Python of .venv.
 set -euo pipefail
 kind=$1 env=$2
-packages=(--requirement pyproject.toml --extra plot --requirement requirements/test.txt)
+packages=(--requirement pyproject.toml --all-extras --requirement requirements/test.txt)
 
 if [ "$kind" = oldest ]; then
   # Without pyenv or another Python of that version, uv downloads one.

@@ -1,39 +1,78 @@
 #!/usr/bin/env bash
-# Installs Keyrow as its users do, and uses it outside the checkout. It builds with the oldest tools
-# that we support, into the given environment of make-environment.sh.
+# Installs Keyrow as its users do, and uses it outside the checkout: in new environments without
+# torch, and in the given one of make-environment.sh. It builds with the oldest tools that we support.
 set -euo pipefail
 root=$PWD env=$(realpath "$1")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 PATH=$("$env/bin/python" -c 'import cmake; print(cmake.CMAKE_BIN_DIR)'):$PATH
+sample=${KEYROW_TEST_DATA:+$(realpath "$KEYROW_TEST_DATA")/criteo/kaggle_merged.tsv.gz}
 cd "$scratch"
 
-# One build covers pip's ways in: it builds the last commit in isolation, and leaves a wheel.
-echo "A wheel without CUDA, built by $(cmake --version | sed -n 1p)"
-git clone --quiet "$root" source
-pip=(python -m pip --python "$env/bin/python" --quiet)
-CMAKE_EXECUTABLE=$(command -v cmake) KEYROW_CUDA=OFF "${pip[@]}" wheel --no-deps --wheel-dir wheels \
-  --build-constraint "$env/lower-bounds.txt" -Cbuild-dir="$scratch/build" \
-  -Ccmake.define.CMAKE_UNITY_BUILD=ON ./source
+# Trains, resumes, evaluates and predicts with the Keyrow of this environment.
+works_without_torch() (
+  cd "$1"
+  bin/python -c 'import importlib.util as u, sys; sys.exit(u.find_spec("torch") and "torch came along")'
+  log=${sample:-log.tsv}
+  [ -n "$sample" ] || bin/keyrow generate "$log" --rows 24000 >/dev/null
+  bin/keyrow train "$log" --out run --json 2>notices >trained.json || { cat notices; exit 1; }
+  grep countnet notices
+  bin/keyrow train "$log" --out run --json --resume 2>notices >resumed.json || { cat notices; exit 1; }
+  bin/keyrow eval run "$log" --json >evaluated.json
+  bin/keyrow predict run "$log" -o scores.csv
+  bin/python - <<'PYTHON'
+import json
+
+from pyarrow import csv
+
+trained, resumed, evaluated = (json.load(open(f"{n}.json")) for n in ("trained", "resumed", "evaluated"))
+scores = csv.read_csv("scores.csv").columns[-1].to_numpy()
+assert trained["auc"] > 0.7 and resumed == trained, (trained, resumed)
+assert evaluated["auc"] > 0.7, evaluated
+assert len(scores) == trained["train_rows"] + trained["test_rows"] and 0 < scores.min() < scores.max() < 1
+print(trained)
+PYTHON
+  status=0
+  bin/keyrow train "$log" --model dlrm 2>notices || status=$?
+  tail -n 1 notices | grep -F "pip install '.[torch]'"
+  [ $status = 2 ]
+)
+
+# One build serves all that follows. Given a commit's hash, pip keeps its wheel in the cache, and
+# with --no-clean it keeps its clone.
+echo "From a git URL, without CUDA or torch, built by $(cmake --version | sed -n 1p)"
+for name in from-git from-wheel; do "$env/bin/python" -m venv --without-pip $name; done
+TMPDIR=$scratch CMAKE_EXECUTABLE=$(command -v cmake) KEYROW_CUDA=OFF \
+  python -m pip --python from-git/bin/python install --quiet --no-compile --no-clean \
+  --cache-dir "$scratch/cache" --build-constraint "$env/lower-bounds.txt" -Cbuild-dir="$scratch/build" \
+  "git+file://$root@$(git -C "$root" rev-parse HEAD)"
+wheel=$(find "$scratch/cache" -name 'keyrow-*.whl')
+source=$(sed -n 's/^CMAKE_HOME_DIRECTORY:INTERNAL=//p' build/CMakeCache.txt)
+works_without_torch from-git
+
+echo "From that wheel, without torch"
+uv pip install --quiet --python from-wheel/bin/python "$wheel"
+works_without_torch from-wheel
 
 # In the wheel's build folder, so that the engine is not compiled again.
 for cuda in OFF ON; do
   echo "cmake --install and find_package, with KEYROW_CUDA=$cuda"
-  cmake -S source -B build -DKEYROW_PYTHON=OFF -DKEYROW_CUDA=$cuda -DCMAKE_MAKE_PROGRAM="$(command -v ninja)" >/dev/null
+  cmake -S "$source" -B build -DKEYROW_PYTHON=OFF -DKEYROW_CUDA=$cuda -DCMAKE_MAKE_PROGRAM="$(command -v ninja)" >/dev/null
   cmake --build build -- --quiet
   cmake --install build --prefix "$scratch/prefix" >/dev/null
-  cmake -S source/examples/cpp -B example -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix" >/dev/null
+  cmake -S "$source/examples/cpp" -B example -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix" >/dev/null
   cmake --build example -- --quiet
   example/train
 done
 
 echo "Each public header is installed, and compiles on its own"
-diff -r source/include prefix/include
+diff -r "$source/include" prefix/include
 find prefix/include -name '*.h' -print0 | xargs -0 -n 1 -P "$(nproc)" \
   "${CXX:-c++}" -std=c++20 -Wall -Wextra -Werror -fsyntax-only -Iprefix/include -x c++ /dev/null -include
 
-echo "The README's code and commands, from the wheel"
-"${pip[@]}" install --no-deps --force-reinstall wheels/*.whl
+echo "The README's code and commands, from the wheel with its extras"
+pip=(python -m pip --python "$env/bin/python" --quiet)
+"${pip[@]}" install --no-deps --force-reinstall "$wheel"
 "${pip[@]}" check
 ln -s "$env" env
 env/bin/python -c "import keyrow; assert '/site-packages/' in keyrow.__file__, keyrow.__file__"
@@ -41,7 +80,7 @@ awk '/^```/ { inside = /python/; next } inside' "$root/README.md" >readme.py
 grep -q 'import keyrow' readme.py
 env/bin/python readme.py
 env/bin/keyrow generate log.tsv --rows 2000
-env/bin/keyrow train log.tsv --json --out run
+env/bin/keyrow train log.tsv --model dlrm --json --out run
 
 echo "Serving that run from C++"
 ids=$(head -3 log.tsv | cut -f 15)

@@ -3,6 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from keyrow._base import extras as _extras
 from keyrow._base.version import __version__ as __version__
 
 _import_module("keyrow._api.old_pickles").register_old_modules()
@@ -78,9 +79,12 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'keyrow' has no attribute {name!r}")
-        if name in _SUBPACKAGES:
-            return _import_module(f"keyrow.{name}")
-        value = globals()[name] = getattr(_import_module(f"keyrow.{_HOMES[name]}"), name)
+        try:
+            if name in _SUBPACKAGES:
+                return _import_module(f"keyrow.{name}")
+            value = globals()[name] = getattr(_import_module(f"keyrow.{_HOMES[name]}"), name)
+        except _extras.MissingExtraError as error:
+            return _extras.unavailable(name, error)
         return value
 
     def __dir__() -> list[str]:

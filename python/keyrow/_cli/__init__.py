@@ -8,6 +8,7 @@ from typer.core import TyperGroup
 
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import escaped
+from keyrow._base.extras import MissingExtraError
 from keyrow._base.version import __version__
 from keyrow._cli.convert import convert
 from keyrow._cli.generate import generate
@@ -52,7 +53,7 @@ def _options(
 def main() -> None:
     try:
         app(prog_name="keyrow")
-    except UserError as error:
+    except (UserError, MissingExtraError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
     except MemoryError as error:
