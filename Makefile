@@ -18,14 +18,15 @@ BUILD := build/dev
 pytest = OMP_WAIT_POLICY=passive $(1)/bin/python -m pytest -q -n 2 --dist worksteal
 # For other versions of the dependencies: no slow tests, no real logs and fewer random examples.
 brief_pytest = KEYROW_TEST_DATA= $(pytest) -m 'not slow' --hypothesis-profile brief
-LOG_TESTS := $(patsubst %,tests/python/readers/test_%.py,click_log log_formats roles) \
-  tests/python/learn/test_scoring.py
+# Their subject is the engine or pyarrow, and the other tests cover what they use of torch.
+NOT_ABOUT_TORCH := $(addprefix tests/python/,$(patsubst %,readers/test_%.py,click_log log_formats roles) \
+  learn/test_scoring.py 'learn/test_countnet*' '*estimator*' test_cpp_layers.py test_extras.py)
 HARNESS := tests/gpu/keyrow_tests_harness --gtest_brief=1
 CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
 COMMA := ,
 sanitized = cmake -S . -B build/$(1) -G Ninja -DKEYROW_TESTS=ON -DKEYROW_SANITIZE=$(2) \
-  -DKEYROW_CUDA=OFF -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \
+  -DKEYROW_CUDA=OFF -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \
   -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 --log-level=WARNING && cmake --build build/$(1) -- --quiet
 
 export PATH := $(BIN):$(PATH)
@@ -33,19 +34,30 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 # uv installs no bytecode. Unless Python may write it, each new process compiles torch's sources.
 unexport PYTHONDONTWRITEBYTECODE
 
-.NOTPARALLEL:
-.PHONY: demo test bench fuzz gpu-check check lint tidy format sanitize test-isas test-harness test-install \
-  test-oldest test-newest package package-with-tests
+# Makes two lists of targets side by side, each in its order, once the package is built. The second
+# has a lower priority: it fills the time in which the first leaves a core idle.
+in_order = $(MAKE) --no-print-directory --keep-going --old-file=package-with-tests
+side_by_side = @OMP_WAIT_POLICY=passive scripts/side-by-side.sh '$(in_order) $(1)' 'nice -n 5 $(in_order) $(2)'
 
+.NOTPARALLEL:
+.PHONY: demo test bench fuzz gpu-check check lint tidy format sanitize test-cpp test-python test-isas \
+  test-harness test-install test-oldest test-newest package package-with-tests
+
+demo: export KEYROW_CUDA := OFF
 demo: package
 	$(BIN)/keyrow generate build/demo.tsv --rows 500000 --force
 	$(BIN)/keyrow train build/demo.tsv
 
 test: .venv/dev.stamp package-with-tests
+	$(call side_by_side,test-python,test-cpp)
+
+test-cpp: package-with-tests
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+
+test-python: .venv/dev.stamp package-with-tests
 	$(call pytest,.venv)
 
-bench: .venv/dev.stamp package
+bench: .venv/bench.stamp package
 	$(BIN)/python -m bench $(ONLY)
 
 fuzz:
@@ -56,7 +68,9 @@ gpu-check:
 	scripts/gpu-check.sh --python $(or $(wildcard $(BIN)/python),$(PYTHON)) \
 	  $(addprefix --gtest ,$(GTEST_SOURCE)) $(addprefix --logs ,$(LOGS)) $(STAGES)
 
-check: lint tidy test-isas test-harness sanitize test-install test-oldest test-newest
+check: .venv/dev.stamp package-with-tests
+	@$(NEED) clang-format clang-tidy git
+	$(call side_by_side,lint test-harness test-oldest test-newest,sanitize test-isas tidy)
 
 lint: .venv/dev.stamp
 	@$(NEED) clang-format
@@ -103,10 +117,10 @@ test-oldest: test-install
 	$(call brief_pytest,build/oldest)
 
 # The newest torch that there is. The module does not link to torch, so the same build serves.
-# Reading logs is pyarrow's work, of which .venv has the newest.
+# .venv has the newest of all else.
 test-newest: build/newest/stamp package-with-tests
 	scripts/copy-package.sh $(BUILD) build/newest
-	$(call brief_pytest,build/newest) $(addprefix --ignore ,$(LOG_TESTS))
+	$(call brief_pytest,build/newest) $(addprefix --ignore-glob ,$(NOT_ABOUT_TORCH))
 
 build/%/stamp: .venv/tools.stamp pyproject.toml CMakeLists.txt requirements/test.txt
 	scripts/make-environment.sh $* $(@D)
@@ -125,12 +139,16 @@ package package-with-tests: .venv/base.stamp
 	@touch $@
 
 .venv/base.stamp: .venv/tools.stamp requirements/base.txt requirements/constraints.txt
-	@echo "Installing PyTorch and the build tools into .venv. This takes a few minutes, once."
 	$(INSTALL) --requirement requirements/base.txt
 	@touch $@
 
 # TorchRec asks for the GPU build of FBGEMM, so its dependencies are listed by hand.
 .venv/dev.stamp: .venv/base.stamp requirements/dev.txt requirements/test.txt
+	@echo "Installing PyTorch and the test tools into .venv. This takes a few minutes, once."
 	$(INSTALL) --requirement requirements/dev.txt
 	$(INSTALL) --no-deps torchrec
+	@touch $@
+
+.venv/bench.stamp: .venv/dev.stamp requirements/bench.txt
+	$(INSTALL) --requirement requirements/bench.txt
 	@touch $@

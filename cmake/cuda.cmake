@@ -56,6 +56,7 @@ message(NOTICE "Keyrow's CUDA back end has not yet run on a GPU. Test it with sc
 file(GLOB sources CONFIGURE_DEPENDS src/cuda/native/*.cpp src/cuda/native/*.cu)
 add_library(keyrow_cuda OBJECT ${sources})
 keyrow_configure(keyrow_cuda)
+set_target_properties(keyrow_cuda PROPERTIES UNITY_BUILD OFF)  # Its few sources differ in flags.
 target_include_directories(keyrow_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(keyrow_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-lineinfo;--threads=0>")

@@ -15,6 +15,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2_flags -mavx2 -mbmi -mbmi2 -mf16c)
   keyrow_kernel_objects(keyrow_avx2 avx2 8 ${avx2_flags})
   keyrow_kernel_objects(keyrow_avx512 avx512 16 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  # Sanitizers make kernels slow to compile, so they are left out where these cannot run.
+  if(KEYROW_SANITIZE)
+    file(STRINGS /proc/cpuinfo has_avx512 REGEX " avx512vl" LIMIT_COUNT 1)
+    if(NOT has_avx512)
+      target_compile_options(keyrow_avx512 PRIVATE -fno-sanitize=all)
+    endif()
+  endif()
 endif()
 
 foreach(isa IN LISTS KEYROW_ISAS)

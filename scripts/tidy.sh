@@ -27,9 +27,14 @@ task() { # The directory, a name, and more flags.
 
 tasks() {
   for directory in $(find src tests bindings -name '*.cpp' -printf '%h\n' | sort -u); do
-    [ "$directory" = src/cpu/kernels ] || task "$directory" "${directory//\//-}"
+    [[ $directory == src/*/kernels ]] || task "$directory" "${directory//\//-}"
   done
-  kernels() { task src/cpu/kernels "$1" "-DKEYROW_ISA=$1" "-DKEYROW_ISA_NAME=\"$1\"" "-DKEYROW_LANES=$2" "${@:3}"; }
+  kernels() {
+    for directory in src/*/kernels; do
+      task "$directory" "${directory//\//-}-$1" "-DKEYROW_ISA=$1" "-DKEYROW_ISA_NAME=\"$1\"" \
+        "-DKEYROW_LANES=$2" "${@:3}"
+    done
+  }
   kernels baseline 4
   if [ "$(uname -m)" = x86_64 ]; then
     kernels avx2 8 -march=haswell

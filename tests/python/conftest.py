@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import re
@@ -35,6 +36,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "cpu_engine: is about the CPU back end, or has no GPU part")
     config.addinivalue_line("markers", "slow: is not run again on the oldest and newest versions")
     config.addinivalue_line("markers", "kernels: runs a GPU's kernels briefly, for its sanitizer")
+    config.addinivalue_line("markers", "picture: renders the picture of each run that it trains")
     if (engine := config.getoption("engine")) is None:
         return
     import keyrow._base
@@ -66,6 +68,13 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("cpu_engine")]
 
 
+def pytest_runtest_setup():
+    """Hides the million objects of the imported libraries from the garbage collector. On Python
+    3.10, pyarrow would have it search them all for each block of a text log."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
@@ -79,10 +88,17 @@ def real_data():
 
 
 @pytest.fixture
-def keyrow(monkeypatch, capsys):
-    """Runs the command in this process, and returns its status, output and errors."""
+def keyrow(monkeypatch, capsys, request):
+    """Runs the command in this process, and returns its status, output and errors.
+
+    Rendering a run's picture takes longer than training it. So unless the test is marked `picture`,
+    the figure is built but its file is left empty.
+    """
 
     from keyrow._cli import main
+
+    if importlib.util.find_spec("matplotlib") and not request.node.get_closest_marker("picture"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["keyrow", *map(str, arguments)])

@@ -55,6 +55,7 @@ def test_the_commands_in_the_docs_run(page, count, keyrow, tmp_path, monkeypatch
         assert status == 0, errors
 
 
+@pytest.mark.picture
 def test_the_tutorial_prints_what_it_shows(keyrow, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs/tutorial.md").read_text()

@@ -148,6 +148,7 @@ def test_deeply_nested_settings_are_one_short_message(keyrow, tmp_path):
     assert (status, errors.count("\n"), "would be replaced" in errors) == (2, 1, True)
 
 
+@pytest.mark.picture
 def test_spoilt_metrics_do_not_cost_the_picture(keyrow, run):
     lines = ["[" * 1500, "7", '{"keys":1}', '{"loss":1}', '{"rows":1,"keys":{}}']
     (run / "metrics.jsonl").write_text("\n".join(lines) + "\n")
@@ -192,6 +193,7 @@ def test_long_names_that_differ_at_the_end_are_two_features(keyrow, tmp_path):
     assert figures(keyrow("eval", tmp_path / "run", log, "--json"))["rows"] == 60
 
 
+@pytest.mark.picture
 def test_names_stay_text_in_the_picture_and_in_inspect(keyrow, tmp_path, monkeypatch):
     labels, savefig = [], Figure.savefig
 

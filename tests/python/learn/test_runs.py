@@ -112,6 +112,7 @@ def test_predict_gives_one_score_a_row_in_order_with_or_without_labels(keyrow, l
     np.testing.assert_allclose([backwards[::-1], marked], [labelled] * 2, rtol=1e-5)
 
 
+@pytest.mark.picture
 def test_a_run_directory_and_inspect(keyrow, log, tmp_path):
     run = tmp_path / "a [bold] run"
     trained = figures(
