@@ -1,6 +1,6 @@
-# make demo    set up .venv, generate a click log and train on it
+# make demo    set up .venv without PyTorch, generate a click log and train on it
 # make test    run the C++ and Python tests
-# make bench   run the benchmarks; ONLY=name picks rows
+# make bench   run the benchmarks; ONLY=name picks rows, and ONLY=all adds the long ones
 # make check   all else that CI runs: linters, sanitizers, instruction sets, packaging, versions
 # make gpu-check  build for this machine's GPU, test and benchmark on it; STAGES picks stages
 # make fuzz    run libFuzzer on the checkpoint parsers for SECONDS, by default ten minutes

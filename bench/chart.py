@@ -1,4 +1,4 @@
-"""Draws the training steps of the last `make bench` as docs/performance.png.
+"""Draws the training steps of the last `make bench ONLY=all` as docs/performance.png.
 
 Usage: python -m bench.chart
 """

@@ -1,4 +1,4 @@
-"""Two `keyrow train` at once on two cores, against one that has them to itself."""
+"""Two `keyrow train --model dlrm` at once on two cores, against one that has them to itself."""
 
 import os
 import statistics
@@ -17,13 +17,14 @@ ROWS = 200_000
 
 
 def _seconds(log: Path, count: int, **environment: str) -> float:
-    """Until the last of `count` whole commands, with default flags, has ended."""
+    """Until the last of `count` whole commands has ended."""
     plain = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "GOMP_"))}
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:THREADS]))
+    train = [sys.executable, "-m", "keyrow", "train", str(log), "--model", "dlrm"]
     start = time.perf_counter()
     runs = [
         subprocess.Popen(
-            ["taskset", "-c", cores, sys.executable, "-m", "keyrow", "train", str(log)],
+            ["taskset", "-c", cores, *train],
             env=plain | {"OMP_NUM_THREADS": str(THREADS)} | environment,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,

@@ -1,21 +1,35 @@
 """Runs the benchmarks, prints one table and writes it as JSON.
 
 Usage: python -m bench [ROW...]. A row is a name such as `onehot16/sgd`, or a part of one such
-as `onehot16` or `sgd`. The exit status is 1 if a first target is missed.
+as `onehot16` or `sgd`; `all` is every row. Without any, the rows in LONG are left out. The exit
+status is 1 if a first target is missed.
 """
 
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import capacity, checkpoints, crowding, data, gather, lookups, raw_ids, sharded, trainer
+from bench import (
+    capacity,
+    checkpoints,
+    crowding,
+    data,
+    gather,
+    job,
+    lookups,
+    raw_ids,
+    sharded,
+    trainer,
+)
 from bench.results import Result, publish
 from keyrow._base import _core
 
 ROWS: dict[str, Callable[[], Iterator[Result]]] = {
+    **{f"job/{name}": row for name, row in job.ROWS.items()},
     **{
         f"{name}/{optimizer}": partial(lookups.training_step, name, optimizer)
         for name, optimizers in lookups.STEP_TARGETS.items()
@@ -36,12 +50,26 @@ ROWS: dict[str, Callable[[], Iterator[Result]]] = {
     "crowding": crowding.two_at_once,
     "quality": trainer.quality,
 }
+# They would take the default run past 20 minutes, and most have a quicker row of their kind.
+LONG = {
+    *(f"{name}/{rule}" for name in ("onehot64", "uniform") for rule in lookups.STEP_TARGETS[name]),
+    *("multihot/adamw", "multihot/sgd", "scale/adamw", "gather/4Mx16", "gather/20Mx1"),
+    *("sharded/onehot64", "sharded/multihot", "crowding", "quality"),
+}
 OUTPUT = Path("build/bench.json")
 
 
 def describe_machine() -> dict[str, str]:
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    packages = ("keyrow", "torch", "fbgemm-gpu-cpu", "torchrec")
+    packages = (
+        "keyrow",
+        "torch",
+        "fbgemm-gpu-cpu",
+        "torchrec",
+        "vowpalwabbit",
+        "lightgbm",
+        "catboost",
+    )
     return {
         "processor": names[0] if names else "unknown",
         "instruction_set": _core.instruction_set(),
@@ -51,7 +79,7 @@ def describe_machine() -> dict[str, str]:
 
 def main(wanted: list[str]) -> int:
     def matches(name: str, row: str) -> bool:
-        return name in (row, *row.split("/"))
+        return name in ("all", row, *row.split("/"))
 
     for name in wanted:
         if not any(matches(name, row) for row in ROWS):
@@ -60,8 +88,10 @@ def main(wanted: list[str]) -> int:
     machine = describe_machine()
     results = []
     for row, measure in ROWS.items():
-        if not wanted or any(matches(name, row) for name in wanted):
+        if any(matches(name, row) for name in wanted) if wanted else row not in LONG:
+            start = time.perf_counter()
             for result in measure():
                 print(f"{result.name}: {result.value:.3g} ({result.details})", file=sys.stderr)
                 results.append(result)
+            print(f"  {row} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
     return publish(machine, results, OUTPUT)

@@ -1,4 +1,4 @@
-"""`keyrow train`: its speed against TorchRec's DLRM, and the quality of its models."""
+"""`keyrow train --model dlrm`: its speed against TorchRec's DLRM, and its quality."""
 
 import io
 import json
@@ -36,13 +36,20 @@ SAMPLES = {
 
 
 class Command:
-    """`keyrow train`, all but the start of Python and its imports."""
+    """`keyrow train --model dlrm`, all but the start of Python and its imports."""
 
     def __init__(self, *arguments: object) -> None:
         self._arguments = arguments
 
     def report(self, *more: object) -> Any:
-        line = ["keyrow", "train", "--json", *map(str, (*self._arguments, *more))]
+        line = [
+            "keyrow",
+            "train",
+            "--model",
+            "dlrm",
+            "--json",
+            *map(str, (*self._arguments, *more)),
+        ]
         output, errors = io.StringIO(), io.StringIO()
         with mock.patch.object(sys, "argv", line), redirect_stdout(output), redirect_stderr(errors):
             try:
