@@ -18,7 +18,7 @@ namespace keyrow::learn {
 
 class Network {
  public:
-  explicit Network(const CountNetOptions& options);
+  explicit Network(CountNetOptions options);
 
   const CountNetOptions& options() const { return options_; }
   const Layout& layout() const { return layout_; }
@@ -34,7 +34,8 @@ class Network {
   void clear_counts();
 
   // For any number of rows. Returns the unknown ids of each column.
-  std::vector<std::uint64_t> predict(const Batch& batch, std::span<float> scores) const;
+  std::vector<std::uint64_t> predict(const Batch& batch, std::span<float> scores,
+                                     ScoreScale scale = ScoreScale::kLabel) const;
 
  private:
   struct WeightRun {

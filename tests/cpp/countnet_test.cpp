@@ -142,7 +142,7 @@ TEST(CountNet, HasTheSameBitsOnAllThreadsAndInstructionSets) {
         digest = derive(digest, std::bit_cast<std::uint32_t>(score));
       }
     }
-    EXPECT_EQ(digest, 0U) << threads;
+    EXPECT_EQ(digest, 12709749626439588010U) << threads;
   }
 }
 
@@ -342,6 +342,22 @@ TEST(CountNet, AWarmStartFindsColumnsByName) {
   for (std::size_t row = 0; row < scores.size(); ++row)
     ASSERT_NEAR(scores[row], expected[row], 1e-5);
   EXPECT_THROW(model.hold(examples), std::logic_error);
+}
+
+TEST(CountNet, TakesRowsThatSayNothing) {
+  const ColumnNames columns = {.numbers = {"missing"}, .ids = {"empty", "constant"}};
+  for (const std::size_t rows : {1, 30}) {
+    const Floats numbers(rows, NAN);
+    const Keys keys(rows, 5);
+    std::vector<std::int32_t> lengths(rows, 0);
+    lengths.resize(2 * rows, 1);
+    const Floats labels(rows, 42);
+    const Examples examples = {{numbers.data(), rows, 1}, keys, lengths, labels};
+    const CountNet model =
+        fitted({columns, choose_recipe(columns, {.rows = rows}), Objective::kRegression}, examples);
+    EXPECT_EQ(scores_of(model, examples), labels);
+    EXPECT_EQ(scores_of(model, {{nullptr, 0, 1}}), Floats());
+  }
 }
 
 TEST(CountNet, ARefusedCallChangesNothing) {

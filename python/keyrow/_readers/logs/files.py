@@ -1,23 +1,34 @@
 """A log's files, each opened when it is first needed."""
 
 from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
 
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
+from keyrow._readers.logs.columns import positions_by_name, positions_in
 from keyrow._readers.logs.folders import Paths, expand
 from keyrow._readers.logs.formats.detection import open_file
+from keyrow._readers.logs.formats.frame import FrameFile
 from keyrow._readers.logs.formats.json_lines import JsonFile
 from keyrow._readers.logs.formats.log_file import LogFile
 from keyrow._readers.logs.hints import Hints
+from keyrow._readers.logs.names import normalized
 from keyrow._readers.logs.partitions import PartitionedFile, partitions_of
+from keyrow._readers.options import FRAME
 
 
 class LogFiles:
-    def __init__(self, paths: Paths, hints: Hints) -> None:
-        self.paths, self.skipped = expand(paths)
-        self.hints = hints
-        self._partitions = partitions_of(self.paths, hints)
+    def __init__(self, source: Paths | pa.Table, hints: Hints) -> None:
         self._opened: dict[int, LogFile] = {}
+        if isinstance(source, pa.Table):
+            self._opened[0] = FrameFile(source)
+            self.paths, self.skipped, self._partitions = [FRAME], list[Path](), [dict[str, str]()]
+        else:
+            self.paths, self.skipped = expand(source)
+            self._partitions = partitions_of(self.paths, hints)
+        self.hints = hints
         self._has_shared_fields = False
         if (first := next(self.starting_at(), None)) is None:
             raise self.user_error("there are no rows")
@@ -31,6 +42,9 @@ class LogFiles:
                 self._share_fields()
             if file.names:
                 yield number, PartitionedFile(file, partition) if partition else file
+
+    def __iter__(self) -> Iterator[LogFile]:
+        return (file for _, file in self.starting_at())
 
     def _open(self, number: int) -> LogFile:
         if number not in self._opened:
@@ -47,6 +61,18 @@ class LogFiles:
         for part in parts:
             part.set_fields(fields)
         self._has_shared_fields = True
+
+    def weight_position(self) -> int | None:
+        """In the first file: that of the user's weights, or else of an earlier run's if it has
+        them."""
+        name, saved = self.hints.read_options.weight, self.hints.saved.weight
+        if (
+            name is None
+            and saved is not None
+            and normalized(saved) in positions_by_name(self.first)
+        ):
+            name = saved
+        return None if name is None else positions_in(self.first, [name])[0]
 
     def describe_column(self, position: int) -> str:
         """Names a column of the first file, as the start of an error message."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from keyrow._base.escaping import shortened
 
@@ -18,6 +19,7 @@ _LABELS = _set(
     "label labels target y click clicked clk isclick isclicked hasclick liked islike conversion "
     "converted isattributed purchased"
 )
+_NUMERIC_LABELS = _set("label labels target y rating")
 _OTHER_OUTCOME = re.compile(
     r"(is|has|did|was)?(click(ed)?|liked?|conver(sion|ted)|purchased?|buy|bought|order(ed)?|"
     r"addtocart|cart|follow|comment|forward|hate|shared?|longview|finish(ed)?|install(ed)?)|"
@@ -46,6 +48,7 @@ _LIST_WORDS = _set("history hist seq sequence list ids tags genres items keyword
 _GAPS, _WORD, _HUMP = map(re.compile, (r"[\s_-]+", r"[^\W_]+", r"(?<=[a-z])(?=[A-Z])"))
 
 
+@lru_cache(maxsize=1 << 15)
 def normalized(name: str) -> str:
     """The form in which names are compared: case, spaces, hyphens and underscores do not matter."""
     return _GAPS.sub("_", name.strip()).casefold()
@@ -75,6 +78,11 @@ def position_in(name: str) -> int | None:
 
 def is_label(name: str) -> bool:
     return len(name) < 40 and "".join(_WORD.findall(name)).casefold() in _LABELS
+
+
+def is_numeric_label(name: str) -> bool:
+    """Whether it is usual for a regression's label. A `price` or `score` is as often a feature."""
+    return normalized(name) in _NUMERIC_LABELS
 
 
 def may_be_outcome(name: str) -> bool:
