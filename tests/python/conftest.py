@@ -110,6 +110,12 @@ def keyrow(monkeypatch, capsys, request):
 
 
 @pytest.fixture
+def no_picture(monkeypatch):
+    """Drawing takes longer than training on a small log."""
+    monkeypatch.setattr("keyrow._cli.training._draw", lambda *_: None)
+
+
+@pytest.fixture
 def log(keyrow, tmp_path):
     assert keyrow("generate", tmp_path / "log.tsv", "--rows", 1001)[0] == 0
     return tmp_path / "log.tsv"

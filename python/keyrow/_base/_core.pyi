@@ -328,7 +328,7 @@ def split_cells(
 ) -> tuple[Any, tuple[Any, bytes]]: ...
 def json_field_names(lines: bytes, max_names: int, /) -> list[bytes]: ...
 def read_json_lines(
-    lines: bytes, names: Sequence[bytes], /
+    lines: bytes, names: Sequence[bytes], is_typed: bool, /
 ) -> tuple[Any, list[int], list[tuple[Any, bytes]]]: ...
 def scan_records(
     text: bytes,
@@ -341,6 +341,9 @@ def scan_records(
     max_bytes: int,
     /,
 ) -> tuple[int, int, Any, list[BrokenRecord], bytes | None]: ...
+def split_fields(
+    text: Any, separator: str, fields: int, wanted: Sequence[int], offsets: Any, /
+) -> Any: ...
 def read_batch(
     columns: Sequence[BinaryColumn],
     first: int,

@@ -50,7 +50,7 @@ def open_scoring(
         n for n in columns.dense if normalized(n) not in numbers
     ]:
         raise UserError(f"{paths[0]}: lacks the features {format_names(lacking)}")
-    mapping = "test" if "test" in spec.source_spec else next(iter(spec.source_spec))
+    mapping = scored_mapping(spec)
     files = BinaryFiles(
         spec,
         mapping,
@@ -65,6 +65,10 @@ def open_scoring(
         BinarySplit(files, range(files.rows)),
         [numbers.index(normalized(name)) for name in columns.dense],
     )
+
+
+def scored_mapping(spec: FeatureSpec) -> str:
+    return "test" if "test" in spec.source_spec else next(iter(spec.source_spec))
 
 
 def data_set_in(source: Source) -> FeatureSpec | None:

@@ -27,6 +27,11 @@ def read(source, **options):
     return reader.columns, [None if array is None else array.tolist() for array in arrays]
 
 
+def validate(frame):
+    table = as_table(frame)
+    open_scoring(table, open_log(table, ReadOptions()).columns, True, ReadOptions(), True, str)
+
+
 def ids_of(frame):
     """Of its only column, as bags."""
     reader = open_log(as_table(frame), ReadOptions(sparse=("a",)), labelled=False)
@@ -60,8 +65,7 @@ FRAMES = {
 
 @pytest.mark.parametrize("kind", FRAMES)
 def test_a_frame_gives_the_roles_and_batches_of_its_csv_file(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(frame_file, "BLOCK_CELLS", 0)
-    monkeypatch.setattr(frame_file, "_MIN_BLOCK_ROWS", 128)
+    monkeypatch.setattr(frame_file, "block_rows", lambda columns: 125)
     path = write_log(tmp_path / "log", COLUMNS | {"tags": list(map("|".join, COLUMNS["tags"]))})
     assert read(as_table(FRAMES[kind](COLUMNS))) == read(path)
 
@@ -110,8 +114,7 @@ def test_columns_without_names_are_numbered_and_other_names_become_text():
 )
 def test_a_bad_frame_is_refused_in_the_words_of_python(frame, message):
     with pytest.raises((UserError, TypeError), match=f"^the frame.*{message}") as error:
-        table = as_table(frame)
-        open_scoring(table, open_log(table, ReadOptions()).columns, True, ReadOptions(), True, str)
+        validate(frame)
     assert "--" not in str(error.value)
 
 

@@ -8,12 +8,13 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute, parquet
+from pyarrow import parquet
 
 from keyrow._base import _core
+from keyrow._base.arrow import offsets_of
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
-from keyrow._readers.logs.formats.arrow_types import BLOCK_CELLS, declared_types, read_column
+from keyrow._readers.logs.formats.arrow_types import block_rows, declared_types, read_column
 from keyrow._readers.logs.formats.log_file import MAX_COLUMNS, Block, too_many_columns
 from keyrow._readers.logs.formats.text_stream import file_errors
 
@@ -24,12 +25,14 @@ _PREFIXED_CELL_BYTES = 32 << 10  # Assumed of cells that share prefixes: nothing
 class ParquetFile:
     unit = "row"
     separator: str | None = None
+    is_typed = False  # If so, the cells keep the file's types.
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with file_errors(path), path.open("rb") as file:
             schema = parquet.read_schema(file)
             self.names = self.written_names = tuple(schema.names)
+        self.types: list[pa.DataType] = schema.types
         if len(self.names) > MAX_COLUMNS:
             raise too_many_columns(path)
         self.decimals = (_core.Decimal.LIKELY_POINT,) * len(self.names)
@@ -49,7 +52,7 @@ class ParquetFile:
                     continue
                 self._measure(opened, file.metadata, group, leaves)
                 row_bytes = 1 + sum(self._row_bytes[group, leaf] for leaf in leaves)
-                size = int(min(BLOCK_CELLS / max(len(names), 16), _BLOCK_BYTES / row_bytes))
+                size = int(min(block_rows(len(names)), _BLOCK_BYTES / row_bytes))
                 for batch in file.iter_batches(max(size, 1), [group], names, use_threads=False):
                     start, first = max(first, offset), first + len(batch)
                     if start < first:
@@ -81,6 +84,8 @@ class ParquetFile:
                 f"{self.path}: column '{shortened(name)}' is there twice; leave it out with "
                 "--ignore"
             )
+        if self.is_typed:
+            return list(map(batch.column, names))
         return [read_column(batch.column(name), self.path, name) for name in names]
 
 
@@ -99,5 +104,5 @@ def _longest_in_dictionary(
         if not pa.types.is_dictionary(column.type):
             break
         if len(column.dictionary):
-            return int(compute.max(compute.binary_length(column.dictionary)).as_py())
+            return int(np.diff(offsets_of(column.dictionary)).max())
     return 0
