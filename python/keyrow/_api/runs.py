@@ -33,7 +33,7 @@ def open_model(run: Path, place: Place, notice: Notice) -> tuple[Model, Record]:
     return model, record
 
 
-def with_backend(job: Job, notice: Notice) -> tuple[Job, Backend]:
+def with_backend(job: Job) -> tuple[Job, Backend]:
     """The job with its model named, and that model's back end."""
     asked, reason = job.flags.get("model"), _reason_for_torch(job)
     source, earlier = _earlier_model(job)
@@ -51,9 +51,8 @@ def with_backend(job: Job, notice: Notice) -> tuple[Job, Backend]:
             "Leave it out, or start a new run with --model dlrm"
         )
     cause = f", as in {source}" if earlier else f", because of {reason}" if reason else ""
-    if asked is None:
-        notice(f"Model: {model.value}{cause}.")
-    job = replace(job, flags=job.flags | {"model": model})
+    note = None if asked else f"Model: {model.value}{cause}."
+    job = replace(job, flags=job.flags | {"model": model}, model_note=note)
     return job, backend_of(model, local_place(job.place))
 
 

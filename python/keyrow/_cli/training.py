@@ -28,7 +28,7 @@ from keyrow._runs.settings import Job
 
 def run_job(job: Job, as_json: bool) -> None:
     check_engine()
-    job, backend = with_backend(job, notice)
+    job, backend = with_backend(job)
     keep_freed_memory()
     try:
         with (

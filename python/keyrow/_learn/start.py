@@ -50,6 +50,8 @@ def start(
         else f"about {data.label_mean:.2%} clicks"
     )
     notice(f"{len(data.train):,} training rows, {mean}; {len(data.test):,} test rows.")
+    if job.model_note:
+        notice(job.model_note)
     record = Record(settings, data.columns, data.identity, Progress(), data.log_dense)
     if resumed is None:
         record = backend.plan(record, job, data, parent, notice)

@@ -185,6 +185,7 @@ class Job:
     drop_features: bool
     placement: Placement | None
     rank_timeout: float
+    model_note: str | None = None  # Tells the user which model `auto` took, and why.
 
     @property
     def data_name(self) -> Path:

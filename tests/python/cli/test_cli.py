@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import pty
@@ -51,9 +52,11 @@ def test_training_finds_the_planted_signal(keyrow, tmp_path):
     path = tmp_path / "[bold]log.tsv"
     best = figures(keyrow("generate", path, "--rows", 40_000, "--seed", 1, "--json"))["best_auc"]
     linear = logistic_regression_auc(path.read_text().splitlines(), 32_000)
-    for optimizer in OptimizerName:
-        result = figures(keyrow("train", path, "--optimizer", optimizer.value, "--json"))
-        assert linear - MARGIN < result["auc"] < best, optimizer
+    for model, optimizer in itertools.product(["countnet", "dlrm"], OptimizerName):
+        result = figures(
+            keyrow("train", path, "--model", model, "--optimizer", optimizer.value, "--json")
+        )
+        assert linear - MARGIN < result["auc"] < best, (model, optimizer)
 
 
 @pytest.mark.slow
@@ -136,7 +139,7 @@ def test_an_unknown_instruction_set_is_a_mistake(log):
 
 def test_a_terminal_gets_a_bar(log):
     reader, terminal = pty.openpty()
-    command = [sys.executable, "-m", "keyrow", "train", log]
+    command = [sys.executable, "-m", "keyrow", "train", log, "--epochs", "2"]
     subprocess.run(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
     shown = os.read(reader, 1 << 16).decode()
     assert all(word in shown for word in ("━", "rows/s", "loss", "ETA"))

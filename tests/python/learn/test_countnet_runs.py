@@ -73,7 +73,7 @@ def noise(rows, seed=0):
 )
 def test_auto_says_which_model_it_took(keyrow, log, flags, notice):
     status, _, errors = keyrow("train", log, *flags.split())
-    assert (status, errors.splitlines()[0]) == (0, notice)
+    assert (status, notice in errors.splitlines()) == (0, True)
 
 
 @pytest.mark.parametrize(

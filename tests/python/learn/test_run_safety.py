@@ -20,7 +20,7 @@ import keyrow as kr
 from helpers import figures
 from keyrow._base.files import replacing
 from keyrow._checkpoint.loading import read_extra
-from keyrow._torch.checkpoint import calls
+from keyrow._learn.countnet.model import CountNetModel
 
 pytestmark = pytest.mark.cpu_engine
 DEEP = "[" * 100_000 + "]" * 100_000
@@ -36,16 +36,19 @@ def write_log(path, *names, rows=60):
 
 
 def files_of(path):
-    return {file.name: file.read_bytes() for file in path.iterdir() if file.name != ".lock"}
+    return {f: f.read_bytes() for f in path.rglob("*") if f.is_file() and f.name != ".lock"}
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
+@pytest.fixture(scope="module", params=["countnet", "dlrm"])
+def trained(tmp_path_factory, request):
     from keyrow._cli import app
 
     root = tmp_path_factory.mktemp("trained")
     log = write_log(root / "log.csv", "user")
-    app(["train", str(log), "--out", str(root / "run")], standalone_mode=False)
+    app(
+        ["train", str(log), "--out", str(root / "run"), "--model", request.param],
+        standalone_mode=False,
+    )
     return root
 
 
@@ -61,7 +64,7 @@ def run(trained, tmp_path, monkeypatch):
     "gone", [["keyrow.json"], ["*.json*", "*.png"], ["keyrow.json", "*.safetensors"]]
 )
 def test_a_run_that_lacks_its_manifest_is_not_replaced(keyrow, run, gone, flags):
-    for file in [file for pattern in gone for file in run.glob(pattern)]:
+    for file in [file for pattern in gone for file in run.rglob(pattern)]:
         file.unlink()
     before = files_of(run)
     status, _, errors = keyrow("train", "log.csv", "--out", run, *flags)
@@ -76,7 +79,7 @@ def test_a_run_that_died_in_its_first_save_starts_again(keyrow, run, monkeypatch
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(calls, "save", dies)
+        patch.setattr(CountNetModel, "save", lambda _, path, *__: dies(path.parent))
         assert keyrow("train", "log.csv", "--out", "new", "--resume")[0] == 2
     assert keyrow("train", "log.csv", "--out", "new", "--resume")[0] == 0
 
@@ -118,7 +121,10 @@ def test_a_replaced_data_set_keeps_its_mode(keyrow, run, tmp_path):
     assert stat.S_IMODE((tmp_path / "set").stat().st_mode) == 0o700
 
 
-def test_a_capped_run_keeps_the_busiest_ids_of_an_uncapped_parent(keyrow, tmp_path):
+@pytest.mark.parametrize(
+    ("model", "modules"), [("dlrm", ["sparse"]), ("countnet", ["counts", "vectors"])]
+)
+def test_a_capped_run_keeps_the_busiest_ids_of_an_uncapped_parent(keyrow, tmp_path, model, modules):
     generator = np.random.default_rng(0)
     users = generator.permutation(4000)[(generator.zipf(1.1, 12_000) - 1) % 4000]
     clicks = generator.random(len(users)) < generator.random(4000)[users]
@@ -126,16 +132,18 @@ def test_a_capped_run_keeps_the_busiest_ids_of_an_uncapped_parent(keyrow, tmp_pa
     first, second = tmp_path / "first.csv", tmp_path / "second.csv"
     first.write_text("".join(["click,user_id\n", *lines[:11_900]]))
     second.write_text("".join(["click,user_id\n", *lines[11_900:]]))
-    parent = figures(keyrow("train", first, "--test", second, "--out", tmp_path / "a", "--json"))
+    parent = figures(
+        keyrow(
+            "train", first, "--model", model, "--test", second, "--out", tmp_path / "a", "--json"
+        )
+    )
     flags = ["--init-from", tmp_path / "a", "--max-rows", 1000, "--eviction", "lfu"]
     status, _, errors = keyrow("train", second, *flags, "--out", tmp_path / "b")
     assert status == 0, errors
-    assert f"evicts {parent['keys'] - 1000:,} loaded rows" in errors
+    assert f"evicts {(parent['keys'] - 1000) * len(modules):,} loaded rows" in errors
 
-    model = kr.models.DLRM([kr.TableConfig("user_id", 16)])
-    kr.load(tmp_path / "b", model)
     keys, uses = torch.tensor(Counter(users[:11_900].tolist()).most_common()).T.contiguous()
-    kept = model.sparse.tables["user_id"].contains(keys)
+    kept = kr.arrays.load(tmp_path / "b").tables[f"{modules[0]}.user_id"].contains(keys.numpy())
     # Uses are estimated, so a key with a dozen of them can be unlucky.
     assert kept[uses >= 25].all()
     assert kept[:100].sum() >= 95
@@ -189,7 +197,8 @@ def test_long_names_that_differ_at_the_end_are_two_features(keyrow, tmp_path):
     log = write_log(tmp_path / "log.csv", "ß" * 100 + "a", "ß" * 100 + "b")
     figures(keyrow("train", log, "--out", tmp_path / "run", "--json"))
     tables = figures(keyrow("inspect", tmp_path / "run", "--json"))["tables"]
-    assert [(table["name"][-1], table["rows"]) for table in tables] == [("a", 5), ("b", 6)]
+    counts = [table for table in tables if table["module"] == "counts"]
+    assert [(table["name"][-1], table["rows"]) for table in counts] == [("a", 5), ("b", 6)]
     assert figures(keyrow("eval", tmp_path / "run", log, "--json"))["rows"] == 60
 
 

@@ -101,7 +101,19 @@ def test_predict_gives_one_score_a_row_in_order_with_or_without_labels(keyrow, l
 def test_a_run_directory_and_inspect(keyrow, log, tmp_path):
     run = tmp_path / "a [bold] run"
     trained = figures(
-        keyrow("train", log, "--out", run, "--batch-size", 100, "--eval-every", 3, "--json")
+        keyrow(
+            "train",
+            log,
+            "--model",
+            "dlrm",
+            "--out",
+            run,
+            "--batch-size",
+            100,
+            "--eval-every",
+            3,
+            "--json",
+        )
     )
     assert json.loads((run / "settings.json").read_text())["settings"]["batch_size"] == 100
     assert [line["step"] for line in metrics_of(run) if "auc" in line] == [3, 6, 8]
@@ -181,7 +193,16 @@ def test_a_ruined_model_never_replaces_a_good_checkpoint(keyrow, log, tmp_path, 
     for batch_size in (100, 200):  # In mid-run, and at the very end.
         run = tmp_path / str(batch_size)
         status, _, errors = keyrow(
-            "train", log, "--out", run, "--save-every", 2, "--batch-size", batch_size
+            "train",
+            log,
+            "--model",
+            "dlrm",
+            "--out",
+            run,
+            "--save-every",
+            2,
+            "--batch-size",
+            batch_size,
         )
         assert status == 2
         assert "diverged" in errors
@@ -305,7 +326,7 @@ def saved_runs(tmp_path_factory):
     for words in (
         "generate {}/log.tsv --rows 300",
         "generate {}/other.tsv --rows 300 --seed 1",
-        "train {0}/log.tsv --out {0}/run",
+        "train {0}/log.tsv --out {0}/run --dim 16",
     ):
         app(words.format(root).split(), standalone_mode=False)
     kr.save(root / "library", kr.nn.Embedding(1))
@@ -329,7 +350,7 @@ def test_bfloat16_is_chosen_where_it_pays_and_stays(
 ):
     first, second = tmp_path / "first", tmp_path / "second"
     for run, more in (
-        (first, flags),
+        (first, flags := [*flags, "--model", "dlrm"]),
         (first, ["--resume", "--epochs", 2]),
         (second, ["--init-from", first]),
     ):

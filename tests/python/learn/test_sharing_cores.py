@@ -118,5 +118,5 @@ def test_training_shares_its_cores(keyrow, log, monkeypatch):
             until(lambda: len(threads() - earlier) > len(os.sched_getaffinity(0)))
 
     monkeypatch.setattr(TorchLearner, "step", crowded_step)
-    assert keyrow("train", log)[0] == 0
+    assert keyrow("train", log, "--model", "dlrm")[0] == 0
     assert machine.taken == 1

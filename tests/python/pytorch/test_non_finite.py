@@ -111,7 +111,18 @@ def test_training_stops_at_a_skipped_update_and_keeps_its_checkpoint(
         real(self, number, *batch)
 
     monkeypatch.setattr(TorchLearner, "step", overflowing)
-    flags = "--save-every", 2, "--batch-size", 100, "--row-dtype", "float16", "--optimizer", "sgd"
+    flags = (
+        "--model",
+        "dlrm",
+        "--save-every",
+        2,
+        "--batch-size",
+        100,
+        "--row-dtype",
+        "float16",
+        "--optimizer",
+        "sgd",
+    )
     status, _, errors = keyrow("train", log, "--out", tmp_path / "run", *flags)
     assert status == 2
     assert "diverged" in errors
