@@ -72,7 +72,7 @@ def with_classes(
             return replace(conventions, classes=classes)
         if len(values) > _MAX_SPELLINGS:
             break
-    if not any(classes_in(values, known) == 1):
+    if values and not any(classes_in(values, known) == 1):
         raise UserError(
             f"--positive: no label in the column {shortened(label)} is '{shortened(known[1])}'. "
             f"It holds {_listed(values)}."
@@ -137,4 +137,4 @@ def _values(texts: Sequence[str]) -> list[str | float]:
 
 def _listed(values: Sequence[str]) -> str:
     shown = ", ".join(f"'{shortened(value, 40)}'" for value in values[:5])
-    return (shown or "only empty cells") + " and others" * (len(values) > 5)
+    return shown + " and others" * (len(values) > 5)
