@@ -254,22 +254,17 @@ def test_a_converted_log_holds_its_rows(keyrow, log, tmp_path):
     )
     assert torch.equal(stored.sparse_features.values(), original.sparse_features.values())
     assert torch.equal(stored.dense_features, original.dense_features.half().float())
-    assert (
-        figures(
-            keyrow(
-                "train", out, "--shuffle-buffer", 1, "--batch-size", 30, "--ignore", "C3", "--json"
-            )
-        )["steps"]
-        == 27
-    )
+    flags = "--model", "dlrm", "--shuffle-buffer", 1, "--batch-size", 30, "--ignore", "C3"
+    assert figures(keyrow("train", out, *flags, "--json"))["steps"] == 27
 
 
 def test_a_converted_log_trains_as_the_log_does(keyrow, log, tmp_path):
     # Without the numbers, which the data set holds in half precision.
     out, ignored = tmp_path / "data", ("--ignore", ",".join(f"I{i}" for i in range(1, 14)))
     figures(keyrow("convert", log, "--out", out, *ignored, "--json"))
-    direct = figures(keyrow("train", log, "--out", tmp_path / "run", *ignored, "--json"))
-    stored = figures(keyrow("train", out, "--json"))
+    flags = "--model", "dlrm", "--json"  # A saved countnet has learnt its test rows.
+    direct = figures(keyrow("train", log, "--out", tmp_path / "run", *ignored, *flags))
+    stored = figures(keyrow("train", out, *flags))
     assert stored == direct
     assert figures(keyrow("eval", tmp_path / "run", out, "--json"))["auc"] == direct["auc"]
 
