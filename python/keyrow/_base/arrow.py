@@ -59,6 +59,13 @@ def array_of(texts: Iterable[str]) -> pa.Array:
     return text_array(np.cumsum([0, *map(len, cells)], dtype=np.int64), b"".join(cells))
 
 
+def nullable_floats(values: npt.NDArray[np.float64]) -> pa.Array:
+    """NaN becomes null."""
+    present = np.packbits(~np.isnan(values), bitorder="little")
+    buffers = [pa.py_buffer(present), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.float64(), len(values), buffers)
+
+
 def offsets_of(array: pa.Array) -> npt.NDArray[Any]:
     dtype = np.int64 if array.type.id in _LARGE else np.int32
     if len(array) == 0:  # Arrow lets it have no offset at all.

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from keyrow._base.arrow import nullable_floats
 from keyrow._base.errors import UserError
 from keyrow._base.files import replacing
 from keyrow._checkpoint.directory import MANIFEST
@@ -99,11 +100,9 @@ class ScoreWriter:
     def write(self, scores: npt.NDArray[np.float64]) -> None:
         done, self.scores = self.scores, self.scores + len(scores)
         first, last = np.searchsorted(self._gaps, [done + (done > 0), self.scores + 1])
-        column = pa.array(
-            np.insert(scores, self._gaps[first:last] - done, np.nan), from_pandas=True
-        )
+        column = nullable_floats(np.insert(scores, self._gaps[first:last] - done, np.nan))
         kept = [] if self._kept is None else self._kept.take(len(column)).columns
-        self._sink.write(pa.table([*kept, column], schema=self._schema))
+        self._sink.write(pa.Table.from_arrays([*kept, column], schema=self._schema))
 
 
 def _format_of(output: Path) -> tuple[str, str | None]:

@@ -6,7 +6,15 @@ from typing import IO
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from keyrow._readers.logs.raw_cells import JSON_VALUE, TEXT, as_text, concatenated, json_objects
+from keyrow._base.arrow import array_of
+from keyrow._readers.logs.raw_cells import (
+    JSON_VALUE,
+    TEXT,
+    as_text,
+    concatenated,
+    json_objects,
+    literal,
+)
 
 _FORMULA = r"(?s)^(=|[-+@].*[(|!])"  # What a spreadsheet could run.
 _GROUP_ROWS, _GROUP_BYTES = 1 << 20, 64 << 20
@@ -27,16 +35,16 @@ class Sink:
 class CsvSink(Sink):
     def __init__(self, file: IO[bytes], schema: pa.Schema, separator: str) -> None:
         self._file, self._separator = file, separator
-        self._write([self._cells(pa.array([name], TEXT)) for name in schema.names])
+        self._write([self._cells(array_of([name]).cast(TEXT)) for name in schema.names])
 
     def write(self, table: pa.Table) -> None:
         for batch in table.to_batches():
             *kept, scores = map(as_text, batch.columns)
             # In quotes, since pandas and others skip a blank line.
-            self._write([*map(self._cells, kept), scores.fill_null('""')])
+            self._write([*map(self._cells, kept), scores.fill_null(literal('""'))])
 
     def _cells(self, text: pa.Array) -> pa.Array:
-        text = text.fill_null("")
+        text = text.fill_null(literal(""))
         if (is_formula := compute.match_substring_regex(text, _FORMULA)).true_count:
             self.formulas += is_formula.true_count
             text = compute.if_else(is_formula, concatenated("'", text), text)
@@ -73,7 +81,7 @@ class ParquetSink(Sink):
     def write(self, table: pa.Table) -> None:
         for batch in table.to_batches():
             columns = [as_text(c) if c.type == JSON_VALUE else c for c in batch.columns]
-            self._waiting.append(pa.record_batch(columns, schema=self._schema))
+            self._waiting.append(pa.RecordBatch.from_arrays(columns, schema=self._schema))
         self._rows, self._bytes = self._rows + len(table), self._bytes + table.nbytes
         if self._rows >= _GROUP_ROWS or self._bytes >= _GROUP_BYTES:
             self.finish()

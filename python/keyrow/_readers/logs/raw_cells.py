@@ -1,11 +1,13 @@
 """Writes columns of any Arrow type as text or as JSON, a whole column at a time."""
 
 import json
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute, types
 
+from keyrow._base.arrow import array_of
 from keyrow._readers.logs.formats.arrow_types import as_cells
 
 TEXT = pa.large_string()
@@ -13,6 +15,12 @@ TEXT = pa.large_string()
 JSON_VALUE = pa.struct({"keyrow_text": TEXT, "is_string": pa.bool_()})
 
 _SPECIAL_IN_JSON = '\\"' + "".join(map(chr, range(32)))
+
+
+@lru_cache(1024)
+def literal(text: str) -> pa.Scalar:
+    """Unlike `pa.scalar`, it does not import pandas."""
+    return array_of([text]).cast(TEXT)[0]
 
 
 def utf8(cells: pa.Array) -> pa.Array:
@@ -65,7 +73,7 @@ def as_json(column: pa.Array) -> pa.Array:
         for test in (types.is_nested, types.is_integer, types.is_boolean, types.is_decimal)
     ):
         text = _quoted(text)
-    return text.fill_null("null")
+    return text.fill_null(literal("null"))
 
 
 def json_objects(names: list[str], columns: list[pa.Array]) -> pa.Array:
@@ -79,7 +87,7 @@ def json_objects(names: list[str], columns: list[pa.Array]) -> pa.Array:
 
 def concatenated(*parts: str | pa.Array) -> pa.Array:
     """Row by row. A null part makes the row null."""
-    texts = [pa.scalar(part, TEXT) if isinstance(part, str) else part for part in (*parts, "")]
+    texts = [literal(part) if isinstance(part, str) else part for part in (*parts, "")]
     return compute.binary_join_element_wise(*texts)
 
 
@@ -100,5 +108,5 @@ def _nested(column: pa.Array) -> pa.Array:
         lengths = compute.list_value_length(column).fill_null(0).to_numpy()
         offsets = np.append(0, lengths.cumsum(dtype=np.int64))
         lists = pa.LargeListArray.from_arrays(offsets, as_json(column.flatten()))
-        text = concatenated("[", compute.binary_join(lists, pa.scalar(", ", TEXT)), "]")
+        text = concatenated("[", compute.binary_join(lists, literal(", ")), "]")
     return compute.if_else(column.is_valid(), text, None)

@@ -38,7 +38,8 @@ class RawColumns:
             (first.file.names[first.positions[i]], _common([s.types[i] for s in self._sources]))
             for i in self._distinct
         )
-        self._batches, self._rest = self.batches(), pa.RecordBatch.from_pylist([], self.schema)
+        self._batches, nothing = self.batches(), [pa.nulls(0, kind) for kind in self.schema.types]
+        self._rest = pa.RecordBatch.from_arrays(nothing, schema=self.schema)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """One row for each sample and for each skipped line, in order. A line that cannot be
@@ -67,7 +68,7 @@ class RawColumns:
             if pa.types.is_null(column.type):
                 column = pa.nulls(len(column), field.type)
             columns.append(column if column.type == field.type else as_text(column))
-        batch = pa.record_batch(columns, schema=self.schema)
+        batch = pa.RecordBatch.from_arrays(columns, schema=self.schema)
         if not block.broken:
             return batch
         order = np.argsort(np.append(block.lines, [line for line, _ in block.broken]))
