@@ -82,7 +82,8 @@ class ParquetSink(Sink):
         for batch in table.to_batches():
             columns = [as_text(c) if c.type == JSON_VALUE else c for c in batch.columns]
             self._waiting.append(pa.RecordBatch.from_arrays(columns, schema=self._schema))
-        self._rows, self._bytes = self._rows + len(table), self._bytes + table.nbytes
+        self._rows += len(table)
+        self._bytes += table.get_total_buffer_size()
         if self._rows >= _GROUP_ROWS or self._bytes >= _GROUP_BYTES:
             self.finish()
 
