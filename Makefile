@@ -19,8 +19,8 @@ pytest = OMP_WAIT_POLICY=passive $(1)/bin/python -m pytest -q -n 2 --dist workst
 # For other versions of the dependencies: no slow tests, no real logs and fewer random examples.
 brief_pytest = KEYROW_TEST_DATA= $(pytest) -m 'not slow' --hypothesis-profile brief
 # Their subject is the engine or pyarrow, and the other tests cover what they use of torch.
-NOT_ABOUT_TORCH := $(addprefix tests/python/,$(patsubst %,readers/test_%.py,click_log log_formats roles) \
-  learn/test_scoring.py 'learn/test_countnet*' '*estimator*' test_cpp_layers.py test_extras.py)
+NOT_ABOUT_TORCH := $(addprefix tests/python/,$(patsubst %,readers/test_%.py,click_log frames log_formats roles) \
+  learn/test_scoring.py runs/test_metrics.py 'learn/test_countnet*' '*estimator*' test_cpp_layers.py test_extras.py)
 HARNESS := tests/gpu/keyrow_tests_harness --gtest_brief=1
 CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 

@@ -27,7 +27,8 @@ from pyarrow import csv
 
 trained, resumed, evaluated = (json.load(open(f"{n}.json")) for n in ("trained", "resumed", "evaluated"))
 scores = csv.read_csv("scores.csv").columns[-1].to_numpy()
-assert trained["auc"] > 0.7 and resumed == trained, (trained, resumed)
+assert trained["auc"] > 0.7 and trained["log_loss"] < 0.6, trained
+assert resumed == trained, resumed
 assert evaluated["auc"] > 0.7, evaluated
 assert len(scores) == trained["train_rows"] + trained["test_rows"] and 0 < scores.min() < scores.max() < 1
 print(trained)
