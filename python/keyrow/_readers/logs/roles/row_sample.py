@@ -9,7 +9,7 @@ import pyarrow as pa
 from keyrow._base import _core
 from keyrow._base.arrow import Cells, cells_of
 from keyrow._base.auc import exact_auc
-from keyrow._readers.logs.cells import is_list
+from keyrow._readers.logs.cells import is_binary, is_list
 from keyrow._readers.logs.label_order import label_order
 from keyrow._readers.logs.rows import Array, Jagged
 
@@ -49,7 +49,7 @@ class RowSample:
     def add(self, labels: Array, cells: Mapping[int, tuple[pa.Array, _core.CellRules]]) -> None:
         hashes = _mixed(np.arange(self.rows, self.rows + len(labels), dtype=np.uint64))
         is_click = (labels == 1) & (not self._is_regression)
-        is_valid = np.isfinite(labels) if self._is_regression else np.isin(labels, (-1, 0, 1))
+        is_valid = np.isfinite(labels) if self._is_regression else is_binary(labels)
         self._order.add(labels[is_valid])
         ranks, is_wanted = np.zeros(len(labels), np.int64), np.zeros(len(labels), np.bool_)
         for label in (0, 1):
@@ -190,17 +190,15 @@ def _held_out_auc(groups: Array, labels: Array) -> float:
 
 def _held_out_scores(groups: Array, labels: Array) -> Array:
     """Predicts each row by its group's mean label in the other four of five folds."""
-    groups = np.unique(groups, return_inverse=True)[1]
-    folds, scores = np.arange(len(groups)) % 5, np.empty(len(groups))
-    for fold in range(5):
-        known, held_out = folds != fold, groups[folds == fold]
-        prior = labels[known].mean()
-        counts, sums = (
-            np.bincount(groups[known], weights, len(groups))[held_out]
-            for weights in (None, labels[known])
-        )
-        scores[folds == fold] = (sums - prior * counts) / (counts + 1)
-    return scores
+    distinct, groups = np.unique(groups, return_inverse=True)
+    folds = np.arange(len(groups)) % 5
+    places = folds * len(distinct) + groups
+    counts, sums = (
+        (by_fold := np.bincount(places, weights, 5 * len(distinct)).reshape(5, -1)).sum(0) - by_fold
+        for weights in (None, labels)
+    )
+    priors, counts, sums = sums.sum(1) / counts.sum(1), counts.take(places), sums.take(places)
+    return np.asarray((sums - priors[folds] * counts) / (counts + 1))
 
 
 def _mixed(numbers: Array) -> Array:
