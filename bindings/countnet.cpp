@@ -177,6 +177,7 @@ void bind_countnet(nb::module_& module) {
           },
           nb::arg("examples"), nb::arg("scores"), nb::arg("scale") = ScoreScale::kLabel,
           ReleaseGil())
+      .def("restart", &CountNet::restart, ReleaseGil())
       .def("tables", &named_tables)
       .def("state", &state_arrays)
       .def(

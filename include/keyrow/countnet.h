@@ -202,6 +202,10 @@ class CountNet {
   // Steps count from 0. Train it with train().
   void warm_start(const ColumnNames& earlier_columns, const Tensors& earlier);
 
+  // A warm start from the model itself, in place, while no other call runs. The recipe must keep
+  // `dim`, `hidden`, `buckets`, `pairs` and both optimizers. It touches no row of the tables.
+  void restart(const Recipe& recipe, const RateSchedule& schedule);
+
  private:
   struct Parts;
   std::unique_ptr<Parts> parts_;

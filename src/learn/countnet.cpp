@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <mutex>
 #include <shared_mutex>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/shared_mutex.h"
@@ -198,6 +199,22 @@ void CountNet::warm_start(const ColumnNames& earlier_columns, const Tensors& ear
   learn::State next = parts_->network.state();
   next.inherit(parts_->network.layout(), source, layout);
   parts_->network.state() = std::move(next);
+}
+
+void CountNet::restart(const Recipe& recipe, const RateSchedule& schedule) {
+  const auto shape = [](const Recipe& r) {
+    return std::tie(r.dim, r.hidden, r.buckets, r.pairs, r.optimizer, r.dense_optimizer);
+  };
+  if (shape(recipe) != shape(options().recipe)) {
+    fail("restart", "the recipe has other sizes or optimizers than the model");
+  }
+  CountNetOptions next = options();
+  next.recipe = recipe;
+  next.schedule = schedule;
+  learn::check_options(next);
+  const std::lock_guard lock(parts_->mutex);
+  parts_->check_ready("restart");
+  parts_->stream([&] { parts_->network.restart(std::move(next.recipe), schedule); });
 }
 
 }  // namespace keyrow

@@ -83,6 +83,9 @@ class Field {
   // Sets the counts and weights to zero. The keys keep their rows.
   void clear_counts();
 
+  // After a change of the recipe's `lr`, which the next update then takes.
+  void note_new_rate() { rate_factor_ = -1; }
+
  private:
   std::size_t dim() const { return features_.size() > 1 ? layout_->tile().inputs.dim : 0; }
   std::size_t width() const { return kCountColumns + dim(); }

@@ -45,6 +45,14 @@ std::vector<CheckpointTable> Network::tables() const {
   return tables;
 }
 
+void Network::restart(Recipe recipe, const RateSchedule& schedule) {
+  options_.recipe = std::move(recipe);
+  options_.schedule = schedule;
+  for (Field& field : fields_) field.note_new_rate();
+  state_.earlier_steps += std::exchange(state_.steps, 0);
+  state_.progress = {.phase = EpochProgress::kStreamed};
+}
+
 void Network::read_keys(std::size_t field, const Batch& batch, FieldAccess access,
                         FieldReading& reading, FieldScratch& scratch) const {
   const FieldSpec& spec = fields_[field].spec();

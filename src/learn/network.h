@@ -26,6 +26,9 @@ class Network {
   const State& state() const { return state_; }
   std::vector<CheckpointTable> tables() const;
 
+  // Counts steps from 0 again, with a recipe of the same sizes and optimizers.
+  void restart(Recipe recipe, const RateSchedule& schedule);
+
   // Trains on one batch, and then counts it.
   void step(const Batch& batch, TrainingLoss& loss);
 
@@ -53,7 +56,7 @@ class Network {
   void update(std::size_t rows, double factor, int threads);
   int prepare_threads(std::size_t rows);
 
-  const CountNetOptions options_;
+  CountNetOptions options_;
   const Layout layout_;
   State state_;
   std::vector<Field> fields_;

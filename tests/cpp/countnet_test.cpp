@@ -344,6 +344,22 @@ TEST(CountNet, AWarmStartFindsColumnsByName) {
   EXPECT_THROW(model.hold(examples), std::logic_error);
 }
 
+TEST(CountNet, ARestartKeepsTheScoresAndRefusesOtherSizes) {
+  const SmallLog log(0, 500);
+  const CountNetOptions options = small_options();
+  CountNet model = fitted(options, log.view());
+  const Floats before = scores_of(model, log.view());
+  Recipe recipe = options.recipe;
+  recipe.batch_size = 250;
+  model.restart(recipe, {});
+  EXPECT_EQ(scores_of(model, log.view()), before);
+  model.train(log.view());
+  EXPECT_EQ(model.steps(), 2U);
+  recipe.dim += 1;
+  EXPECT_THROW(model.restart(recipe, {}), std::invalid_argument);
+  EXPECT_EQ(model.steps(), 2U);
+}
+
 TEST(CountNet, TakesRowsThatSayNothing) {
   const ColumnNames columns = {.numbers = {"missing"}, .ids = {"empty", "constant"}};
   for (const std::size_t rows : {1, 30}) {
