@@ -10,12 +10,14 @@ _import_module("keyrow._api.old_pickles").register_old_modules()
 # Names are imported on first use, so that only those that need torch import it.
 _HOMES = {
     "Batch": "_torch.data.batch",
+    "Classifier": "_api.estimators.classifier",
     "Constant": "_tables.initializers",
     "JaggedTensor": "_torch.jagged.jagged_tensor",
     "KeyedJaggedTensor": "_torch.jagged.keyed_jagged_tensor",
     "KeyedTensor": "_torch.jagged.keyed_tensor",
     "LoadResult": "_checkpoint.loading",
     "Normal": "_tables.initializers",
+    "Regressor": "_api.estimators.regressor",
     "Table": "_torch.table",
     "TableConfig": "_tables.config",
     "TruncatedNormal": "_tables.initializers",
@@ -25,6 +27,7 @@ _HOMES = {
     "gather": "_torch.gather",
     "hash_keys": "_torch.keys",
     "load": "_torch.checkpoint.calls",
+    "open_run": "_api.estimators.opening",
     "save": "_torch.checkpoint.calls",
     "synchronize": "_torch.devices",
 }
@@ -32,12 +35,14 @@ _SUBPACKAGES = ("arrays", "data", "distributed", "models", "nn", "optim")
 
 __all__ = [
     "Batch",
+    "Classifier",
     "Constant",
     "JaggedTensor",
     "KeyedJaggedTensor",
     "KeyedTensor",
     "LoadResult",
     "Normal",
+    "Regressor",
     "Table",
     "TableConfig",
     "TruncatedNormal",
@@ -52,6 +57,7 @@ __all__ = [
     "load",
     "models",
     "nn",
+    "open_run",
     "optim",
     "save",
     "synchronize",
@@ -59,6 +65,9 @@ __all__ = [
 
 if _TYPE_CHECKING:
     from keyrow import arrays, data, distributed, models, nn, optim
+    from keyrow._api.estimators.classifier import Classifier
+    from keyrow._api.estimators.opening import open_run
+    from keyrow._api.estimators.regressor import Regressor
     from keyrow._checkpoint.loading import LoadResult
     from keyrow._tables.config import TableConfig
     from keyrow._tables.initializers import Constant, Normal, TruncatedNormal, Uniform

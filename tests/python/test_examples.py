@@ -21,7 +21,15 @@ def test_an_example_learns(name):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/arrays.md", "docs/migrating.md", "docs/data.md"]
+    "page",
+    [
+        "README.md",
+        "docs/api.md",
+        "docs/arrays.md",
+        "docs/estimators.md",
+        "docs/migrating.md",
+        "docs/data.md",
+    ],
 )
 def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -33,9 +33,10 @@ def open_model(run: Path, place: Place, notice: Notice) -> tuple[Model, Record]:
     return model, record
 
 
-def with_backend(job: Job, notice: Notice) -> tuple[Job, Backend]:
-    """The job with its model named, and that model's back end."""
-    asked, reason = job.flags.get("model"), _reason_for_torch(job)
+def with_backend(job: Job, notice: Notice, joins_ranks: bool = True) -> tuple[Job, Backend]:
+    """The job with its model named, and that model's back end. Without `joins_ranks`, the job is
+    this process's alone, also under torchrun."""
+    asked, reason = job.flags.get("model"), _reason_for_torch(job, joins_ranks)
     source, earlier = _earlier_model(job)
     model = ModelName(asked or earlier or (ModelName.DLRM if reason else ModelName.COUNTNET))
     is_native = model is ModelName.COUNTNET
@@ -68,11 +69,11 @@ def _earlier_model(job: Job) -> tuple[Path | None, ModelName | None]:
     return None, None
 
 
-def _reason_for_torch(job: Job) -> str | None:
+def _reason_for_torch(job: Job, joins_ranks: bool) -> str | None:
     """What the job asks for that only the PyTorch models have."""
     reasons = [flag_of(name) for name in TORCH_SETTINGS if job.flags.get(name, False) is not False]
     reasons += ["--placement"] * (job.placement is not None)
-    reasons += ["torchrun"] * _is_under_torchrun()
+    reasons += ["torchrun"] * (joins_ranks and _is_under_torchrun())
     return _gpu_flag(job.place) or next(iter(reasons), None)
 
 

@@ -76,13 +76,17 @@ class Trainer:
         self._take_steps(advance, notice)
         self._take_losses(advance, at_once=True)
         if self.run is not None and self.learns_held_out:
-            self.model.check_health(self._latest)
+            self.check_health()
             self.run.save_tested(self.record, self.model.save)
             self.saved_step, self._has_saved_tested = self._progress.step, True
         else:
             self._save(self._latest, last=True)
         self._synchronize(0)
         self._stop_if_signalled()
+
+    def check_health(self) -> None:
+        """Raises `DivergedError` if the last steps have ruined the model."""
+        self.model.check_health(self._latest)
 
     def learn_held_out(self, advance: Callable[[int], None]) -> None:
         """So that the saved model knows the newest rows. Resuming goes on from before this."""

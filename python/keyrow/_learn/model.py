@@ -74,6 +74,10 @@ class Learner(Model, Protocol):
         """What trains it on these rows, from its record's progress on. Any load comes first."""
         ...
 
+    def restart(self, record: Record, data: TrainingData) -> None:
+        """A warm start from itself. `record` has the same features, sizes and optimizers."""
+        ...
+
     def losses(self, at_once: bool) -> list[tuple[int, float]]:
         """The rows and the mean loss of the steps that have not been reported yet. Where reading a
         loss means waiting, it may hold them back unless asked `at_once`. Raises `DivergedError`."""

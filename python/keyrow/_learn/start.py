@@ -8,7 +8,7 @@ from pathlib import Path
 from keyrow._base.errors import Notice, UserError
 from keyrow._learn.inherited_settings import resumed_settings, warm_start_settings
 from keyrow._learn.loop import Trainer
-from keyrow._learn.model import Backend
+from keyrow._learn.model import Backend, Learner
 from keyrow._learn.process_group import ProcessGroup
 from keyrow._learn.restore import restore
 from keyrow._learn.training_data import TrainingData, open_training
@@ -76,6 +76,21 @@ def start(
     return Started(Trainer(record, model, data, run, job.save_every, group), unknown)
 
 
+def restart(job: Job, backend: Backend, parent: Record, model: Learner, notice: Notice) -> Trainer:
+    """A warm start from a model in memory, on the same features, in one process. The model itself
+    goes on, so the cost does not grow with its tables. It is unchanged if this raises."""
+    settings = _settings(job, None, parent)
+    data = open_training(job, settings, parent, False, notice)
+    old, new = parent.columns, data.columns
+    is_scaled_alike = parent.log_dense == data.log_dense or not old.dense
+    if (old.dense, old.sparse) != (new.dense, new.sparse) or not is_scaled_alike:
+        raise UserError(f"{job.data_name}: its features, or their scales, are not the model's")
+    record = Record(settings, new, data.identity, Progress(), data.log_dense)
+    record = backend.plan(record, job, data, parent, notice)
+    model.restart(record, data)
+    return Trainer(record, model, data, None, None, ProcessGroup())
+
+
 def _directory(job: Job, group: ProcessGroup, stack: ExitStack) -> RunDirectory | None:
     if job.out is None:
         return None
@@ -131,7 +146,7 @@ def _settings(job: Job, resumed: Record | None, parent: Record | None) -> Settin
 def _check_data(job: Job, settings: Settings, data: TrainingData, is_fresh: bool) -> None:
     if settings.target_auc is not None and data.columns.is_regression:
         raise UserError("--target-auc: a regression has no AUC")
-    if is_fresh and not data.has_both_labels:
+    if is_fresh and not (data.has_both_labels or job.expects_more_rows):
         if data.columns.is_regression:
             raise UserError(
                 f"{job.data_name}: every training row has the label {data.label_mean:g}, so there is "

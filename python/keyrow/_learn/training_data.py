@@ -102,6 +102,10 @@ def _open_log(
             for names in (reader.columns.dense, reader.columns.sparse)
         )
         reader.columns = replace(reader.columns, dense=dense, sparse=sparse)
+        if job.report_leak is not None:
+            for leak in reader.leaks:
+                job.report_leak(leak)
+            reader.leaks = ()
     # Where the roles come from an earlier run, no pass has looked at the ids yet.
     summary = validated(reader, notice, checks_ids=earlier is not None and not resumes).summary
     holds_out = not (paths_of(job.test) or settings.no_test)

@@ -23,7 +23,7 @@ class ReadOptions:
     sparse: tuple[str, ...] = ()
     bags: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
-    skip_bad_lines: bool = False
+    skip_bad_lines: bool | None = False  # `None` where the user has no such option.
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None

@@ -7,13 +7,14 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from keyrow._base.errors import UserError, as_user_error
 from keyrow._base.files import replacing
 from keyrow._checkpoint.directory import MANIFEST
-from keyrow._runs.record import Record
+from keyrow._runs.record import Record, read_record
 
 SETTINGS, METRICS, PICTURE = "settings.json", "metrics.jsonl", "report.png"
 TESTED = "tested"  # A folder with the model as it was before it learnt the held-out rows.
@@ -108,14 +109,31 @@ class RunDirectory:
         with as_user_error():
             self._write(self.path, record, write, incremental=not last)
             (self.path / _UNSAVED).unlink(missing_ok=True)
-            tested = self.path / TESTED
-            if (tested / MANIFEST).exists() and not record.progress.has_learnt_held_out:
-                (tested / MANIFEST).unlink()  # Training has gone on from it.
-                shutil.rmtree(tested)
+            if not record.progress.has_learnt_held_out:
+                self._remove_tested()  # Training has gone on from it.
+
+    def store(self, record: Record, write: WriteCheckpoint) -> None:
+        """Saves a model that was trained elsewhere, and so has no metrics. A run that is here stays
+        whole until the new checkpoint has taken the place of its own."""
+        record = replace(record, progress=replace(record.progress, metrics_bytes=0))
+        if (self.path / MANIFEST).exists():
+            read_record(self.path)  # It refuses a checkpoint that is not a run's.
+        else:
+            self.check_free()
+            self.start(record, [], [])
+        with as_user_error():
+            write(self.path, record.to_json(), False)
+            self._remove_tested()
+        self.start(record, [], [])
 
     def save_tested(self, record: Record, write: WriteCheckpoint) -> None:
         with as_user_error():
             self._write(self.path / TESTED, record, write, incremental=False)
+
+    def _remove_tested(self) -> None:
+        if (manifest := self.path / TESTED / MANIFEST).exists():
+            manifest.unlink()
+            shutil.rmtree(manifest.parent)
 
     def _write(self, path: Path, record: Record, write: WriteCheckpoint, incremental: bool) -> None:
         with (self.path / METRICS).open("ab") as file:

@@ -39,6 +39,7 @@ class Record:
     progress: Progress
     log_dense: bool
     recipe: dict[str, Any] = field(default_factory=dict)  # Countnet's choices that have no flag.
+    estimator: dict[str, Any] = field(default_factory=dict)  # What `fit` saw of `X` and `y`.
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -68,6 +69,7 @@ def read_record(path: Path) -> Record:
             Progress(**extra["progress"]),
             extra["log_dense"],
             extra.get("recipe", {}),
+            extra.get("estimator", {}),
         )
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise UserError(f"{path}: is the run of a newer Keyrow ({error}); install that") from None

@@ -7,7 +7,7 @@ from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from keyrow._base.errors import UserError
+from keyrow._base.errors import Notice, UserError
 from keyrow._readers.options import FRAME, ReadOptions
 
 if TYPE_CHECKING:  # The command's help needs no pyarrow.
@@ -185,6 +185,8 @@ class Job:
     drop_features: bool
     placement: Placement | None
     rank_timeout: float
+    report_leak: Notice | None = None  # Without it, a column that gives the label away is an error.
+    expects_more_rows: bool = False  # If so, these may all have the same label.
 
     @property
     def data_name(self) -> Path:

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from keyrow._base import _core
+from keyrow._base.errors import as_user_error
 from keyrow._learn.countnet.model import CountNetModel, diverging, examples_of
-from keyrow._learn.countnet.recipe import has_same_rows
+from keyrow._learn.countnet.recipe import has_same_rows, recipe_of, schedule_of
 from keyrow._learn.feed import Feed, StreamFeed
 from keyrow._learn.model import Loaded
+from keyrow._learn.training_data import TrainingData
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.shards import InputShard
 from keyrow._readers.splits import DataSplit
@@ -30,8 +32,11 @@ class CountNetLearner(CountNetModel):
         self._train, self._is_loaded = train, False
         self._unread: list[tuple[int, float]] = []
         self._width = len(record.columns.dense) + len(record.columns.sparse)
+
+    @property
+    def _block_steps(self) -> int:
         rows = min(_BLOCK_ROWS, _BLOCK_CELLS // self._width)
-        self._block_steps = max(rows // record.settings.batch_size, 1)
+        return max(rows // self.record.settings.batch_size, 1)
 
     def load(self, path: Path, parent: Record | None) -> Loaded:
         if parent is not None:
@@ -40,6 +45,20 @@ class CountNetLearner(CountNetModel):
         if parent is not None and has_same_rows(parent, self.record):
             self._forget(parent)
         return loaded
+
+    def restart(self, record: Record, data: TrainingData) -> None:
+        with as_user_error():
+            self._net.restart(
+                recipe_of(record.settings, record.recipe), schedule_of(record.settings)
+            )
+        parent, self.record = self.record, record
+        self._train, self._is_loaded = data.train, True
+        if has_same_rows(parent, record):
+            self._forget(parent)
+
+    def release_rows(self) -> None:
+        """Lets go of the training data, once training is over."""
+        self._train = None
 
     def feed(self, train: DataSplit) -> Feed:
         if self.record.recipe["in_memory"]:

@@ -62,15 +62,19 @@ def recipe_of(settings: Settings, kept: dict[str, Any]) -> _core.Recipe:
     return recipe
 
 
+def schedule_of(settings: Settings) -> _core.RateSchedule:
+    return _core.RateSchedule(
+        settings.warmup_steps, settings.decay_start, settings.decay_steps, settings.decay_power
+    )
+
+
 def options_of(record: Record) -> _core.CountNetOptions:
     settings = record.settings
     options = _core.CountNetOptions(
         column_names(record.columns), recipe_of(settings, record.recipe)
     )
     options.objective = _core.Objective["REGRESSION" if record.columns.is_regression else "BINARY"]
-    options.schedule = _core.RateSchedule(
-        settings.warmup_steps, settings.decay_start, settings.decay_steps, settings.decay_power
-    )
+    options.schedule = schedule_of(settings)
     options.dtype = _core.RowType[settings.row_dtype.name]
     options.eviction = _core.Eviction[settings.eviction.name]
     for name in ("seed", "min_count", "max_rows", "ttl_steps"):

@@ -74,6 +74,9 @@ class TorchLearner(TorchModel):
         self.optimizer = Combined(sparse, dense)
         self._unread: list[tuple[int, torch.Tensor]] = []  # Each step's rows and loss.
 
+    def restart(self, record: Record, data: TrainingData) -> None:
+        self._record, self._settings = record, record.settings
+
     def feed(self, train: DataSplit) -> StreamFeed:
         return StreamFeed(self.step, train, self._record)
 
