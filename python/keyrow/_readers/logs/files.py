@@ -18,6 +18,8 @@ from keyrow._readers.logs.names import normalized
 from keyrow._readers.logs.partitions import PartitionedFile, partitions_of
 from keyrow._readers.options import FRAME
 
+_SMALL_FRAME_ROWS = 1000
+
 
 class LogFiles:
     def __init__(self, source: Paths | pa.Table, hints: Hints) -> None:
@@ -29,6 +31,7 @@ class LogFiles:
             self.paths, self.skipped = expand(source)
             self._partitions = partitions_of(self.paths, hints)
         self.hints = hints
+        self.is_small_frame = isinstance(source, pa.Table) and len(source) <= _SMALL_FRAME_ROWS
         self._has_shared_fields = False
         if (first := next(self.starting_at(), None)) is None:
             raise self.user_error("there are no rows")
@@ -37,7 +40,7 @@ class LogFiles:
     def starting_at(self, first: int = 0) -> Iterator[tuple[int, LogFile]]:
         """The non-empty files from index `first` on, each with its index."""
         for number in range(first, len(self.paths)):
-            file, partition = self._open(number), self._partitions[number]
+            file, partition = self.file(number), self._partitions[number]
             if isinstance(file, JsonFile) and not self._has_shared_fields:
                 self._share_fields()
             if file.names:
@@ -46,7 +49,8 @@ class LogFiles:
     def __iter__(self) -> Iterator[LogFile]:
         return (file for _, file in self.starting_at())
 
-    def _open(self, number: int) -> LogFile:
+    def file(self, number: int) -> LogFile:
+        """Without its partition columns."""
         if number not in self._opened:
             self._opened[number] = open_file(self.paths[number], self.hints)
         return self._opened[number]
@@ -55,7 +59,7 @@ class LogFiles:
         """Gives all JSON files the same fields. Writers omit null fields, so a file may lack
         one."""
         parts = [
-            file for file in map(self._open, range(len(self.paths))) if isinstance(file, JsonFile)
+            file for file in map(self.file, range(len(self.paths))) if isinstance(file, JsonFile)
         ]
         fields = list(dict.fromkeys(field for part in parts for field in part.fields))
         for part in parts:
