@@ -197,6 +197,8 @@ def test_columns_are_matched_by_name_and_an_array_by_position(fitted):
     model = kr.Classifier(sparse=[0], dense=[-2], epochs=1).fit(X.to_numpy(), Y)
     assert model.columns_.dense == ("x1", "x2")
     assert not hasattr(model, "feature_names_in_")
+    numbered = base.clone(model).fit(X.set_axis(range(4), axis=1), Y)
+    np.testing.assert_array_equal(numbered.predict_proba(X), model.predict_proba(X))
     np.testing.assert_array_equal(model.predict_proba(X), model.predict_proba(X.to_numpy()))
 
 
@@ -323,6 +325,8 @@ def test_bad_data_is_refused_and_changes_nothing(method, fitted):
         (kr.Regressor(), changed(AMOUNT, 2, 1e30), "scale the values down"),
         (kr.Classifier(), AMOUNT, "600 continuous values.*kr.Regressor"),
         (kr.Classifier(), np.ones(600), "only one class"),
+        (kr.Classifier(threshold=5), Y, "only one class in 600 samples"),
+        (kr.Regressor(), np.ones(600), "only one value"),
         (kr.Classifier(positive=3), Y, "positive: 3 is neither 0 nor 1"),
         (kr.Classifier(epochs=0), Y, "^epochs: 0 must be at least 1"),
         (kr.Classifier(epochs=2.5), Y, "epochs must be an integer"),

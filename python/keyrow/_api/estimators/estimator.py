@@ -161,6 +161,8 @@ class Estimator(Parameters, ABC):
             else:
                 frame, given = self._labelled_frame(data, y, weights)
                 labels = self._first_labels(given.values, classes, expects_more_rows)
+                if not expects_more_rows:
+                    _check_variety(labels.values, frame.weights, self._TASK)
                 names = frame.features.names
                 label = name_for(given, "label", frame.table.schema.names)
                 table, weight = _with_targets(frame, label, labels.values)
@@ -239,6 +241,16 @@ class Estimator(Parameters, ABC):
     def _notice(self, text: str) -> None:
         if self.verbose:
             print(escaped(with_arguments(text)), file=sys.stderr, flush=True)
+
+
+def _check_variety(labels: Array, weights: Column | None, task: Task) -> None:
+    counted = labels if weights is None else labels[weights.values > 0]
+    if counted.min() == counted.max():
+        raise UserError(
+            f"y: has only one {'class' if task is Task.BINARY else 'value'} in {len(counted):,} "
+            f"sample{'s' * (len(counted) > 1)}{' with a weight' * (weights is not None)}, so "
+            "there is nothing to learn"
+        )
 
 
 def _named_in_files(y: Any, weights: Any) -> dict[str, Any]:

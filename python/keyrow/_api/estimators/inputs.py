@@ -69,8 +69,6 @@ class Frame:
                 f"X has {len(names)} features, but {owner} is expecting {len(fitted.names)} "
                 f"features as input: {format_names(fitted.names)}"
             )
-        if has_all and set(names) == set(fitted.names) and not fitted.are_named:
-            return self
         table = self.table.select(names).rename_columns(fitted.names)
         return replace(self, table=table, features=fitted)
 
@@ -159,7 +157,7 @@ def _table_of(data: Any) -> tuple[pa.Table, bool]:
     if hasattr(data, "__array__") and not is_frame:
         data = np.asanyarray(data)
     if isinstance(data, np.ndarray) and data.dtype.kind == "c":
-        raise UserError("X: complex numbers are not supported")
+        raise UserError("X: Complex data not supported; give the two parts as columns")
     if isinstance(data, np.ndarray) and data.ndim == 1 and not data.dtype.names:
         raise UserError(
             "X: has one dimension. Reshape your data, to (-1, 1) if it is a column, or to (1, -1) "
@@ -168,8 +166,8 @@ def _table_of(data: Any) -> tuple[pa.Table, bool]:
     table = as_table(data)
     if table.num_columns == 0 or table.num_rows == 0:
         raise UserError(f"X: has no {'rows' if table.num_columns else 'columns'}")
-    if hasattr(data, "iloc") or isinstance(data, Mapping):
-        return table, any(isinstance(name, str) for name in data)
+    if hasattr(data, "iloc") and list(data) == list(range(table.num_columns)):
+        return table.rename_columns([f"x{place}" for place in data]), False  # As an array's.
     if isinstance(data, list | tuple):
         return table, isinstance(data[0], Mapping)
     return table, not isinstance(data, np.ndarray) or bool(data.dtype.names)
