@@ -34,7 +34,7 @@ def declared_types(schema: pa.Schema) -> Mapping[int, DeclaredType]:
 
 def read_column(column: pa.Array, path: Path, name: str) -> pa.Array:
     try:
-        return _as_cells(column)
+        return as_cells(column)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise UserError(
             f"{path}: column '{shortened(name)}' has a type that cannot be read; leave it out "
@@ -52,7 +52,7 @@ def _declared_by(kind: pa.DataType) -> DeclaredType | None:
     return DeclaredType.TIME if is_time else None
 
 
-def _as_cells(column: pa.Array) -> pa.Array:
+def as_cells(column: pa.Array) -> pa.Array:
     """Text, int64, float32 or float64, or large lists of one of them. A value of any other type
     becomes the text that a CSV file would have, and so gets the same key."""
     if column.type.id in _READABLE:
@@ -67,7 +67,7 @@ def _as_cells(column: pa.Array) -> pa.Array:
     kind = column.type
     if _is_list(kind):
         offsets, items = items_of(column.cast(pa.large_list(kind.value_type)))
-        return list_array(offsets, _as_cells(items))
+        return list_array(offsets, as_cells(items))
     if types.is_floating(kind):
         return column.cast(pa.float32()) if types.is_float16(kind) else column
     if types.is_integer(kind) or types.is_duration(kind):
