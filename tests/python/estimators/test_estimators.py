@@ -306,8 +306,11 @@ BAD_DATA = [
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 def test_bad_data_is_refused_and_changes_nothing(method, fitted):
     model = copy.deepcopy(fitted)
-    lacking = [((X.drop(columns="user"), Y), "has no column 'user'")] * (method == "partial_fit")
-    for arguments, message in BAD_DATA + lacking:
+    mismatched = [
+        ((X.drop(columns="user"), Y), "has no column 'user'"),
+        ((X, Y, "item_id"), "sample_weight: the column 'item_id' is a feature"),
+    ]
+    for arguments, message in BAD_DATA + mismatched * (method == "partial_fit"):
         with pytest.raises(ValueError, match=message) as caught:
             getattr(model, method)(*arguments)
         assert "--" not in str(caught.value)

@@ -186,6 +186,7 @@ class Estimator(Parameters, ABC):
             else:
                 frame, given = self._labelled_frame(data, y, weights)
                 frame = frame.matched(self._features, type(self).__name__)
+                _check_apart(frame, columns)
                 labels = self._later_labels(given.values)
                 source, weight = _with_targets(frame, columns.label or "label", labels)
                 columns = replace(columns, conventions=columns.conventions.for_another_label())
@@ -251,6 +252,13 @@ def _check_variety(labels: Array, weights: Column | None, task: Task) -> None:
             f"sample{'s' * (len(counted) > 1)}{' with a weight' * (weights is not None)}, so "
             "there is nothing to learn"
         )
+
+
+def _check_apart(frame: Frame, columns: Columns) -> None:
+    features = set(map(normalized, [*columns.number_sources(), *columns.sparse]))
+    for argument, column in (("y", frame.labels), ("sample_weight", frame.weights)):
+        if column and column.is_in_frame and normalized(column.name or "") in features:
+            raise UserError(f"{argument}: the column '{column.name}' is a feature of the model")
 
 
 def _named_in_files(y: Any, weights: Any) -> dict[str, Any]:

@@ -153,7 +153,7 @@ def _table_of(data: Any) -> tuple[pa.Table, bool]:
         raise TypeError(
             "X: a sparse matrix is not supported. Pass the ids themselves, without one-hot encoding"
         )
-    is_frame = hasattr(data, "columns") or hasattr(data, "__arrow_c_stream__")
+    is_frame = hasattr(data, "iloc") or hasattr(data, "__arrow_c_stream__")
     if hasattr(data, "__array__") and not is_frame:
         data = np.asanyarray(data)
     if isinstance(data, np.ndarray) and data.dtype.kind == "c":

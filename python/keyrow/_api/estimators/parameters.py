@@ -160,7 +160,10 @@ def parameters_in(record: Record) -> dict[str, Any]:
         left_open = left_open - numbers_given | {*record.recipe["chosen"], *TORCH_SETTINGS}
     names = (field.name for field in dataclasses.fields(Parameters))
     given = {name: saved[name] for name in names if name in _SETTINGS - left_open}
-    return given | {"missing": list(record.columns.conventions.missing) or None}
+    conventions = record.columns.conventions
+    if conventions.missing and conventions.version > 1:  # The first version lists the usual marks.
+        given["missing"] = list(conventions.missing)
+    return given
 
 
 def _setting(owner: str, name: str, value: Any) -> Any:
