@@ -1,6 +1,7 @@
 """Opens a run as a fitted estimator."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 
 from keyrow._api.estimators.classes import Classes
@@ -23,7 +24,7 @@ def open_run(
         trained = TrainedModel.open(Path(path), Place(str(device), tables_on_cpu), lambda _: None)
     record = trained.record
     estimator: Classifier | Regressor
-    parameters = parameters_in(record) | {"device": device, "tables_on_cpu": tables_on_cpu}
+    parameters = parameters_in(record) | asdict(trained.place)
     if record.columns.is_regression:
         estimator = Regressor(**parameters)
     else:
