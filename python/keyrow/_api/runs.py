@@ -33,7 +33,7 @@ def open_model(run: Path, place: Place, notice: Notice) -> tuple[Model, Record]:
     return model, record
 
 
-def with_backend(job: Job, notice: Notice, joins_ranks: bool = True) -> tuple[Job, Backend]:
+def with_backend(job: Job, joins_ranks: bool = True) -> tuple[Job, Backend]:
     """The job with its model named, and that model's back end. Without `joins_ranks`, the job is
     this process's alone, also under torchrun."""
     asked, reason = job.flags.get("model"), _reason_for_torch(job, joins_ranks)
@@ -52,9 +52,8 @@ def with_backend(job: Job, notice: Notice, joins_ranks: bool = True) -> tuple[Jo
             "Leave it out, or start a new run with --model dlrm"
         )
     cause = f", as in {source}" if earlier else f", because of {reason}" if reason else ""
-    if asked is None:
-        notice(f"Model: {model.value}{cause}.")
-    job = replace(job, flags=job.flags | {"model": model})
+    note = None if asked else f"Model: {model.value}{cause}."
+    job = replace(job, flags=job.flags | {"model": model}, model_note=note)
     return job, backend_of(model, local_place(job.place))
 
 

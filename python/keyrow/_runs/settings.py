@@ -185,6 +185,7 @@ class Job:
     drop_features: bool
     placement: Placement | None
     rank_timeout: float
+    model_note: str | None = None  # Tells the user which model `auto` took, and why.
     report_leak: Notice | None = None  # Without it, a column that gives the label away is an error.
     expects_more_rows: bool = False  # If so, these may all have the same label.
 

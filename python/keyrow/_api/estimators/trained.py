@@ -64,7 +64,7 @@ class TrainedModel:
 
     @staticmethod
     def train(job: Job, notice: Notice) -> "TrainedModel":
-        job, backend = with_backend(job, notice, joins_ranks=False)
+        job, backend = with_backend(job, joins_ranks=False)
         with ExitStack() as stack:
             trainer = start(job, backend, ProcessGroup(), stack, notice).trainer
             try:
