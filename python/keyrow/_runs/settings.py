@@ -7,7 +7,7 @@ from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from keyrow._base.errors import UserError
+from keyrow._base.errors import Notice, UserError
 from keyrow._readers.options import FRAME, ReadOptions
 
 if TYPE_CHECKING:  # The command's help needs no pyarrow.
@@ -186,6 +186,8 @@ class Job:
     placement: Placement | None
     rank_timeout: float
     model_note: str | None = None  # Tells the user which model `auto` took, and why.
+    report_leak: Notice | None = None  # Without it, a column that gives the label away is an error.
+    expects_more_rows: bool = False  # If so, these may all have the same label.
 
     @property
     def data_name(self) -> Path:

@@ -78,6 +78,10 @@ class TorchLearner(TorchModel):
         # Dividing by each batch's own mean would undo weights that change slowly, such as by age.
         self._weight_mean = data.weight_mean
 
+    def restart(self, record: Record, data: TrainingData) -> None:
+        self._record, self._settings = record, record.settings
+        self._weight_mean = data.weight_mean
+
     def feed(self, train: DataSplit) -> StreamFeed:
         return StreamFeed(self.step, train, self._record)
 
