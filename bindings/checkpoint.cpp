@@ -14,7 +14,7 @@
 namespace keyrow::bindings {
 namespace {
 
-using Entries = std::vector<std::tuple<Table, std::string, const Optimizer*>>;
+using Entries = std::vector<std::tuple<Table, std::string, const Optimizer*, bool>>;
 using TensorList = std::vector<std::tuple<std::string, std::string, std::vector<std::uint64_t>>>;
 
 // Python closes it, and so unlocks the directory, without waiting for the garbage collector.
@@ -31,8 +31,8 @@ struct Closable {
 std::vector<CheckpointTable> tables_from(const Entries& entries) {
   std::vector<CheckpointTable> tables;
   tables.reserve(entries.size());
-  for (const auto& [table, module, optimizer] : entries)
-    tables.push_back({table, module, optimizer});
+  for (const auto& [table, module, optimizer, rows_hold_counts] : entries)
+    tables.push_back({table, module, optimizer, rows_hold_counts});
   return tables;
 }
 

@@ -58,12 +58,14 @@ nb::dict state_arrays(const CountNet& model) {
   return arrays;
 }
 
-// Each as (module, name, table, optimizer). An optimizer keeps the model alive.
+// Each as (module, name, table, optimizer, rows_hold_counts). An optimizer keeps the model alive.
 nb::list named_tables(nb::handle self) {
   nb::list tables;
-  for (const auto& [table, module, optimizer] : nb::cast<const CountNet&>(self).tables()) {
+  for (const auto& [table, module, optimizer, rows_hold_counts] :
+       nb::cast<const CountNet&>(self).tables()) {
     tables.append(nb::make_tuple(module, table.options().name, Table(table),
-                                 nb::cast(optimizer, nb::rv_policy::reference_internal, self)));
+                                 nb::cast(optimizer, nb::rv_policy::reference_internal, self),
+                                 rows_hold_counts));
   }
   return tables;
 }

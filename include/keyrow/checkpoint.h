@@ -22,6 +22,9 @@ struct CheckpointTable {
   Table table;
   std::string module = {};
   const Optimizer* optimizer = nullptr;  // The table's own, to save or load its state as well.
+  // Whether the first element of a row is how often its key was used. A load into a table with
+  // max_rows then needs no estimate of that.
+  bool rows_hold_counts = false;
 };
 
 struct SaveOptions {

@@ -55,7 +55,7 @@ LoadResult load_from(std::shared_ptr<const Directory> directory,
   }
   loader.verify_tables();
   loader.apply();
-  for (const auto& [table, module, optimizer] : tables) {
+  for (const auto& [table, module, optimizer, rows_hold_counts] : tables) {
     const std::uint64_t excess = rows_over_limit(table);
     if (excess > 0 && loader.manifest().find(module, table.options().name) != nullptr)
       result.excess_rows[label_of(module, table.options().name)] = excess;

@@ -101,7 +101,7 @@ LoadResult Loader::match(std::span<const CheckpointTable> tables, bool strict) {
       }
       result.missing.push_back("optimizer:" + label);
     }
-    matches_.push_back({entry, record, with_state, needs_usage_estimate(*record, table)});
+    matches_.push_back({entry, record, with_state, needs_usage_estimate(*record, entry)});
     used.insert(record);
   }
   for (const TableRecord& record : manifest_.tables) {
@@ -118,10 +118,12 @@ LoadResult Loader::match(std::span<const CheckpointTable> tables, bool strict) {
 }
 
 // Throws if LFU would have to choose among the rows without knowing which are used most.
-bool Loader::needs_usage_estimate(const TableRecord& record, const TableState& table) const {
+bool Loader::needs_usage_estimate(const TableRecord& record, const CheckpointTable& entry) const {
+  const TableState& table = state_of(entry.table);
   if (!table.options.max_rows || evicts(record.options)) return false;
   const bool possible = UsageEstimate::is_possible(*directory_, record);
-  const bool has_sums = possible && record.optimizer && record.optimizer->width > 0;
+  const bool has_sums =
+      possible && record.optimizer && (record.optimizer->width > 0 || entry.rows_hold_counts);
   if (table.options.eviction == Eviction::kLfu && !has_sums &&
       rows_over_limit(table.options, rows_for(record, table.placement)) > 0) {
     fail("load", manifest_path(), ": table '", label_of(record.module, record.options.name),
@@ -235,7 +237,8 @@ std::vector<std::optional<std::uint64_t>> Loader::apply() {
     if (!placement.holds_any()) continue;
     store.expect_rows(rows_for(*record, placement));
     std::optional<UsageEstimate> estimate;
-    if (estimates_usage) estimate.emplace(*directory_, *record, table.options);
+    if (estimates_usage)
+      estimate.emplace(*directory_, *record, table.options, entry.rows_hold_counts);
     for (const Part& part : record->parts)
       apply_part(*directory_, *record, part, with_state, estimate ? &*estimate : nullptr,
                  table.options, placement, store);

@@ -48,7 +48,7 @@ class Loader final : public CheckpointReader {
 
   static void add_checks(std::vector<Check>& checks, const TableRecord& record, bool with_state,
                          const TableOptions& options);
-  bool needs_usage_estimate(const TableRecord& record, const TableState& table) const;
+  bool needs_usage_estimate(const TableRecord& record, const CheckpointTable& entry) const;
   void run(const std::vector<Check>& checks) const;
   std::vector<Table> matched_tables() const;
   std::string manifest_path() const;

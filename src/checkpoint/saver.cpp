@@ -31,7 +31,7 @@ void update_journals(std::span<const CheckpointTable> tables, bool may_restart_l
 void check_distinct(const char* operation, std::span<const CheckpointTable> tables) {
   std::set<std::pair<std::string_view, std::string_view>> names;
   std::set<const TableState*> states;
-  for (const auto& [table, module, optimizer] : tables) {
+  for (const auto& [table, module, optimizer, rows_hold_counts] : tables) {
     if (names.emplace(module, table.options().name).second &&
         states.insert(&state_of(table)).second)
       continue;
@@ -107,7 +107,7 @@ void Saver::begin_increment(std::span<const CheckpointTable> tables,
   if (would_lose("model")) refuse("a model's dense state", "");
   if (would_lose("optimizer")) refuse("an optimizer's state", "pass the optimizer, or ");
   std::map<std::pair<std::string_view, std::string_view>, const Optimizer*> given;
-  for (const auto& [table, module, optimizer] : tables)
+  for (const auto& [table, module, optimizer, rows_hold_counts] : tables)
     given[{module, table.options().name}] = optimizer;
   for (const TableRecord& saved : old.tables) {
     const std::string table = "table '" + label_of(saved.module, saved.options.name) + "'";

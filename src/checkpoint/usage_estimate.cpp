@@ -24,12 +24,13 @@ bool UsageEstimate::is_possible(const Directory& directory, const TableRecord& r
 }
 
 UsageEstimate::UsageEstimate(const Directory& directory, const TableRecord& record,
-                             const TableOptions& options)
+                             const TableOptions& options, bool rows_hold_counts)
     : optimizer_(record.optimizer.value()),
       dtype_(record.options.dtype),
       dim_(options.dim),
       row_bytes_(dim_ * element_bytes(dtype_)),
-      oldest_age_(std::min(static_cast<double>(optimizer_.steps), kMaxCount)) {
+      oldest_age_(std::min(static_cast<double>(optimizer_.steps), kMaxCount)),
+      rows_hold_counts_(rows_hold_counts) {
   // An estimated age must not make a row expire in the first step.
   if (options.ttl_steps)
     oldest_age_ = std::min(oldest_age_, static_cast<double>(*options.ttl_steps) / 2);
@@ -80,7 +81,9 @@ void UsageEstimate::fill(std::span<const Key> keys, const std::byte* rows,
   const std::size_t width = optimizer_.width;
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const Measures item = measure(rows + i * row_bytes_, state.subspan(i * width, width));
-    const double uses = std::min((item[0] / medians_[0] + item[1] / medians_[1]) / 2, kMaxCount);
+    const double estimate = rows_hold_counts_ ? element_at(rows + i * row_bytes_, 0, dtype_)
+                                              : (item[0] / medians_[0] + item[1] / medians_[1]) / 2;
+    const double uses = estimate > 0 ? std::min(estimate, kMaxCount) : 0;
     // Of n uses at random steps, the last lies about 1 / (n + 1) of all steps back.
     usage[i] = {keys[i], static_cast<std::int64_t>(std::ceil(uses)),
                 static_cast<std::int64_t>(oldest_age_ / (uses + 1))};

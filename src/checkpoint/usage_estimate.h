@@ -22,7 +22,8 @@ class UsageEstimate {
   static bool is_possible(const Directory& directory, const TableRecord& record);
 
   // Takes the medians from a sample of the rows. All ranks get the same medians.
-  UsageEstimate(const Directory& directory, const TableRecord& record, const TableOptions& options);
+  UsageEstimate(const Directory& directory, const TableRecord& record, const TableOptions& options,
+                bool rows_hold_counts);
 
   // `rows` and `state` are those of `keys`, as they were saved.
   void fill(std::span<const Key> keys, const std::byte* rows, std::span<const float> state,
@@ -38,6 +39,7 @@ class UsageEstimate {
   std::size_t dim_;
   std::size_t row_bytes_;
   double oldest_age_;
+  bool rows_hold_counts_;
   Measures medians_ = {1, 1};
 };
 

@@ -108,7 +108,8 @@ Field::Field(const CountNetOptions& options, const Layout& layout, std::size_t i
 
 void Field::list_tables(std::vector<CheckpointTable>& tables) const {
   constexpr std::array kModules = {"counts", "buckets", "pairs"};
-  tables.push_back({features_[0].table, kModules[static_cast<int>(spec().kind)], &optimizer_});
+  tables.push_back({features_[0].table, kModules[static_cast<int>(spec().kind)], &optimizer_,
+                    /*rows_hold_counts=*/true});
   if (dim() > 0) tables.push_back({features_[1].table, "vectors", &optimizer_});
 }
 

@@ -13,6 +13,7 @@ class NamedTable:
     name: str
     native: _core.Table
     optimizer: _core.Optimizer | None = None  # To save or load its state as well.
+    rows_hold_counts: bool = False  # As in the engine's `CheckpointTable`.
     table: BaseTable | None = None  # The front end's, which is told the seed that a load brings.
     is_sharded: bool = False
 
@@ -23,7 +24,7 @@ class NamedTable:
         optimizer: _core.Optimizer | None = None,
         is_sharded: bool = False,
     ) -> "NamedTable":
-        return NamedTable(module, table.name, table._native, optimizer, table, is_sharded)
+        return NamedTable(module, table.name, table._native, optimizer, False, table, is_sharded)
 
     @property
     def path(self) -> str:
@@ -32,5 +33,7 @@ class NamedTable:
 
 def for_engine(
     tables: Sequence[NamedTable],
-) -> list[tuple[_core.Table, str, _core.Optimizer | None]]:
-    return [(named.native, named.module, named.optimizer) for named in tables]
+) -> list[tuple[_core.Table, str, _core.Optimizer | None, bool]]:
+    return [
+        (named.native, named.module, named.optimizer, named.rows_hold_counts) for named in tables
+    ]

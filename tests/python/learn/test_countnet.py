@@ -165,7 +165,7 @@ def test_steps_match_pytorch(regression, sgd):
     state = model.state()
     state["weights"] = state["averages"] = np.float32(rng.normal(0, 0.3, state["weights"].shape))
     model.set_state(state)
-    tables = [table for module, _, table, _ in model.tables() if module == "vectors"]
+    tables = [table for module, _, table, *_ in model.tables() if module == "vectors"]
     vectors = np.float32(rng.normal(0, 0.5, (len(IDS), KEYS, DIM)))
     for table, rows in zip(tables, vectors, strict=True):
         table.set(np.arange(KEYS), rows)

@@ -236,7 +236,7 @@ def test_a_subgroup_of_one_rank_shards_over_nccl():
 
 @pytest.mark.cpu_engine
 def test_the_first_use_of_a_gpu_warns(monkeypatch, recwarn):
-    for name in ("_core", "_has_gpu", "ctypes"):
+    for name in ("_core", "_has_gpu"):
         monkeypatch.setattr(devices, name, mock.Mock())
     monkeypatch.setattr(torch.cuda, "init", mock.Mock())
     try:

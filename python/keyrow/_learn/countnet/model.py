@@ -1,5 +1,6 @@
 """`countnet` as it scores rows, and in its checkpoints."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from keyrow._base import _core
-from keyrow._base.errors import as_user_error
+from keyrow._base.errors import UserError
 from keyrow._base.processes import SingleProcess
 from keyrow._checkpoint.directory import opened
 from keyrow._checkpoint.loading import DenseLoad, read_checkpoint
@@ -21,6 +22,7 @@ from keyrow._learn.model import DivergedError, Loaded
 from keyrow._readers.batch import ArrayBatch
 from keyrow._runs.metrics import Scores
 from keyrow._runs.record import Record
+from keyrow._runs.settings import flag_of
 
 _COUNTS = "counts"  # The module of the tables that have a row for each known id.
 
@@ -30,8 +32,12 @@ class CountNetModel:
 
     def __init__(self, record: Record) -> None:
         self.record = record
-        with as_user_error():
+        try:
             self._net = _core.CountNet(options_of(record))
+        except ValueError as error:  # It names the option, or for `lr` the optimizer.
+            message = re.sub(r"^\[CountNet\] ", "", str(error))
+            option = re.search(r"(\w+) = ", message)
+            raise UserError(f"{flag_of(option[1])}: {message}" if option else message) from None
         self._tables = [NamedTable(*entry) for entry in self._net.tables()]
         self._counts = [table for table in self._tables if table.module == _COUNTS]
         self._misses = np.zeros(len(self._counts), np.int64)

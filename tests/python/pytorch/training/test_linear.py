@@ -46,7 +46,7 @@ def test_only_the_command_uses_it_and_only_on_amd(keyrow, log, monkeypatch, vend
     (processors := log.with_name("cpuinfo")).write_text(f"vendor_id\t: {vendor}\n")
     monkeypatch.setattr("keyrow._torch.training.linear._PROCESSORS", processors)
     with torch.autograd.profiler.profile() as profile:
-        assert keyrow("train", log, "--no-amp")[0] == 0
+        assert keyrow("train", log, "--model", "dlrm", "--no-amp")[0] == 0
     names = {event.name for event in profile.function_events}
     assert ("mkldnn::_linear_pointwise" in names) is (vendor == "AuthenticAMD")
     model = kr.models.DCN([kr.TableConfig("t", 4)], 3)

@@ -27,7 +27,7 @@ def test_under_a_limit_on_address_space_large_models_are_refused(tmp_path, log):
     resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") + (2 << 30), -1))
     before, results = status("VmHWM"), []
     for words in json.loads(sys.argv[1]):
-        sys.argv = ["keyrow", "train", *words]
+        sys.argv = ["keyrow", "train", "--model", "dlrm", *words]
         with contextlib.redirect_stderr(io.StringIO()) as errors:
             try:
                 main()
@@ -94,8 +94,8 @@ def test_the_weights_are_counted_exactly(flags, dense):
 
 
 def test_a_large_model_that_fits_is_announced(keyrow, log, monkeypatch):
-    assert "Beside the tables" not in keyrow("train", log)[2]
+    assert "Beside the tables" not in keyrow("train", log, "--model", "dlrm")[2]
     monkeypatch.setattr("keyrow._torch.training.memory._NOTICE_BYTES", 10**6)
-    status, _, errors = keyrow("train", log)
+    status, _, errors = keyrow("train", log, "--model", "dlrm")
     weights = 14 * 64 + 65 * 16 + (16 + 27 * 26 // 2 + 1) * 256 + 257 * 64 + 65
     assert (status, f"training {weights:,} dense weights takes about" in errors) == (0, True)
