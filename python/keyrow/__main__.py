@@ -1,3 +1,3 @@
-from keyrow._cli import main
+from keyrow._cli import program
 
-main()
+program()

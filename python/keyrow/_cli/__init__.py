@@ -14,6 +14,7 @@ from keyrow._cli.convert import convert
 from keyrow._cli.generate import generate
 from keyrow._cli.inspect import inspect
 from keyrow._cli.scoring import evaluate, predict
+from keyrow._cli.startup import import_numpy, quick_start
 from keyrow._cli.train import train
 
 
@@ -48,6 +49,13 @@ def _options(
     ] = False,
 ) -> None:
     """Train recommenders on raw ids, with embedding tables that grow as keys arrive."""
+    import_numpy()
+
+
+def program() -> None:
+    """The entry point of a process that is nothing but the command."""
+    quick_start()
+    main()
 
 
 def main() -> None:
