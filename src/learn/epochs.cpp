@@ -12,6 +12,9 @@ namespace {
 // The loss on the validation rows must fall by this share within so many steps, or one epoch.
 constexpr double kMinImprovement = 0.001;
 constexpr std::uint64_t kPatienceSteps = 120;
+// If it has risen by this share by then, the model has begun to learn its rows by heart. A smaller
+// rise is often chance.
+constexpr double kMaxRise = 0.012;
 // It also ends once it has passed both of these.
 constexpr std::uint64_t kMaxEpochs = 40;
 constexpr std::uint64_t kMaxSteps = 4000;
@@ -42,7 +45,9 @@ void end_epoch(Network& network, const Batch& validation) {
   EpochProgress& progress = network.state().progress;
   ++progress.epochs;
   const std::uint64_t steps = std::exchange(progress.steps, 0);
-  if (progress.phase == EpochProgress::kLast) progress.phase = EpochProgress::kEnded;
+  if (progress.phase == EpochProgress::kLast && progress.epochs >= progress.best_epoch) {
+    progress.phase = EpochProgress::kEnded;
+  }
   if (progress.phase != EpochProgress::kValidated) return;
   const double loss = summed_loss(network, validation);
   if (progress.epochs == 1 || loss < progress.best_loss * (1 - kMinImprovement)) {
@@ -52,6 +57,10 @@ void end_epoch(Network& network, const Batch& validation) {
   if (progress.epochs - progress.best_epoch >= divide_up(kPatienceSteps, steps) ||
       (progress.epochs >= kMaxEpochs && progress.epochs * steps >= kMaxSteps)) {
     progress.phase = EpochProgress::kLast;
+    // Such a model starts again, for as many epochs as did it good.
+    const bool overfits = loss > progress.best_loss * (1 + kMaxRise);
+    if (overfits) network.untrain();
+    progress.best_epoch = progress.epochs + (overfits ? progress.best_epoch : 1);
   }
 }
 

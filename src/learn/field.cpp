@@ -266,6 +266,10 @@ bool Field::add(std::span<const RowTerms> terms, const Tiles* gradients, double 
   }
 }
 
+void Field::clear_vectors() {
+  if (dim() > 0) features_[1].table.erase(features_[1].table.keys());
+}
+
 void Field::clear_counts() {
   constexpr std::size_t kChunk = 4096;
   Table& table = features_[0].table;

@@ -83,6 +83,9 @@ class Field {
   // Sets the counts and weights to zero. The keys keep their rows.
   void clear_counts();
 
+  // Each key gets a new vector when it next occurs.
+  void clear_vectors();
+
   // After a change of the recipe's `lr`, which the next update then takes.
   void note_new_rate() { rate_factor_ = -1; }
 

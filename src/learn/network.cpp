@@ -49,7 +49,7 @@ void Network::restart(Recipe recipe, const RateSchedule& schedule) {
   options_.recipe = std::move(recipe);
   options_.schedule = schedule;
   for (Field& field : fields_) field.note_new_rate();
-  state_.earlier_steps += std::exchange(state_.steps, 0);
+  state_.steps = 0;
   state_.progress = {.phase = EpochProgress::kStreamed};
 }
 
@@ -95,7 +95,7 @@ void Network::step(const Batch& batch, TrainingLoss& loss) {
     tile_rows_ = rows;
   }
   const Prior prior = state_.labels.prior(options_.objective);
-  const std::uint64_t stream = derive(mix64(~options_.seed), state_.earlier_steps + state_.steps);
+  const std::uint64_t stream = derive(mix64(~options_.seed), state_.updates);
   const auto dropout = static_cast<float>(options_.recipe.vector_dropout);
   parallel_for(fields_.size(), threads, Scheduling::kWorkStealing, [&](std::size_t f, int worker) {
     read_keys(f, batch, FieldAccess::kTrain, readings_[f], scratch_[worker]);
@@ -114,6 +114,7 @@ void Network::step(const Batch& batch, TrainingLoss& loss) {
   if (!std::isfinite(sum)) diverged(state_.steps + 1, "the loss");
   update(rows, rate_factor(options_.schedule, state_.steps + 1), threads);
   ++state_.steps;
+  ++state_.updates;
   loss = {loss.sum + sum, loss.weight + weight, loss.rows + rows};
 }
 
@@ -146,7 +147,7 @@ void Network::run_tiles(const Batch& batch, const Prior& prior, std::uint64_t st
 
 void Network::update(std::size_t rows, double factor, int threads) {
   const Recipe& recipe = options_.recipe;
-  const std::uint64_t step = state_.earlier_steps + state_.steps + 1;
+  const std::uint64_t step = state_.updates + 1;
   // Early on the average covers about the last tenth of the steps.
   const double gain = std::max(1 - recipe.averaging, 10 / (9 + static_cast<double>(step)));
   const LayerUpdateTask common = {.layer = nullptr,
@@ -198,6 +199,16 @@ void Network::forget(const Batch& batch) {
           }
         });
   }
+}
+
+void Network::untrain() {
+  State fresh(layout_, options_);
+  fresh.scales = std::move(state_.scales);
+  fresh.labels = state_.labels;
+  fresh.steps = state_.steps;
+  fresh.progress = state_.progress;
+  state_ = std::move(fresh);
+  for (Field& field : fields_) field.clear_vectors();
 }
 
 void Network::clear_counts() {

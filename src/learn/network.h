@@ -35,6 +35,8 @@ class Network {
   // Takes any number of rows out of the counts.
   void forget(const Batch& batch);
   void clear_counts();
+  // The MLP and the vectors start again from their first values. The steps count on.
+  void untrain();
 
   // For any number of rows. Returns the unknown ids of each column.
   std::vector<std::uint64_t> predict(const Batch& batch, std::span<float> scores,

@@ -104,7 +104,7 @@ State::State(const char* operation, const Layout& layout, const Recipe& recipe,
   }
   const auto whole = [&](std::size_t i) { return static_cast<std::uint64_t>(at[i]); };
   steps = whole(0);
-  earlier_steps = whole(1);
+  updates = whole(1);
   progress = {.phase = static_cast<EpochProgress::Phase>(whole(2)),
               .fingerprint = whole(3),
               .epochs = whole(4),
@@ -121,7 +121,7 @@ Tensors State::arrays() const {
       {labels.unit_weight, labels.center, labels.count, labels.sum, labels.squares});
   std::vector<double> at;
   for (const std::uint64_t whole :
-       {steps, earlier_steps, std::uint64_t{progress.phase}, progress.fingerprint, progress.epochs,
+       {steps, updates, std::uint64_t{progress.phase}, progress.fingerprint, progress.epochs,
         progress.steps, progress.best_epoch}) {
     at.push_back(static_cast<double>(whole));
   }
@@ -188,7 +188,7 @@ void State::inherit(const Layout& layout, const State& earlier, const Layout& ea
                       &scales[field.column * scale_floats]);
   }
   labels = earlier.labels;
-  earlier_steps = earlier.earlier_steps + earlier.steps;
+  updates = earlier.updates;
   progress.phase = EpochProgress::kStreamed;
 }
 

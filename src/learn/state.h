@@ -30,8 +30,8 @@ struct EpochProgress {
   enum Phase : std::uint8_t {
     kNone,       // No rows have been held.
     kValidated,  // A tenth of them is kept apart.
-    kLast,       // That tenth has stopped improving, and this epoch has all rows.
-    kFixed,      // The recipe gives the number of epochs.
+    kLast,   // That tenth has stopped improving, and the epochs up to `best_epoch` have all rows.
+    kFixed,  // The recipe gives the number of epochs.
     kEnded,
     kStreamed,  // The counts hold other rows too, or have lost some.
   };
@@ -72,7 +72,7 @@ struct State {
   std::size_t scale_floats;
   LabelStatistics labels;
   std::uint64_t steps = 0;
-  std::uint64_t earlier_steps = 0;  // Of the models that it has gone on from.
+  std::uint64_t updates = 0;  // That the MLP has had, also in the models that it has gone on from.
   EpochProgress progress;
 };
 
