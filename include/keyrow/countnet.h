@@ -113,7 +113,7 @@ Recipe choose_recipe(const ColumnNames& columns, DataSize size,
 // One line for people to read.
 std::string describe(const Recipe& recipe);
 
-// A factor on all rates. It rises linearly over the warm-up. With `decay_steps`, it is
+// A factor on `lr` and `dense_lr`. It rises linearly over the warm-up. With `decay_steps`, it is
 // (1 - (step - start) / decay_steps) ^ decay_power after `decay_start` or the warm-up, down to 0.
 struct RateSchedule {
   std::int64_t warmup_steps = 0;

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/shared_mutex.h"
+#include "learn/copies.h"
 #include "learn/epochs.h"
 #include "learn/recipe.h"
 
@@ -117,6 +118,8 @@ void CountNet::hold(const Examples& examples) {
   auto held = std::make_unique<CheckedExamples>("hold", examples, options(), /*labelled=*/true);
   held->copy();
   const std::uint64_t fingerprint = held->fingerprint();
+  if (auto weights = merged_weights(*held, options().columns))
+    held->set_weights(std::move(*weights));
   const bool stops_itself = options().recipe.epochs == 0;
   const std::lock_guard lock(parts_->mutex);
   parts_->check_whole("hold");

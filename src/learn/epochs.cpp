@@ -12,9 +12,11 @@ namespace {
 // The loss on the validation rows must fall by this share within so many steps, or one epoch.
 constexpr double kMinImprovement = 0.001;
 constexpr std::uint64_t kPatienceSteps = 120;
-// If it has risen by this share by then, the model has begun to learn its rows by heart. A smaller
-// rise is often chance.
+// If it has risen by this share by then, or the mean label does better, the model has begun to
+// learn its rows by heart. A smaller rise is often chance.
 constexpr double kMaxRise = 0.012;
+// After a rise of this share, the best epoch was too near the edge to rely on.
+constexpr double kSteepRise = 0.1;
 // It also ends once it has passed both of these.
 constexpr std::uint64_t kMaxEpochs = 40;
 constexpr std::uint64_t kMaxSteps = 4000;
@@ -26,9 +28,7 @@ void shuffle(std::span<std::uint32_t> rows, std::uint64_t stream) {
 }
 
 // Weighted, but not divided by the weights.
-double summed_loss(const Network& network, const Batch& batch) {
-  std::vector<float> scores(batch.rows.size());
-  network.predict(batch, scores);
+double summed_loss(const Network& network, const Batch& batch, std::span<const float> scores) {
   const auto ln = [](float x) { return math::logarithm<math::Scalar>(std::max(x, 1e-7F)); };
   double sum = 0;
   for (std::size_t r = 0; r < scores.size(); ++r) {
@@ -49,7 +49,9 @@ void end_epoch(Network& network, const Batch& validation) {
     progress.phase = EpochProgress::kEnded;
   }
   if (progress.phase != EpochProgress::kValidated) return;
-  const double loss = summed_loss(network, validation);
+  std::vector<float> scores(validation.rows.size());
+  network.predict(validation, scores);
+  const double loss = summed_loss(network, validation, scores);
   if (progress.epochs == 1 || loss < progress.best_loss * (1 - kMinImprovement)) {
     progress.best_loss = loss;
     progress.best_epoch = progress.epochs;
@@ -58,8 +60,13 @@ void end_epoch(Network& network, const Batch& validation) {
       (progress.epochs >= kMaxEpochs && progress.epochs * steps >= kMaxSteps)) {
     progress.phase = EpochProgress::kLast;
     // Such a model starts again, for as many epochs as did it good.
-    const bool overfits = loss > progress.best_loss * (1 + kMaxRise);
+    const LabelStatistics& labels = network.state().labels;
+    std::ranges::fill(scores, static_cast<float>(labels.center + labels.sum / labels.count));
+    const double loss_of_mean = summed_loss(network, validation, scores);
+    const bool overfits = loss > std::min(progress.best_loss * (1 + kMaxRise), loss_of_mean);
     if (overfits) network.untrain();
+    if (loss > progress.best_loss * (1 + kSteepRise) && progress.best_epoch > 1)
+      --progress.best_epoch;
     progress.best_epoch = progress.epochs + (overfits ? progress.best_epoch : 1);
   }
 }

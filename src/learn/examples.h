@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "keyrow/countnet.h"
@@ -21,6 +22,9 @@ class CheckedExamples {
 
   // From here on it does not need the caller's memory.
   void copy();
+
+  // In place of those that it came with.
+  void set_weights(std::vector<float> weights) { view_.weights = weights_ = std::move(weights); }
 
   std::size_t size() const { return view_.numbers.rows; }
   float label(std::size_t row) const { return view_.labels[row]; }
@@ -50,6 +54,7 @@ class CheckedExamples {
   std::vector<std::uint8_t> has_bags_;
   std::vector<float> copied_floats_;
   std::vector<Key> copied_keys_;
+  std::vector<float> weights_;
 };
 
 using RowList = std::span<const std::uint32_t>;

@@ -232,7 +232,8 @@ bool Field::add(std::span<const RowTerms> terms, const Tiles* gradients, double 
   const auto fields = static_cast<float>(layout_->fields().size());
   const float prior_precision = 2.5F * fields;
   constexpr float kMaxCurvature = 3e4;  // So that a weight can still follow a drift.
-  const auto rate = static_cast<float>(recipe_->weight_lr * rate_factor);
+  // No schedule applies, since each epoch learns the weights anew.
+  const auto rate = static_cast<float>(recipe_->weight_lr);
   scratch.changes.assign(repeats.size() * columns, 0);
   for (std::size_t k = 0; k < repeats.size(); ++k) {
     const float* row = reading.rows.data() + k * row_width;

@@ -49,7 +49,7 @@ def commands_of(page):
     ]
 
 
-@pytest.mark.parametrize(("page", "count"), [("README.md", 3), ("docs/command-line.md", 7)])
+@pytest.mark.parametrize(("page", "count"), [("README.md", 3), ("docs/command-line.md", 9)])
 def test_the_commands_in_the_docs_run(page, count, keyrow, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for day in range(24):

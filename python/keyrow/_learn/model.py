@@ -107,6 +107,11 @@ class Backend(Protocol):
         """Joins the other ranks of this job, if it has any."""
         ...
 
+    def warm_start_point(self, run: Path, parent: Record, data: TrainingData) -> Path:
+        """Which of a run's checkpoints a new run on `data` starts from. If it has the choice, it
+        takes one that has not learnt the new test rows."""
+        ...
+
     def plan(
         self, record: Record, job: Job, data: TrainingData, parent: Record | None, notice: Notice
     ) -> Record:

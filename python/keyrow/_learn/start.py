@@ -42,8 +42,11 @@ def start(
         settings = _settings(job, resumed, parent)
         data = open_training(job, settings, resumed or parent, resumed is not None, notice)
         _check_data(job, settings, data, resumed is None and parent is None)
-        if parent is not None:
+        source = job.init_from
+        if parent is not None and source is not None:
             _check_features(job, parent, data, notice)
+            if (source := backend.warm_start_point(source, parent, data)) != job.init_from:
+                parent = read_record(source)
     mean = (
         f"mean label {data.label_mean:.4g}"
         if data.columns.is_regression
@@ -65,8 +68,7 @@ def start(
     if checkpoint is not None:
         restore(checkpoint, model, notice)
         notice(f"Resuming after step {record.progress.step:,}.")
-    elif parent is not None and job.init_from is not None:
-        source = _warm_start_point(job.init_from, parent, data, notice)
+    elif parent is not None and source is not None:
         fresh_layers = restore(source, model, notice, parent)
         notice(f"Starting from {job.init_from}.")
         _report_changes(parent.columns, data.columns, fresh_layers, notice)
@@ -118,18 +120,6 @@ def _resumable_record(checkpoint: Path) -> Record:
             "its test rows. Go on with new data by --init-from and a new --out."
         )
     return record
-
-
-def _warm_start_point(run: Path, parent: Record, data: TrainingData, notice: Notice) -> Path:
-    """On the parent's own log, a warm start must not begin with the rows that it is tested on."""
-    if parent.data["checksum"] != data.identity["checksum"] or not data.is_held_out:
-        return run
-    source = resume_point(run) or run
-    if parent.data["train_rows"] > len(data.train) or (
-        parent.progress.has_learnt_held_out and source == run
-    ):
-        notice(f"The run in {run} has learnt the rows that this one tests on, which flatters it.")
-    return source
 
 
 def _settings(job: Job, resumed: Record | None, parent: Record | None) -> Settings:

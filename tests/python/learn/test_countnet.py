@@ -125,10 +125,10 @@ class Reference:
                 self.accumulators += change.square().mean(2, keepdim=True)
                 change = change / self.accumulators.sqrt()
             self.vectors -= self.recipe.lr * factor * change
-        self.count(rows, (outputs.grad * BATCH).tolist(), curvatures.tolist(), factor)
+        self.count(rows, (outputs.grad * BATCH).tolist(), curvatures.tolist())
         return (losses @ weights).item() * (2 * scale**2 if self.regression else 1)
 
-    def count(self, rows, gradients, curvatures, factor):
+    def count(self, rows, gradients, curvatures):
         sums = collections.defaultdict(lambda: np.zeros(5))
         for row, gradient, curvature in zip(rows, gradients, curvatures, strict=True):
             count = row[3] / self.unit
@@ -138,7 +138,7 @@ class Reference:
                     sums[key] += (count, count * row[2], *shared, 1)
         for key, (count, total, gradient, curvature, times) in sums.items():
             damped = curvature * (1 + FIELDS * (times - 1) / times)
-            change = -factor * gradient / (2.5 * FIELDS + self.counts[key][3] + damped)
+            change = -gradient / (2.5 * FIELDS + self.counts[key][3] + damped)
             self.counts[key] += (count, total, change, curvature)
         self.seen += rows
 

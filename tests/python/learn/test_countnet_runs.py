@@ -238,15 +238,25 @@ def test_the_test_rows_labels_decide_nothing(keyrow, tmp_path, mode):
     assert checksums(tmp_path / "a/tested") == checksums(tmp_path / "b/tested")
 
 
-@pytest.mark.parametrize("again", [[], ["--epochs", 3], ["--init-from"]], ids=str)
-def test_labels_that_nothing_predicts_get_the_mean(keyrow, tmp_path, mode, again):
+@pytest.mark.parametrize(
+    "again", ["", "--epochs 3", "--init-from parent --shuffle-buffer 999", "--init-from other"]
+)
+def test_labels_that_nothing_predicts_get_the_mean(keyrow, tmp_path, monkeypatch, mode, again):
     """A model that saw a row's own label, or a test row's, would trust its counts."""
     columns = noise(20_000)
     log = write_log(tmp_path / "log.csv", columns)
-    if again == ["--init-from"]:
-        assert keyrow("train", log, "--out", tmp_path / "parent")[0] == 0
-        again = [*again, tmp_path / "parent"]
-    result, labels = figures(keyrow("train", log, *again, "--json")), np.array(columns["click"])
+    monkeypatch.chdir(tmp_path)
+    if "--init-from" in again:  # The parent had the log when it was shorter, with a further column.
+        shorter = {name: cells[:18_000] for name, cells in columns.items()}
+        write_log(tmp_path / "shorter.csv", shorter | {"price": [0.5, 1.5] * 9000})
+        assert keyrow("train", "shorter.csv", "--out", "parent")[0] == 0
+        again += " --drop-features"
+    if "other" in again:
+        write_log(tmp_path / "other.csv", noise(2000, seed=1) | {"price": [0.5, 1.5] * 1000})
+        assert keyrow("train", "other.csv", "--init-from", "parent", "--out", "other")[0] == 0
+    result = figures(keyrow("train", log, *again.split(), "--json"))
+    labels = np.array(columns["click"])
+    assert max(result.get("unknown", {"": 0}).values()) < 0.2
     assert result["auc"] == pytest.approx(0.5, abs=0.03)  # Three standard errors.
     constant = log_loss(labels[16_000:], np.full(4000, labels[:16_000].mean()))
     assert result["log_loss"] == pytest.approx(constant, abs=0.01)
@@ -267,6 +277,27 @@ def test_a_warm_start_keeps_the_counts_of_other_rows_with_the_same_labels(keyrow
     later = write_log(tmp_path / "later.csv", {"user": ["a", "b", "u1", "new"], "site": ["y"] * 4})
     a, b, never, unknown = scores_of(keyrow, tmp_path / "two", later)
     assert min(a, b) > unknown > never
+
+
+@pytest.mark.parametrize("copies", [(2, 2), (1, 4)], ids=["all twice", "oversampled"])
+def test_copies_of_rows_count_as_weights(keyrow, tmp_path, copies):
+    columns = noise(3000)
+    rows = [row for row, y in enumerate(columns["click"]) for _ in range(copies[y])]
+    random.Random(0).shuffle(rows)
+    log = write_log(
+        tmp_path / "log", {name: [c[row] for row in rows] for name, c in columns.items()}
+    )
+    assert keyrow("train", log, "--no-test", "--out", tmp_path / "run")[0] == 0
+    scores = scores_of(keyrow, tmp_path / "run", write_log(tmp_path / "new", noise(3000, seed=1)))
+    rate = np.mean([columns["click"][row] for row in rows])
+    assert (scores.mean(), scores.std()) == pytest.approx((rate, 0), abs=0.07)
+
+
+def test_a_wide_log_that_says_nothing_is_not_learnt_by_heart(keyrow, tmp_path):
+    draw = np.random.default_rng(0)
+    columns = {f"x{i}": draw.normal(size=900).round(3) for i in range(200)}
+    log = write_log(tmp_path / "log", columns | {"click": draw.integers(2, size=900)})
+    assert figures(keyrow("train", log, "--json"))["log_loss"] == pytest.approx(0.693, abs=0.03)
 
 
 def test_a_log_of_numbers_alone_is_learnt(keyrow, tmp_path):

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from keyrow._base import _core
 from keyrow._base.errors import as_user_error
+from keyrow._learn.countnet.history import first_rows
 from keyrow._learn.countnet.model import CountNetModel, diverging, examples_of
-from keyrow._learn.countnet.recipe import has_same_rows, recipe_of, schedule_of
+from keyrow._learn.countnet.recipe import recipe_of, schedule_of
 from keyrow._learn.feed import Feed, StreamFeed
 from keyrow._learn.model import SCORING_BATCH, Loaded
 from keyrow._learn.training_data import TrainingData
@@ -26,10 +27,10 @@ class CountNetLearner(CountNetModel):
 
     input_shard = InputShard()
 
-    def __init__(self, record: Record, train: DataSplit | None = None) -> None:
-        """Without `train`, it can only be loaded and then `learn`."""
+    def __init__(self, record: Record, data: TrainingData | None = None) -> None:
+        """Without `data`, it can only be loaded and then `learn`."""
         super().__init__(record)
-        self._train, self._is_loaded = train, False
+        self._data, self._is_loaded = data, False
         self._probes: list[ArrayBatch] = []  # Rows for `check_health`, where the feed reads none.
         self._unread: list[tuple[int, float]] = []
         self._width = len(record.columns.dense) + len(record.columns.sparse)
@@ -43,8 +44,6 @@ class CountNetLearner(CountNetModel):
         if parent is not None:
             self._prepare()
         loaded, self._is_loaded = super().load(path, parent), True
-        if parent is not None and has_same_rows(parent, self.record):
-            self._forget(parent)
         return loaded
 
     def restart(self, record: Record, data: TrainingData) -> None:
@@ -52,14 +51,11 @@ class CountNetLearner(CountNetModel):
             self._net.restart(
                 recipe_of(record.settings, record.recipe), schedule_of(record.settings)
             )
-        parent, self.record = self.record, record
-        self._train, self._is_loaded = data.train, True
-        if has_same_rows(parent, record):
-            self._forget(parent)
+        self.record, self._data, self._is_loaded = record, data, True
 
     def release_rows(self) -> None:
         """Lets go of the training data, once training is over."""
-        self._train, self._probes = None, []
+        self._data, self._probes = None, []
 
     def feed(self, train: DataSplit) -> Feed:
         if self.record.recipe["in_memory"]:
@@ -72,8 +68,10 @@ class CountNetLearner(CountNetModel):
 
     def step(self, number: int, batch: ArrayBatch, rows: int) -> None:
         progress = self.record.progress
-        if progress.epoch > 0 and progress.row == 0:
-            self._forget(self.record)
+        if progress.row == 0:
+            assert self._data is not None
+            again = len(self._data.train) if progress.epoch else self.record.recipe["repeated_rows"]
+            self._forget(self._data, again)
         with diverging():
             self.note(self._net.train(examples_of(batch, labelled=True)))
 
@@ -97,19 +95,20 @@ class CountNetLearner(CountNetModel):
             pass
 
     def _prepare(self) -> None:
-        assert self._train is not None
+        assert self._data is not None
         rows = max(min(_SAMPLE_ROWS, _SAMPLE_CELLS // self._width), 1)
-        self._net.prepare(examples_of(next(self._train.batches(rows)), labelled=True))
+        self._net.prepare(examples_of(next(self._data.train.batches(rows)), labelled=True))
 
-    def _forget(self, counted_by: Record) -> None:
-        """Takes the training rows out of the counts, so that none sees its own label there when it
-        comes again."""
-        assert self._train is not None
-        if not counted_by.recipe["has_earlier_rows"]:
+    def _forget(self, data: TrainingData, rows: int) -> None:
+        """Takes the log's first rows out of the counts, so that none sees its own label there when
+        it comes again."""
+        if rows and not self.record.recipe["has_earlier_rows"]:
             self._net.forget_all()
-            return
-        for block in self._blocks_of(self._train):
-            self._net.forget(examples_of(block, labelled=True))
+        elif rows:
+            for block in first_rows(
+                data, rows, self._block_steps * self.record.settings.batch_size
+            ):
+                self._net.forget(examples_of(block, labelled=True))
 
     def _blocks_of(self, rows: DataSplit) -> Iterator[ArrayBatch]:
         return rows.batches(self._block_steps * self.record.settings.batch_size)

@@ -1,10 +1,10 @@
 """Between a run's settings and the engine's recipe, which the size of the data chooses."""
 
-import zlib
 from dataclasses import replace
 from typing import Any
 
 from keyrow._base import _core
+from keyrow._learn.countnet.history import history_of
 from keyrow._learn.training_data import TrainingData
 from keyrow._readers.logs.columns import Columns
 from keyrow._runs.record import Record
@@ -15,7 +15,7 @@ from keyrow._runs.table_configs import table_names
 _NUMBERS = ("epochs", "batch_size", "dim", "lr", "dense_lr")
 _SHAPE = ("hidden", "buckets", "pairs")
 _OTHERS = ("in_memory", "weight_lr", "input_dropout", "vector_dropout", "averaging")
-_COUNTING_ROWS, _CHECKSUM_ROWS = 4096, 64
+_COUNTING_ROWS = 4096
 
 
 def column_names(columns: Columns) -> _core.ColumnNames:
@@ -40,16 +40,8 @@ def chosen(
     if parent is not None:  # Its counts hold earlier rows, which epochs in memory would drop.
         kept |= {name: parent.recipe[name] for name in _SHAPE} | {"in_memory": False}
     kept["chosen"] = [name for name in _NUMBERS if getattr(overrides, name) is None]
-    kept["has_earlier_rows"] = parent is not None
-    kept["first_ids"] = _checksums_of_first_ids(data)
+    kept |= history_of(data, parent)
     return replace(settings, **{name: getattr(recipe, name) for name in _NUMBERS}), kept
-
-
-def has_same_rows(first: Record, second: Record) -> bool:
-    """The data's own checksum covers only labels and numbers."""
-    ids, others = first.recipe["first_ids"], second.recipe["first_ids"]
-    same_ids = all(checksum == others.get(name, checksum) for name, checksum in ids.items())
-    return same_ids and bool(first.data["checksum"] == second.data["checksum"])
 
 
 def recipe_of(settings: Settings, kept: dict[str, Any]) -> _core.Recipe:
@@ -96,10 +88,3 @@ def _count_ids(data: TrainingData) -> int:
             if (ids := ids + len(batch.keys)) > _core.MAX_HELD_CELLS:
                 break
     return ids
-
-
-def _checksums_of_first_ids(data: TrainingData) -> dict[str, int]:
-    keys = next(data.train.batches(_CHECKSUM_ROWS)).keys_by_feature().values()
-    return dict(
-        zip(table_names(data.columns.sparse), (zlib.crc32(ids.data) for ids in keys), strict=True)
-    )

@@ -3,6 +3,7 @@
 import re
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
@@ -31,6 +32,9 @@ class TorchBackend:
         if self._device.type == "cuda":
             return torch.cuda.get_device_capability(self._device) >= (8, 0)
         return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+    def warm_start_point(self, run: Path, parent: Record, data: TrainingData) -> Path:
+        return run
 
     def plan(
         self, record: Record, job: Job, data: TrainingData, parent: Record | None, notice: Notice
