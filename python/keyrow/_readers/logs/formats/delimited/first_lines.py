@@ -70,6 +70,8 @@ def _quoting(sample: str, separator: str) -> _core.Quoting:
         return _core.Quoting.NONE
     if separator not in "\t\x01":
         return _core.Quoting.STRICT
+    if '"' not in sample:  # The searches below would take longer than training on a small log.
+        return _core.Quoting.UNSURE
     inner = rf"[^{separator}\r\n]"
     rest, cells = re.subn(rf"(?<!{inner}){_QUOTED}(?!{inner})", "q", sample)
     if (stray := re.search(rf'(?<!{inner})"', rest)) is None:
