@@ -79,7 +79,7 @@ class StoredArray:
         if array.size:
             self.read_bytes(0, _bytes_of(array))
         if self.dtype == "BF16":
-            array = np.asarray(array.astype(np.uint32) << 16).view(np.float32)
+            array = np.asarray(array.astype(np.uint32) << np.uint32(16)).view(np.float32)
         if not self.is_complex:
             return array
         pairs = array.astype(np.promote_types(array.dtype, np.float32), copy=False)

@@ -210,7 +210,7 @@ def test_the_command_line(device, keyrow, tmp_path):
     log = tmp_path / "log.parquet"
     pq.write_table(pa.table({name: cells.numpy() for name, cells in columns.items()}), log)
     with cpu_back_end():
-        expected = figures(keyrow("train", log, "--json"))
+        expected = figures(keyrow("train", log, "--model", "dlrm", "--json"))
     assert expected["auc"] > 0.7
     for more in ([], ["--tables-on-cpu"]):
         result = figures(keyrow("train", log, "--json", "--device", device, *more))

@@ -1,11 +1,13 @@
 """The engine asks for the current CUDA stream through DLPack's exchange API."""
 
 import ctypes
+import re
 
 import pytest
 import torch
 
 import keyrow as kr
+from helpers import run_python
 from keyrow._base import _core
 
 # A made-up framework must not take torch's place where there are real streams.
@@ -42,11 +44,20 @@ def recording_getter():
     follow(Getter(("sched_yield", ctypes.CDLL(None))))
 
 
+@pytest.mark.cpu_engine
 @pytest.mark.skipif(torch.version.cuda is None, reason="this torch has no CUDA")
 def test_torchs_getter_is_where_the_engine_looks_for_it():
-    """Without a GPU, reaching CUDA is as far as it gets."""
-    with pytest.raises(RuntimeError, match=r"CUDA|NVIDIA"):
-        _core.follow_streams(torch.Tensor.__dlpack_c_exchange_api__, 0)
+    """Without a GPU, reaching CUDA is as far as it gets. It takes a new process, since torch's
+    compiler puts a stand-in in CUDA's place."""
+    code = """
+        import pytest, torch
+        from keyrow._base import _core
+
+        with pytest.raises(RuntimeError) as caught:
+            _core.follow_streams(torch.Tensor.__dlpack_c_exchange_api__, 0)
+        print(str(caught.value).splitlines()[0])
+    """
+    assert re.search("CUDA|NVIDIA", run_python(code))
 
 
 def test_only_version_1_of_the_api_is_used(recording_getter):
