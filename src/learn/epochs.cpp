@@ -15,8 +15,10 @@ constexpr std::uint64_t kPatienceSteps = 120;
 // If it has risen by this share by then, or the mean label does better, the model has begun to
 // learn its rows by heart. A smaller rise is often chance.
 constexpr double kMaxRise = 0.012;
-// After a rise of this share, the best epoch was too near the edge to rely on.
+// After a rise of this share, the best epoch was too near the edge to rely on. On enough rows it
+// is no chance, and there is no need to wait.
 constexpr double kSteepRise = 0.1;
+constexpr std::size_t kMinRowsToStopEarly = 64;
 // It also ends once it has passed both of these.
 constexpr std::uint64_t kMaxEpochs = 40;
 constexpr std::uint64_t kMaxSteps = 4000;
@@ -56,7 +58,9 @@ void end_epoch(Network& network, const Batch& validation) {
     progress.best_loss = loss;
     progress.best_epoch = progress.epochs;
   }
-  if (progress.epochs - progress.best_epoch >= divide_up(kPatienceSteps, steps) ||
+  const bool is_steep = loss > progress.best_loss * (1 + kSteepRise);
+  if ((is_steep && scores.size() >= kMinRowsToStopEarly) ||
+      progress.epochs - progress.best_epoch >= divide_up(kPatienceSteps, steps) ||
       (progress.epochs >= kMaxEpochs && progress.epochs * steps >= kMaxSteps)) {
     progress.phase = EpochProgress::kLast;
     // Such a model starts again, for as many epochs as did it good.
@@ -65,8 +69,7 @@ void end_epoch(Network& network, const Batch& validation) {
     const double loss_of_mean = summed_loss(network, validation, scores);
     const bool overfits = loss > std::min(progress.best_loss * (1 + kMaxRise), loss_of_mean);
     if (overfits) network.untrain();
-    if (loss > progress.best_loss * (1 + kSteepRise) && progress.best_epoch > 1)
-      --progress.best_epoch;
+    if (is_steep && progress.best_epoch > 1) --progress.best_epoch;
     progress.best_epoch = progress.epochs + (overfits ? progress.best_epoch : 1);
   }
 }

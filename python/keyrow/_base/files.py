@@ -1,7 +1,6 @@
 """Replaces a file atomically."""
 
 import os
-import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +14,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, or of what that links to, if the block succeeds.
     It keeps the old file's mode and, where that is allowed, its owner and group."""
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".keyrow-{secrets.token_hex(6)}.part")
+    draft = target.with_name(f".keyrow-{os.urandom(6).hex()}.part")
     try:
         old = target.stat() if target.exists() else None
         # A private file's successor must not be open to others even while it is written.

@@ -1,6 +1,5 @@
 """Derives the tables' configs from a run's settings and columns."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -38,6 +37,8 @@ def table_names(columns: Sequence[str]) -> list[str]:
     def table_name(name: str) -> str:
         # Folding the case can lengthen a name: `ß` becomes `ss`.
         if len(name) > MAX_NAME_LENGTH and starts[name[:MAX_NAME_LENGTH]] > 1:
+            import hashlib  # Only here, since it loads OpenSSL.
+
             digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
             return f"{name[:55]}~{digest[:16]}~{name[-55:]}"
         return name.upper() if re.fullmatch(r"c\d+", name) else name[:MAX_NAME_LENGTH]
