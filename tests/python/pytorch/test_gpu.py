@@ -207,13 +207,13 @@ def test_the_command_line(device, keyrow, tmp_path):
     users, items, prices = torch.randint(50, (5000,)), torch.randint(20, (5000,)), torch.rand(5000)
     clicks = torch.rand(5000) < 0.1 + 0.4 * (users % 2) + 0.3 * (items % 2)
     columns = {"label": clicks.long(), "price": prices, "user_id": users, "item_id": items}
-    log = tmp_path / "log.parquet"
+    log, dlrm = tmp_path / "log.parquet", ("--model", "dlrm", "--json")
     pq.write_table(pa.table({name: cells.numpy() for name, cells in columns.items()}), log)
     with cpu_back_end():
-        expected = figures(keyrow("train", log, "--model", "dlrm", "--json"))
+        expected = figures(keyrow("train", log, *dlrm))
     assert expected["auc"] > 0.7
     for more in ([], ["--tables-on-cpu"]):
-        result = figures(keyrow("train", log, "--json", "--device", device, *more))
+        result = figures(keyrow("train", log, *dlrm, "--device", device, *more))
         assert result == pytest.approx(expected, abs=2e-3)
 
 
