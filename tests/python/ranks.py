@@ -19,12 +19,14 @@ _CONTEXT.set_forkserver_preload(["torch._dynamo", "pytest", "keyrow.optim", "key
 _PATIENCE_SECONDS = 240
 
 
-def _main(pipe, store, rank, size, timeout, function, arguments):
+def _main(pipe, store, connected, rank, size, timeout, function, arguments):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     torch.manual_seed(100 + rank)
     try:
         dist.init_process_group("gloo", f"file://{store}", timedelta(seconds=timeout), size, rank)
+        # A function that left the group at once would hang up on a rank that is still connecting.
+        connected.wait()
         pipe.send((True, function(rank, size, *arguments)))
     except BaseException:
         pipe.send((False, traceback.format_exc()))
@@ -34,10 +36,10 @@ def _main(pipe, store, rank, size, timeout, function, arguments):
 def on_ranks(size, function, *arguments, timeout=100, killed=None):
     """Each rank's result. The rank `killed` must die of SIGKILL, and gives None; no other may."""
     with tempfile.TemporaryDirectory() as folder:
-        pipes, processes = [], []
+        pipes, processes, connected = [], [], _CONTEXT.Barrier(size)
         for rank in range(size):
             near, far = _CONTEXT.Pipe()
-            setup = far, f"{folder}/store", rank, size, timeout, function, arguments
+            setup = far, f"{folder}/store", connected, rank, size, timeout, function, arguments
             processes.append(_CONTEXT.Process(target=_main, args=setup, daemon=True))
             processes[-1].start()
             far.close()
