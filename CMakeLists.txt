@@ -60,7 +60,7 @@ include(cmake/kernels.cmake)
 include(cmake/cuda.cmake)
 
 if(KEYROW_PYTHON)
-  add_subdirectory(bindings)
+  add_subdirectory(bindings/python)
 else()
   include(cmake/install.cmake)
 endif()

@@ -6,7 +6,7 @@ build=$1 python=$2/bin/python
 package=$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/keyrow
 rm -rf "$package"
 cp -r python/keyrow "$package"
-cp --remove-destination "$build"/bindings/_core*.so "$package/_base"
+cp --remove-destination "$build"/bindings/python/_core*.so "$package/_base"
 "$python" - "$package" <<'PYTHON'
 import sys
 

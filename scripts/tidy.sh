@@ -20,7 +20,7 @@ task() { # The directory, a name, and more flags.
   local source=$scratch/UnifiedSource-$2.cpp
   printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' "$PWD/$1"/*.cpp >"$source"
   # The analyzer does not understand the macros of GoogleTest and nanobind.
-  [[ $1 == tests/cpp || $1 == tests/gpu || $1 == bindings ]] && printf '%q ' '--checks=-clang-analyzer-*'
+  [[ $1 == tests/cpp || $1 == tests/gpu || $1 == bindings/python ]] && printf '%q ' '--checks=-clang-analyzer-*'
   printf '%q ' "$source" -- "${flags[@]}" "${@:3}"
   echo
 }

@@ -1,0 +1,3 @@
+"""Keras layers over Keyrow tables, and their optimizers."""
+
+__all__: list[str] = []

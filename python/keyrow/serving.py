@@ -1,0 +1,3 @@
+"""Exported models and tables, mapped from disk. It imports no framework."""
+
+__all__: list[str] = []
