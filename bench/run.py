@@ -22,7 +22,11 @@ from bench import (
     job,
     lookups,
     raw_ids,
+    serve_http,
+    serve_model,
+    serve_tables,
     sharded,
+    tensorflow_step,
     trainer,
 )
 from bench.results import Result, publish
@@ -46,6 +50,10 @@ ROWS: dict[str, Callable[[], Iterator[Result]]] = {
     "data/binary": data.binary,
     "data/pairs": data.pairs,
     **{f"sharded/{n}": partial(sharded.sharded, n) for n in ("onehot16", "onehot64", "multihot")},
+    **tensorflow_step.ROWS,
+    **serve_model.ROWS,
+    **serve_tables.ROWS,
+    **serve_http.ROWS,
     "trainer": trainer.speed,
     "crowding": crowding.two_at_once,
     "quality": trainer.quality,

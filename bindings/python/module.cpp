@@ -49,4 +49,8 @@ NB_MODULE(_core, module) {
   bind_split_binary(module);
   bind_padding(module);
   bind_countnet(module);
+  bind_exports(module);
+  bind_scorer(module);
+  bind_served_model(module);
+  bind_tensorflow(module);
 }

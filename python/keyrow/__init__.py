@@ -25,6 +25,7 @@ _HOMES = {
     "Uniform": "_tables.initializers",
     "clip_grad_norm_": "_torch.optim.clipping",
     "count_parameters": "_torch.nn.counting",
+    "export": "_api.export",
     "gather": "_torch.gather",
     "hash_keys": "_torch.keys",
     "load": "_torch.checkpoint.calls",
@@ -32,7 +33,7 @@ _HOMES = {
     "save": "_torch.checkpoint.calls",
     "synchronize": "_torch.devices",
 }
-_SUBPACKAGES = ("arrays", "data", "distributed", "models", "nn", "optim")
+_SUBPACKAGES = ("arrays", "data", "distributed", "models", "nn", "optim", "serving")
 
 __all__ = [
     "Batch",
@@ -53,6 +54,7 @@ __all__ = [
     "count_parameters",
     "data",
     "distributed",
+    "export",
     "gather",
     "hash_keys",
     "load",
@@ -61,14 +63,16 @@ __all__ = [
     "open_run",
     "optim",
     "save",
+    "serving",
     "synchronize",
 ]
 
 if _TYPE_CHECKING:
-    from keyrow import arrays, data, distributed, models, nn, optim
+    from keyrow import arrays, data, distributed, models, nn, optim, serving
     from keyrow._api.estimators.classifier import Classifier
     from keyrow._api.estimators.opening import open_run
     from keyrow._api.estimators.regressor import Regressor
+    from keyrow._api.export import export
     from keyrow._checkpoint.loading import LoadResult
     from keyrow._tables.config import TableConfig
     from keyrow._tables.initializers import Constant, Normal, TruncatedNormal, Uniform

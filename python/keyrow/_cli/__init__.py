@@ -11,9 +11,11 @@ from keyrow._base.escaping import escaped
 from keyrow._base.extras import MissingExtraError
 from keyrow._base.version import __version__
 from keyrow._cli.convert import convert
+from keyrow._cli.export import export
 from keyrow._cli.generate import generate
 from keyrow._cli.inspect import inspect
 from keyrow._cli.scoring import evaluate, predict
+from keyrow._cli.serve import serve
 from keyrow._cli.startup import import_numpy, quick_start
 from keyrow._cli.train import train
 
@@ -31,6 +33,8 @@ app = typer.Typer(
 app.command(short_help="Train a model on click logs.")(train)
 app.command("eval", short_help="Report a trained model's AUC and log-loss.")(evaluate)
 app.command(short_help="Write each row's probability of a click.")(predict)
+app.command(short_help="Write what scoring needs of a run, for serving.")(export)
+app.command(short_help="Score requests over HTTP with an export.")(serve)
 app.command(short_help="List a checkpoint's tables, and verify its files.")(inspect)
 app.command(short_help="Write a split-binary data set, as NVIDIA's DLRM reads.")(convert)
 app.command(short_help="Write a Criteo-shaped click log.")(generate)

@@ -1,0 +1,5 @@
+from collections.abc import Callable, Iterator
+
+from bench.results import Result
+
+ROWS: dict[str, Callable[[], Iterator[Result]]] = {}
