@@ -76,6 +76,10 @@ class Conventions:
     def list_separator(self, name: str) -> str:
         return self.list_separators.get(normalized(name), "|")
 
+    def reads_brackets(self, name: str) -> bool:
+        """Whether text such as [1, 2] is a list in this column of ids."""
+        return self.version > 1 or normalized(name) in self.list_separators
+
     def rules(self, decimal: _core.Decimal) -> _core.CellRules:
         return _core.CellRules(self.missing, decimal, self.version > 1)
 
