@@ -7,6 +7,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "arrow_cells.h"
+#include "keyrow/data/conventions_v1.h"
 #include "keyrow/data/json_lines.h"
 #include "keyrow/data/lists.h"
 #include "keyrow/data/profile.h"
@@ -19,29 +21,10 @@ using data::CellRules;
 using data::Decimal;
 using data::Profile;
 
-// An Arrow array's values. With them go the offsets of text, or which integers are present.
-using ArrowCells = std::pair<Array, std::optional<Array>>;
 using ArrowColumn = std::pair<ArrowCells, const CellRules*>;
 
-data::TextCells text_cells(const ArrowCells& cells) {
-  const auto bytes = span_of<const std::uint8_t>({"read", "text"}, cells.first);
-  if (!cells.second) throw nb::type_error("[read] text needs its offsets");
-  return {ints({"read", "offsets"}, *cells.second),
-          {reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
-}
-
 data::Column column_of(const ArrowColumn& column) {
-  const auto& [values, extra] = column.first;
-  const Argument argument = {"read", "values"};
-  if (values.dtype() == nb::dtype<float>())
-    return {span_of<const float>(argument, values), column.second};
-  if (values.dtype() == nb::dtype<double>())
-    return {span_of<const double>(argument, values), column.second};
-  if (values.dtype() != nb::dtype<std::int64_t>()) return {text_cells(column.first), column.second};
-  const auto integers = span_of<const std::int64_t>(argument, values);
-  std::optional<std::span<const bool>> present;
-  if (extra) present = span_of<const bool>({"read", "present"}, *extra);
-  return {data::IntegerCells(integers, present), column.second};
+  return {cells_of(column.first), column.second};
 }
 
 std::vector<data::Column> columns_of(const std::vector<ArrowColumn>& columns) {
@@ -70,14 +53,6 @@ void bind_reading(nb::module_& module) {
         return data::read_ids(columns_of(columns), matrix_of<Key>({"read", "keys"}, keys));
       },
       ReleaseGil());
-  module.def("drop_missing",
-             [](const Array& keys, const MutableArray& offsets, Key missing, bool may_be_empty) {
-               return numpy_of([&] {
-                 return data::drop_missing(span_of<const Key>({"read", "keys"}, keys),
-                                           span_of<std::int64_t>({"read", "offsets"}, offsets),
-                                           missing, may_be_empty);
-               });
-             });
   module.def(
       "read_numbers",
       [](const std::vector<ArrowColumn>& columns, bool logarithm, double missing,
@@ -96,6 +71,35 @@ void bind_reading(nb::module_& module) {
         data::read_labels(column_of(column), span_of<double>({"read", "labels"}, labels));
       },
       ReleaseGil());
+}
+
+void bind_lists(nb::module_& module) {
+  // Returns the offsets, the keys and the first cell with a rounded id.
+  module.def("read_bags", [](const ArrowLists& cells, const CellRules& rules,
+                             const std::string& separator, bool reads_brackets, bool may_be_empty) {
+    data::Bags bags;
+    const auto offsets = numpy_of([&] {
+      bags = data::read_bags(typed_cells(cells), {&rules, separator, reads_brackets}, may_be_empty);
+      return std::move(bags.offsets);
+    });
+    return nb::make_tuple(offsets, numpy_of([&] { return std::move(bags.keys); }), bags.rounded);
+  });
+  module.def(
+      "read_vectors",
+      [](const ArrowLists& cells, const CellRules& rules, const std::string& separator,
+         bool logarithm, const MutableArray& vectors) {
+        data::read_vectors(typed_cells(cells), {&rules, separator, true}, logarithm,
+                           matrix_of<float>({"read", "vectors"}, vectors));
+      },
+      ReleaseGil());
+  module.def("text_of_v1", [](const ArrowLists& cells) {
+    data::TextBuilder text;
+    {
+      const nb::gil_scoped_release release;
+      text = data::text_of_v1(typed_cells(cells));
+    }
+    return offsets_and_bytes(text);
+  });
   module.def("split_cells",
              [](const ArrowCells& cells, const std::string& separator, bool reads_brackets) {
                data::Lists lists;
@@ -177,6 +181,7 @@ void bind_cells(nb::module_& module) {
       .def(nb::init<const std::vector<std::string>&, Decimal, bool>())
       .def_prop_ro("missing_key", &CellRules::missing_key);
   bind_reading(module);
+  bind_lists(module);
   bind_json_lines(module);
   bind_profile(module);
 }

@@ -2,11 +2,9 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "keyrow/arrays.h"
 #include "keyrow/data/column.h"
@@ -20,11 +18,6 @@ void read_keys(const TextCells& cells, std::span<Key> keys);
 // digits to floating-point rounding, if there is one.
 std::optional<std::pair<std::size_t, std::size_t>> read_ids(std::span<const Column> columns,
                                                             MatrixView<Key> keys);
-
-// Bag i is keys[offsets[i]] up to keys[offsets[i + 1]]. Returns the keys that are not `missing`,
-// and updates `offsets` to match. Unless `may_be_empty`, a bag without any gets `missing`.
-std::vector<Key> drop_missing(std::span<const Key> keys, std::span<std::int64_t> offsets,
-                              Key missing, bool may_be_empty);
 
 // A missing cell gives `missing`, a bad one NaN and an ambiguous one infinity. With `logarithm`, a
 // number x becomes sign(x) * ln(1 + |x|), which brings counts of any size into a range that a

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "keyrow/arrays.h"
+#include "keyrow/data/cell.h"
 
 namespace keyrow::data {
 
@@ -51,6 +52,15 @@ struct IntegerCells {
 using Cells =
     std::variant<TextCells, IntegerCells, std::span<const float>, std::span<const double>>;
 
+// With `lists`, cell i is the list of the values from lists[i] up to lists[i + 1].
+struct TypedCells {
+  Cells values;
+  std::optional<IntView> lists = std::nullopt;
+};
+
+// The number of cells. Throws if the offsets of the lists are malformed.
+std::size_t checked_size(const TypedCells& cells);
+
 // The decimal separator that a file is known to use.
 enum class Decimal : std::uint8_t {
   kPoint,
@@ -79,6 +89,7 @@ class CellRules {
   Id id(const IntegerCells& cells, std::size_t i) const;
   template <class Real>
   Id id(std::span<const Real> cells, std::size_t i) const;
+  Id id(const Cell& cell) const;  // Throws for a list.
 
   // Nothing for a missing cell, NaN for a bad one and infinity for an ambiguous one. True and false
   // are 1 and 0.
@@ -86,15 +97,17 @@ class CellRules {
   std::optional<double> number(const IntegerCells& cells, std::size_t i) const;
   template <class Real>
   std::optional<double> number(std::span<const Real> cells, std::size_t i) const;
+  std::optional<double> number(const Cell& cell) const;  // A list is a bad one.
 
  private:
+  Id text_id(std::string_view text) const;
+  template <class Real>
+  Id real_id(Real value) const;
+  std::optional<double> text_number(std::string_view text) const;
+  template <class Real>
+  std::optional<double> real_number(Real value) const;
   Id unmarked_id(std::string_view text) const;
   Id unless_marked(Id id) const;
-
-  template <class AnyCells>
-  bool is_marked(const AnyCells& cells, std::size_t i) const {
-    return !marks_.empty() && id(cells, i).key == missing_key_;
-  }
 
   Decimal decimal_;
   bool reads_exponents_;

@@ -29,6 +29,7 @@
 namespace keyrow::serve {
 
 using data::Cell;
+using data::TypedCells;
 
 enum class ColumnKind : std::uint8_t { kId, kBag, kNumber, kNumbers };
 
@@ -43,15 +44,10 @@ struct Field {
   Cell cell;
 };
 
-// A column of a frame in Arrow's layout. With `lists`, cell i is the list of the values from
-// lists[i] up to lists[i + 1].
-struct TypedCells {
-  data::Cells values;
-  std::optional<IntView> lists = std::nullopt;
-};
+// A column of a frame: any cells, or cells of one type in Arrow's layout.
 using ColumnCells = std::variant<std::span<const Cell>, TypedCells>;
 
-// Its message names the field and, if there are several records, the record. It holds no path.
+// Its message names the field and, for a call that takes many, the record. It holds no path.
 class InputError : public std::invalid_argument {
  public:
   InputError(std::string_view field, std::optional<std::size_t> record, std::string_view problem);
@@ -88,9 +84,10 @@ class ModelVersion {
   // A field that is no column is ignored. A column without a field, or with two, is an error.
   float predict(std::span<const Field> record) const;
 
-  // Both take the cells in the order of columns(): one row for each record, or one entry for each
-  // column. Up to 256 records are scored on the calling thread, and more on num_threads().
+  // These take the cells in the order of columns(): one record's, a row for each record, or an
+  // entry for each column. Up to 256 records are scored on the calling thread, and more on num_threads().
   // `counts`, unless empty, has an entry for each of columns(), to which the call adds its ids.
+  float predict(std::span<const Cell> record) const;
   void predict(MatrixView<const Cell> records, std::span<float> scores,
                std::span<IdCounts> counts = {}) const;
   void predict(std::span<const ColumnCells> columns, std::span<float> scores,

@@ -12,6 +12,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 Cells = tuple[npt.NDArray[Any], npt.NDArray[Any] | None]
+TypedCells = tuple[Cells, npt.NDArray[Any] | None]  # With the offsets of its lists, if it has any.
 
 _NUMBERS = {pa.int64().id: np.int64, pa.float32().id: np.float32, pa.float64().id: np.float64}
 _LARGE = (pa.large_binary().id, pa.large_string().id, pa.large_list(pa.null()).id)
@@ -31,6 +32,14 @@ def cells_of(array: pa.Array) -> Cells:
     if array.null_count and np.diff(offsets)[~_present(array)].any():
         return cells_of(array.fill_null(""))
     return np.frombuffer(array.buffers()[2] or b"", np.uint8), offsets
+
+
+def typed_cells_of(array: pa.Array) -> TypedCells:
+    """The same for an array that may also hold large lists of those types."""
+    if not isinstance(array, pa.LargeListArray):
+        return cells_of(array), None
+    offsets, items = items_of(array)
+    return cells_of(items), offsets
 
 
 def items_of(lists: pa.LargeListArray) -> tuple[npt.NDArray[np.int64], pa.Array]:

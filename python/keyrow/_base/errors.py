@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from keyrow._base.escaping import escaped
+from keyrow._base.public import public
 
 _MAX_CHARACTERS = 1500
 
@@ -18,6 +19,16 @@ class UserError(ValueError):
         if len(message) > _MAX_CHARACTERS:  # The place is at its start, and the remedy at its end.
             message = f"{message[: _MAX_CHARACTERS // 2]} ... {message[-_MAX_CHARACTERS // 2 :]}"
         super().__init__(escaped(message))
+
+
+@public("keyrow.serving")
+class InputError(UserError):
+    """A mistake in what a served model was asked to score. `field` names the column and `record`
+    is the index of the record, where the mistake has one."""
+
+    def __init__(self, message: str, field: str | None = None, record: int | None = None) -> None:
+        super().__init__(message)
+        self.field, self.record = field, record
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from keyrow._base import _core
-from keyrow._base.arrow import array_of, cells_of, items_of, text_array
+from keyrow._base.arrow import array_of, cells_of, text_array
 from keyrow._readers.logs.rows import Array
 
 
@@ -65,11 +65,7 @@ def are_labels(texts: Sequence[str]) -> bool:
     return bool(is_binary(labels_in(texts)).all())
 
 
-def lists_of(column: pa.Array, separator: str, brackets: bool = True) -> tuple[Array, pa.Array]:
-    """The offsets of the cells' lists, and their flattened items. Only text is split."""
-    if is_list(column):
-        return items_of(column)
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        return np.arange(len(column) + 1), column
-    offsets, items = _core.split_cells(cells_of(column), separator, brackets)
+def lists_of(column: pa.Array, separator: str) -> tuple[Array, pa.Array]:
+    """The offsets of the lists in a column of text, and their flattened items."""
+    offsets, items = _core.split_cells(cells_of(column), separator, True)
     return offsets, text_array(*items)

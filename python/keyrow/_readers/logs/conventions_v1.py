@@ -11,7 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from keyrow._readers.logs.cells import is_list, lists_of
+from keyrow._base import _core
+from keyrow._base.arrow import text_array, typed_cells_of
 from keyrow._readers.logs.conventions import Conventions
 
 DECODING_ERRORS = "keyrow.latin"
@@ -32,20 +33,9 @@ def conventions_in(saved: Mapping[str, Any]) -> Conventions:
 
 def as_text(column: pa.Array) -> pa.Array:
     """Parquet's numbers and lists were read through text, with `|` between a list's items."""
-    from pyarrow import compute
-
-    if is_list(column):
-        offsets, items = lists_of(column, "")
-        lists = pa.LargeListArray.from_arrays(offsets, as_text(items).fill_null(b""))
-        return compute.binary_join(lists, pa.scalar(b"|", pa.large_binary()))
-    if pa.types.is_floating(column.type):
-        fits = compute.less(compute.abs(column), 2.0**63)
-        is_whole = compute.and_(compute.equal(compute.floor(column), column), fits)
-        whole = compute.if_else(is_whole, column, None).cast(pa.int64(), safe=False)
-        column = compute.coalesce(whole.cast(pa.string()), column.cast(pa.string()))
-    elif pa.types.is_integer(column.type):
-        column = column.cast(pa.string())
-    return column.cast(pa.large_binary())
+    if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
+        return column
+    return text_array(*_core.text_of_v1(typed_cells_of(column)))
 
 
 def has_bars(column: pa.Array) -> bool:

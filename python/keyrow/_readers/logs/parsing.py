@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from keyrow._base import _core
-from keyrow._base.arrow import cells_of
+from keyrow._base.arrow import cells_of, typed_cells_of
 from keyrow._base.errors import UserError
 from keyrow._readers.logs import conventions_v1
-from keyrow._readers.logs.cells import amounts_of, is_list, keys_of, lists_of, numbers_of
+from keyrow._readers.logs.cells import amounts_of, is_list
 from keyrow._readers.logs.columns import Columns, positions_in
 from keyrow._readers.logs.formats.log_file import Block, LogFile, describe_cell
 from keyrow._readers.logs.labels import labels_of
@@ -110,19 +110,9 @@ class Parser:
 
     def _vectors_of(self, cells: pa.Array, column: int) -> Array:
         """Parses lists of numbers. An empty list gives zeros, and one of the wrong length NaN."""
-        width = len(self._places[column])
-        offsets, items = lists_of(cells, self._conventions.list_separator(self._names[column]))
-        values, lengths = (
-            numbers_of(items, self._rules[column], 0, self._logarithm),
-            np.diff(offsets),
-        )
-        vectors = np.zeros((len(cells), width), np.float32)
-        is_whole = lengths == width
-        with np.errstate(over="ignore"):
-            vectors[is_whole] = values[np.repeat(is_whole, lengths)].reshape(-1, width)
-        is_missing = lengths == 0
-        is_missing[lengths == 1] = values[offsets[:-1][lengths == 1]] == 0  # A mark, such as NA.
-        vectors[~is_whole & ~is_missing] = np.nan
+        vectors = np.empty((len(cells), len(self._places[column])), np.float32)
+        rules, separator = self._rules[column], self._conventions.list_separator(self._names[column])
+        _core.read_vectors(typed_cells_of(cells), rules, separator, self._logarithm, vectors)
         return vectors
 
     def _has_lists(self, column: int, cells: pa.Array) -> bool:
@@ -131,12 +121,14 @@ class Parser:
         return self._conventions.version == 1 and conventions_v1.has_bars(cells)
 
     def _bags_of(self, parsed: Parsed, column: int) -> Jagged:
-        name, rules, conventions = self._names[column], self._rules[column], self._conventions
-        brackets = conventions.version > 1 or normalized(name) in conventions.list_separators
-        offsets, items = lists_of(parsed.cells[column], conventions.list_separator(name), brackets)
-        keys, rounded = keys_of(items, rules)
+        name, conventions = self._names[column], self._conventions
+        offsets, keys, rounded = _core.read_bags(
+            typed_cells_of(parsed.cells[column]),
+            self._rules[column],
+            conventions.list_separator(name),
+            conventions.reads_brackets(name),
+            name in self._bags,
+        )
         if rounded is not None:
-            row = int(np.searchsorted(offsets, rounded, "right")) - 1
-            raise UserError(f"{parsed.describe(row, column)} {ROUNDED_ID_MESSAGE}")
-        keys = _core.drop_missing(keys, offsets, rules.missing_key, name in self._bags)
+            raise UserError(f"{parsed.describe(rounded, column)} {ROUNDED_ID_MESSAGE}")
         return Jagged(offsets, keys)

@@ -37,6 +37,13 @@ def read_column(column: pa.Array, path: Path, name: str) -> pa.Array:
         ) from None
 
 
+def read_chunks(column: pa.ChunkedArray, path: Path, name: str) -> pa.Array:
+    parts = [read_column(chunk, path, name) for chunk in column.chunks]
+    if len({part.type for part in parts}) != 1:  # Only some hold a uint64 beyond int64.
+        parts = [read_column(column.combine_chunks(), path, name)]
+    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+
+
 def _declared_by(kind: pa.DataType) -> DeclaredType | None:
     if kind.id in _READABLE or kind.id in _AS_BYTES:
         return None

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from keyrow._base import _core
-from keyrow._readers.logs.formats.arrow_types import block_rows, declared_types, read_column
+from keyrow._readers.logs.formats.arrow_types import block_rows, declared_types, read_chunks
 from keyrow._readers.logs.formats.log_file import MAX_COLUMNS, Block, too_many_columns
 from keyrow._readers.options import FRAME
 
@@ -34,11 +34,7 @@ class FrameFile:
 
     def _cells(self, start: int, stop: int, wanted: Sequence[int]) -> list[pa.Array]:
         rows = self._table.select(wanted).slice(start, stop - start)
-        columns = []
-        for position, column in zip(wanted, rows.columns, strict=True):
-            name = self.names[position]
-            parts = [read_column(chunk, self.path, name) for chunk in column.chunks]
-            if len({part.type for part in parts}) > 1:  # Only some hold a uint64 beyond int64.
-                parts = [read_column(column.combine_chunks(), self.path, name)]
-            columns.append(parts[0] if len(parts) == 1 else pa.concat_arrays(parts))
-        return columns
+        return [
+            read_chunks(column, self.path, self.names[position])
+            for position, column in zip(wanted, rows.columns, strict=True)
+        ]
