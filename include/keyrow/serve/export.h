@@ -3,8 +3,8 @@
 //
 // A version never changes, whatever is exported to its directory later, and any number of threads
 // may read it. A block is checksummed at its first use. A call that meets a bad block, or a file
-// that has been truncated since it was opened, throws std::invalid_argument; what it has written to
-// its output must then not be used.
+// that has been truncated since it was opened, throws DamagedExport; what it has written to its
+// output must then not be used.
 #pragma once
 
 #include <cstddef>
@@ -13,6 +13,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,12 @@
 #include "keyrow/tensor.h"
 
 namespace keyrow::serve {
+
+// Its message names the file.
+class DamagedExport : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
 
 // How an export stores rows. The integer formats have a scale and a bias for each row, as FBGEMM's.
 enum class RowFormat : std::uint8_t { kFloat32, kFloat16, kInt8, kInt4 };
@@ -36,6 +43,7 @@ struct TableSpec {
   RowFormat format = RowFormat::kFloat32;
   std::optional<Key> padding_idx = std::nullopt;  // It has no row, and is left out of means.
   Pooling pooling = Pooling::kSum;                // How the model pooled this table's bags.
+  std::size_t exact_columns = 0;                  // So many first columns stay float32.
 
   friend bool operator==(const TableSpec&, const TableSpec&) = default;
 };
@@ -99,7 +107,7 @@ void lookup(std::span<const ExportedFeature> features, const JaggedBatch& batch,
 class Export {
  public:
   // Checks the manifest and the files' sizes, and reads no row. It does not wait for an exporter.
-  // Throws std::system_error if there is no export, and std::invalid_argument if it is damaged.
+  // Throws std::system_error if there is no export, and DamagedExport if it cannot be read.
   static std::shared_ptr<const Export> open(const std::filesystem::path& path);
   virtual ~Export() = default;
 

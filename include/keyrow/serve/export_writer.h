@@ -21,8 +21,9 @@ struct TableSource {
   TableSpec spec;
   // Distinct keys, in any order. Called once.
   std::function<std::vector<Key>()> keys;
-  // Writes the rows of some of those keys. They come in any order, and a key may come again.
-  std::function<void(std::span<const Key>, MatrixView<float>)> read;
+  // Writes the rows of some of those keys, which it is given with their positions in that list.
+  // They come in any order, and a key may come again.
+  std::function<void(std::span<const Key>, std::span<const std::uint32_t>, MatrixView<float>)> read;
 };
 
 // The rows of a table on any device, with its name, dim and padding_idx.

@@ -39,7 +39,8 @@ class UntypedFollower {
   std::filesystem::path path_;
   Build build_;
   std::shared_ptr<const Version> current_;
-  std::vector<std::shared_ptr<const Version>> retired_;
+  std::vector<std::shared_ptr<const Version>> retired_;  // Until no request holds them.
+  std::shared_ptr<const Export> rejected_;  // So that its valid blocks are not verified again.
 };
 
 // Holds what `build` makes of the directory's latest version, such as a scorer. All calls are

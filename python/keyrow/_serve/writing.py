@@ -25,6 +25,7 @@ class TableSource:
     dtype: str = "float32"
     padding_idx: int | None = None  # An engine's table brings its own.
     pooling: Literal["sum", "mean"] = "sum"
+    exact_columns: int = 0  # So many first columns stay float32.
 
 
 class Written(NamedTuple):
@@ -43,13 +44,14 @@ def write_export(
     `metadata` is a JSON text. After any failure the directory holds the old version or the new."""
     sources = [_native_source(table) for table in tables]
     arrays = {name: np.require(array, None, ["C", "A"]) for name, array in (tensors or {}).items()}
-    return Written(*_core.write_export(os.fsencode(path), sources, arrays, metadata))
+    return Written(*_core.write_export(path, sources, arrays, metadata))
 
 
 def _native_source(table: TableSource) -> _core.TableSource:
-    mean = table.pooling == "mean"
+    pooling = _core.Pooling.MEAN if table.pooling == "mean" else _core.Pooling.SUM
+    spec = (table.name, table.dtype, pooling, table.exact_columns)
     if not isinstance(table.rows, tuple):
-        return _core.table_source(table.name, table.dtype, mean, table.rows)
+        return _core.table_source(spec, table.rows)
     keys = np.require(table.rows[0], np.int64, ["C", "A"])
     rows = np.require(table.rows[1], np.float32, ["C", "A"])
-    return _core.array_source(table.name, table.dtype, mean, table.padding_idx, keys, rows)
+    return _core.array_source(spec, table.padding_idx, keys, rows)
