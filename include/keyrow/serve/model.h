@@ -5,8 +5,8 @@
 //   model.refresh();  // Takes a newer export, if there is one.
 //
 // Cells become keys and numbers as those of the training data did. Every call is thread-safe, also
-// in a forked child. What the caller got wrong throws InputError, and a damaged export another
-// std::invalid_argument.
+// in a forked child. What the caller got wrong throws InputError, and a damaged export
+// DamagedExport.
 #pragma once
 
 #include <cstddef>
@@ -25,6 +25,8 @@
 #include "keyrow/arrays.h"
 #include "keyrow/data/cell.h"
 #include "keyrow/data/column.h"
+#include "keyrow/serve/export.h"
+#include "keyrow/serve/follower.h"
 
 namespace keyrow::serve {
 
@@ -65,17 +67,19 @@ struct IdCounts {
   std::uint64_t unknown = 0;  // Those of them that the model has no row for.
 };
 
-// One export. It never changes, so its columns, scores and number belong together.
+// One export. It never changes, so its columns, scores and id belong together.
 class ModelVersion {
  public:
-  struct Parts;
-  explicit ModelVersion(std::unique_ptr<Parts> parts);
+  // Throws std::invalid_argument unless `keyrow export` wrote it.
+  explicit ModelVersion(const std::shared_ptr<const Export>& source);
+  ModelVersion(const ModelVersion&) = delete;
+  ModelVersion& operator=(const ModelVersion&) = delete;
   ~ModelVersion();
 
   // The numbers and lists of numbers, then the ids and bags.
   const std::vector<Column>& columns() const;
   std::string_view output() const;  // "probability", or for a regression "prediction".
-  std::uint64_t number() const;     // It grows with each export onto the directory.
+  const std::string& id() const;    // The export's, which differs for every version.
 
   // A column's index. As in files, runs of spaces, hyphens and underscores are alike, and the case
   // of ASCII letters does not matter.
@@ -94,34 +98,20 @@ class ModelVersion {
                std::span<IdCounts> counts = {}) const;
 
  private:
-  std::unique_ptr<Parts> parts_;
+  struct Parts;
+  std::unique_ptr<const Parts> parts_;
 };
 
-enum class Verification : std::uint8_t { kAtFirstUse, kAtOpening };  // Of the blocks' checksums.
-
-// The export in a directory, and those that later replace it.
-class Model {
+// The export in a directory, and those that later replace it: see current() and refresh().
+class Model : public Follower<ModelVersion> {
  public:
-  explicit Model(const std::filesystem::path& directory,
-                 Verification verification = Verification::kAtFirstUse);
-  Model(Model&&) noexcept;
-  Model& operator=(Model&&) noexcept;
-  ~Model();
-
-  // It does not wait for refresh(), and stays usable for as long as it is held.
-  std::shared_ptr<const ModelVersion> current() const;
+  // With `verify`, it checksums the whole export now, and not each block at its first use.
+  explicit Model(const std::filesystem::path& directory, bool verify = false);
 
   float predict(std::span<const Field> record) const { return current()->predict(record); }
   float predict(std::initializer_list<Field> record) const {
     return predict(std::span(record.begin(), record.size()));
   }
-
-  // Verifies a newer export, switches to it and returns true. If it throws, the old one stays.
-  bool refresh();
-
- private:
-  struct Parts;
-  std::unique_ptr<Parts> parts_;
 };
 
 }  // namespace keyrow::serve

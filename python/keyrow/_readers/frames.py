@@ -24,11 +24,11 @@ def as_table(frame: Any) -> pa.Table:
     if hasattr(frame, "__arrow_c_stream__") and not is_pandas:
         with suppress(pa.ArrowInvalid):  # It is a single column.
             return pa.table(frame)
-    pairs = frame.items() if is_pandas or isinstance(frame, Mapping) else _columns_of_rows(frame)
+    pairs = frame.items() if is_pandas or isinstance(frame, Mapping) else columns_of_rows(frame)
     names, columns = [], []
     for name, values in pairs:
         names.append(str(name))
-        columns.append(_column(values, names[-1]))
+        columns.append(as_column(values, names[-1]))
         if len(columns[-1]) != len(columns[0]):
             raise UserError(
                 f"{FRAME}: the column '{shortened(names[-1])}' has {len(columns[-1]):,} rows, and "
@@ -37,7 +37,7 @@ def as_table(frame: Any) -> pa.Table:
     return pa.Table.from_arrays(columns, names)
 
 
-def _columns_of_rows(rows: Any) -> Iterable[tuple[str, Any]]:
+def columns_of_rows(rows: Any) -> Iterable[tuple[str, Any]]:
     if isinstance(rows, np.ndarray):
         if rows.dtype.names and rows.ndim == 1:
             return ((name, rows[name]) for name in rows.dtype.names)
@@ -60,7 +60,7 @@ def _columns_of_rows(rows: Any) -> Iterable[tuple[str, Any]]:
     return ((f"x{i}", column) for i, column in enumerate(zip(*rows, strict=True)))
 
 
-def _column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
+def as_column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):

@@ -1,0 +1,165 @@
+"""An exported model, which scores raw values."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence, Set, Sized
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+import numpy.typing as npt
+
+from keyrow._base import _core
+from keyrow._base.errors import InputError
+from keyrow._base.public import public
+from keyrow._serve.cell_values import plain_value
+from keyrow._serve.fields import Positions
+
+Scores = npt.NDArray[np.float32]
+
+_NUMBER_KINDS = ("number", "numbers")
+
+
+@public("keyrow.serving")
+@dataclass(frozen=True)
+class Column:
+    """An input of a model. `kind` is "id", "bag", "number", or "numbers" for lists of `width`."""
+
+    name: str
+    kind: str
+    width: int = 1
+
+
+@public("keyrow.serving")
+class Model:
+    """The model that `keyrow export` wrote to `path`. With `verify`, the whole export is
+    checksummed now, and not each block at its first use.
+
+    Threads and forked processes may share a model. It is pickled as its path."""
+
+    def __init__(self, path: str | os.PathLike[str], verify: bool = False) -> None:
+        self.path = Path(path).absolute()
+        self._native = _core.ServedModel(self.path, verify)
+        self._inputs = _Inputs(self._native.current())
+
+    def __reduce__(self) -> tuple[type["Model"], tuple[str]]:
+        return type(self), (str(self.path),)
+
+    def __repr__(self) -> str:
+        return f"Model({str(self.path)!r})"
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """What a record must have: the numbers, then the ids."""
+        return self._inputs_of(self._native.current()).columns
+
+    @property
+    def output(self) -> str:
+        """What a score is: "probability", or for a regression "prediction"."""
+        return self._native.current().output
+
+    @property
+    def version(self) -> str:
+        """The id of the export in use."""
+        return self._native.current().id
+
+    @overload
+    def predict(self, x: Sequence[Any]) -> Scores: ...
+    @overload
+    def predict(self, x: Any) -> Any: ...
+    def predict(self, x: Any) -> float | Scores:
+        """The score of a record, which maps the columns' names to raw values. For a list of
+        records, a pandas, Polars or Arrow frame or a dict of columns, an array of scores.
+
+        None and NaN are missing values, and other fields are ignored. A column that is absent, or
+        a value that does not suit its column, raises `InputError`."""
+        score = self._inputs.scorer.try_record(self._native, x)
+        if score is not None:
+            return score
+        version = self._native.current()
+        return self._inputs_of(version).predict(version, x)
+
+    def refresh(self) -> bool:
+        """Switches to a newer export in the directory, if there is one, and says whether it did.
+        If that export is damaged, it raises and keeps the old one. Calls on other threads go on
+        meanwhile, and each is scored by one export."""
+        return self._native.refresh()
+
+    def _inputs_of(self, version: _core.ModelVersion) -> "_Inputs":
+        inputs = self._inputs
+        if inputs.scorer.id != version.id:
+            inputs = self._inputs = _Inputs(version)
+        return inputs
+
+
+class _Inputs:
+    """Tells the kinds of input apart, and passes each to one version of a model."""
+
+    def __init__(self, version: _core.ModelVersion) -> None:
+        self.columns = tuple(
+            Column(name, kind.name.lower(), width) for name, kind, width in version.columns
+        )
+        self._positions = Positions([column.name for column in self.columns])
+        self.scorer = _core.ObjectScorer(version.id, self._positions, plain_value)
+
+    def predict(self, version: _core.ModelVersion, x: Any) -> float | Scores:
+        if _is_record(x):
+            values = self._positions.in_order(x.items())
+            if self._are_columns(values):
+                return self._predict_columns(version, values)
+            return self.scorer.row(version, values)
+        if isinstance(x, list | tuple) and not (x and _is_sequence(x[0]) and not _is_record(x[0])):
+            records = tuple(x)
+            scores = np.empty(len(records), np.float32)
+            self.scorer.records(version, records, self._values_of, scores)
+            return scores
+        from keyrow._serve.frame_cells import columns_in
+
+        return self._predict_columns(version, self._positions.in_order(columns_in(x)))
+
+    def _values_of(self, record: Any, index: int) -> list[Any]:
+        if not _is_record(record):
+            problem = f"must map names to values, not be {type(record).__name__}"
+            raise InputError(f"the record at index {index} {problem}", None, index)
+        return self._positions.in_order(record.items(), index)
+
+    def _are_columns(self, values: list[Any]) -> bool:
+        """Where all of a model's cells are lists, a record looks like a dict of columns. It is
+        taken for one only if it holds lists of lists, or a frame's own columns."""
+        if not all(map(_is_sequence, values)):
+            return False
+        return any(column.kind in ("id", "number") for column in self.columns) or any(
+            hasattr(value, "__arrow_c_stream__")
+            or hasattr(value, "__arrow_c_array__")
+            or hasattr(value, "iloc")
+            or any(map(_is_sequence, value))
+            for value in values
+        )
+
+    def _predict_columns(self, version: _core.ModelVersion, values: list[Any]) -> Scores:
+        cells = list(map(_engine_column, values, self.columns))
+        scores = np.empty(len(values[0]), np.float32)
+        self.scorer.columns(version, cells, scores)
+        return scores
+
+
+def _engine_column(values: Any, column: Column) -> Any:
+    if isinstance(values, list | tuple):
+        return list(values)
+    from keyrow._serve.frame_cells import engine_column
+
+    return engine_column(values, column.name, column.kind in _NUMBER_KINDS)
+
+
+def _is_record(x: Any) -> bool:
+    """A mapping, or a row of a pandas frame."""
+    return isinstance(x, Mapping) or (hasattr(x, "iloc") and x.ndim == 1)
+
+
+def _is_sequence(value: Any) -> bool:
+    return (
+        isinstance(value, Sized)
+        and isinstance(value, Iterable)
+        and not isinstance(value, str | bytes | bytearray | Mapping | Set)
+        and getattr(value, "ndim", 1) > 0
+    )
