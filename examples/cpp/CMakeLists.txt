@@ -8,3 +8,6 @@ target_link_libraries(train PRIVATE keyrow::keyrow)
 find_package(Threads REQUIRED)
 add_executable(serve serve.cpp)
 target_link_libraries(serve PRIVATE keyrow::keyrow Threads::Threads)
+
+add_executable(predict predict.cpp)
+target_link_libraries(predict PRIVATE keyrow::keyrow)

@@ -36,18 +36,21 @@ class Positions(dict[Any, int]):
     def in_order(self, fields: Iterable[tuple[Any, Any]], record: int | None = None) -> list[Any]:
         """The values of the model's columns. Raises unless each is there, once."""
         values: dict[int, Any] = {}
-        for position, value in self._found(fields, "", 0):
+        in_null: set[int] = set()
+        for position, value in self._found(fields, "", 0, in_null):
             if position in values:
                 raise self._error(position, record, "is given twice")
             values[position] = value
+        values = dict.fromkeys(in_null) | values
         for position in range(len(self.names)):
             if position not in values:
                 raise self._error(position, record, "is absent; give None for a missing value")
         return [values[position] for position in range(len(self.names))]
 
     def _found(
-        self, fields: Iterable[tuple[Any, Any]], prefix: str, depth: int
+        self, fields: Iterable[tuple[Any, Any]], prefix: str, depth: int, in_null: set[int]
     ) -> Iterator[tuple[int, Any]]:
+        """Yields columns and their values, and adds to `in_null` those whose parent is None."""
         for key, value in fields:
             # MongoDB wraps a value in its type, as in {"$numberLong": "7"}.
             name = prefix[:-1] if prefix and str(key).startswith("$") else f"{prefix}{key}"
@@ -56,12 +59,11 @@ class Positions(dict[Any, int]):
             children = self._children.get(normalized(name), ()) if self._children else ()
             is_nested = isinstance(value, Mapping) and (children or _is_wrapper(value))
             if is_nested and (is_column or children) and depth < _MAX_DEPTH:
-                yield from self._found(value.items(), f"{name}.", depth + 1)
-                continue
-            if is_column:
+                yield from self._found(value.items(), f"{name}.", depth + 1, in_null)
+            elif is_column:
                 yield position, value
-            if value is None and not is_column:
-                yield from ((child, None) for child in children)
+            elif value is None:
+                in_null.update(children)
 
     def _error(self, position: int, record: int | None, problem: str) -> InputError:
         name = self.names[position]
