@@ -1,6 +1,6 @@
 """A served model against CatBoost: one Criteo record from Python, and a frame of 20,000.
 
-Both learn the first four fifths of the Criteo sample, and score the rest from raw values.
+Both learn the first four fifths of the Criteo sample. They score its last rows from raw values.
 """
 
 import json
@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from bench import job_data
 from bench.harness import THREADS, Remote, race
@@ -35,9 +36,9 @@ class _Scorer:
     """Times each of a library's ways to take an input, and reports the fastest."""
 
     def __init__(self, data: JobData) -> None:
-        self.table = data.read("test").slice(0, _FRAME_ROWS).select(data.features)
-        self.frame = self.table.to_pandas()
-        self.records = self.table.slice(0, _RECORDS).to_pylist()
+        table = pa.concat_tables(map(data.read, ("train", "test"))).select(data.features)
+        self.frame = table[-_FRAME_ROWS:].combine_chunks().to_pandas()
+        self.records = table[-_RECORDS:].to_pylist()
         assert len(self.frame) == _FRAME_ROWS
 
     @staticmethod
@@ -116,14 +117,14 @@ def served_model() -> Iterator[Result]:
     data = job_data.SAMPLES["Criteo"]()
     _keyrow("train", data.file("train"), "--no-test", "--out", data.file("run"))
     _keyrow("export", data.file("run"), "--out", data.file("export"))
-    lines = _keyrow("predict", data.file("run"), data.file("test"), "-o", "-").split()[1:]
+    lines = _keyrow("predict", *map(data.file, ("run", "train", "test")), "-o", "-").split()[1:]
     with ExitStack() as stack:
         remotes = {
             "Keyrow": stack.enter_context(Remote(_Keyrow, data)),
             "CatBoost": stack.enter_context(Remote(_CatBoost, data, tuned=True)),
         }
         for scores in remotes["Keyrow"]("scores"):
-            np.testing.assert_allclose(scores, np.array(lines[: len(scores)], float), atol=1e-5)
+            np.testing.assert_allclose(scores, np.array(lines[-len(scores) :], float), atol=1e-5)
         one, batch = (race(remotes, THREADS, method) for method in ("one", "batch"))
     resident = _resident_bytes(data)
     note = f"Keyrow's process peaks at {resident / 1e6:.0f} MB"
