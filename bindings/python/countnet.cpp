@@ -6,29 +6,13 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "examples.h"
 #include "module.h"
 
 namespace keyrow::bindings {
 namespace {
 
-using OptionalArray = std::optional<Array>;
 using NamedArrays = std::map<std::string, Array>;
-
-// The views, and the arrays that keep their memory alive.
-struct OwnedExamples {
-  OwnedExamples(const Array& numbers, const Array& keys, const OptionalArray& lengths,
-                const OptionalArray& labels, const OptionalArray& weights)
-      : arrays{numbers, keys, lengths, labels, weights},
-        view{matrix_of<const float>({"Examples", "numbers"}, numbers),
-             span_of<const Key>({"Examples", "keys"}, keys)} {
-    if (lengths) view.lengths = span_of<const std::int32_t>({"Examples", "lengths"}, *lengths);
-    if (labels) view.labels = span_of<const float>({"Examples", "labels"}, *labels);
-    if (weights) view.weights = span_of<const float>({"Examples", "weights"}, *weights);
-  }
-
-  std::vector<OptionalArray> arrays;
-  Examples view;
-};
 
 Tensors state_from(const NamedArrays& arrays) {
   Tensors state;
@@ -114,6 +98,11 @@ void bind_recipe(nb::module_& module) {
                                  const RecipeOverrides& overrides) {
     return choose_recipe(columns, {rows, ids}, overrides);
   });
+  nb::class_<ColumnPair>(module, "ColumnPair")
+      .def_ro("table", &ColumnPair::table)
+      .def_ro("first", &ColumnPair::first)
+      .def_ro("second", &ColumnPair::second);
+  module.def("counted_pairs", &counted_pairs);
   module.attr("MAX_HELD_ROWS") = kMaxHeldRows;
   module.attr("MAX_HELD_CELLS") = kMaxHeldCells;
 }

@@ -113,6 +113,15 @@ Recipe choose_recipe(const ColumnNames& columns, DataSize size,
 // One line for people to read.
 std::string describe(const Recipe& recipe);
 
+struct ColumnPair {
+  std::string table;  // Its name in the module "pairs".
+  std::size_t first;  // Among the id columns.
+  std::size_t second;
+};
+
+// The pairs of id columns that a model counts, in the order of the MLP's inputs.
+std::vector<ColumnPair> counted_pairs(const ColumnNames& columns, const Recipe& recipe);
+
 // A factor on `lr` and `dense_lr`. It rises linearly over the warm-up. With `decay_steps`, it is
 // (1 - (step - start) / decay_steps) ^ decay_power after `decay_start` or the warm-up, down to 0.
 struct RateSchedule {

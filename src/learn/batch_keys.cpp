@@ -3,19 +3,9 @@
 #include <bit>
 
 #include "base/random.h"
+#include "learn/pair_keys.h"
 
 namespace keyrow::learn {
-namespace {
-
-// A whole bag counts as one value of a pair, in any order, so a pair costs no more than its cells.
-// Stored tables depend on these bits.
-std::uint64_t hash_of_cell(std::span<const Key> cell) {
-  std::uint64_t sum = 0;
-  for (const Key key : cell) sum += mix64(key + 0x9e3779b97f4a7c15);
-  return sum;
-}
-
-}  // namespace
 
 void BatchKeys::collect(const FieldSpec& field, const Batch& batch, NumberScale scale,
                         Scratch& scratch) {
@@ -31,8 +21,8 @@ void BatchKeys::collect(const FieldSpec& field, const Batch& batch, NumberScale 
     scale.find_buckets(scratch.numbers, keys.data());
   } else if (field.kind == FieldSpec::Kind::kPair) {
     for (std::size_t r = 0; r < rows.size(); ++r) {
-      keys[r] = static_cast<Key>(mix64(hash_of_cell(examples.cell(field.column, rows[r]))) +
-                                 hash_of_cell(examples.cell(field.other_column, rows[r])));
+      keys[r] = key_of_pair(hash_of_cell(examples.cell(field.column, rows[r])),
+hash_of_cell(examples.cell(field.other_column, rows[r])));
     }
   } else if (examples.has_bags(field.column)) {
     keys.clear();

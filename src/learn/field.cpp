@@ -7,6 +7,7 @@
 
 #include "base/random.h"
 #include "learn/recipe.h"
+#include "learn/vectors.h"
 
 namespace keyrow::learn {
 namespace {
@@ -20,21 +21,6 @@ void change_pair(const float* pair, double amount, float* changes) {
   const double total = (double{pair[0]} + pair[1]) + amount;
   changes[0] = static_cast<float>(total) - pair[0];
   changes[1] = static_cast<float>(total - (pair[0] + changes[0])) - pair[1];
-}
-
-// The factor on a key's vector. That of a rare key could only learn its few labels by heart, and
-// the MLP would come to rely on it. The count leaves out the row itself, so a unique key gets 0.
-float trust_in_vector(float count) {
-  constexpr float kHalfTrusted = 50;
-  return count / (count + kHalfTrusted);
-}
-
-// Calls body(width) with a constant where that is a usual one, so that its loops are unrolled.
-template <class Body>
-void with_width(std::size_t width, const Body& body) {
-  if (width == 4) return body(std::integral_constant<std::size_t, 4>{});
-  if (width == 8) return body(std::integral_constant<std::size_t, 8>{});
-  body(width);
 }
 
 using Quad = float __attribute__((vector_size(4 * sizeof(float))));

@@ -1,7 +1,7 @@
 // The inner loops of the native models. As in cpu/kernels.h, they are built once per instruction
 // set, run on one thread and allocate nothing.
 //
-// They work on tiles. A tile holds kTileRows examples as lines of that many floats, one line for
+// Training works on tiles. A tile holds kTileRows examples as lines of that many floats, one line for
 // each input, activation or gradient. A lane is thus an example, no sum runs across lanes, and
 // every instruction set gives the same bits.
 #pragma once
@@ -99,6 +99,31 @@ struct LayerUpdateTask {
   float* averages;
 };
 
+// A trained layer's weights lie in panels of kMaxLanes outputs. A panel has a row for each input,
+// and then one of biases. Lanes are outputs here, so a single example wastes none, and each sum has
+// the order and the bits that it has in a tile.
+struct PanelTask {
+  const float* panels;
+  std::size_t inputs;
+  std::size_t outputs;
+  bool relu;
+  std::size_t rows;
+  const float* from;
+  std::size_t from_stride;
+  float* to;
+  std::size_t to_stride;  // With room for whole panels.
+};
+
+// Each example has `count` vectors side by side.
+struct PairProductTask {
+  const float* vectors;
+  std::size_t stride;
+  std::size_t rows;
+  std::size_t count;
+  std::size_t dim;
+  float* totals;  // One for each example.
+};
+
 struct Kernels {
   void (*count_features)(const CountTask& task);
   // From the inputs to the prediction.
@@ -107,6 +132,9 @@ struct Kernels {
   void (*backward)(const TileTask& task);
   // Leaves a weight alone unless it would stay finite, and returns whether all did.
   bool (*update_layer)(const LayerUpdateTask& task);
+  void (*apply_panels)(const PanelTask& task);
+  // Adds the dot products of all pairs of an example's vectors to its total.
+  void (*add_pair_products)(const PairProductTask& task);
 };
 
 // Those of the instruction set in use.

@@ -1,6 +1,7 @@
 #include "learn/number_scale.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -52,19 +53,15 @@ void NumberScale::fit(const CheckedExamples& sample, std::size_t column, std::si
 }
 
 void NumberScale::standardize(std::span<const float> values, float* results) const {
-  const float mean = scale_[0];
-  const float factor = scale_[1];
+  const std::array<float, 2> moments = {scale_[0], scale_[1]};  // They then stay in registers.
   for (std::size_t i = 0; i < values.size(); ++i) {
-    const float value = std::isnan(values[i]) ? 0 : (values[i] - mean) * factor;
-    const float raised = value > -5.0F ? value : -5.0F;
-    results[i] = raised < 5.0F ? raised : 5.0F;
+    results[i] = NumberScale(moments).standardized(values[i]);
   }
 }
 
 void NumberScale::find_buckets(std::span<const float> values, Key* buckets) const {
   // Searches go in step, so that none waits for its own last comparison.
   constexpr std::size_t kTogether = 8;
-  const float* edges = scale_.data() + 2;
   for (std::size_t first = 0; first < values.size(); first += kTogether) {
     const std::size_t count = std::min(kTogether, values.size() - first);
     float group[kTogether] = {};
@@ -73,7 +70,7 @@ void NumberScale::find_buckets(std::span<const float> values, Key* buckets) cons
     for (std::size_t half = (scale_.size() - 1) / 2; half > 0; half /= 2) {
 #pragma GCC unroll 8
       for (std::size_t i = 0; i < kTogether; ++i) {
-        below[i] += half & -static_cast<std::size_t>(edges[below[i] + half - 1] < group[i]);
+        below[i] = halved(below[i], half, group[i]);
       }
     }
     for (std::size_t i = 0; i < count; ++i) {

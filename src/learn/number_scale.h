@@ -5,6 +5,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <span>
 
@@ -24,12 +25,29 @@ class NumberScale {
   explicit NumberScale(std::span<const float> scale) : scale_(scale) {}
 
   // In standard deviations from the mean, and at most five. A missing value gives 0.
+  float standardized(float value) const {
+    const float scaled = std::isnan(value) ? 0 : (value - scale_[0]) * scale_[1];
+    const float raised = scaled > -5.0F ? scaled : -5.0F;
+    return raised < 5.0F ? raised : 5.0F;
+  }
   void standardize(std::span<const float> values, float* results) const;
 
   // The number of edges below each value, or -1 for a missing one.
   void find_buckets(std::span<const float> values, Key* buckets) const;
+  Key bucket_of(float value) const {
+    std::size_t below = 0;
+    for (std::size_t half = (scale_.size() - 1) / 2; half > 0; half /= 2) {
+      below = halved(below, half, value);
+    }
+    return static_cast<Key>(below) - (std::isnan(value) ? 1 : 0);
+  }
 
  private:
+  // One step of the binary search, without a branch.
+  std::size_t halved(std::size_t below, std::size_t half, float value) const {
+    return below + (half & -static_cast<std::size_t>(scale_[below + half + 1] < value));
+  }
+
   std::span<const float> scale_;
 };
 

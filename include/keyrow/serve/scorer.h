@@ -25,9 +25,9 @@ class Scorer {
   Scorer& operator=(Scorer&&) noexcept;
   ~Scorer();
 
-  std::size_t numbers() const;
-  std::size_t id_columns() const;
-  Objective objective() const;
+  std::size_t numbers() const { return numbers_; }
+  std::size_t id_columns() const { return id_columns_; }
+  Objective objective() const { return objective_; }
 
   // Writes a probability or a prediction for each row, and reads no labels or weights. The columns
   // are in the run's order, and the numbers scaled as in its batches. `unknown` is empty, or has a
@@ -43,6 +43,9 @@ class Scorer {
  private:
   std::shared_ptr<const Export> source_;
   std::unique_ptr<const Architecture> model_;
+  std::size_t numbers_ = 0;
+  std::size_t id_columns_ = 0;
+  Objective objective_ = Objective::kBinary;
 };
 
 }  // namespace keyrow::serve

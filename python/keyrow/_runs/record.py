@@ -56,6 +56,11 @@ def read_record(path: Path) -> Record:
         raise UserError(f"{path}: there is no run here; `keyrow train --out` makes one")
     with as_user_error():
         extra = read_extra(path)
+    return record_of(extra, path)
+
+
+def record_of(extra: Any, path: Path) -> Record:
+    """From the `extra` of the checkpoint at `path`."""
     if not isinstance(extra, dict) or "keyrow_run" not in extra:
         raise UserError(f"{path}: this checkpoint is not from `keyrow train`; load it with kr.load")
     try:

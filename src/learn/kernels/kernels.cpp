@@ -2,6 +2,7 @@
 #include "learn/kernels.h"
 
 #include "learn/kernels/product.h"
+#include "learn/kernels/scoring.h"
 
 namespace keyrow::cpu::KEYROW_ISA {
 namespace {
@@ -273,6 +274,7 @@ extern const learn::Kernels kLearnKernels;
 constinit const learn::Kernels kLearnKernels = {.count_features = count_features,
                                                 .forward = forward,
                                                 .backward = backward,
-                                                .update_layer = update_layer};
+                                                .update_layer = update_layer,
+ .apply_panels = apply_panels, .add_pair_products = add_pair_products};
 
 }  // namespace keyrow::cpu::KEYROW_ISA
