@@ -1,7 +1,27 @@
+#include "keyrow/serve/scorer.h"
+
+#include <nanobind/stl/filesystem.h>
+
+#include "examples.h"
 #include "module.h"
 
 namespace keyrow::bindings {
 
-void bind_scorer(nanobind::module_& /*module*/) {}
+void bind_scorer(nb::module_& module) {
+  nb::class_<serve::Scorer>(module, "Scorer")
+      .def(
+          "__init__",
+          [](serve::Scorer* self, const std::filesystem::path& path) {
+            new (self) serve::Scorer(serve::Export::open(path));
+          },
+          ReleaseGil())
+      .def(
+          "score",
+          [](const serve::Scorer& scorer, const OwnedExamples& examples, const MutableArray& scores,
+             ScoreScale scale) {
+            scorer.score(examples.view, span_of<float>({"score", "the result"}, scores), {}, scale);
+          },
+          ReleaseGil());
+}
 
 }  // namespace keyrow::bindings

@@ -39,7 +39,13 @@ class Loaded:
     fresh_layers: list[str]  # The layers that a warm start could not take over.
 
 
-class Model(Protocol):
+class Predictor(Protocol):
+    def predict(self, batches: Iterable[ArrayBatch]) -> Iterator[Scores]:
+        """Each batch's scores. Nothing is learnt."""
+        ...
+
+
+class Model(Predictor, Protocol):
     def key_counts(self) -> dict[str, int]:
         """The keys that it knows on this rank, by the name of each id column's table."""
         ...
@@ -50,10 +56,6 @@ class Model(Protocol):
 
     def count_known(self, batch: ArrayBatch) -> list[int]:
         """For each id column, how many of the batch's ids have a row on this rank."""
-        ...
-
-    def predict(self, batches: Iterable[ArrayBatch]) -> Iterator[Scores]:
-        """Each batch's scores. Nothing is learnt."""
         ...
 
     def load(self, path: Path, parent: Record | None) -> Loaded:

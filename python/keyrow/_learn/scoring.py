@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from keyrow._base.errors import UserError
-from keyrow._learn.model import DivergedError, Model
+from keyrow._learn.model import DivergedError, Predictor
 from keyrow._readers.batch import ArrayBatch
 from keyrow._runs.metrics import Scores
 
 
 def all_scores(
-    model: Model, batches: Iterable[ArrayBatch], max_rows: int, advance: Callable[[int], None]
+    model: Predictor, batches: Iterable[ArrayBatch], max_rows: int, advance: Callable[[int], None]
 ) -> Scores:
     """Of at most `max_rows` samples."""
     outputs, labels = np.empty((2, max_rows), np.float32)

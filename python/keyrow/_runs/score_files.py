@@ -22,7 +22,7 @@ from keyrow._runs.directory import METRICS, PICTURE, SETTINGS
 from keyrow._runs.score_formats import CsvSink, JsonSink, ParquetSink, Sink
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
-_PARQUET, _JSON_LINES, _TABS = (".parquet", ".pq"), (".jsonl", ".ndjson"), (".tsv", ".tab")
+PARQUET, _JSON_LINES, _TABS = (".parquet", ".pq"), (".jsonl", ".ndjson"), (".tsv", ".tab")
 _NOT_WRITTEN = frozenset(
     ".json .xlsx .xls .ods .zip .7z .tar .tgz .lz4 .br .snappy .zstd .gzip .npy .npz .pkl .pickle "  # noqa: SIM905
     ".pt .h5 .hdf5 .feather .arrow .orc .avro .db .sqlite .xml .html .safetensors".split()
@@ -31,24 +31,28 @@ _NOT_WRITTEN = frozenset(
 
 def check_output(output: Path, run: Path, data: list[Path]) -> None:
     suffix, compression = _format_of(output)
-    if suffix in _NOT_WRITTEN or (compression and suffix in _PARQUET):
+    if suffix in _NOT_WRITTEN or (compression and suffix in PARQUET):
         raise UserError(
             f"-o: {output} names a format that is not written; use .csv, .tsv or .jsonl, each "
             "also with .gz, .bz2, .xz or .zst, or .parquet"
         )
+    check_not_an_input("-o", output, run, data)
+
+
+def check_not_an_input(flag: str, output: Path, run: Path, data: list[Path]) -> None:
     if not output.is_file():
         return
     run_files = [run / name for name in (MANIFEST, SETTINGS, METRICS, PICTURE)]
     inputs = [*run_files, *run.glob("*.safetensors"), *data]
     if (spec := find_feature_spec(data)) is None:
-        inputs += expand(data)[0]
+        inputs += expand(data)[0] if data else []
     else:
         chunks = (chunk for mapping in spec.source_spec.values() for chunk in mapping)
         inputs += [spec.base_directory / name for chunk in chunks for name in chunk["files"]]
         inputs.append(spec.base_directory / SPEC_NAME)
     inputs += [file for folder in data if folder.is_dir() for file in folder.rglob("*")]
     if any(path.exists() and output.samefile(path) for path in inputs):
-        raise UserError(f"-o: {output} is one of the inputs, and would be replaced")
+        raise UserError(f"{flag}: {output} is one of the inputs, and would be replaced")
 
 
 def check_finite(run: Path, logits: npt.NDArray[Any], rows_before: int) -> None:
@@ -87,7 +91,7 @@ class ScoreWriter:
                 from xopen import xopen
 
                 file = stack.enter_context(xopen(file, "wb", threads=0, format=compression[1:]))
-            if suffix in _PARQUET:
+            if suffix in PARQUET:
                 self._sink = ParquetSink(file, self._schema, stack)
             elif suffix in _JSON_LINES:
                 self._sink = JsonSink(file)
