@@ -1,6 +1,6 @@
 #include "keyrow/serve/scorer.h"
 
-#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/shared_ptr.h>
 
 #include "examples.h"
 #include "module.h"
@@ -9,12 +9,7 @@ namespace keyrow::bindings {
 
 void bind_scorer(nb::module_& module) {
   nb::class_<serve::Scorer>(module, "Scorer")
-      .def(
-          "__init__",
-          [](serve::Scorer* self, const std::filesystem::path& path) {
-            new (self) serve::Scorer(serve::Export::open(path));
-          },
-          ReleaseGil())
+      .def(nb::init<std::shared_ptr<const serve::Export>>(), ReleaseGil())
       .def(
           "score",
           [](const serve::Scorer& scorer, const OwnedExamples& examples, const MutableArray& scores,

@@ -35,7 +35,7 @@ app.command("eval", short_help="Report a trained model's AUC and log-loss.")(eva
 app.command(short_help="Write each row's probability of a click.")(predict)
 app.command(short_help="Write what scoring needs of a run, for serving.")(export)
 app.command(short_help="Score requests over HTTP with an export.")(serve)
-app.command(short_help="List a checkpoint's tables, and verify its files.")(inspect)
+app.command(short_help="List and verify a checkpoint or an export.")(inspect)
 app.command(short_help="Write a split-binary data set, as NVIDIA's DLRM reads.")(convert)
 app.command(short_help="Write a Criteo-shaped click log.")(generate)
 

@@ -54,7 +54,7 @@ class _BatchScorer:
     """Implements `Predictor`."""
 
     def __init__(self, export: Path) -> None:
-        self._scorer = _core.Scorer(export)
+        self._scorer = _core.Scorer(_core.Export(export))
 
     def predict(self, batches: Iterable[ArrayBatch]) -> Iterator[Scores]:
         for batch in batches:
