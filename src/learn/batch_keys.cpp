@@ -22,7 +22,7 @@ void BatchKeys::collect(const FieldSpec& field, const Batch& batch, NumberScale 
   } else if (field.kind == FieldSpec::Kind::kPair) {
     for (std::size_t r = 0; r < rows.size(); ++r) {
       keys[r] = key_of_pair(hash_of_cell(examples.cell(field.column, rows[r])),
-hash_of_cell(examples.cell(field.other_column, rows[r])));
+                            hash_of_cell(examples.cell(field.other_column, rows[r])));
     }
   } else if (examples.has_bags(field.column)) {
     keys.clear();

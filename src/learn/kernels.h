@@ -1,8 +1,8 @@
 // The inner loops of the native models. As in cpu/kernels.h, they are built once per instruction
 // set, run on one thread and allocate nothing.
 //
-// Training works on tiles. A tile holds kTileRows examples as lines of that many floats, one line for
-// each input, activation or gradient. A lane is thus an example, no sum runs across lanes, and
+// Training works on tiles. A tile holds kTileRows examples as lines of that many floats, one line
+// for each input, activation or gradient. A lane is thus an example, no sum runs across lanes, and
 // every instruction set gives the same bits.
 #pragma once
 

@@ -73,7 +73,8 @@ std::vector<std::size_t> Layout::input_lines(std::size_t field) const {
 
 }  // namespace keyrow::learn
 
-std::vector<keyrow::ColumnPair> keyrow::counted_pairs(const ColumnNames& columns, const Recipe& recipe) {
+std::vector<keyrow::ColumnPair> keyrow::counted_pairs(const ColumnNames& columns,
+                                                      const Recipe& recipe) {
   std::vector<ColumnPair> pairs;
   for (const learn::FieldSpec& field : learn::fields_of(columns, recipe.pairs)) {
     if (field.kind != learn::FieldSpec::Kind::kPair) continue;

@@ -39,7 +39,7 @@ class CountFeatures {
 
  private:
   std::array<std::array<float, IdRows::kMaxPiece>, kExportedCounts> columns_ = {};
-  std::array<float, IdRows::kMaxPiece * kFieldLines> features_ = {};
+  std::array<float, IdRows::kMaxPiece* kFieldLines> features_ = {};
 };
 
 struct CountNetMemory {
@@ -158,7 +158,8 @@ class ExportedCountNet : public Architecture {
       for (std::size_t column = 0; column < numbers_; ++column) {
         const learn::NumberScale scale({&scales_[column * slots_], slots_});
         const float value = chunk.numbers.data[r * chunk.numbers.stride + column];
-        const std::size_t slot = column * slots_ + static_cast<std::size_t>(scale.bucket_of(value) + 1);
+        const std::size_t slot =
+            column * slots_ + static_cast<std::size_t>(scale.bucket_of(value) + 1);
         std::copy_n(&bucket_features_[slot * kFieldLines], kFieldLines,
                     inputs + (ids_.size() + column) * kFieldLines);
         inputs[fields_ * kFieldLines + column] = scale.standardized(value);

@@ -46,7 +46,8 @@ bool IdRows::next() {
   request_flags_.clear();
   while (column_ < columns_.size() && size_ < capacity) {
     const IdCells& cells = columns_[column_];
-    const std::span keys = cells.keys.subspan(id_, std::min(cells.keys.size() - id_, capacity - size_));
+    const std::span keys =
+        cells.keys.subspan(id_, std::min(cells.keys.size() - id_, capacity - size_));
     if (keys.size() >= kMinLookup) {
       tables_[column_]->lookup(keys, {values + size_ * width, keys.size(), width},
                                {&found_[size_], keys.size()});

@@ -85,7 +85,8 @@ class ExportedNetwork : public Architecture {
     for (rows.start(ids_, chunk.ids); rows.next();) {
       const MatrixView<float> values = rows.values();
       rows.add({values.data + id_weights_, values.rows, dim_, values.stride}, vectors);
-      if (id_weights_ > 0) rows.add({values.data, values.rows, id_weights_, values.stride}, weights);
+      if (id_weights_ > 0)
+        rows.add({values.data, values.rows, id_weights_, values.stride}, weights);
       for (const IdRows::Run& run : rows.runs()) {
         for (std::size_t id = run.begin; id < run.end; ++id) {
           unknown[run.column] += rows.found(id) ? 0 : 1;
@@ -124,8 +125,8 @@ class ExportedNetwork : public Architecture {
 class ExportedDlrm : public ExportedNetwork {
  public:
   explicit ExportedDlrm(const ModelParts& parts)
-      : ExportedNetwork(parts, 0,
-                        parts.dim() + parts.id_columns() * (parts.id_columns() + 1) / 2) {}
+      : ExportedNetwork(parts, 0, parts.dim() + parts.id_columns() * (parts.id_columns() + 1) / 2) {
+  }
 
  private:
   MatrixView<const float> interact(Inputs inputs, float* /*direct*/) const override {
@@ -137,8 +138,9 @@ class ExportedDlrm : public ExportedNetwork {
         for (std::size_t d = 0; d < dim(); ++d) sum[d] += sum[v * dim() + d];
       }
     }
-    const Vectors<const float> vectors = {inputs.data, inputs.stride, inputs.data + dim(),
-                                          inputs.stride, inputs.rows, id_columns() + 1, dim()};
+    const Vectors<const float> vectors = {inputs.data,   inputs.stride, inputs.data + dim(),
+                                          inputs.stride, inputs.rows,   id_columns() + 1,
+                                          dim()};
     const std::size_t side = round_up(vectors.count, cpu::InteractionTask::kTile);
     const std::size_t width = vectors.result_width();
     const std::size_t scratch = side * (side + dim());

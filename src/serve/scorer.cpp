@@ -19,7 +19,8 @@ constexpr std::size_t kScoredChunkFloats = 1 << 16;
 
 void check_scored_numbers(MatrixView<const float> numbers, std::size_t columns) {
   if (numbers.columns != columns) {
-    fail("score", "there are ", numbers.columns, " columns of numbers, and the model has ", columns);
+    fail("score", "there are ", numbers.columns, " columns of numbers, and the model has ",
+         columns);
   }
   for (std::size_t row = 0; columns > 0 && row < numbers.rows; ++row) {
     unsigned infinite = 0;  // A loop with no early exit is vectorized.
@@ -60,7 +61,8 @@ void find_task_starts(const Examples& examples, std::size_t columns, std::size_t
 }
 
 // The cells of `rows` rows, from the column's place `first` among all cells and its key `start` on.
-IdCells id_cells_at(const Examples& examples, std::size_t first, std::size_t rows, std::size_t start) {
+IdCells id_cells_at(const Examples& examples, std::size_t first, std::size_t rows,
+                    std::size_t start) {
   if (examples.lengths.empty()) return {examples.keys.subspan(start, rows), nullptr};
   std::size_t ids = 0;
   std::int32_t differing = 0;

@@ -23,7 +23,8 @@ constexpr std::size_t kScoredColumns = 3;
 constexpr Key kScoredKeys = 40;  // Each table has the keys below this.
 constexpr std::array<std::string_view, 4> kScoredKinds = {"countnet", "dlrm", "dcn", "deepfm"};
 
-// Two tables of each width that the models have. The first pools by the sum, the second by the mean.
+// Two tables of each width that the models have. The first pools by the sum, the second by the
+// mean.
 std::shared_ptr<const serve::Export> scored_tables() {
   static const auto tables = [] {
     Random random(1);
@@ -55,10 +56,11 @@ class MadeUpModel : public serve::Export {
   explicit MadeUpModel(std::string_view kind) {
     const bool counts = kind == "countnet";
     const std::string width = std::to_string(kScoredDim + (counts ? 3 : kind == "deepfm" ? 1 : 0));
-    text = R"({"model": {"version": 1, "kind": ")" + std::string(kind) +
-           R"(", "objective": "binary", "numbers": 2, "dim": 5, "bottom": 2, "top": 2, "cross": 2,)" +
-           R"( "pairs": [{"table": "sum3", "first": 2, "second": 0}], "ids": ["mean)" + width +
-           R"(", "sum)" + width + R"(", "mean)" + width + R"("]}})";
+    text =
+        R"({"model": {"version": 1, "kind": ")" + std::string(kind) +
+        R"(", "objective": "binary", "numbers": 2, "dim": 5, "bottom": 2, "top": 2, "cross": 2,)" +
+        R"( "pairs": [{"table": "sum3", "first": 2, "second": 0}], "ids": ["mean)" + width +
+        R"(", "sum)" + width + R"(", "mean)" + width + R"("]}})";
     const std::size_t vectors = (kScoredColumns + 1) * kScoredDim;
     add_layer("bottom.0", kScoredNumbers, 7);
     add_layer("bottom.1", 7, kScoredDim);
@@ -204,8 +206,9 @@ TEST(Scorer, RefusesExamplesThatDoNotSuitIt) {
                            std::size_t counts = 0) {
     Floats scores(places);
     std::vector<std::uint64_t> unknown(counts);
-    return message_of(
-        [&] { scorer.score({{numbers.data(), 1, numbers.size()}, keys, lengths}, scores, unknown); });
+    return message_of([&] {
+      scorer.score({{numbers.data(), 1, numbers.size()}, keys, lengths}, scores, unknown);
+    });
   };
   EXPECT_EQ(refusal({1, NAN}, {1, 2, 3}, {}), "nothing was thrown");
   EXPECT_EQ(refusal({1}, {1, 2, 3}, {}),
@@ -225,18 +228,25 @@ TEST(Scorer, RefusesExamplesThatDoNotSuitIt) {
 }
 
 TEST(Scorer, AHostileModelIsRefusedOrScores) {
-  const std::vector<std::string> words = {
-      "0",         "1",        "2",         "3",        "4",       "6",
-      "-1",        "1.5",      "1048576",   "1e30",     "null",    "18446744073709551615",
-      "[]",        "{}",       R"("sum3")", R"("sum6")", R"("mean8")", R"("countnet")",
-      R"("dlrm")", R"("dcn")", R"("deepfm")", R"("regression")"};
+  const std::vector<std::string> words = {"0",           "1",
+                                          "2",           "3",
+                                          "4",           "6",
+                                          "-1",          "1.5",
+                                          "1048576",     "1e30",
+                                          "null",        "18446744073709551615",
+                                          "[]",          "{}",
+                                          R"("sum3")",   R"("sum6")",
+                                          R"("mean8")",  R"("countnet")",
+                                          R"("dlrm")",   R"("dcn")",
+                                          R"("deepfm")", R"("regression")"};
   Random random(5);
   std::map<bool, int> accepted;
   for (const std::string_view kind : kScoredKinds) {
     const MadeUpModel valid(kind);
     std::vector<std::size_t> starts;  // Of the description's values.
     for (std::size_t i = 12; i < valid.text.size(); ++i) {
-      if (std::string_view(" [").find(valid.text[i - 1]) != std::string_view::npos) starts.push_back(i);
+      if (std::string_view(" [").find(valid.text[i - 1]) != std::string_view::npos)
+        starts.push_back(i);
     }
     for (int trial = 0; trial < 500; ++trial) {
       MadeUpModel model = valid;

@@ -101,7 +101,9 @@ def _add_network_tables(parts: ModelParts, record: Record, tables: dict[str, Tab
         parts.tables.append(
             TableSource(
                 name,
-                _joined(tables.pop(f"linear.{name}"), [0], vectors) if has_weights else vectors._native,
+                _joined(tables.pop(f"linear.{name}"), [0], vectors)
+                if has_weights
+                else vectors._native,
                 pooling="mean" if column in bags else "sum",
                 exact_columns=int(has_weights),
             )

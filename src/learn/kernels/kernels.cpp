@@ -275,6 +275,7 @@ constinit const learn::Kernels kLearnKernels = {.count_features = count_features
                                                 .forward = forward,
                                                 .backward = backward,
                                                 .update_layer = update_layer,
- .apply_panels = apply_panels, .add_pair_products = add_pair_products};
+                                                .apply_panels = apply_panels,
+                                                .add_pair_products = add_pair_products};
 
 }  // namespace keyrow::cpu::KEYROW_ISA

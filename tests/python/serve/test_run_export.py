@@ -103,7 +103,9 @@ def files_of(folder):
     ],
 )
 @pytest.mark.parametrize("is_streamed", [False, True])
-def test_countnet_gives_the_bits_of_its_run(keyrow, logs, tmp_path, monkeypatch, flags, is_streamed):
+def test_countnet_gives_the_bits_of_its_run(
+    keyrow, logs, tmp_path, monkeypatch, flags, is_streamed
+):
     def streamed(*arguments, chosen=backend.chosen):
         settings, recipe = chosen(*arguments)
         return settings, recipe | {"in_memory": False, "pairs": False, "buckets": 11}
