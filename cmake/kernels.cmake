@@ -1,7 +1,10 @@
 # Builds the kernels once per instruction set, each copy in a namespace of its own.
 function(keyrow_kernel_objects target name lanes)
+  file(GLOB serve_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/serve/kernels/*.cpp)
   add_library(${target} OBJECT ${PROJECT_SOURCE_DIR}/src/cpu/kernels/kernels.cpp
-    ${PROJECT_SOURCE_DIR}/src/learn/kernels/kernels.cpp)
+    ${PROJECT_SOURCE_DIR}/src/learn/kernels/kernels.cpp ${serve_kernels})
+  # They are a unit of their own, so that a change to them does not compile the others again.
+  set_source_files_properties(${serve_kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   keyrow_configure(${target})
   target_compile_definitions(${target} PRIVATE
     KEYROW_ISA=${name} KEYROW_ISA_NAME="${name}" KEYROW_LANES=${lanes})
@@ -13,7 +16,7 @@ keyrow_kernel_objects(keyrow_baseline baseline 4)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND KEYROW_ISAS avx2 avx512)
-  set(avx2_flags -mavx2 -mbmi -mbmi2 -mf16c)
+  set(avx2_flags -mavx2 -mbmi -mbmi2 -mf16c -mfma)
   keyrow_kernel_objects(keyrow_avx2 avx2 8 ${avx2_flags})
   keyrow_kernel_objects(keyrow_avx512 avx512 16 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   # Sanitizers make kernels slow to compile, so they are left out where these cannot run.

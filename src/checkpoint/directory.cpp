@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -97,6 +98,13 @@ class PosixInput final : public InputFile {
     return done;
   }
 
+  std::shared_ptr<const char> map() const override {
+    void* const data = mmap(nullptr, size_, PROT_READ, MAP_SHARED, *file_, 0);
+    if (data == MAP_FAILED) refused(path_, "map it");
+    return {static_cast<const char*>(data),
+            [data, size = size_](const char*) { munmap(data, size); }};
+  }
+
  private:
   Descriptor file_;
   fs::path path_;
@@ -184,8 +192,8 @@ class PosixDirectory final : public Directory {
  public:
   PosixDirectory(fs::path path, Use use)
       : path_(std::move(path)), self_(AT_FDCWD, path_.c_str(), O_RDONLY | O_DIRECTORY) {
-    if (*self_ < 0) refused(path_, "open it as a checkpoint's directory");
-    if (use == Use::kJoin) return;
+    if (*self_ < 0) refused(path_, "open it as a directory");
+    if (use == Use::kUnlocked) return;
     // Two saves at once would remove each other's files. A load changes no file and verifies what
     // it reads, so it goes on where there are no locks.
     const int kind = use == Use::kSave ? LOCK_EX : LOCK_SH;

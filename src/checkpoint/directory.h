@@ -1,5 +1,5 @@
-// All file access of checkpoints, behind an interface through which tests inject faults.
-// Failures are std::system_error. Different files may be used from different threads.
+// All file access of checkpoints and exports, behind an interface through which tests inject
+// faults. Failures are std::system_error. Different files may be used from different threads.
 #pragma once
 
 #include <cstddef>
@@ -23,6 +23,8 @@ class InputFile {
   virtual std::optional<std::uint64_t> stamp() const = 0;
   // Returns the bytes read, fewer than asked only at the end of the file. It is thread-safe.
   virtual std::size_t read(std::uint64_t offset, std::span<char> bytes) const = 0;
+  // All bytes of a file that is not empty. They outlive this object, and the file's name.
+  virtual std::shared_ptr<const char> map() const = 0;
 };
 
 class OutputFile {
@@ -37,8 +39,9 @@ class OutputFile {
 // While one is open for saving, no other is open for the same path.
 class Directory {
  public:
-  // kJoin is for taking part in the save of another process, which holds the lock.
-  enum class Use : std::uint8_t { kLoad, kSave, kJoin };
+  // kUnlocked is for taking part in the save of another process, which holds the lock, and for
+  // readers that must not wait for a save.
+  enum class Use : std::uint8_t { kLoad, kSave, kUnlocked };
 
   // For saving, it is made if need be.
   static std::unique_ptr<Directory> open(const std::filesystem::path& path, Use use);

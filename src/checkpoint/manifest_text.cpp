@@ -5,16 +5,16 @@
 #include <limits>
 #include <set>
 
-#include "base/xxh64.h"
 #include "checkpoint/json.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/names.h"
+#include "checkpoint/sealed_format.h"
 #include "table/coefficients.h"
 
 namespace keyrow::checkpoint {
 namespace {
 
-constexpr std::string_view kStart = R"({"format": "keyrow-checkpoint", "version": )";
+constexpr SealedFormat kCheckpointFormat = {"keyrow-checkpoint", kFormatVersion};
 
 // In the order of their enumerations.
 constexpr std::array kDtypes = {"float32", "float16", "bfloat16"};
@@ -201,10 +201,7 @@ Manifest manifest_from(const Json& json) {
 
 }  // namespace
 
-std::string seal(std::string_view body) {
-  return std::string(kStart) + std::to_string(kFormatVersion) + R"(, "xxh64": ")" +
-         hex(xxh64(body)) + "\",\n" + std::string(body);
-}
+std::string seal(std::string_view body) { return kCheckpointFormat.seal(body); }
 
 std::string write_manifest(const Manifest& manifest) {
   Json::Object files;
@@ -213,26 +210,13 @@ std::string write_manifest(const Manifest& manifest) {
   for (const TableRecord& table : manifest.tables) tables.push_back(to_json(table));
   const Json json =
       Json::Object{{"id", manifest.id}, {"files", std::move(files)}, {"tables", std::move(tables)}};
-  return seal(json.dump(4).substr(2) + "\n");  // The first line has the opening brace.
+  return kCheckpointFormat.write(json, 4);
 }
 
-bool looks_like_manifest(std::string_view text) {
-  return text.substr(0, 256).find("keyrow-checkpoint") != std::string_view::npos;
-}
+bool looks_like_manifest(std::string_view text) { return kCheckpointFormat.is_named_in(text); }
 
 Manifest parse_manifest(std::string_view text) {
-  if (!looks_like_manifest(text))
-    throw Malformed("is not a Keyrow manifest, or its start is damaged");
-  std::uint64_t version = 0;
-  if (text.starts_with(kStart)) std::from_chars(text.begin() + kStart.size(), text.end(), version);
-  if (version > kFormatVersion) {
-    throw Malformed("has format version " + std::to_string(version) +
-                    ", and this Keyrow reads up to " + std::to_string(kFormatVersion) +
-                    "; install a newer one");
-  }
-  if (seal(text.substr(text.find('\n') + 1)) != text) {
-    throw Malformed("is damaged, cut short or edited: it does not match its checksum");
-  }
+  kCheckpointFormat.check(text);
   try {
     return manifest_from(Json::parse(text));
   } catch (const std::invalid_argument& error) {

@@ -34,15 +34,19 @@ std::string draft_manifest_name(const std::string& id) { return id + ".draft"; }
 
 std::string_view save_id_of(std::string_view name) { return name.substr(0, kIdLength); }
 
-bool is_checkpoint_file(std::string_view name) {
+bool is_saved_file(std::string_view name, std::string_view extension) {
   if (name.size() <= kIdLength || name.size() > 100 ||
       !name.starts_with(id_from(name.substr(0, 16))))
     return false;
   if (name.find_first_not_of("0123456789abcdef") != kIdLength) return false;
   name.remove_prefix(kIdLength);
-  if (name == ".draft") return true;
   const std::size_t end = name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-");
-  return end != std::string_view::npos && name.substr(end) == ".safetensors";
+  return end != std::string_view::npos && name.substr(end) == extension;
+}
+
+bool is_checkpoint_file(std::string_view name) {
+  return is_saved_file(name, ".safetensors") ||
+         (is_saved_file(name, ".draft") && name[kIdLength] == '.');
 }
 
 }  // namespace keyrow::checkpoint

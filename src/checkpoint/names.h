@@ -22,7 +22,10 @@ std::string new_save_id();
 std::string tensor_file_name(const std::string& id, const std::string& suffix);
 std::string draft_manifest_name(const std::string& id);
 
-// Whether one of the two functions above made this name.
+// Whether the name is a save's id, any lower-case letters, digits and hyphens, and this extension.
+bool is_saved_file(std::string_view name, std::string_view extension);
+
+// Whether tensor_file_name() or draft_manifest_name() made this name.
 bool is_checkpoint_file(std::string_view name);
 
 // The id of the save that gave a file this name.

@@ -240,8 +240,8 @@ std::unique_ptr<CheckpointWriter> CheckpointWriter::start(const std::filesystem:
 std::unique_ptr<CheckpointWriter> CheckpointWriter::join(const std::filesystem::path& path,
                                                          const std::string& id, int rank,
                                                          int ranks) {
-  return std::make_unique<checkpoint::Saver>(Directory::open(path, Directory::Use::kJoin), id, rank,
-                                             ranks);
+  return std::make_unique<checkpoint::Saver>(Directory::open(path, Directory::Use::kUnlocked), id,
+                                             rank, ranks);
 }
 
 }  // namespace keyrow

@@ -95,8 +95,8 @@ void TensorReader::read(const TensorInfo& tensor, std::uint64_t offset,
   read_at(tensor.offset + offset, bytes);
 }
 
-std::optional<std::string> read_manifest_text(const Directory& directory) {
-  const std::unique_ptr<InputFile> file = directory.read(kManifestName);
+std::optional<std::string> read_manifest_text(const Directory& directory, const std::string& name) {
+  const std::unique_ptr<InputFile> file = directory.read(name);
   if (!file) return std::nullopt;
   std::string text(std::min<std::uint64_t>(file->size(), Json::kMaxBytes + 1), '\0');
   text.resize(file->read(0, text));

@@ -7,6 +7,7 @@
 #include "base/xxh64.h"
 #include "checkpoint/directory.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/names.h"
 
 namespace keyrow::checkpoint {
 
@@ -58,6 +59,7 @@ class TensorReader {
 };
 
 // Up to one byte more than a manifest may have; nothing if there is no such file.
-std::optional<std::string> read_manifest_text(const Directory& directory);
+std::optional<std::string> read_manifest_text(const Directory& directory,
+                                              const std::string& name = kManifestName);
 
 }  // namespace keyrow::checkpoint

@@ -25,7 +25,7 @@ namespace {
 std::vector<const Kernels*> usable_kernels() {
   std::vector<const Kernels*> usable = {&baseline::kKernels};
 #ifdef __x86_64__
-  // Every processor with AVX2 and BMI2 also has the BMI1 and F16C that these kernels use.
+  // Every processor with AVX2 and BMI2 also has the BMI1, F16C and FMA that these kernels use.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) {
     usable.push_back(&avx2::kKernels);
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&

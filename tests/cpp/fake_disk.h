@@ -106,6 +106,11 @@ class FakeDisk final : public checkpoint::Directory {
       if (!checkpoint::looks_like_manifest(file->bytes)) disk.tensor_bytes_read += bytes.size();
       return offset > size() ? 0 : file->bytes.copy(bytes.data(), bytes.size(), offset);
     }
+    std::shared_ptr<const char> map() const override {
+      const auto lock = disk.operate();
+      const auto copy = std::make_shared<std::string>(file->bytes);
+      return {copy, copy->data()};
+    }
     void append(std::string_view bytes) override {
       file->bytes += bytes.substr(0, bytes.size() / 2);
       const auto lock = disk.operate();

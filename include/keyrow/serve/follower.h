@@ -32,8 +32,7 @@ class UntypedFollower {
     std::shared_ptr<const void> built;
   };
 
-  std::shared_ptr<const Version> version() const;
-  std::shared_ptr<const Version> built_from(std::shared_ptr<const Export> source) const;
+  std::shared_ptr<const Version> built_from(const std::shared_ptr<const Export>& source) const;
   void release_unused();
 
   std::filesystem::path path_;
@@ -74,7 +73,8 @@ class Follower {
 class Tables : public Follower<Export> {
  public:
   explicit Tables(const std::filesystem::path& path, bool verify = false)
-      : Follower(path, [](std::shared_ptr<const Export> source) { return source; }, verify) {}
+      : Follower(
+            path, [](std::shared_ptr<const Export> source) { return source; }, verify) {}
 };
 
 }  // namespace keyrow::serve

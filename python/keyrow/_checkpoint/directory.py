@@ -17,7 +17,7 @@ _open: set[tuple[int, str]] = set()  # Threads, and the directories that they ha
 @contextmanager
 def opened(operation: str, path: Path, kind: type[_Access], *more: Any) -> Iterator[_Access]:
     """Holds the directory's lock."""
-    claim = threading.get_ident(), os.path.realpath(text := _checked(operation, path))
+    claim = threading.get_ident(), os.path.realpath(text := checked_path(operation, path))
     if claim in _open:
         raise RuntimeError(
             f"[{operation}] {text} is in the middle of a save or load on this thread. From a "
@@ -35,7 +35,7 @@ def opened(operation: str, path: Path, kind: type[_Access], *more: Any) -> Itera
         _open.discard(claim)
 
 
-def _checked(operation: str, path: Path) -> str:
+def checked_path(operation: str, path: Path) -> str:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(
             f"[{operation}] the first argument is the path, not a {type(path).__name__}"

@@ -3,13 +3,17 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from keyrow._base import _core
+from keyrow._checkpoint.directory import checked_path
+from keyrow._tables.config import POOLINGS
 
+MANIFEST = "keyrow-export.json"
 DTYPES = ("float32", "float16", "int8", "int4")
 
 KeysAndRows = tuple[npt.NDArray[np.int64], npt.NDArray[np.float32]]
@@ -24,7 +28,7 @@ class TableSource:
     rows: _core.Table | KeysAndRows
     dtype: str = "float32"
     padding_idx: int | None = None  # An engine's table brings its own.
-    pooling: Literal["sum", "mean"] = "sum"
+    pooling: str = "sum"
     exact_columns: int = 0  # So many first columns stay float32.
 
 
@@ -42,14 +46,16 @@ def write_export(
 ) -> Written:
     """Makes `path` an export of exactly these, and writes only what differs from what it holds.
     `metadata` is a JSON text. After any failure the directory holds the old version or the new."""
+    directory = checked_path("export", path)
     sources = [_native_source(table) for table in tables]
     arrays = {name: np.require(array, None, ["C", "A"]) for name, array in (tensors or {}).items()}
-    return Written(*_core.write_export(path, sources, arrays, metadata))
+    while True:
+        with suppress(InterruptedError):  # Signal handlers run while it waits for the lock.
+            return Written(*_core.write_export(directory, sources, arrays, metadata))
 
 
 def _native_source(table: TableSource) -> _core.TableSource:
-    pooling = _core.Pooling.MEAN if table.pooling == "mean" else _core.Pooling.SUM
-    spec = (table.name, table.dtype, pooling, table.exact_columns)
+    spec = (table.name, table.dtype, POOLINGS[table.pooling], table.exact_columns)
     if not isinstance(table.rows, tuple):
         return _core.table_source(spec, table.rows)
     keys = np.require(table.rows[0], np.int64, ["C", "A"])

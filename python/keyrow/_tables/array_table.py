@@ -9,10 +9,9 @@ import numpy.typing as npt
 from keyrow._base import _core
 from keyrow._base.public import public
 from keyrow._tables.base import BaseTable
+from keyrow._tables.batches import Floats, batch_of, float_array
 from keyrow._tables.config import POOLINGS, TableConfig, check_new_table
 from keyrow._tables.keys import Keys, integer_array
-
-Floats = npt.NDArray[np.float32]
 
 
 @public("keyrow.arrays")
@@ -63,7 +62,7 @@ class Table(BaseTable):
 
     def set(self, keys: Keys, values: npt.ArrayLike) -> None:
         """Writes a row of finite values for each key. The last of several equal keys wins."""
-        given, rows = integer_array("set", "keys", keys), _floats("set", "values", values)
+        given, rows = integer_array("set", "keys", keys), float_array("set", "values", values)
         self._check_rows_shape(given.shape, rows.shape)
         self._native.set(given.reshape(-1), rows.reshape(-1, self.dim))
 
@@ -88,28 +87,11 @@ class Table(BaseTable):
             weights: One factor for each key of the bags.
         """
         given = integer_array("lookup", "keys", keys)
-        factors = None if weights is None else _floats("lookup", "weights", weights)
-        if offsets is None:
-            if factors is not None:
-                raise ValueError("[lookup] weights are for bags, so they need offsets")
-            shape, ids, bags, form = given.shape, given.reshape(-1), None, _core.BagFormat.UNIFORM
-        else:
-            bags = integer_array("lookup", "offsets", offsets)
-            if bags.ndim != 1 or len(bags) == 0:
-                raise ValueError("[lookup] offsets must be 1-D, from 0 to the number of keys")
-            shape, ids, form = (len(bags) - 1,), given, _core.BagFormat.OFFSETS
+        shape, batch = batch_of(given, offsets, weights)
         features = _core.Features()
         features.add(self._native, 0, POOLINGS[self._config.pooling])
         result = np.empty((*shape, self.dim), np.float32)
         rows = result.reshape(-1, self.dim)
         mode = _core.LookupMode.INSERT if insert else _core.LookupMode.FIND
-        features.lookup((ids, bags, form, 1, len(rows), factors, ()), rows, mode)
+        features.lookup(batch, rows, mode)
         return result
-
-
-def _floats(operation: str, name: str, values: npt.ArrayLike) -> Floats:
-    array = np.asarray(values)
-    if array.dtype.kind not in "fiu":
-        raise TypeError(f"[{operation}] {name} must be numbers, not {array.dtype}")
-    with np.errstate(over="ignore"):  # The engine refuses a row that has become infinite.
-        return np.require(array, np.float32, ["C", "A"])
