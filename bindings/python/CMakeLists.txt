@@ -6,7 +6,8 @@ if(nanobind_VERSION VERSION_LESS 2.5)
   message(FATAL_ERROR "Keyrow needs nanobind 2.5 or newer, and found ${nanobind_VERSION}.")
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+# TensorFlow's ops are part of the module, so that a process has one engine.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ../tensorflow/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP ${sources})
 if(TARGET nanobind-static)
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)  # 2.5 lacks an include guard.

@@ -36,6 +36,9 @@ class Optimizer {
   // does not wait for a GPU, so a table there is returned by a later one.
   std::vector<Table> step();
 
+  // The steps of several optimizers as one, so that threads share all their tables.
+  static std::vector<Table> step_together(std::span<Optimizer* const> optimizers);
+
   // Throws as step() would if a newer optimizer has taken over one of the tables.
   void check() const;
 

@@ -101,6 +101,7 @@ struct LookupRequest {
   const JaggedBatch& batch;
   std::span<const MatrixView<float>> outputs;
   bool pooled;
+  bool reads = true;  // Else only the plan is wanted, and outputs have no memory. Not for a GPU.
 };
 
 // A back end's record of which rows a lookup read.

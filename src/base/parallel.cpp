@@ -7,9 +7,12 @@
 #include <exception>
 #include <mutex>
 #include <span>
+#include <utility>
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/helper_pool.h"
+#include "keyrow/frontend/shared_threads.h"
 #include "keyrow/frontend/spare_threads.h"
 
 namespace keyrow {
@@ -26,6 +29,8 @@ void happens_after(void* tag) { __tsan_acquire(tag); }
 void happens_before(void* /*tag*/) {}
 void happens_after(void* /*tag*/) {}
 #endif
+
+thread_local int shared_threads = 0;  // Of this thread's SharedThreads, if it has one.
 
 // A worker's tasks. It takes them from the front, and others steal from the back.
 struct alignas(64) TaskRange {
@@ -83,11 +88,22 @@ __attribute__((no_sanitize("thread"), noinline)) void launch(ParallelJob* job, i
   }
 }
 
+void work_as_helper(void* job, int worker) {
+  const SharedThreads alone(1);  // Loops do not nest.
+  work(*static_cast<ParallelJob*>(job), worker);
+}
+
 }  // namespace
+
+SharedThreads::SharedThreads(int threads)
+    : outer_(std::exchange(shared_threads, threads > 0 ? threads : num_threads())) {}
+
+SharedThreads::~SharedThreads() { shared_threads = outer_; }
 
 int num_threads() {
   // A forked child has none of libgomp's threads and would wait for them for ever.
-  return in_forked_child() || omp_in_parallel() != 0 ? 1 : omp_get_max_threads();
+  if (in_forked_child() || omp_in_parallel() != 0) return 1;
+  return shared_threads > 0 ? shared_threads : omp_get_max_threads();
 }
 
 void set_num_threads(int threads) {
@@ -116,7 +132,7 @@ void run_tasks(std::size_t tasks, int threads, Scheduling scheduling,
   }
   ParallelJob job{.ranges = {ranges.data(), count}, .body = body, .context = context};
   happens_before(&job.ranges);
-  launch(&job, threads);
+  shared_threads > 0 ? run_with_helpers(threads, work_as_helper, &job) : launch(&job, threads);
   happens_after(&job.error);
   if (job.error) std::rethrow_exception(job.error);
 }

@@ -1,4 +1,5 @@
-// The one place that starts threads. It uses OpenMP, and so shares PyTorch's pool.
+// The one place that starts threads. It uses OpenMP, and so shares PyTorch's pool; for
+// TensorFlow, see keyrow/frontend/shared_threads.h.
 #pragma once
 
 #include <algorithm>

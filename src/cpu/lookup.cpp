@@ -111,6 +111,7 @@ std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
   }
   reserve_missing(insertions);
   insert_reserved(insertions);  // Nothing from here on can fail.
+  if (!request.reads) return plan;
 
   std::size_t output_bytes = 0;
   for (const auto& output : request.outputs) output_bytes += output.rows * output.columns * 4;

@@ -5,6 +5,7 @@
 #include "base/shapes.h"
 #include "table/batch.h"
 #include "table/device.h"
+#include "table/locate.h"
 #include "table/state.h"
 
 namespace keyrow {
@@ -57,7 +58,8 @@ void check_same_stores(const char* operation, std::span<const PlanState::Part> p
 }
 
 Plan run_lookup(std::span<const Feature> features, const JaggedBatch& batch,
-                std::span<const MatrixView<float>> outputs, LookupMode mode, bool pooled) {
+                std::span<const MatrixView<float>> outputs, LookupMode mode, bool pooled,
+                bool reads = true) {
   const auto plan = std::make_shared<PlanState>();
   plan->parts.reserve(features.size());
   for (std::size_t f = 0, column = 0; f < features.size(); ++f) {
@@ -75,6 +77,9 @@ Plan run_lookup(std::span<const Feature> features, const JaggedBatch& batch,
   const TableState& first = state_of(features[0].table);
   first.check_arrays("lookup", {batch.keys.data(), batch.bags.data(), outputs[0].data,
                                 batch.weights ? batch.weights->data() : nullptr});
+  if (!reads && first.device.type != DeviceType::kCpu) {
+    fail("backward", "table '", first.options.name, "' must be on the CPU");
+  }
   for (std::size_t f = 0; f < features.size(); ++f) {
     PlanState::Part& part = plan->parts[f];
     TableState& table = state_of(part.table);
@@ -94,7 +99,7 @@ Plan run_lookup(std::span<const Feature> features, const JaggedBatch& batch,
                         .column = part.column});
   }
   plan->backend = first.backend;
-  plan->device = first.backend->lookup({requests, batch, outputs, pooled});
+  plan->device = first.backend->lookup({requests, batch, outputs, pooled, reads});
   return Plan(plan);
 }
 
@@ -142,6 +147,25 @@ Plan lookup_sequences(std::span<const Feature> features, const JaggedBatch& batc
     check_shape("lookup", "an output", outputs[f], outputs[f].rows, features[f].table.dim());
   }
   return run_lookup(features, batch, outputs, mode, /*pooled=*/false);
+}
+
+Plan locate(const Table& table, IntView keys, LookupMode mode) {
+  const Feature feature = {table};
+  const JaggedBatch batch = {
+      .keys = keys, .bags = {}, .format = BagFormat::kUniform, .samples = keys.size()};
+  const MatrixView<float> shape = {nullptr, keys.size(), table.dim()};
+  check_sizes(batch);
+  return run_lookup({&feature, 1}, batch, {&shape, 1}, mode, /*pooled=*/false, /*reads=*/false);
+}
+
+double squared_norm(const Plan& plan, const Gradient& gradient) {
+  const PlanState& state = state_of(plan);
+  const TableLocks locks(state.tables, Access::kRead);
+  check_same_stores("gradient_norm", state.parts);
+  const PendingGradient pending = {
+      state.device, 0, gradient.values.data, gradient.values.stride, gradient.scale, nullptr};
+  const StepJob job = {state_of(state.parts[0].table).store.get(), {&pending, 1}};
+  return state.backend->squared_norm({&job, 1});
 }
 
 void backward(const Plan& plan, const Gradient& gradient, std::size_t output) {

@@ -108,33 +108,49 @@ void Optimizer::set_rule(std::size_t group, const UpdateRule& rule) {
 }
 
 std::vector<Table> Optimizer::step() {
-  const auto groups = state_->current();
-  if (groups->members.empty()) return {};
-  TableLocks locks(groups->tables, Access::kWrite);
+  Optimizer* self = this;
+  return step_together({&self, 1});
+}
 
-  Jobs jobs(groups->members.size());
-  for (const auto& [handle, group] : groups->members) {
-    const TableState& table = state_of(handle);
-    table.check_optimizer("step", state_.get());
-    table.check_intact("step");
-    if (table.frozen) continue;
-    const UpdateRule& rule = groups->rules[group];
-    jobs.add(table.device, *table.backend,
-             {.store = table.store.get(),
-              .gradients = table.pending,
-              .coefficients = coefficients(rule, table.steps + 1),
-              .sign = maximizes(rule) ? -1.0F : 1.0F,
-              .step = table.steps + 1});
+std::vector<Table> Optimizer::step_together(std::span<Optimizer* const> optimizers) {
+  ShortList<std::shared_ptr<const State::Groups>> all;
+  ShortList<TableState*> tables;
+  for (Optimizer* optimizer : optimizers) {
+    const auto members = all.emplace_back(optimizer->state_->current())->tables.tables();
+    tables.insert(tables.end(), members.begin(), members.end());
+  }
+  const std::size_t count = tables.size();
+  if (count == 0) return {};
+  TableLocks locks(all.size() == 1 ? all[0]->tables : LockOrder(std::move(tables)), Access::kWrite);
+  if (locks.tables().size() < count) fail("step", "a table is given more than once");
+
+  Jobs jobs(count);
+  for (std::size_t o = 0; o < all.size(); ++o) {
+    for (const auto& [handle, group] : all[o]->members) {
+      const TableState& table = state_of(handle);
+      table.check_optimizer("step", optimizers[o]->state_.get());
+      table.check_intact("step");
+      if (table.frozen) continue;
+      const UpdateRule& rule = all[o]->rules[group];
+      jobs.add(table.device, *table.backend,
+               {.store = table.store.get(),
+                .gradients = table.pending,
+                .coefficients = coefficients(rule, table.steps + 1),
+                .sign = maximizes(rule) ? -1.0F : 1.0F,
+                .step = table.steps + 1});
+    }
   }
   std::vector<Table> skipping;
-  skipping.reserve(groups->members.size());  // Nothing may fail once rows have changed.
+  skipping.reserve(count);  // Nothing may fail once rows have changed.
   jobs.step();
   for (TableState* table : locks.tables()) {
     if (!table->pending.empty() && !table->frozen) ++table->steps;
     locks.drop_pending(*table);
   }
-  for (const State::Member& member : groups->members) {
-    if (state_of(member.table).has_new_skips()) skipping.push_back(member.table);
+  for (const auto& groups : all) {
+    for (const State::Member& member : groups->members) {
+      if (state_of(member.table).has_new_skips()) skipping.push_back(member.table);
+    }
   }
   return skipping;
 }

@@ -1,0 +1,29 @@
+// The tables that ops can name. TensorFlow's C API has no resources, so an op holds a table's id.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include "keyrow/optimizer.h"
+#include "keyrow/table.h"
+
+namespace keyrow::tensorflow {
+
+struct SharedTable {
+  const Table table;
+  // Random, so that a graph from another process cannot name one of this process's tables.
+  const std::int64_t id;
+
+  std::mutex step_mutex = {};  // Held through a step. It guards the following.
+  Optimizer optimizer = {};    // Of this table alone, so that it keeps no other alive.
+  std::int64_t owner = 0;      // Names the Python optimizer that may step it.
+};
+
+// Ops find the table for as long as the result, or a copy of it, lives.
+std::shared_ptr<SharedTable> share_table(const Table& table);
+
+// Throws TensorFlow's NotFound if there is none.
+std::shared_ptr<SharedTable> shared_table(std::int64_t id);
+
+}  // namespace keyrow::tensorflow

@@ -1,0 +1,34 @@
+// Gradients as plain values, a row for each id, for a framework whose backward pass has no side
+// effects. They are for tables on the CPU.
+#pragma once
+
+#include <span>
+
+#include "keyrow/arrays.h"
+#include "keyrow/batch.h"
+#include "keyrow/lookup.h"
+#include "keyrow/table.h"
+
+namespace keyrow {
+
+struct RowGradient {
+  Table table;
+  IntView keys;  // With duplicates, each of which counts towards admission and eviction.
+  MatrixView<const float> values;
+  float scale = 1;
+};
+
+// Makes them pending, as an inserting lookup of the keys and its backward() would. The values are
+// read in place, so they must stay until the next step or drop_gradients().
+void backward(std::span<const RowGradient> gradients);
+
+// The 2-norm of what a step would apply, after each key's gradients are summed. Changes nothing.
+double gradient_norm(const RowGradient& gradient);
+
+// From the gradient of a pooled lookup of one input, writes each id's into `values`, and each
+// weight's into `weights`, unless that is empty. `mode` is that of the lookup.
+void unpool_gradient(const Feature& feature, const JaggedBatch& batch, LookupMode mode,
+                     MatrixView<const float> gradient, std::span<float> values,
+                     std::span<float> weights);
+
+}  // namespace keyrow

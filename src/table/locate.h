@@ -1,0 +1,14 @@
+// Plans without outputs, for gradients that come with their keys.
+#pragma once
+
+#include "keyrow/lookup.h"
+
+namespace keyrow {
+
+// The plan of an unpooled lookup of `keys`. It reads no row, and counts no miss.
+Plan locate(const Table& table, IntView keys, LookupMode mode);
+
+// What gradient_norm() would square if only this gradient, for a plan from locate(), were pending.
+double squared_norm(const Plan& plan, const Gradient& gradient);
+
+}  // namespace keyrow
