@@ -47,7 +47,7 @@ void Mlp::add(const ModelParts& parts, const std::string& name, Activation activ
 
 void Mlp::add_hidden(const ModelParts& parts, const char* name) {
   for (std::size_t layer = 0, count = parts.count(name, 0); layer < count; ++layer) {
-    add(parts, name + ("." + std::to_string(layer)), Activation::kRelu);
+    add(parts, std::string(name) + "." + std::to_string(layer), Activation::kRelu);
   }
 }
 

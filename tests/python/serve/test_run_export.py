@@ -251,7 +251,7 @@ def test_vectors_are_those_of_the_run(keyrow, logs, tmp_path, model):
     assert {(row["table"], row["key"]): row["vector"] for row in rows} == {
         (name, key): tables[f"{module}.{name}"].get(key).tolist()
         for name in ("user", "item", "tags")
-        for key in tables[f"{module}.{name}"].keys().tolist()  # noqa: SIM118
+        for key in tables[f"{module}.{name}"].keys().tolist()
     }
 
 
