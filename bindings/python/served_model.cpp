@@ -38,8 +38,8 @@ struct ObjectScorer {
       nb::object name = nb::borrow(key);
       nb::object value = nb::borrow(item);
       PyObject* known = PyDict_GetItem(positions.ptr(), key);
-      const auto column =
-          known ? PyLong_AsSize_t(known) : nb::cast<std::size_t>(positions.attr("__missing__")(name));
+      const auto column = known ? PyLong_AsSize_t(known)
+                                : nb::cast<std::size_t>(positions.attr("__missing__")(name));
       if (column >= values.size()) continue;
       if (values[column].is_valid()) return false;
       values[column] = std::move(value);
@@ -55,7 +55,8 @@ struct ObjectScorer {
     PythonCells cells(plain);
     std::pmr::vector<nb::object> values(version->columns().size(), cells.memory());
     const auto is_scalar = [](const nb::object& value) {
-      return PyUnicode_Check(value.ptr()) || PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr());
+      return PyUnicode_Check(value.ptr()) || PyLong_Check(value.ptr()) ||
+             PyFloat_Check(value.ptr());
     };
     if (!gather(record, values) || std::ranges::none_of(values, is_scalar)) return std::nullopt;
     return score(*version, values, cells);
@@ -155,7 +156,8 @@ void bind_served_model(nb::module_& module) {
   nb::class_<serve::Model>(module, "ServedModel")
       .def(nb::init<const std::filesystem::path&, bool>(), ReleaseGil())
       .def("current", [](const serve::Model& self) { return self.current(); })
-      .def("refresh", [](serve::Model& self) { return self.refresh(); }, ReleaseGil());
+      .def(
+          "refresh", [](serve::Model& self) { return self.refresh(); }, ReleaseGil());
   nb::class_<ObjectScorer>(module, "ObjectScorer")
       .def(nb::init<std::string, nb::dict, nb::object>())
       .def_ro("id", &ObjectScorer::id)

@@ -34,8 +34,9 @@ class ServedModel : public testing::Test {
   void TearDown() override { std::filesystem::remove_all(path_); }
 
   void write(float bias, std::string_view metadata = kServedMetadata) const {
-    const Keys keys = {hash_key("ann"), 7,          hash_key("18446744073709551615"),
-                       hash_key("0.1"), hash_key(""), hash_key("True")};
+    const Keys keys = {
+        hash_key("ann"), 7, hash_key("18446744073709551615"), hash_key("0.1"), hash_key(""),
+        hash_key("True")};
     const Floats values = {100, 200, 400, 800, 1600, 3200};
     const Floats zeros(9, 0);
     const Floats ones(3, 1);

@@ -89,8 +89,9 @@ class ModelVersion {
   float predict(std::span<const Field> record) const;
 
   // These take the cells in the order of columns(): one record's, a row for each record, or an
-  // entry for each column. Up to 256 records are scored on the calling thread, and more on num_threads().
-  // `counts`, unless empty, has an entry for each of columns(), to which the call adds its ids.
+  // entry for each column. Up to 256 records are scored on the calling thread, and more on
+  // num_threads(). `counts`, unless empty, has an entry for each of columns(), to which the call
+  // adds its ids.
   float predict(std::span<const Cell> record) const;
   void predict(MatrixView<const Cell> records, std::span<float> scores,
                std::span<IdCounts> counts = {}) const;

@@ -37,7 +37,11 @@ def as_user_error() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise UserError(re.sub(r"^\[(load|save|read|shard|CountNet)\] ", "", str(error))) from None
+        raise UserError(
+            re.sub(
+                r"^\[(load|save|read|shard|CountNet|export|Scorer|score|Model)\] ", "", str(error)
+            )
+        ) from None
     except BrokenPipeError:
         raise
     except OSError as error:

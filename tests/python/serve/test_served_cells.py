@@ -28,7 +28,15 @@ MISSING = [*NULLS, -999, "NONE", -999.0]
 # For each column, cells of a CSV file and the values that mean the same.
 SPELLINGS = {
     "User Name": {
-        "ann": ["ann", b"ann", " ann ", np.str_("ann"), bytearray(b"ann"), ["ann"], pa.scalar("ann")],
+        "ann": [
+            "ann",
+            b"ann",
+            " ann ",
+            np.str_("ann"),
+            bytearray(b"ann"),
+            ["ann"],
+            pa.scalar("ann"),
+        ],
         "Zoë": ["Zoë", "Zoë".encode()],
         "True": [True, np.True_],
         "0.1": [0.1, np.float32(0.1), Decimal("0.1"), np.array(0.1, np.float32)],
@@ -183,7 +191,10 @@ def test_numpy_columns_of_any_layout(shop):
         "tags": draw.choice(np.array([5, 6], np.int32), (20, 2)),
         "taste": np.asfortranarray(draw.random((20, 3), np.float32)),
     }
-    for change in ({}, {"price": np.arange(20, dtype=">f8"), "taste": np.ones((20, 3), np.float16)}):
+    for change in (
+        {},
+        {"price": np.arange(20, dtype=">f8"), "taste": np.ones((20, 3), np.float16)},
+    ):
         columns |= change
         records = [{name: cells[row] for name, cells in columns.items()} for row in range(20)]
         assert model.predict(columns).tolist() == model.predict(records).tolist()
@@ -207,7 +218,9 @@ def test_text_follows_the_logs_decimal_mark_and_numbers_do_not(exported_run, tmp
         numbers = [record | {"price": number(prices[record["price"]])} for record in records]
         check_records(model, numbers, expected)
         assert model.predict(pa.Table.from_pylist(numbers)) == close_to(expected)
-    assert model.predict({"price": "0.5", "shop": 5}) == model.predict({"price": 0.5, "shop": "5,0"})
+    assert model.predict({"price": "0.5", "shop": 5}) == model.predict(
+        {"price": 0.5, "shop": "5,0"}
+    )
 
 
 def test_nested_records_are_read_as_json_lines(exported_run, tmp_path):

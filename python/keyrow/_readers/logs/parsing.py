@@ -111,7 +111,10 @@ class Parser:
     def _vectors_of(self, cells: pa.Array, column: int) -> Array:
         """Parses lists of numbers. An empty list gives zeros, and one of the wrong length NaN."""
         vectors = np.empty((len(cells), len(self._places[column])), np.float32)
-        rules, separator = self._rules[column], self._conventions.list_separator(self._names[column])
+        rules, separator = (
+            self._rules[column],
+            self._conventions.list_separator(self._names[column]),
+        )
         _core.read_vectors(typed_cells_of(cells), rules, separator, self._logarithm, vectors)
         return vectors
 
