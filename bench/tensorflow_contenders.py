@@ -79,7 +79,9 @@ class Keyrow(Step):
         from keyrow._tensorflow.lookup import lookup
 
         with tf.GradientTape() as tape:
-            output = tf.concat([lookup(t, ids, "insert") for t, ids in zip(self.tables, tf.unstack(batch))], 1)
+            output = tf.concat(
+                [lookup(t, ids, "insert") for t, ids in zip(self.tables, tf.unstack(batch))], 1
+            )
         gradients = tape.gradient(output, [t.anchor for t in self.tables], self.gradient)
         self.optimizer.step(list(zip(gradients, self.tables)))
         return output

@@ -8,6 +8,7 @@
 #include "keyrow/gradients.h"
 #include "ops.h"
 #include "shared_tables.h"
+#include "split_part.h"
 
 namespace keyrow::tensorflow {
 namespace {
@@ -34,11 +35,13 @@ UpdateRule rule_of(const std::string& name, std::span<const double> v) {
   throw std::invalid_argument("[step] these are not the values of a rule");
 }
 
-// Its inputs start with each table's anchor, each gradient's keys, and each gradient's values.
+// Its inputs start with each table's anchor, and then the gradients' keys, values and splits.
+// Values whose split is not empty are a wider tensor; see split_part.h.
 struct GradientsOp {
   explicit GradientsOp(const Attributes& attributes)
       : ids(attributes.integers("tables")),
         targets(attributes.integers("targets")),
+        parts(attributes.integers("parts")),
         threads(
             static_cast<int>(std::clamp<std::int64_t>(attributes.integer("threads"), 0, 1024))) {
     Dims sorted = ids;
@@ -46,7 +49,7 @@ struct GradientsOp {
     const auto is_table = [&](std::int64_t t) { return t >= 0 && std::cmp_less(t, ids.size()); };
     if (std::cmp_not_equal(attributes.integer("M"), ids.size()) ||
         std::cmp_not_equal(attributes.integer("N"), targets.size()) ||
-        std::ranges::adjacent_find(sorted) != sorted.end() ||
+        parts.size() != targets.size() || std::ranges::adjacent_find(sorted) != sorted.end() ||
         !std::ranges::all_of(targets, is_table)) {
       throw std::invalid_argument(
           "there must be a distinct table for each anchor, and one of them for each gradient");
@@ -59,27 +62,39 @@ struct GradientsOp {
     return result;
   }
 
-  std::vector<RowGradient> gradients(Call& call,
-                                     std::span<const std::shared_ptr<SharedTable>> shared) const {
-    std::vector<RowGradient> result;
-    for (std::size_t g = 0; g < targets.size(); ++g) {
+  struct Gradients {
+    std::vector<RowGradient> rows;
+    std::vector<std::vector<float>> copies;  // Some of `rows` may point into these.
+  };
+
+  Gradients gradients(Call& call, std::span<const std::shared_ptr<SharedTable>> shared) const {
+    const std::size_t count = targets.size();
+    Gradients result = {{}, std::vector<std::vector<float>>(count)};
+    for (std::size_t g = 0; g < count; ++g) {
       const Table& table = shared[targets[g]]->table;
       const auto keys = call.input<Key>(ids.size() + g);
-      const auto values = call.input<float>(ids.size() + targets.size() + g);
-      if (keys.shape.size() != 1 || values.shape != Dims{keys.shape[0], table.options().dim}) {
+      const auto values = call.input<float>(ids.size() + count + g);
+      const auto split = call.input<std::int64_t>(ids.size() + 2 * count + g).values;
+      MatrixView<const float> rows = {values.values.data(), keys.values.size(), table.dim()};
+      Dims shape = values.shape;
+      if (!split.empty()) {
+        rows = split_part(values, split, parts[g], table.dim(), result.copies[g]);
+        shape = {static_cast<std::int64_t>(rows.rows), table.options().dim};
+      }
+      if (keys.shape.size() != 1 || shape != Dims{keys.shape[0], table.options().dim}) {
         throw std::invalid_argument("a gradient of table '" + table.options().name +
                                     "' must have n keys and values of the shape [n, " +
                                     std::to_string(table.dim()) + "], not " + text_of(keys.shape) +
-                                    " and " + text_of(values.shape));
+                                    " and " + text_of(shape));
       }
-      result.push_back(
-          {table, keys.values, {values.values.data(), keys.values.size(), table.dim()}});
+      result.rows.push_back({table, keys.values, rows});
     }
     return result;
   }
 
   std::vector<std::int64_t> ids;
   std::vector<std::int64_t> targets;  // For each gradient, its table's place in `ids`.
+  std::vector<std::int64_t> parts;
   int threads;
 };
 
@@ -91,7 +106,7 @@ struct GradientNorms : GradientsOp {
   void operator()(Call& call) const {
     const SharedThreads helpers(threads);
     std::ranges::transform(
-        gradients(call, tables()),
+        gradients(call, tables()).rows,
         call.output<float>(0, {static_cast<std::int64_t>(targets.size())}).begin(),
         [](const RowGradient& gradient) { return static_cast<float>(gradient_norm(gradient)); });
   }
@@ -107,8 +122,8 @@ struct Step : GradientsOp {
 
   void operator()(Call& call) const {
     auto shared = tables();
-    std::vector<RowGradient> rows = gradients(call, shared);
-    const std::size_t next = ids.size() + 2 * rows.size();
+    auto [rows, copies] = gradients(call, shared);
+    const std::size_t next = ids.size() + 3 * rows.size();
     const auto scales = call.input<float>(next);
     if (!scales.shape.empty() && scales.shape != Dims{static_cast<std::int64_t>(rows.size())}) {
       throw std::invalid_argument("[step] there must be one scale, or one for each gradient");
@@ -164,9 +179,10 @@ void set_skip_listener(SkipListener listener) { skip_listener() = std::move(list
 
 std::vector<OpDefinition> step_ops() {
   std::vector<const char*> inputs = {"anchors: M * resource", "keys: N * int64",
-                                     "values: N * float"};
-  std::vector<const char*> attributes = {"M: int >= 1", "N: int >= 0", "tables: list(int)",
-                                         "targets: list(int)", "threads: int = 0"};
+                                     "values: N * float", "splits: N * int64"};
+  std::vector<const char*> attributes = {"M: int >= 1",       "N: int >= 0",
+                                         "tables: list(int)", "targets: list(int)",
+                                         "parts: list(int)",  "threads: int = 0"};
   const OpDefinition norms = {"KeyrowGradientNorms", inputs,
                               {"norms: float"},      attributes,
                               /*stateful=*/true,     kernel_of<GradientNorms>()};

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from keyrow._base.escaping import shortened
 from keyrow._tensorflow import ops
+from keyrow._tensorflow.splits import unsplit
 from keyrow._tensorflow.table import Table
 
 Pairs = Sequence[tuple[Any, Table]]
@@ -50,7 +51,7 @@ def op_arguments(operation: str, pairs: Pairs) -> tuple[dict[str, Any], list[int
         "tables": [table._shared.id for table in tables],
         "targets": [numbers[table] for _, table in given],
         "keys": [tf.cast(gradient.indices, tf.int64) for gradient, _ in given],
-        "values": [tf.cast(gradient.values, tf.float32) for gradient, _ in given],
+        **unsplit([tf.cast(gradient.values, tf.float32) for gradient, _ in given]),
         "threads": ops.threads(),
     }, places
 

@@ -90,6 +90,41 @@ def test_a_session_reads_before_it_steps(new_table):
         assert 2 in table
 
 
+@pytest.mark.parametrize(
+    ("count", "shape", "join"),
+    [
+        (17, (5,), lambda rows: tf.concat(rows, 1)),
+        (3, (5, 1), lambda rows: tf.concat([tf.ones_like(rows[0])[..., :3], *rows], -1)),
+        (3, (5, 2), lambda rows: tf.concat(rows, 1)),
+        (2, (5,), lambda rows: tf.concat(rows, 0)),
+        (3, (5,), lambda rows: tf.stack(rows, -2)),
+        (3, (5,), lambda rows: tf.stack(rows, -1)),
+    ],
+)
+def test_a_step_reads_joined_gradients_in_place(new_table, rng, count, shape, join):
+    def run(wrap):
+        tables, optimizer = [new_table(name=f"t{n}") for n in range(count)], SparseOptimizer("sgd")
+
+        def step(ids):
+            with tf.GradientTape() as tape:
+                loss = join([lookup(table, ids, "insert") for table in tables]) ** 2
+            gradients = tape.gradient(loss, [table.anchor for table in tables])
+            optimizer.step(list(zip(gradients, tables, strict=True)), lr=0.1)
+
+        function = wrap(step)
+        function(tf.constant(ids))
+        function(tf.constant(ids[:0]))
+        return function, [contents(table) for table in tables]
+
+    ids, spec = rng.integers(6, size=shape), tf.TensorSpec([None, *shape[1:]], tf.int64)
+    function, result = run(
+        lambda step: tf.function(step, autograph=False).get_concrete_function(spec)
+    )
+    assert result == run(lambda step: step)[1]
+    (op,) = (op for op in function.graph.get_operations() if op.type == "KeyrowStep")
+    assert len({tensor.name for tensor in op.inputs[2 * count : 3 * count]}) == 1
+
+
 def test_a_refused_step_changes_nothing(new_table):
     table, other, optimizer = new_table(), new_table(5), SparseOptimizer("adam")
     optimizer.step([(ones(1), table), (None, other)])
@@ -243,8 +278,10 @@ def test_no_input_crashes_the_raw_ops(new_table, rng):
         common = {"mode": pick("insert", "find", "preview"), "threads": pick(0, -1, 2**62)}
         bags = [tensor(np.int64, [0, 0, 1, 3]), [tensor(np.float32, [1] * 3)] * pick(1, 0, 2)]
         pooled = {"table": number, "pooling": pick("mean", "sum"), **common}
-        gradients = [[table.handle()] * pick(1, 2), [ids], [rows]]
+        split = tensor(np.int64, [[], [0, -1], [-1, 2, 0]][rng.integers(3)])
+        gradients = [[table.handle()] * pick(1, 2), [ids], [rows], [split]]
         targets = {"tables": pick([number], [], [number] * 2), "targets": pick([0], [], [1], [-1])}
+        targets["parts"] = pick([0], [], [1], [-1], [2**62])
         if kind == 0:
             raw.keyrow_lookup(table.handle(), like, ids, table=number, **common)
         elif kind == 1:
