@@ -21,7 +21,7 @@ EPSILON = 1e-8
 
 
 class Step:
-    """Both take a batch as `[tables, samples]` keys, and give `[samples, tables * dim]`."""
+    """A batch is `[tables, samples]` keys, and its output `[samples, tables * dim]`."""
 
     def __init__(self, workload: Mapping[str, Any]) -> None:
         self.gradient = tf.constant(workload["gradient"])
@@ -60,30 +60,27 @@ def first_rows(workload: Mapping[str, Any]) -> Iterator[tuple[int, Any, Any]]:
 
 
 class Keyrow(Step):
-    def __init__(self, workload: Mapping[str, Any]) -> None:
-        import keyrow as kr
-        from keyrow._tensorflow.optimizer import SparseOptimizer
-        from keyrow._tensorflow.table import Table
+    """A layer for each table, whose outputs TensorFlow concatenates."""
 
-        dim = workload["block"].shape[1]
-        self.tables = [Table(kr.TableConfig(f"t{t}", dim)) for t in range(len(workload["sizes"]))]
+    def __init__(self, workload: Mapping[str, Any]) -> None:
+        import keyrow.keras as kk
+
+        self.layers = [kk.Embedding(workload["block"].shape[1]) for _ in workload["sizes"]]
         for table, keys, rows in first_rows(workload):
-            self.tables[table].set(keys, rows)
-        self.optimizer = SparseOptimizer("adam", lr=LR, eps=EPSILON)
+            self.layers[table].table.set(keys, rows)
+        self.optimizer = kk.Adam(LR, epsilon=EPSILON)
         super().__init__(workload)
 
     def inputs(self, keys: Any) -> Any:
         return tf.constant(keys)
 
     def train(self, batch: Any) -> Any:
-        from keyrow._tensorflow.lookup import lookup
-
         with tf.GradientTape() as tape:
-            output = tf.concat(
-                [lookup(t, ids, "insert") for t, ids in zip(self.tables, tf.unstack(batch))], 1
-            )
-        gradients = tape.gradient(output, [t.anchor for t in self.tables], self.gradient)
-        self.optimizer.step(list(zip(gradients, self.tables)))
+            features = zip(self.layers, tf.unstack(batch), strict=True)
+            output = tf.concat([layer(ids, training=True) for layer, ids in features], 1)
+        variables = [weight for layer in self.layers for weight in layer.trainable_weights]
+        gradients = tape.gradient(output, variables, self.gradient)
+        self.optimizer.apply_gradients(zip(gradients, variables, strict=True))
         return output
 
 

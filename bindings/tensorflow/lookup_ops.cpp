@@ -66,9 +66,10 @@ struct Lookup : TableOp {
                                     feature.table.dim()};
     call.forward<Key>(2, 1);
     const SharedThreads helpers(threads(ids.size(), rows.columns));
-    lookup_sequences({&feature, 1},
-                     {.keys = ids, .bags = {}, .format = BagFormat::kUniform, .samples = rows.rows},
-                     {&rows, 1}, mode);
+    const JaggedBatch batch = {
+        .keys = ids, .bags = {}, .format = BagFormat::kUniform, .samples = ids.size()};
+    Plan plan = lookup_sequences({&feature, 1}, batch, {&rows, 1}, mode);
+    if (mode == LookupMode::kInsert) shared_table(id)->last_lookup.set(ids, std::move(plan));
   }
 };
 

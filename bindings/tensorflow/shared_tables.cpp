@@ -1,5 +1,6 @@
 #include "shared_tables.h"
 
+#include <algorithm>
 #include <random>
 #include <unordered_map>
 
@@ -25,6 +26,18 @@ void unshare(SharedTable* shared) {
 }
 
 }  // namespace
+
+void LastLookup::set(std::span<const Key> keys, Plan plan) {
+  std::vector<Key> copy(keys.begin(), keys.end());
+  const std::lock_guard lock(mutex_);
+  keys_ = std::move(copy);
+  plan_ = std::move(plan);
+}
+
+std::optional<Plan> LastLookup::plan_for(std::span<const Key> keys) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::equal(keys, keys_) ? plan_ : std::nullopt;
+}
 
 std::shared_ptr<SharedTable> share_table(const Table& table) {
   std::random_device entropy;

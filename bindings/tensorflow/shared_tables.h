@@ -4,16 +4,33 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
 
+#include "keyrow/lookup.h"
 #include "keyrow/optimizer.h"
 #include "keyrow/table.h"
 
 namespace keyrow::tensorflow {
 
+// A table's latest lookup. The next step usually brings the same keys, and need not search again.
+class LastLookup {
+ public:
+  void set(std::span<const Key> keys, Plan plan);
+  std::optional<Plan> plan_for(std::span<const Key> keys) const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<Key> keys_;
+  std::optional<Plan> plan_;
+};
+
 struct SharedTable {
   const Table table;
   // Random, so that a graph from another process cannot name one of this process's tables.
   const std::int64_t id;
+  LastLookup last_lookup = {};
 
   std::mutex step_mutex = {};  // Held through a step. It guards the following.
   Optimizer optimizer = {};    // Of this table alone, so that it keeps no other alive.

@@ -108,6 +108,9 @@ struct LookupRequest {
 class DevicePlan {
  public:
   virtual ~DevicePlan() = default;
+
+  // Whether an inserting lookup of the same ids is sure to give this very plan now.
+  virtual bool is_current() const { return false; }
 };
 
 // The gradient of one feature of one lookup, times `scale`.

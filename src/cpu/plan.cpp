@@ -73,6 +73,13 @@ CpuPlan::CpuPlan(const LookupRequest& request) : bags(request.batch) {
   }
 }
 
+bool CpuPlan::is_current() const {
+  return std::ranges::all_of(features, [](const FeaturePlan& feature) {
+    return feature.counts && feature.waiting_count == 0 &&
+           feature.releases == feature.store->rows().releases();
+  });
+}
+
 void CpuPlan::keep_waiting_keys(FeaturePlan& feature, IntView keys) {
   Key* waiting = waiting_.emplace_back(feature.count).data();
   const std::optional<Key> padding = feature.store->padding();

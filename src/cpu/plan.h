@@ -45,6 +45,7 @@ struct FeaturePlan {
 struct CpuPlan final : DevicePlan {
   explicit CpuPlan(const LookupRequest& request);
 
+  bool is_current() const override;
   void keep_waiting_keys(FeaturePlan& feature, IntView keys);
 
   HostBags bags;

@@ -158,6 +158,15 @@ Plan locate(const Table& table, IntView keys, LookupMode mode) {
   return run_lookup({&feature, 1}, batch, {&shape, 1}, mode, /*pooled=*/false, /*reads=*/false);
 }
 
+bool is_current(const Plan& plan) {
+  const PlanState& state = state_of(plan);
+  const TableLocks locks(state.tables, Access::kRead);
+  const auto has_same_store = [](const PlanState::Part& part) {
+    return state_of(part.table).store_version == part.store_version;
+  };
+  return std::ranges::all_of(state.parts, has_same_store) && state.device->is_current();
+}
+
 double squared_norm(const Plan& plan, const Gradient& gradient) {
   const PlanState& state = state_of(plan);
   const TableLocks locks(state.tables, Access::kRead);

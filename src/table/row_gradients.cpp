@@ -53,22 +53,25 @@ double squared_norm_of_new_keys(const RowGradient& gradient) {
 }  // namespace
 
 void backward(std::span<const RowGradient> gradients) {
-  std::size_t ids = 0;
-  std::size_t max_ids = 0;
   std::vector<Table> tables;
+  std::vector<std::optional<Plan>> plans;
+  std::size_t ids = 0;  // That have to be searched for.
+  std::size_t max_ids = 0;
   for (const RowGradient& gradient : gradients) {
     check_gradient("backward", gradient);
+    tables.push_back(gradient.table);
+    plans.push_back(gradient.plan && is_current(*gradient.plan) ? gradient.plan : std::nullopt);
+    if (plans.back()) continue;
     ids += gradient.keys.size();
     max_ids = std::max(max_ids, gradient.keys.size());
-    tables.push_back(gradient.table);
   }
   // Threads take whole searches, unless one is so long that they had better share it.
   const int threads = threads_for(ids, kLocateGrain);
-  std::vector<std::optional<Plan>> plans(gradients.size());
-  parallel_for(plans.size(), max_ids * threads > ids && max_ids > 4 * kLocateGrain ? 1 : threads,
-               Scheduling::kWorkStealing, [&](std::size_t g, int /*worker*/) {
-                 plans[g] = locate(gradients[g].table, gradients[g].keys, LookupMode::kInsert);
-               });
+  const bool has_long_search = max_ids * threads > ids && max_ids > 4 * kLocateGrain;
+  const auto search = [&](std::size_t g, int /*worker*/) {
+    if (!plans[g]) plans[g] = locate(gradients[g].table, gradients[g].keys, LookupMode::kInsert);
+  };
+  parallel_for(plans.size(), has_long_search ? 1 : threads, Scheduling::kWorkStealing, search);
   try {
     for (std::size_t g = 0; g < plans.size(); ++g) {
       if (const auto& plan = plans[g]) backward(*plan, in_place(gradients[g]));

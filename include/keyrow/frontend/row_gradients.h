@@ -2,6 +2,7 @@
 // effects. They are for tables on the CPU.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "keyrow/arrays.h"
@@ -16,6 +17,9 @@ struct RowGradient {
   IntView keys;  // With duplicates, each of which counts towards admission and eviction.
   MatrixView<const float> values;
   float scale = 1;
+  // Of an unpooled lookup of these very keys in this table. It may save a search, and changes no
+  // result.
+  std::optional<Plan> plan = std::nullopt;
 };
 
 // Makes them pending, as an inserting lookup of the keys and its backward() would. The values are

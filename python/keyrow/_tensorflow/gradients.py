@@ -33,6 +33,7 @@ def _refuse_conversion(*_: Any, **__: Any) -> NoReturn:
 tf.register_tensor_conversion_function(_RowGradient, _refuse_conversion, priority=90)
 
 
+@ops.unconverted
 def row_gradient(keys: Any, values: Any) -> Any:
     """Of int64 keys `[n]` and float32 values `[n, dim]`."""
     dim = values.shape[-1]
@@ -70,6 +71,7 @@ def _is_given(operation: str, gradient: Any, table: Table) -> bool:
     )
 
 
+@ops.unconverted
 def gradient_norms(pairs: Pairs) -> Any:
     """The 2-norm of each gradient, after each key's rows are summed; 0 for None. It is not finite
     if anything that a step would apply is not."""

@@ -16,6 +16,7 @@ from keyrow._tensorflow.table import Table
 _NO_OFFSETS = np.int64(0)
 
 
+@ops.unconverted
 def hash_keys(strings: Any) -> Any:
     """The int64 key of each text of a dense, ragged or sparse tensor, by the rule of
     `kr.arrays.hash_keys`."""
@@ -27,6 +28,7 @@ def hash_keys(strings: Any) -> Any:
     return ops.raw.keyrow_hash_keys(strings)
 
 
+@ops.unconverted
 def as_keys(ids: Any) -> Any:
     """An int64 tensor, of int32, int64 or string ids."""
     if isinstance(ids, tf.RaggedTensor | tf.SparseTensor):
@@ -39,11 +41,13 @@ def as_keys(ids: Any) -> Any:
     return tf.cast(ids, tf.int64)
 
 
+@ops.unconverted
 def lookup(table: Table, ids: Any, mode: str) -> Any:
     """Each id's row, as float32 of the shape `ids.shape + [dim]`."""
     return ops.raw.keyrow_lookup(ids=as_keys(ids), **_arguments(table, mode))[0]
 
 
+@ops.unconverted
 def pooled_lookup(
     table: Table, ids: Any, mode: str, pooling: str, offsets: Any = None, weights: Any = None
 ) -> Any:

@@ -2,8 +2,9 @@
 for TensorFlow's own."""
 
 import os
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 from tensorflow.core.framework import op_def_pb2
@@ -11,6 +12,8 @@ from tensorflow.python.framework import _pywrap_python_op_gen, op_def_registry
 
 from keyrow._base import _core
 from keyrow._tables.skipped_updates import warn_of_skipped_updates
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _register() -> Any:
@@ -25,6 +28,11 @@ def _register() -> Any:
 
 
 raw = _register()
+
+
+def unconverted(function: _Function) -> _Function:
+    """Keeps AutoGraph out of a function and all that it calls, which it would rewrite for nothing."""
+    return cast(_Function, tf.autograph.experimental.do_not_convert(function))
 
 
 def threads() -> int:

@@ -26,6 +26,7 @@ class SparseOptimizer:
         self._id = next(_OWNERS)
         self._taken: set[int] = set()  # The tables' ids.
 
+    @ops.unconverted
     def add(self, tables: Iterable[Table]) -> None:
         """Takes over those that it has not had before. They start with fresh state, or with what
         was restored for this rule, and their earlier optimizer can no longer step them."""
@@ -34,6 +35,7 @@ class SparseOptimizer:
                 table._set_owner(self._id, self._rule)
                 self._taken.add(table._shared.id)
 
+    @ops.unconverted
     def step(self, pairs: Pairs, scales: Any = None, **values: Any) -> Any:
         """Updates each key once, with the sum of its gradients; then admits and evicts. In a graph
         it returns the op.

@@ -125,6 +125,24 @@ def test_a_step_reads_joined_gradients_in_place(new_table, rng, count, shape, jo
     assert len({tensor.name for tensor in op.inputs[2 * count : 3 * count]}) == 1
 
 
+@pytest.mark.parametrize("change", ["erase", "restore", "lookup", "thaw"])
+def test_a_step_finds_its_keys_whatever_happened_since_their_lookup(new_table, change):
+    table = new_table()
+    empty, first = snapshots.snapshot(table), new_table().lookup([1, 2, 3])
+    table.frozen = change == "thaw"
+    lookup(table, [1, 2], "insert")
+    table.frozen = False
+    if change == "erase":
+        table.erase([1])
+    elif change == "restore":
+        snapshots.restore(table, empty)
+    elif change == "lookup":
+        lookup(table, [3, 2], "insert")
+    table.lookup([3])
+    SparseOptimizer("sgd", lr=1.0).step([(ones(1, 2), table)])
+    np.testing.assert_array_equal(table.get([1, 2, 3]), first - np.float32([[1], [1], [0]]))
+
+
 def test_a_refused_step_changes_nothing(new_table):
     table, other, optimizer = new_table(), new_table(5), SparseOptimizer("adam")
     optimizer.step([(ones(1), table), (None, other)])
@@ -141,7 +159,7 @@ def test_a_refused_step_changes_nothing(new_table):
     assert contents(table) == before
 
 
-def test_a_non_finite_gradient_skips_its_row_and_warns(new_table):
+def test_a_non_finite_gradient_skips_its_row_and_warns(new_table, caplog):
     table, optimizer = new_table(name="item"), SparseOptimizer("sgd", lr=1.0)
     table.set([1, 2], np.zeros((2, 4)))
     gradient = row_gradient(ones(1, 2).indices, tf.constant([[np.nan] * 4, [1.0] * 4]))
@@ -152,6 +170,7 @@ def test_a_non_finite_gradient_skips_its_row_and_warns(new_table):
 
     with pytest.warns(RuntimeWarning, match="table 'item' skipped updates"):
         step()
+    assert "AutoGraph" not in caplog.text
     assert table.get([1, 2])[:, 0].tolist() == [0, -1]
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)
