@@ -1,7 +1,6 @@
 """`kr.arrays.save` and `kr.arrays.load`."""
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,22 +8,19 @@ from typing import Any
 import numpy as np
 
 from keyrow._base import _core
-from keyrow._base.escaping import shortened
 from keyrow._base.processes import SingleProcess
 from keyrow._base.public import public
 from keyrow._checkpoint.directory import Path, opened
 from keyrow._checkpoint.loading import DenseLoad, LoadResult, read_checkpoint
 from keyrow._checkpoint.manifest import saved_configs
 from keyrow._checkpoint.named_tables import NamedTable
-from keyrow._checkpoint.outputs import Output, outputs_of
 from keyrow._checkpoint.saving import write_checkpoint
 from keyrow._checkpoint.stored_arrays import ArraySource
+from keyrow._checkpoint.table_uses import Uses, other_poolings, outputs_files, saved_uses
 from keyrow._checkpoint.value_files import ValueFile, read_value
 from keyrow._tables.array_table import Table
-from keyrow._tables.config import TableConfig
 
 Tables = Table | Iterable[Table] | Mapping[str, Table]
-_Uses = dict[tuple[str, str], list[Output]]  # By a table's module and name.
 
 
 @public("keyrow.arrays")
@@ -55,14 +51,10 @@ def save(
         arrays: Dense arrays by name. To PyTorch, they are the model's parameters and buffers.
         extra, incremental: As for `kr.save`.
     """
-    named, outputs = _named("save", tables), defaultdict[str, list[Any]](list)
-    for entry in named:
-        # A table that says nothing of its use suits any module.
-        if (config := _config_of(entry)).features is not None or config.pooling != "sum":
-            outputs[entry.module] += [output._asdict() for output in outputs_of(config, None)]
+    named = _named("save", tables)
     files = [] if arrays is None else [ValueFile("model", _by_name(arrays), ArraySource.of_any)]
     files += [] if extra is None else [ValueFile("extra", extra)]
-    files += [ValueFile("outputs", outputs)] if outputs else []
+    files += outputs_files(named)
     write_checkpoint(path, named, files, bool(incremental), SingleProcess())
 
 
@@ -77,19 +69,10 @@ def load(path: Path, tables: Tables | None = None, *, strict: bool = True) -> Ch
     """
     given = None if tables is None else _named("load", tables)
     with opened("load", path, _core.Loader) as loader:
-        uses = _saved_uses(loader)
+        uses = saved_uses(loader)
         named = _saved_tables(loader, uses) if given is None else given
         arrays, dense = read_value(loader, "model") or {}, DenseLoad(read_value(loader, "extra"))
-        for entry in named:
-            saved, pooling = uses.get((entry.module, entry.name)), _config_of(entry).pooling
-            if saved and saved[0].pooling != pooling:
-                if strict:
-                    raise ValueError(
-                        f"[load] {loader.path_of('')}: {saved[0]} was saved, and table "
-                        f"'{shortened(entry.path)}' has pooling={pooling!r} here. Give it the "
-                        "saved pooling, or pass strict=False"
-                    )
-                dense.missing.append(f"outputs:{entry.module}")
+        dense.missing += other_poolings(loader, uses, named, bool(strict))
         result = read_checkpoint(loader, named, lambda: dense, bool(strict), SingleProcess())
     by_path: dict[str, Any] = {entry.path: entry.table for entry in named}
     return Checkpoint(**vars(result), tables=by_path, arrays=arrays)
@@ -112,19 +95,7 @@ def _named(operation: str, tables: Tables) -> list[NamedTable]:
     return named
 
 
-def _saved_uses(loader: _core.Loader) -> _Uses:
-    uses: _Uses = defaultdict(list)
-    outputs = read_value(loader, "outputs") or {}
-    try:
-        for module, records in outputs.items():
-            for record in records:
-                uses[module, record["table"]].append(Output(**record))
-    except (TypeError, KeyError, AttributeError):
-        raise ValueError(f"[load] {loader.path_of('outputs')} is not valid") from None
-    return uses
-
-
-def _saved_tables(loader: _core.Loader, uses: _Uses) -> list[NamedTable]:
+def _saved_tables(loader: _core.Loader, uses: Uses) -> list[NamedTable]:
     """Empty, and with the features and the pooling that they were saved with."""
     named = []
     for module, config in saved_configs(loader):
@@ -145,8 +116,3 @@ def _by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
         name: value if name.endswith("_extra_state") else np.asarray(value)
         for name, value in arrays.items()
     }
-
-
-def _config_of(entry: NamedTable) -> TableConfig:
-    assert entry.table is not None
-    return entry.table.config

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from keyrow._base import _core
+from keyrow._base.escaping import shortened
 from keyrow._base.processes import Processes
 from keyrow._base.public import public
 from keyrow._checkpoint.directory import Path, opened
@@ -39,6 +40,21 @@ class DenseLoad:
     missing: list[str] = field(default_factory=list)
     unexpected: list[str] = field(default_factory=list)
     steps: list[Callable[[], object]] = field(default_factory=list)
+
+    def require_all(self, where: object) -> None:
+        """The check of a strict load."""
+        if self.missing or self.unexpected:
+            lacks = f" it lacks {some_of(self.missing)};" if self.missing else ""
+            has = f" it also has {some_of(self.unexpected)};" if self.unexpected else ""
+            raise ValueError(
+                f"[load] {where} is of another model:{lacks}{has} without strict, what "
+                "matches is loaded"
+            )
+
+
+def some_of(names: list[str]) -> str:
+    shown = ", ".join(f"'{shortened(str(name), 100)}'" for name in names[:5])
+    return shown + (f" and {len(names) - 5} more" if names[5:] else "")
 
 
 def read_checkpoint(

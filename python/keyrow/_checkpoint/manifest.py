@@ -9,7 +9,7 @@ from keyrow._tables.config import TableConfig
 from keyrow._tables.initializers import Constant, Normal, TruncatedNormal, Uniform
 
 _OPTIONS = ("dtype", "seed", "padding_idx", "min_count", "max_rows", "eviction", "ttl_steps")
-_INITIALIZERS = {
+INITIALIZERS = {
     "uniform": Uniform,
     "normal": Normal,
     "truncated_normal": TruncatedNormal,
@@ -41,7 +41,7 @@ def verified_summary(path: Path) -> dict[str, Any]:
 def _config(table: dict[str, Any]) -> TableConfig:
     kind, *arguments = table["init"]
     options = {name: table[name] for name in _OPTIONS}
-    return TableConfig(table["name"], table["dim"], init=_INITIALIZERS[kind](*arguments), **options)
+    return TableConfig(table["name"], table["dim"], init=INITIALIZERS[kind](*arguments), **options)
 
 
 def _summary(table: dict[str, Any]) -> dict[str, Any]:

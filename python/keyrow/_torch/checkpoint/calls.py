@@ -11,7 +11,7 @@ from keyrow._base import _core
 from keyrow._base.escaping import shortened
 from keyrow._base.public import public
 from keyrow._checkpoint.directory import Path, opened
-from keyrow._checkpoint.loading import DenseLoad, LoadResult, read_checkpoint
+from keyrow._checkpoint.loading import DenseLoad, LoadResult, read_checkpoint, some_of
 from keyrow._checkpoint.saving import write_checkpoint
 from keyrow._checkpoint.value_files import ValueFile, read_value
 from keyrow._tables.excess_rows import warn_of_excess
@@ -108,7 +108,7 @@ def _check_dense_state_stays(path: Path, left_out: set[str]) -> None:
                 lost = [name for name in saved["state"] if name in left_out]
     if lost:
         raise ValueError(
-            f"[save] {os.fsdecode(path)} holds the optimizer's state of {_some(lost)}, which this "
+            f"[save] {os.fsdecode(path)} holds the optimizer's state of {some_of(lost)}, which this "
             "increment would delete; pass all optimizers in a kr.optim.Combined, or make a full "
             "save to drop it"
         )
@@ -154,17 +154,7 @@ def _match_dense(
     except (TypeError, KeyError, AttributeError) as error:
         cause = shortened(repr(error), 200)
         raise ValueError(f"[load] {where} has files that are not valid: {cause}") from None
-    if strict and (match.missing or match.unexpected):
-        lacks = f" it lacks {_some(match.missing)};" if match.missing else ""
-        has = f" it also has {_some(match.unexpected)};" if match.unexpected else ""
-        raise ValueError(
-            f"[load] {where} is of another model:{lacks}{has} without strict, what "
-            "matches is loaded"
-        )
+    if strict:
+        match.require_all(where)
     match.extra = read_value(loader, "extra", read_tensor)
     return match
-
-
-def _some(names: list[str]) -> str:
-    shown = ", ".join(f"'{shortened(str(name), 100)}'" for name in names[:5])
-    return shown + (f" and {len(names) - 5} more" if names[5:] else "")

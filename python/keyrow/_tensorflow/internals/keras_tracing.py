@@ -1,0 +1,18 @@
+"""Why a layer is being traced.
+
+Buys: a subclassed model loads, although Keras rebuilds it by tracing it on float32 placeholders
+that no id ever passes; and a lookup under XLA is refused with its cause.
+
+Assumes: the two names below. Guarded by test_a_subclassed_model_loads and test_xla_is_refused.
+"""
+
+import tensorflow as tf
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+
+
+def is_tracing_for_shapes() -> bool:
+    return bool(in_symbolic_scope())
+
+
+def is_tracing_for_xla() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None
