@@ -93,12 +93,13 @@ def _named_tables(
     if optimizer is not None and not optimizer.built and isinstance(model, keras.Model):
         optimizer.build(model.trainable_variables)
     joint, tables = joint_optimizer_in(optimizer), []
+    parts = () if joint is None else joint.table_optimizers
     for path, layer in paths.layers:
-        state = None
-        if joint is not None and layer.anchor.trainable:
+        has_state = any(part.was_built_on(layer.table) for part in parts)
+        if joint is not None and not joint.built and layer.anchor.trainable:
             joint.optimizer_of(layer.anchor).take_over([layer.table])
-            state = layer.table.optimizer
-        tables.append(NamedTable.of(layer.table, path, state))
+            has_state = True
+        tables.append(NamedTable.of(layer.table, path, layer.table.optimizer if has_state else None))
     return tables
 
 
@@ -116,10 +117,12 @@ def _match_optimizer(
 ) -> None:
     """Keras's state has no names, so it is loaded whole or not at all."""
     variables, parts = optimizer.variables, _keyed_state(optimizer)
-    if saved is None or (len(saved["variables"]), len(saved["keyed"])) != (
-        len(variables),
-        len(parts),
-    ) or not all(map(_fits, variables, saved["variables"])):
+    if (
+        saved is None
+        or len(saved["keyed"]) != len(parts)
+        or len(saved["variables"]) != len(variables)
+        or not all(map(_fits, variables, saved["variables"]))
+    ):
         match.missing += [f"optimizer:{optimizer.name}"] * (has_dense or saved is not None)
         return
     for variable, array in zip(variables, saved["variables"], strict=True):

@@ -1,6 +1,7 @@
 """The base of the optimizers for tables."""
 
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, ClassVar
@@ -9,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from keyrow._tensorflow.gradients import gradient_norms, is_given
-from keyrow._tensorflow.internals.keras_anchor import table_behind
+from keyrow._tensorflow.internals.keras_anchor import Anchor, table_behind
 from keyrow._tensorflow.internals.keras_optimizers import call_count
 from keyrow._tensorflow.keras.accumulator import Accumulator
 from keyrow._tensorflow.keras.moving_average import MovingAverage
@@ -37,7 +38,7 @@ class TableOptimizer(JointOptimizer):
             setattr(self, name, value)
         if isinstance(layers, str | keras.Layer):
             layers = [layers]
-        self.layers = None if layers is None else [getattr(x, "name", x) for x in layers]
+        self.layers = None if layers is None else [name for x in layers for name in _names(x)]
         rate = {"lr": learning_rate} if isinstance(learning_rate, float) else {}
         self._engine = SparseOptimizer(self._rule, **self._values(), **rate, **self._decay(True))
         self._tables = Untracked({})  # Each table's number.
@@ -73,6 +74,9 @@ class TableOptimizer(JointOptimizer):
         """Gives them this rule's state, if they do not have it yet."""
         self._engine.add(tables)
 
+    def was_built_on(self, table: Table) -> bool:
+        return table in self._tables.value
+
     def build_tables(self, anchors: Sequence[Any]) -> None:
         if self.built:
             return
@@ -80,6 +84,8 @@ class TableOptimizer(JointOptimizer):
         self._tables.value = {table: number for number, table in enumerate(dict.fromkeys(tables))}
         self._undecayed.value = {table_behind(a) for a in anchors if self._is_excluded(a)}
         self.take_over(tables)
+        if absent := set(self.layers or ()) - {getattr(a, "layer_name", None) for a in anchors}:
+            warnings.warn(f"[optimizer] no trainable table is named {sorted(absent)}", stacklevel=2)
         with tf.init_scope():
             dims = [table.dim for table in self._tables.value]
             self._accumulators = [Accumulator(d) for d in dims if self.gradient_accumulation_steps]
@@ -89,7 +95,7 @@ class TableOptimizer(JointOptimizer):
     def receive(self, pairs: Pairs) -> Pairs:
         """Checks one call's gradients and anchors, and accumulates them if it is to."""
         received = [(gradient, table_behind(anchor)) for gradient, anchor in pairs]
-        if any(table not in self._tables.value for _, table in received):
+        if not all(self.was_built_on(table) for _, table in received):
             raise ValueError(
                 "[optimizer] it was built without one of these tables. Make a new optimizer, or "
                 "call build() with all variables before the first step"
@@ -174,3 +180,12 @@ def _scale_rows(table: Table, keys: tf.Tensor, factor: tf.Tensor) -> None:
     keys = tf.unique(keys).y
     keys = tf.boolean_mask(keys, contains(table, keys))
     set_rows(table, keys, get_rows(table, keys) * factor)
+
+
+def _names(layer: object) -> list[str]:
+    """Of the layers with tables in a layer or model."""
+    if isinstance(layer, str):
+        return [layer]
+    if not isinstance(layer, keras.Layer):
+        raise TypeError(f"[optimizer] layers must be layers or their names, not {layer!r}")
+    return [weight.layer_name for weight in layer.weights if isinstance(weight, Anchor)]
