@@ -19,7 +19,7 @@ void bind_optimizer(nb::module_& module) {
   nb::class_<RowwiseAdagrad>(module, "RowwiseAdagrad").def(AdagradValues());
   nb::class_<Adam>(module, "Adam").def(AdamValues());
   nb::class_<AdamW>(module, "AdamW").def(AdamValues());
-  nb::class_<Ftrl>(module, "Ftrl").def(nb::init<double, double, double, double>());
+  nb::class_<Ftrl>(module, "Ftrl").def(nb::init<double, double, double, double, double>());
   module.def("validate_rule", [](const UpdateRule& rule) { validate(rule); });
 
   using Tables = const std::vector<Table>&;

@@ -10,6 +10,7 @@
 namespace keyrow::tensorflow {
 
 std::vector<OpDefinition> lookup_ops();
+std::vector<OpDefinition> row_ops();
 std::vector<OpDefinition> step_ops();
 
 // Is told the names of the tables in which a step has skipped updates, on that step's thread.

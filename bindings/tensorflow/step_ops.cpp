@@ -30,7 +30,7 @@ UpdateRule rule_of(const std::string& name, std::span<const double> v) {
   if (name == "adamw" && v.size() == 7) {
     return AdamW{v[0], v[1], v[2], v[3], v[4], v[5] != 0, v[6] != 0};
   }
-  if (name == "ftrl" && v.size() == 4) return Ftrl{v[0], v[1], v[2], v[3]};
+  if (name == "ftrl" && v.size() == 5) return Ftrl{v[0], v[1], v[2], v[3], v[4]};
   throw std::invalid_argument("[step] these are not the values of a rule");
 }
 

@@ -59,6 +59,7 @@ struct Ftrl {
   double beta = 1;
   double l1 = 0;
   double l2 = 0;
+  double initial_n = 0;  // Is added to the sum of squared gradients, and is not stored with it.
 };
 
 using UpdateRule = std::variant<Sgd, Adagrad, RowwiseAdagrad, Adam, AdamW, Ftrl>;

@@ -21,6 +21,7 @@ struct Coefficients {
   float beta2 = 0;
   float gain2 = 0;        // 1 - beta2
   float correction2 = 1;  // 1 / sqrt(1 - beta2^step)
+  float initial_n = 0;    // Of FTRL.
 };
 
 // With eps = 0 a row that never had a gradient would give 0 / 0.
@@ -75,9 +76,9 @@ struct FtrlRule {
   template <class L, class F = typename L::F>
   static KEYROW_INLINE F apply(const Coefficients& c, F weight, F gradient, F* state) {
     const F square = gradient * gradient;
-    const F old_root = L::sqrt(state[1]);
+    const F old_root = L::sqrt(state[1] + c.initial_n);
     state[1] += square;
-    const F root = L::sqrt(state[1]);
+    const F root = L::sqrt(state[1] + c.initial_n);
     // root - old_root, written so that it does not cancel once n is large.
     const F sigma = ratio_or_zero(square, (root + old_root) * c.rate);
     const F z = state[0] += gradient - sigma * weight;

@@ -74,6 +74,7 @@ void check(const Ftrl& rule) {
   ranges.not_negative("beta", rule.beta);
   ranges.not_negative("l1", rule.l1);
   ranges.not_negative("l2", rule.l2);
+  ranges.not_negative("the initial accumulator", rule.initial_n);
 }
 
 float narrow(double value) { return static_cast<float>(value); }
@@ -111,7 +112,8 @@ math::Coefficients at_step(const Ftrl& rule, double step) {
           .rate = narrow(rule.lr),
           .eps = narrow(rule.beta),
           .l1 = narrow(rule.l1),
-          .l2 = narrow(rule.l2)};
+          .l2 = narrow(rule.l2),
+          .initial_n = narrow(rule.initial_n)};
 }
 
 StateLayout layout_of(const Sgd& /*rule*/, std::size_t /*dim*/) { return {}; }

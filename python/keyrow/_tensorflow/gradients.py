@@ -43,7 +43,7 @@ def op_arguments(operation: str, pairs: Pairs) -> tuple[dict[str, Any], list[int
     """What the ops on gradients take, and the places of the pairs that have a gradient."""
     tables = list(dict.fromkeys(table for _, table in pairs))
     numbers = {table: number for number, table in enumerate(tables)}
-    places = [place for place, pair in enumerate(pairs) if _is_given(operation, *pair)]
+    places = [place for place, pair in enumerate(pairs) if is_given(operation, *pair)]
     given = [pairs[place] for place in places]
     return {
         "anchors": [table.anchor.handle for table in tables],
@@ -55,7 +55,7 @@ def op_arguments(operation: str, pairs: Pairs) -> tuple[dict[str, Any], list[int
     }, places
 
 
-def _is_given(operation: str, gradient: Any, table: Table) -> bool:
+def is_given(operation: str, gradient: Any, table: Table) -> bool:
     if isinstance(gradient, tf.IndexedSlices):
         if not tf.as_dtype(gradient.indices.dtype).is_integer:
             raise TypeError(f"[{operation}] keys must be integers, not {gradient.indices.dtype!r}")

@@ -30,7 +30,7 @@ _RULES: dict[str, tuple[Any, Mapping[str, float]]] = {
     "rowwise_adagrad": (_core.RowwiseAdagrad, _ADAGRAD),
     "adam": (_core.Adam, _ADAM),
     "adamw": (_core.AdamW, _ADAM | {"lr": 1e-2, "weight_decay": 0.004}),
-    "ftrl": (_core.Ftrl, {"lr": 0.1, "beta": 1.0, "l1": 0.0, "l2": 0.0}),
+    "ftrl": (_core.Ftrl, {"lr": 0.1, "beta": 1.0, "l1": 0.0, "l2": 0.0, "initial_n": 0.0}),
 }
 
 

@@ -37,6 +37,24 @@ def test_only_training_inserts():
     assert model.count_params() == 12 * DIM + 3 * DIM + 1
 
 
+def test_a_call_without_training_learns():
+    class Model(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.bag = kk.EmbeddingBag(1, init=kr.Constant(0.25))
+
+        def call(self, ids):
+            return self.bag(ids)
+
+    model, ids = Model(), np.array([[5], [6]])
+    model.compile(kk.SGD(0.5), "mse")
+    model.fit(ids[:1], np.ones((1, 1)), validation_data=(ids, np.ones((2, 1))), verbose=0)
+    assert model.predict(ids, verbose=0).tolist() == [[1], [0]]
+    with tf.GradientTape():
+        assert model(ids, training=False)[1] == 0
+    assert model.bag.table.keys().tolist() == [5]
+
+
 @pytest.mark.parametrize("form", ["ragged", "sparse"])
 @pytest.mark.parametrize("mode", ["sum", "mean"])
 @pytest.mark.parametrize("padding_idx", [None, 0])

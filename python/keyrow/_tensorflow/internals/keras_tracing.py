@@ -1,17 +1,24 @@
-"""Why a layer is being traced.
+"""Why a layer is being called.
 
 Buys: a subclassed model loads, although Keras rebuilds it by tracing it on float32 placeholders
-that no id ever passes; and a lookup under XLA is refused with its cause.
+that no id ever passes; one whose `call` has no `training`, which `fit` then does not pass on, still
+learns; and a lookup under XLA is refused with its cause.
 
-Assumes: the two names below. Guarded by test_a_subclassed_model_loads and test_xla_is_refused.
+Assumes: the three names below. Guarded by test_a_subclassed_model_loads,
+test_a_call_without_training_learns and test_xla_is_refused.
 """
 
 import tensorflow as tf
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+from tensorflow.python.eager.record import could_possibly_record
 
 
 def is_tracing_for_shapes() -> bool:
     return bool(in_symbolic_scope())
+
+
+def is_under_tape() -> bool:
+    return bool(could_possibly_record())
 
 
 def is_tracing_for_xla() -> bool:

@@ -13,7 +13,7 @@ from keyrow._tables.keys import hash_keys
 from keyrow._tensorflow.internals.keras_anchor import Anchor
 from keyrow._tensorflow.internals.keras_models import keep_ids_exact, layers_in
 from keyrow._tensorflow.internals.keras_optimizers import teach_stock_optimizers
-from keyrow._tensorflow.internals.keras_tracing import is_tracing_for_shapes, is_tracing_for_xla
+from keyrow._tensorflow.internals.keras_tracing import is_tracing_for_shapes, is_tracing_for_xla, is_under_tape
 from keyrow._tensorflow.keras.bags import Ids, pool_bags
 from keyrow._tensorflow.keras.frozen_rows import FrozenRows, frozen_rows
 from keyrow._tensorflow.keras.strategies import check_strategy
@@ -131,8 +131,11 @@ class TableLayer(keras.Layer):
                 f"[lookup] XLA cannot compile the table of layer {self.name!r}. Pass "
                 "jit_compile=False, or compile only the dense layers"
             )
-        if not (training and self.trainable and self.anchor.trainable):
+        if not (self.trainable and self.anchor.trainable):
             return "find"
+        if not training:
+            # Under a tape, a caller who has not said is training: the step will insert.
+            return "preview" if training is None and is_under_tape() else "find"
         check_strategy()
         return "insert"
 

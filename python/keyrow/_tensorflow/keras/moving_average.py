@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import tensorflow as tf
 
-from keyrow._tensorflow.rows import contains, get_rows, set_rows
+from keyrow._tensorflow.rows import get_rows, present_rows, set_rows
 from keyrow._tensorflow.table import Table
 
 
@@ -31,24 +31,20 @@ class MovingAverage(tf.Module):
     ) -> Iterator[None]:
         """Around the update of these keys in the step numbered `step`. In Keras, an average starts
         at the values after the first update."""
-        keys = tf.unique(keys).y
-        keys = tf.boolean_mask(keys, contains(table, keys))
-        averages = get_rows(table, keys) + self._offsets_at(self.offsets.lookup(keys), step)
+        keys, rows = present_rows(table, keys)
+        averages = rows + self._offsets_at(self.offsets.lookup(keys), step)
         yield
         momentum = tf.where(is_first, 0.0, self._momentum)
-        self._write(keys, momentum * (averages - get_rows(table, keys)), step + 1)
+        self._write(keys, momentum * (averages - get_rows(table, keys)[0]), step + 1)
         if table.config.max_rows is not None or table.config.ttl_steps is not None:
             known = self.offsets.export()[0]
-            self.offsets.remove(tf.boolean_mask(known, ~contains(table, known)))
+            self.offsets.remove(tf.boolean_mask(known, ~get_rows(table, known)[1]))
 
     def swap(self, table: Table, step: tf.Tensor) -> None:
         """Exchanges the rows and their averages."""
-        keys, entries = self.offsets.export()
-        has_row = contains(table, keys)
-        keys, entries = tf.boolean_mask(keys, has_row), tf.boolean_mask(entries, has_row)
-        rows = get_rows(table, keys)
-        set_rows(table, keys, rows + self._offsets_at(entries, step))
-        self._write(keys, rows - get_rows(table, keys), step)
+        keys, rows = present_rows(table, self.offsets.export()[0])
+        set_rows(table, keys, rows + self._offsets_at(self.offsets.lookup(keys), step))
+        self._write(keys, rows - get_rows(table, keys)[0], step)
 
     def clear(self) -> None:
         """Makes the averages equal to the rows."""

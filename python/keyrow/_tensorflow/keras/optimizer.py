@@ -9,7 +9,7 @@ import tensorflow as tf
 from keyrow._tensorflow.gradients import gradient_norms
 from keyrow._tensorflow.internals.keras_anchor import table_behind
 from keyrow._tensorflow.internals.keras_optimizers import accumulated_gradient, call_count
-from keyrow._tensorflow.keras.strategies import check_strategy
+from keyrow._tensorflow.keras.strategies import check_strategy, once_for_all_replicas
 
 if TYPE_CHECKING:
     from keyrow._tensorflow.keras.table_optimizer import TableOptimizer
@@ -94,13 +94,19 @@ class JointOptimizer(keras.Optimizer):
         if all(gradient is None for gradient in grads):
             raise ValueError("No gradients provided for any variable.")
         self.build(variables)
-        shares: dict[int, Pairs] = {id(self.dense_optimizer): []}
-        shares |= {id(part): [] for part in self.table_optimizers}
+        dense_pairs, table_pairs = [], []
         for gradient, variable in zip(grads, variables, strict=True):
             if self.loss_scale_factor is not None:
                 gradient = _scaled(gradient, variable, 1 / self.loss_scale_factor)
-            shares[id(self.optimizer_of(variable))].append((gradient, variable))
-        self._step(shares)
+            is_dense = self.optimizer_of(variable) is self.dense_optimizer
+            (dense_pairs if is_dense else table_pairs).append((gradient, variable))
+        needed = table_pairs + (dense_pairs if self.global_clipnorm else [])
+        factor = once_for_all_replicas(
+            lambda sums: self._step_tables(list(zip(sums, (v for _, v in needed), strict=True))),
+            [gradient for gradient, _ in needed],
+        )
+        if (dense := self.dense_optimizer) is not None:
+            self._update_dense(dense, dense_pairs, factor)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         raise NotImplementedError("[optimizer] tables are updated together: call apply_gradients")
@@ -114,9 +120,12 @@ class JointOptimizer(keras.Optimizer):
         for part in self.table_optimizers:
             part.overwrite_with_averages()
 
-    def _step(self, shares: dict[int, Pairs]) -> None:
+    def _step_tables(self, pairs: Pairs) -> tf.Tensor:
+        """Returns the factor by which `global_clipnorm` has scaled their gradients."""
         dense, parts = self.dense_optimizer, self.table_optimizers
-        dense_pairs = shares[id(dense)]
+        shares: dict[int, Pairs] = {id(part): [] for part in (*parts, dense)}
+        for pair in pairs:
+            shares[id(self.optimizer_of(pair[1]))].append(pair)
         # One count for all, also after a load that has restored only some of them.
         calls = tf.convert_to_tensor(call_count(self if dense is None else dense))
         counts = [call_count(optimizer) for optimizer in dict.fromkeys([self, *parts])]
@@ -127,7 +136,7 @@ class JointOptimizer(keras.Optimizer):
             pairs = [part.gradients(r) for part, r in zip(parts, received, strict=True)]
             factor = tf.constant(1.0)
             if self.global_clipnorm:
-                factor = self._clipping_factor(pairs, dense_pairs)
+                factor = self._clipping_factor(pairs, shares[id(dense)])
             for part, share in zip(parts, pairs, strict=True):
                 part.update(share, factor / (period or 1), calls)
             return factor
@@ -142,8 +151,7 @@ class JointOptimizer(keras.Optimizer):
             count.assign(calls + 1)
         for part in parts:
             part.end_call(calls + 1)
-        if dense is not None:
-            self._update_dense(dense, dense_pairs, factor)
+        return factor
 
     def _clipping_factor(self, table_pairs: list[Pairs], dense_pairs: Pairs) -> tf.Tensor:
         """For the mean of the accumulated gradients. It is NaN if their norm is not finite."""

@@ -140,7 +140,7 @@ class FTRL(TableOptimizer):
         self,
         learning_rate: Any = 0.001,
         learning_rate_power: float = -0.5,
-        initial_accumulator_value: float = 0.0,
+        initial_accumulator_value: float = 0.1,
         l1_regularization_strength: float = 0.0,
         l2_regularization_strength: float = 0.0,
         l2_shrinkage_regularization_strength: float = 0.0,
@@ -151,8 +151,6 @@ class FTRL(TableOptimizer):
         shrinkage = l2_shrinkage_regularization_strength
         _require("FTRL", "learning_rate_power", learning_rate_power, -0.5)
         _require("FTRL", "l2_shrinkage_regularization_strength", shrinkage, 0)
-        remedy = ". To damp a key's first steps, set beta"
-        _require("FTRL", "initial_accumulator_value", initial_accumulator_value, 0, remedy)
         strengths = (l1_regularization_strength, l2_regularization_strength, shrinkage)
         values = (learning_rate_power, initial_accumulator_value, *strengths, beta)
         super().__init__(learning_rate, values, weight_decay=weight_decay, **options)
@@ -160,4 +158,4 @@ class FTRL(TableOptimizer):
     def _values(self) -> dict[str, Any]:
         # Keras's penalty is l2 * w^2, where the paper's is half of that.
         l1, l2 = self.l1_regularization_strength, 2 * self.l2_regularization_strength
-        return {"beta": self.beta, "l1": l1, "l2": l2}
+        return {"beta": self.beta, "l1": l1, "l2": l2, "initial_n": self.initial_accumulator_value}

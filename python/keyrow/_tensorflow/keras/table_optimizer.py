@@ -16,7 +16,7 @@ from keyrow._tensorflow.keras.accumulator import Accumulator
 from keyrow._tensorflow.keras.moving_average import MovingAverage
 from keyrow._tensorflow.keras.optimizer import JointOptimizer, Pairs, Untracked
 from keyrow._tensorflow.optimizer import SparseOptimizer
-from keyrow._tensorflow.rows import contains, get_rows, set_rows
+from keyrow._tensorflow.rows import present_rows, set_rows
 from keyrow._tensorflow.table import Table
 
 
@@ -177,9 +177,8 @@ class TableOptimizer(JointOptimizer):
 
 
 def _scale_rows(table: Table, keys: tf.Tensor, factor: tf.Tensor) -> None:
-    keys = tf.unique(keys).y
-    keys = tf.boolean_mask(keys, contains(table, keys))
-    set_rows(table, keys, get_rows(table, keys) * factor)
+    keys, rows = present_rows(table, keys)
+    set_rows(table, keys, rows * factor)
 
 
 def _names(layer: object) -> list[str]:

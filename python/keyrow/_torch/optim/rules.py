@@ -202,7 +202,7 @@ class FTRL(SparseOptimizer):
         super().__init__(params, {"lr": lr, "beta": beta, "l1": l1, "l2": l2})
 
     def _rule(self, group: Group) -> Any:
-        return _core.Ftrl(*_values(group, "lr", "beta", "l1", "l2"))
+        return _core.Ftrl(*_values(group, "lr", "beta", "l1", "l2"), 0)
 
     def _slots(self, group: Group, dim: int) -> dict[str, int]:
         return {"z": dim, "n": dim}
