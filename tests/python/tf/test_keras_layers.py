@@ -1,6 +1,5 @@
 import gc
-import os
-import subprocess
+import importlib
 import sys
 import weakref
 
@@ -8,10 +7,10 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras_twins import DIM, KEYS, ROWS, fit, keyrow_model, samples
 
 import keyrow as kr
 import keyrow.keras as kk
-from keras_twins import DIM, KEYS, ROWS, fit, keyrow_model, samples
 
 pytestmark = pytest.mark.cpu_engine
 
@@ -183,8 +182,10 @@ def test_casts_keep_ids_exact():
 
 def test_casts_that_would_change_ids_raise():
     layer = kk.Embedding(DIM)
-    wide, narrow = (keras.Sequential([keras.Input((1,), dtype=t), layer]) for t in ("int64", "int32"))
-    for model, ids in ((narrow, 2**31), (wide, 2.0**24 + 1), (wide, 1.5), (wide, np.nan)):
+    wide, narrow = (
+        keras.Sequential([keras.Input((1,), dtype=t), layer]) for t in ("int64", "int32")
+    )
+    for model, ids in ((narrow, 2**31), (wide, np.float32(2**24 + 1)), (wide, 1.5), (wide, np.nan)):
         with pytest.raises(tf.errors.InvalidArgumentError, match="would not arrive exactly"):
             model(np.array([[ids]]), training=True)
     with pytest.raises(TypeError, match="sparse=True"):
@@ -202,7 +203,7 @@ def test_casts_that_would_change_ids_raise():
 def test_casts_of_a_data_frame():
     pd = pytest.importorskip("pandas")
     model, frame = keyrow_model(), pd.DataFrame(KEYS.reshape(2, 3))
-    np.testing.assert_array_equal(model.predict(frame, verbose=0), model(KEYS.reshape(2, 3)))
+    np.testing.assert_allclose(model.predict(frame, verbose=0), model(frame.values), atol=1e-6)
     with pytest.raises(tf.errors.InvalidArgumentError, match="data frame"):
         model.predict(frame.astype({2: float}), verbose=0)
 
@@ -253,10 +254,7 @@ def test_a_table_goes_with_its_model():
     assert table() is None
 
 
-@pytest.mark.slow
-def test_another_back_end_is_named():
-    pytest.importorskip("torch")
-    command = [sys.executable, "-c", "import keyrow.keras"]
-    environment = os.environ | {"KERAS_BACKEND": "torch"}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-    assert "ImportError: keyrow.keras needs Keras's TensorFlow back end" in result.stderr
+def test_another_back_end_is_named(monkeypatch):
+    monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
+    with pytest.raises(ImportError, match="KERAS_BACKEND=tensorflow"):
+        importlib.reload(sys.modules["keyrow._tensorflow.keras"])

@@ -4,8 +4,6 @@ import pytest
 import tensorflow as tf
 from keras import callbacks as cb
 from keras import optimizers as stock
-
-import keyrow.keras as kk
 from keras_twins import (
     KEYS,
     ROWS,
@@ -16,6 +14,8 @@ from keras_twins import (
     train_twins,
     weights_of,
 )
+
+import keyrow.keras as kk
 
 pytestmark = pytest.mark.cpu_engine
 
@@ -202,7 +202,9 @@ def test_a_frozen_layer_neither_changes_nor_grows():
         for m in (model, twin):
             m.get_layer("items").trainable = trainable
             # A frozen table needs no optimizer of ours.
-            m.compile(sgd() if trainable and m is model else stock.SGD(0.1), "mse", run_eagerly=True)
+            m.compile(
+                sgd() if trainable and m is model else stock.SGD(0.1), "mse", run_eagerly=True
+            )
             fit(m, indices, labels)
         np.testing.assert_allclose(weights_of(model), weights_of(twin), atol=1e-5)
         model(np.array([[1, 2, 3]]), training=True)
@@ -221,7 +223,7 @@ def test_layers_choose_their_optimizer_and_their_decay():
     optimizer.apply(tape.gradient(loss, weights), weights)
     assert [layer.table.get(3).item() for layer in layers] == [7.75, 5.5, 7.5]
     copy = stock.deserialize(stock.serialize(optimizer))
-    assert [part.layers for part in copy.table_optimizers] == [None, ["wide"]]
+    assert [part.layers for part in copy.table_optimizers()] == [None, ["wide"]]
     with pytest.raises(ValueError, match="has 2 optimizers"):
         kk.Combined(kk.SGD(), kk.Adam()).build(weights)
     with pytest.warns(UserWarning, match="no trainable table is named.*wild"):

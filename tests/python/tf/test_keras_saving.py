@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras_twins import BATCH, DIM, KEYS, ROWS, fit, keyrow_model, model_around, samples
 
 import keyrow as kr
 import keyrow.keras as kk
-from keras_twins import BATCH, DIM, KEYS, ROWS, fit, keyrow_model, model_around, samples
 
 pytestmark = pytest.mark.cpu_engine
 
@@ -22,7 +22,9 @@ def compiled(**options):
     """Saved after three batches, it is between two updates, with keys that wait for a row."""
     model = model_around(kk.Embedding(DIM, name="items", min_count=3, max_rows=4, dtype="bfloat16"))
     options = {"gradient_accumulation_steps": 2, "use_ema": True, "ema_momentum": 0.5} | options
-    model.compile(kk.Combined(kk.Adam(0.1), keras.optimizers.Adam(), **options), "mse", run_eagerly=True)
+    model.compile(
+        kk.Combined(kk.Adam(0.1), keras.optimizers.Adam(), **options), "mse", run_eagerly=True
+    )
     return model
 
 
@@ -79,11 +81,20 @@ def through_keyrow(model, folder):
     return other
 
 
-@pytest.fixture(scope="module")
-def expected():
+def half_trained():
     keras.utils.set_random_seed(0)
     train(model := compiled(), FIRST)
-    return final_bits(model)
+    return model
+
+
+@pytest.fixture(scope="module")
+def original():
+    return half_trained()
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return final_bits(half_trained())
 
 
 @pytest.mark.parametrize(
@@ -98,10 +109,8 @@ def expected():
         pytest.param(lambda model, _: copy.deepcopy(model), id="deepcopy"),
     ],
 )
-def test_training_goes_on_with_the_same_bits(copy_of, expected, tmp_path):
-    keras.utils.set_random_seed(0)
-    train(model := compiled(), FIRST)
-    assert final_bits(copy_of(model, tmp_path)) == expected
+def test_training_goes_on_with_the_same_bits(copy_of, original, expected, tmp_path):
+    assert final_bits(copy_of(original, tmp_path)) == expected
 
 
 def test_callbacks_back_up_and_save(tmp_path):
@@ -145,7 +154,7 @@ def test_weights_carry_the_rows(tmp_path):
 def test_weights_of_another_kind_are_refused(tmp_path):
     keyrow_model().save_weights(tmp_path / "a.weights.h5")
     with pytest.raises(ValueError, match="4 x float32"):
-        compiled().load_weights(tmp_path / "a.weights.h5")
+        keyrow_model(dtype="float16").load_weights(tmp_path / "a.weights.h5")
 
 
 @keras.saving.register_keras_serializable("tests")
@@ -218,7 +227,9 @@ def test_tables_cross_frameworks_with_their_state(in_collection, tmp_path):
 
     def in_torch():
         collection = kr.nn.EmbeddingBagCollection([kr.TableConfig(name, 3, pooling="mean")])
-        model = torch.nn.ModuleDict({"sparse": collection if in_collection else kr.nn.EmbeddingBag(3)})
+        model = torch.nn.ModuleDict(
+            {"sparse": collection if in_collection else kr.nn.EmbeddingBag(3)}
+        )
         return model, kr.optim.AdamW(model, 0.125, eps=1e-7)
 
     def torch_steps(model, optimizer, part):
@@ -256,16 +267,17 @@ folder = sys.argv[1]
 ids = np.load(folder + "/ids.npy")
 inputs = {"ids": ids, "bags": tf.ragged.constant([ids[0, :2], [], *ids[2:]], tf.int64)}
 inputs["word"] = tf.constant([["b"]] * len(ids))
-np.save(folder + "/functional.npy", tf.saved_model.load(folder + "/functional").serve(inputs))
-np.save(folder + "/subclassed.npy", tf.saved_model.load(folder + "/subclassed").serve(ids))
+for name, given in (("functional", inputs), ("subclassed", ids)):
+    loaded = tf.saved_model.load(f"{folder}/{name}")
+    np.save(f"{folder}/{name}.npy", loaded.serve(given))
 """
 
 
 def test_a_frozen_model_runs_without_keyrow(subclassed, tmp_path):
     inputs = {
-        "ids": keras.Input((3,), dtype="int64"),
-        "bags": keras.Input((None,), dtype="int64", ragged=True),
-        "word": keras.Input((1,), dtype="string"),
+        "ids": keras.Input((3,), dtype="int64", name="ids"),
+        "bags": keras.Input((None,), dtype="int64", ragged=True, name="bags"),
+        "word": keras.Input((1,), dtype="string", name="word"),
     }
     items, bags = kk.Embedding(DIM, padding_idx=0), kk.EmbeddingBag(DIM, dtype="float16")
     word = keras.layers.StringLookup(vocabulary=["a", "b"])(inputs["word"])

@@ -71,6 +71,8 @@ def keep_ids_exact() -> None:
             ids = keras.layers.InputLayer(batch_shape=tuple(input_shape), dtype="int64")
             model._layers = [ids, *model._layers]
         build(model, input_shape)
+        if _has_table(model):
+            model.autocast = False  # It would turn floats into its input's type, unchecked.
 
     Functional._convert_inputs_to_tensors = convert_exactly
     keras.Sequential.build = build_for_ids

@@ -93,13 +93,15 @@ def _named_tables(
     if optimizer is not None and not optimizer.built and isinstance(model, keras.Model):
         optimizer.build(model.trainable_variables)
     joint, tables = joint_optimizer_in(optimizer), []
-    parts = () if joint is None else joint.table_optimizers
+    parts = () if joint is None else joint.table_optimizers()
     for path, layer in paths.layers:
         has_state = any(part.was_built_on(layer.table) for part in parts)
         if joint is not None and not joint.built and layer.anchor.trainable:
             joint.optimizer_of(layer.anchor).take_over([layer.table])
             has_state = True
-        tables.append(NamedTable.of(layer.table, path, layer.table.optimizer if has_state else None))
+        tables.append(
+            NamedTable.of(layer.table, path, layer.table.optimizer if has_state else None)
+        )
     return tables
 
 
@@ -133,7 +135,11 @@ def _match_optimizer(
 
 def _keyed_state(optimizer: keras.Optimizer) -> list[Any]:
     joint = joint_optimizer_in(optimizer)
-    return [state for part in joint.table_optimizers for state in part.keyed_state()] if joint else []
+    return (
+        [state for part in joint.table_optimizers() for state in part.keyed_state()]
+        if joint
+        else []
+    )
 
 
 def _fits(variable: keras.Variable, array: object) -> bool:

@@ -46,7 +46,6 @@ class Combined(JointOptimizer):
         self._ratios = self.add_variable((len(optimizers),), "ones", "float32", name="rate_ratios")
         self._share_options()
 
-    @property
     def table_optimizers(self) -> Sequence[TableOptimizer]:
         return [part for part in self._parts if isinstance(part, TableOptimizer)]
 
@@ -133,7 +132,9 @@ class Combined(JointOptimizer):
 def _only_value(name: str, optimizers: Sequence[keras.Optimizer]) -> Any:
     values = {getattr(optimizer, name) for optimizer in optimizers} - {None}
     if len(values) > 1:
-        raise ValueError(f"[Combined] its optimizers must agree on {name}, and have {sorted(values)}")
+        raise ValueError(
+            f"[Combined] its optimizers must agree on {name}, and have {sorted(values)}"
+        )
     return values.pop() if values else None
 
 
@@ -152,7 +153,7 @@ def joint_optimizer_in(optimizer: object) -> JointOptimizer | None:
 def _averaging_parts(optimizer: keras.Optimizer) -> list[keras.Optimizer] | None:
     if (joint := joint_optimizer_in(optimizer)) is None:
         return None
-    parts = [*joint.table_optimizers, joint.dense_optimizer]
+    parts = [*joint.table_optimizers(), joint.dense_optimizer]
     return [part for part in parts if part is not None and part.use_ema and part.built]
 
 

@@ -12,6 +12,8 @@ from keyrow._tensorflow.internals.keras_models import input_signature, layers_in
 from keyrow._tensorflow.keras.frozen_rows import FrozenRows, frozen_rows
 from keyrow._tensorflow.keras.layers import TableLayer
 
+_COMPOSITES = (tf.RaggedTensorSpec, tf.SparseTensorSpec)
+
 
 @public("keyrow.keras")
 def freeze(model: keras.Model) -> keras.Model:
@@ -80,15 +82,24 @@ class FrozenModel(keras.Model):
                     'input_signature=[{"ids": tf.TensorSpec([None, 3], tf.int64), ...}]'
                 )
             input_signature = [self._signature()]
-        return super().export(filepath, format, verbose, input_signature, **options)
+        specs = tf.nest.flatten(input_signature)
+        if format != "tf_saved_model" or not any(isinstance(x, _COMPOSITES) for x in specs):
+            return super().export(filepath, format, verbose, input_signature, **options)
+        # Keras takes ragged and sparse inputs only in a function that has been traced.
+        serve = tf.function(lambda inputs: self(inputs), autograph=False)
+        serve.get_concrete_function(*input_signature)
+        archive = keras.export.ExportArchive()
+        archive.track(self)
+        archive.add_endpoint("serve", serve, **options)
+        return archive.write_out(str(filepath), verbose=verbose is not False)
 
     def get_config(self) -> dict[str, Any]:
         raise NotImplementedError("[freeze] a frozen model can only be exported; save the original")
 
 
 def _signature_for_ids(model: keras.Model) -> tf.TensorSpec | None:
-    """If a subclassed model takes a single dense tensor, that must hold its ids."""
+    """If a subclassed model takes a single tensor, that must hold its ids."""
     shape = (model.get_build_config() or {}).get("input_shape")
-    if isinstance(shape, tuple | list) and all(isinstance(size, int) for size in shape[1:]):
-        return tf.TensorSpec([None, *shape[1:]], tf.int64) if isinstance(shape[0], int | None) else None
+    if isinstance(shape, tuple | list) and all(isinstance(size, int | None) for size in shape):
+        return tf.TensorSpec([None, *shape[1:]], tf.int64)
     return None

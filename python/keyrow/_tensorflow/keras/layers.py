@@ -13,7 +13,11 @@ from keyrow._tables.keys import hash_keys
 from keyrow._tensorflow.internals.keras_anchor import Anchor
 from keyrow._tensorflow.internals.keras_models import keep_ids_exact, layers_in
 from keyrow._tensorflow.internals.keras_optimizers import teach_stock_optimizers
-from keyrow._tensorflow.internals.keras_tracing import is_tracing_for_shapes, is_tracing_for_xla, is_under_tape
+from keyrow._tensorflow.internals.keras_tracing import (
+    is_tracing_for_shapes,
+    is_tracing_for_xla,
+    is_under_tape,
+)
 from keyrow._tensorflow.keras.bags import Ids, pool_bags
 from keyrow._tensorflow.keras.frozen_rows import FrozenRows, frozen_rows
 from keyrow._tensorflow.keras.strategies import check_strategy
@@ -30,7 +34,9 @@ teach_stock_optimizers()
 class TableLayer(keras.Layer):
     """Owns `table`, for which `anchor` stands among the weights."""
 
-    def __init__(self, dim: int, pooling: str | None, table_name: str, options: dict[str, Any]) -> None:
+    def __init__(
+        self, dim: int, pooling: str | None, table_name: str, options: dict[str, Any]
+    ) -> None:
         for name in options.keys() - {*Options.__annotations__, *_LAYER_OPTIONS}:
             hint = "; padding_idx=0 masks the key 0" if name == "mask_zero" else ""
             raise TypeError(

@@ -36,8 +36,8 @@ class JointOptimizer(keras.Optimizer):
         super().__init__(learning_rate, **options)
         self._built_on = Untracked([])
 
-    @property
     def table_optimizers(self) -> Sequence["TableOptimizer"]:
+        """A method, since Keras's saving follows every property, and this may list `self`."""
         raise NotImplementedError
 
     @property
@@ -48,14 +48,14 @@ class JointOptimizer(keras.Optimizer):
         """A table goes to the optimizer that names its layer, or else to the one that names none."""
         if table_behind(variable) is None:
             if self.dense_optimizer is None:
-                name = type(self.table_optimizers[0]).__name__
+                name = type(self.table_optimizers()[0]).__name__
                 raise ValueError(
                     f"[optimizer] kk.{name} trains only tables, and {_path(variable)} is a dense "
                     f"weight. Write model.compile(kk.Combined(kk.{name}(), "
                     "keras.optimizers.Adam()), ...)"
                 )
             return self.dense_optimizer
-        layer, parts = getattr(variable, "layer_name", None), self.table_optimizers
+        layer, parts = getattr(variable, "layer_name", None), self.table_optimizers()
         owners = [part for part in parts if layer in (part.layers or ())]
         owners = owners or [part for part in parts if part.layers is None]
         if len(owners) != 1:
@@ -77,7 +77,7 @@ class JointOptimizer(keras.Optimizer):
         if (dense := self.dense_optimizer) is not None and not dense.built:
             with keras.name_scope(dense.name):
                 dense.build(share_of(dense))
-        for part in self.table_optimizers:
+        for part in self.table_optimizers():
             part.build_tables(share_of(part))
         self._built_on.value, self.built = variables, True
 
@@ -85,7 +85,9 @@ class JointOptimizer(keras.Optimizer):
         if len(grads) == 0:
             return
         check_strategy()
-        variables = list(self._built_on.value if trainable_variables is None else trainable_variables)
+        variables = list(
+            self._built_on.value if trainable_variables is None else trainable_variables
+        )
         if len(variables) != len(grads):
             raise ValueError(
                 f"[optimizer] there are {len(grads)} gradients for {len(variables)} variables. "
@@ -117,12 +119,12 @@ class JointOptimizer(keras.Optimizer):
             return
         if (dense := self.dense_optimizer) is not None:
             dense.finalize_variable_values([v for v in var_list if table_behind(v) is None])
-        for part in self.table_optimizers:
+        for part in self.table_optimizers():
             part.overwrite_with_averages()
 
     def _step_tables(self, pairs: Pairs) -> tf.Tensor:
         """Returns the factor by which `global_clipnorm` has scaled their gradients."""
-        dense, parts = self.dense_optimizer, self.table_optimizers
+        dense, parts = self.dense_optimizer, self.table_optimizers()
         shares: dict[int, Pairs] = {id(part): [] for part in (*parts, dense)}
         for pair in pairs:
             shares[id(self.optimizer_of(pair[1]))].append(pair)

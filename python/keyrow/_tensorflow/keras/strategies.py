@@ -21,7 +21,9 @@ def check_strategy() -> None:
         )
 
 
-def once_for_all_replicas(step: Callable[[list[Any]], _Result], gradients: Sequence[Any]) -> _Result:
+def once_for_all_replicas(
+    step: Callable[[list[Any]], _Result], gradients: Sequence[Any]
+) -> _Result:
     """Calls `step` with each gradient's sum over the replicas, and gives them all its result."""
     if tf.distribute.get_strategy().num_replicas_in_sync == 1:
         return step(list(gradients))

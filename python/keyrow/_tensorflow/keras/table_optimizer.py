@@ -49,7 +49,6 @@ class TableOptimizer(JointOptimizer):
         """The rule's values other than `lr` and `weight_decay`, under the engine's names."""
         raise NotImplementedError
 
-    @property
     def table_optimizers(self) -> Sequence["TableOptimizer"]:
         return [self]
 
@@ -66,8 +65,9 @@ class TableOptimizer(JointOptimizer):
     ) -> None:
         super().exclude_from_weight_decay(var_list, var_names)
         tables, patterns = [table_behind(v) for v in var_list or ()], list(var_names or ())
-        self._is_excluded = lambda variable: table_behind(variable) in tables or any(
-            re.search(pattern, variable.name) for pattern in patterns
+        self._is_excluded = lambda variable: (
+            table_behind(variable) in tables
+            or any(re.search(pattern, variable.name) for pattern in patterns)
         )
 
     def take_over(self, tables: Iterable[Table]) -> None:
