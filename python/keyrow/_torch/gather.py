@@ -4,11 +4,12 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.compiler import is_exporting
 
 from keyrow._base import _core
 from keyrow._base.public import public
 from keyrow._torch import devices
-from keyrow._torch.eager import eager, refuse_tracing
+from keyrow._torch.eager import eager, is_traced, refuse_tracing
 from keyrow._torch.tensors import (
     TYPE_CODES,
     capsule,
@@ -23,7 +24,6 @@ _MAX_INDEX_DIMENSIONS = 7
 
 
 @public("keyrow")
-@eager
 def gather(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     """`weight[index]`, bit for bit as `torch.nn.functional.embedding` gives it.
 
@@ -32,6 +32,13 @@ def gather(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     The result is on `weight`'s device. On a GPU, a bad index reads as zeros, and its error comes
     from a later call, at the latest `kr.synchronize()`.
     """
+    if is_exporting() and is_traced():
+        return torch.nn.functional.embedding(index, weight)
+    return _gather(weight, index)
+
+
+@eager
+def _gather(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     refuse_tracing("gather")
     if check_tensor("gather", "weight", weight).dtype not in TYPE_CODES:
         raise TypeError(f"[gather] weight cannot be {weight.dtype}")

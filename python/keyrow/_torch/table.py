@@ -18,7 +18,7 @@ from keyrow._tables.keys import integer_array
 from keyrow._torch import devices
 from keyrow._torch.devices import CPU, Device, with_torchs_spare_memory
 from keyrow._torch.distributed.communicator import Communicator
-from keyrow._torch.eager import eager
+from keyrow._torch.eager import eager, refuse_export
 from keyrow._torch.table_shard import TableShard, check_mark, mark_of
 from keyrow._torch.table_state import Restoration, from_arrays, read_state, to_arrays
 from keyrow._torch.tensors import as_float32, capsule, check_tensor, export
@@ -51,6 +51,7 @@ class Table(BaseTable):
         self._config = config = dataclasses.replace(config, seed=seed, dtype=dtype)
         self._device = devices.resolve(device)
         self._native = _core.Table(config._native(), devices.native(self._device))
+        self._requires_grad = True  # As the engine has it, but where a compiler can read it.
 
     @staticmethod
     def _sharded(
@@ -83,9 +84,8 @@ class Table(BaseTable):
         return self
 
     @property
-    @eager
     def requires_grad(self) -> bool:
-        return not self._native.frozen()
+        return self._requires_grad
 
     @requires_grad.setter
     def requires_grad(self, flag: bool) -> None:
@@ -95,6 +95,7 @@ class Table(BaseTable):
     def requires_grad_(self, flag: bool = True) -> "Table":
         """With `False`, freezes the table: no lookup or step changes it."""
         self._native.set_frozen(not flag)
+        self._requires_grad = bool(flag)
         return self
 
     __len__, stats = eager(BaseTable.__len__), eager(BaseTable.stats)
@@ -227,5 +228,6 @@ def as_keys(operation: str, keys: Keys) -> torch.Tensor:
 
 
 def _flatten(operation: str, keys: Keys, home: torch.device) -> tuple[object, torch.Size]:
+    refuse_export(operation)
     tensor = as_keys(operation, keys)
     return export(operation, "keys", tensor.reshape(-1), home), tensor.shape

@@ -43,6 +43,10 @@ class Batch:
                 tensor.record_stream(stream)
 
 
+torch.export.register_dataclass(Batch, serialized_type_name="keyrow.Batch")
+torch.serialization.add_safe_globals([Batch])  # A saved program holds its example inputs.
+
+
 def batch_of(arrays: ArrayBatch, label_dtype: torch.dtype = torch.float32) -> Batch:
     """A batch that shares the arrays' memory."""
     features = KeyedJaggedTensor(

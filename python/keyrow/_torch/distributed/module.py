@@ -9,13 +9,13 @@ import torch
 
 from keyrow._base import _core
 from keyrow._base.processes import shard_bounds
-from keyrow._tables.config import POOLINGS
 from keyrow._torch.devices import CPU
 from keyrow._torch.distributed import table_wise
 from keyrow._torch.distributed.autograd import ShardedLookup
 from keyrow._torch.distributed.bag_exchange import exchange_bags, global_batch_size
 from keyrow._torch.distributed.row_wise import lookup_rows
 from keyrow._torch.nn.batch import Layout, native_batch
+from keyrow._torch.nn.local import native_features
 from keyrow._torch.table import Table
 
 _MODES = {
@@ -123,11 +123,9 @@ class ModuleShards:
 
     @cached_property
     def _local_features(self) -> _core.Features:
-        features, rank = _core.Features(), self.communicator.rank
-        tables = (t for t, owner in zip(self._tables, self.owners, strict=True) if owner == rank)
-        for position, table in enumerate(tables):
-            features.add(table._native, position, POOLINGS[table.config.pooling])
-        return features
+        rank = self.communicator.rank
+        tables = [t for t, owner in zip(self._tables, self.owners, strict=True) if owner == rank]
+        return native_features(tables, range(len(tables)))
 
     def _new_lookup(
         self, mode: _core.LookupMode, weights: torch.Tensor | None, pooled: bool

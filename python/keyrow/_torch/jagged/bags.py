@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from keyrow._torch.eager import is_traced
 from keyrow._torch.tensors import check_tensor
 
 if TYPE_CHECKING:
@@ -12,7 +13,11 @@ if TYPE_CHECKING:
 
 
 class Bags:
-    """Values in bags. The missing one of lengths and offsets is derived on first use."""
+    """Values in bags. The missing one of lengths and offsets is derived on first use.
+
+    While a compiler or exporter traces, no check reads a tensor's values, and sizes come from
+    `shape`, since `len` would fix them. A lookup checks its bags when it runs.
+    """
 
     def __init__(
         self,
@@ -37,10 +42,12 @@ class Bags:
             if tensor is not None:
                 _check_integers(operation, name, tensor)
         if offsets is not None:
-            if len(offsets) == 0:
+            if offsets.shape[0] == 0:
                 raise ValueError(f"[{operation}] offsets is empty, and must start with 0")
-            if lengths is not None and not (
-                torch.equal(offsets.diff().long(), lengths.long()) and offsets[0] == 0
+            if (
+                lengths is not None
+                and not is_traced()
+                and not (torch.equal(offsets.diff().long(), lengths.long()) and offsets[0] == 0)
             ):
                 raise ValueError(f"[{operation}] lengths and offsets describe different bags")
         self._values = values
@@ -100,13 +107,28 @@ class Bags:
             setattr(result, name, function(value) if isinstance(value, torch.Tensor) else value)
         return result
 
+    def _leaves(self) -> dict[str, Any]:
+        """The tensors that an exported program takes or returns. They have lengths, whichever form
+        the bags were given in."""
+        lengths = self._lengths if self._offsets is None else self.lengths()
+        weights = {} if self._weights is None else {"weights": self._weights}
+        return {"values": self._values, "lengths": lengths, **weights}
+
+    @classmethod
+    def _from_leaves(cls, leaves: dict[str, Any]) -> "Self":
+        """Without checks: a tree may hold anything in its tensors' places."""
+        bags = object.__new__(cls)
+        bags._values, bags._lengths = leaves["values"], leaves["lengths"]
+        bags._weights, bags._offsets, bags._checked = leaves.get("weights"), None, False
+        return bags
+
     def _bag_count(self) -> int:
-        return len(self._lengths) if self._lengths is not None else len(self.offsets()) - 1
+        return self.offsets().shape[0] - 1 if self._lengths is None else self._lengths.shape[0]
 
     def _check(self) -> None:
         """Raises unless the bags cover the values exactly. It runs before the values are sliced.
         Lookups check for themselves, so a batch that is only looked up never pays for this."""
-        if self._checked:
+        if is_traced() or self._checked:
             return
         operation, count = type(self).__name__, len(self._values)
         given = self._lengths is not None

@@ -6,6 +6,7 @@ import torch
 
 from keyrow._base.arguments import integer
 from keyrow._base.public import public
+from keyrow._torch.internals.pytree import register_tree
 from keyrow._torch.jagged.bags import Bags, join
 
 
@@ -45,10 +46,17 @@ class JaggedTensor(Bags):
             raise ValueError(f"[to_padded_dense] desired_length = {desired_length} is negative")
         places = torch.arange(desired_length, device=values.device)
         index = torch.where(
-            places < lengths[:, None], self.offsets()[:-1, None] + places, len(values)
+            places < lengths[:, None], self.offsets()[:-1, None] + places, values.shape[0]
         )
         source = torch.cat([values, values.new_full((1, *values.shape[1:]), padding_value)])
         return source.index_select(0, index.flatten()).view(*index.shape, *values.shape[1:])
 
     def __repr__(self) -> str:
         return f"JaggedTensor(bags={self._bag_count()}, values={list(self._values.shape)})"
+
+
+register_tree(
+    JaggedTensor,
+    lambda bags: (bags._leaves(), None),
+    lambda leaves, _: JaggedTensor._from_leaves(leaves),
+)

@@ -10,6 +10,9 @@ import torch
 from keyrow._base.arguments import integer
 from keyrow._base.escaping import shortened
 from keyrow._base.public import public
+from keyrow._torch.eager import is_traced
+from keyrow._torch.internals.pytree import register_tree
+from keyrow._torch.internals.symbolic_sizes import batch_size, traced_size
 from keyrow._torch.jagged.bags import Bags, join
 from keyrow._torch.jagged.jagged_tensor import JaggedTensor
 
@@ -46,11 +49,10 @@ class KeyedJaggedTensor(Bags):
         super().__init__(values, weights, lengths, offsets)
         self._keys = list(keys)
         bags = self._bag_count()
-        self._stride = (
-            bags // max(len(keys), 1)
-            if stride is None
-            else integer("KeyedJaggedTensor", "stride", stride)
-        )
+        if stride is None:
+            self._stride = bags // max(len(keys), 1)
+        else:
+            self._stride = stride if is_traced() else integer("KeyedJaggedTensor", "stride", stride)
         if self._stride < 0 or self._stride * len(keys) != bags:
             samples = "samples" if stride is None else f"{stride} samples"
             raise ValueError(
@@ -58,7 +60,7 @@ class KeyedJaggedTensor(Bags):
                 f"and the same {samples}"
             )
         self._offset_per_key: list[int] | None = None
-        if length_per_key is not None:
+        if length_per_key is not None and not is_traced():
             counts = [integer("KeyedJaggedTensor", "length_per_key", n) for n in length_per_key]
             if not self._take_counts(counts):
                 raise ValueError(
@@ -129,6 +131,8 @@ class KeyedJaggedTensor(Bags):
 
     def stride(self) -> int:
         """The number of samples."""
+        if is_traced() and self._keys:  # A graph should not take it for an input of its own.
+            return batch_size(self._bag_count() // len(self._keys))
         return self._stride
 
     def variable_stride_per_key(self) -> bool:
@@ -139,6 +143,8 @@ class KeyedJaggedTensor(Bags):
 
     def sync(self) -> "KeyedJaggedTensor":
         """Checks the bags and reads the number of values of each key to the host."""
+        if is_traced():
+            return self
         self._check()
         if self._offset_per_key is not None:
             self._check_counts()
@@ -146,17 +152,21 @@ class KeyedJaggedTensor(Bags):
         return self
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Self":
-        if self._values.is_cpu and torch.device(device).type == "cuda":
+        if self._values.is_cpu and torch.device(device).type == "cuda" and not is_traced():
             self._offset_per_key = None  # The caller may have refilled the tensors.
             self.offset_per_key()  # Counting on the CPU spares a synchronization later.
         return super().to(device, non_blocking)
 
     def offset_per_key(self) -> list[int]:
+        if is_traced():
+            return list(accumulate([0, *self.length_per_key()]))
         if self._offset_per_key is None and not self._take_counts(self._counts_in_bags()):
             self._check()
         return self._offset_per_key or []
 
     def length_per_key(self) -> list[int]:
+        if is_traced():
+            return [self._traced_count(k, k + 1) for k in range(len(self._keys))]
         return [end - start for start, end in pairwise(self.offset_per_key())]
 
     def __getitem__(self, key: str) -> JaggedTensor:
@@ -193,7 +203,7 @@ class KeyedJaggedTensor(Bags):
             torch.cat(values),
             None if self._weights is None else torch.cat(weights),
             torch.cat(lengths),
-            length_per_key=list(map(len, values)),
+            length_per_key=[part.shape[0] for part in values],
         )
 
     def __repr__(self) -> str:
@@ -230,7 +240,7 @@ class KeyedJaggedTensor(Bags):
         return KeyedJaggedTensor(
             self._keys[first:last],
             *tensors,
-            stride=self._stride,
+            stride=self.stride(),
             length_per_key=self.length_per_key()[first:last],
         )
 
@@ -238,6 +248,8 @@ class KeyedJaggedTensor(Bags):
         self, first: int, last: int
     ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor]:
         """The values, weights and lengths of a run of keys."""
+        if is_traced():
+            return self._traced_tensors(first, last)
         if self._values.is_cpu:  # On a GPU this would synchronize; a lookup checks for itself.
             self._check()
         start, end = self.offset_per_key()[first], self.offset_per_key()[last]
@@ -246,6 +258,39 @@ class KeyedJaggedTensor(Bags):
             None if self._weights is None else self._weights[start:end],
             self.lengths()[first * self._stride : last * self._stride],
         )
+
+    def _traced_tensors(
+        self, first: int, last: int
+    ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor]:
+        """By an index and not a slice, whose bounds a tracer would have to reason about."""
+        if last - first == len(self._keys):
+            return self._values, self._weights, self.lengths()
+        places = torch.arange(self._traced_count(first, last), device=self.device())
+        places = places + self._lengths_of(0, first).sum()
+        return (
+            self._values.index_select(0, places),
+            None if self._weights is None else self._weights.index_select(0, places),
+            self._lengths_of(first, last),
+        )
+
+    def _traced_count(self, first: int, last: int) -> int:
+        if last - first == len(self._keys):
+            return self._values.shape[0]
+        return traced_size(self._lengths_of(first, last).sum())
+
+    def _lengths_of(self, first: int, last: int) -> torch.Tensor:
+        return self.lengths().narrow(0, first * self.stride(), (last - first) * self.stride())
+
+
+def _from_tree(leaves: dict[str, Any], keys: list[str]) -> KeyedJaggedTensor:
+    features, lengths = KeyedJaggedTensor._from_leaves(leaves), leaves["lengths"]
+    features._keys, features._offset_per_key = list(keys), None
+    bags = lengths.numel() if isinstance(lengths, torch.Tensor) else 0
+    features._stride = bags // max(len(keys), 1)
+    return features
+
+
+register_tree(KeyedJaggedTensor, lambda kjt: (kjt._leaves(), kjt.keys()[:]), _from_tree)
 
 
 def position_of(key: str, keys: Sequence[str]) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from keyrow._base.public import public
+from keyrow._torch.internals.pytree import register_tree
 from keyrow._torch.jagged.keyed_jagged_tensor import position_of
 
 
@@ -68,3 +69,10 @@ class KeyedTensor:
 
     def __repr__(self) -> str:
         return f"KeyedTensor(keys={self._keys}, values={list(self._values.shape)})"
+
+
+register_tree(
+    KeyedTensor,
+    lambda keyed: ({"values": keyed._values}, [keyed._keys, keyed._length_per_key]),
+    lambda leaves, widths: KeyedTensor._of(widths[0], widths[1], leaves["values"]),
+)

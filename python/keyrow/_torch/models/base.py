@@ -56,9 +56,9 @@ class ClickModel(torch.nn.Module):
     def _vectors_of(self, batch: Batch) -> torch.Tensor:
         """`[samples, vectors, dim]`, the numerical features' first."""
         values: torch.Tensor = self.sparse(batch.sparse_features).values()
-        if (dense := self._dense_vector(batch, len(values))) is not None:
+        if (dense := self._dense_vector(batch, values.shape[0])) is not None:
             values = torch.cat([dense, values.to(dense.dtype)], 1)
-        return values.view(len(values), self._vectors, self._dim)
+        return values.view(values.shape[0], self._vectors, self._dim)
 
     def _logits_of(self, inputs: torch.Tensor) -> torch.Tensor:
         hidden = self.top(inputs)

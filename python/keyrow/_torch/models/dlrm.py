@@ -43,6 +43,6 @@ class DLRM(ClickModel):
 
     def forward(self, batch: Batch) -> torch.Tensor:
         sparse = self.sparse(batch.sparse_features).values()
-        if (dense := self._dense_vector(batch, len(sparse))) is None:
+        if (dense := self._dense_vector(batch, sparse.shape[0])) is None:
             dense = sparse.unflatten(1, (-1, self._dim)).sum(1)
         return self._logits_of(dot_interaction(dense, sparse))

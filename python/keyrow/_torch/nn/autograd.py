@@ -1,5 +1,6 @@
 """Ties a lookup's output into the autograd graph."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from keyrow._torch.tensors import capsule
 # Autograd records a function only if one of its inputs requires a gradient. This is that input.
 with torch.inference_mode(False):
     TRIGGER = torch.zeros(0, device="cpu", requires_grad=True)
+    TRIGGER_NODE = torch.autograd.graph.get_gradient_edge(TRIGGER).node
 
 
 def attach(
@@ -31,6 +33,13 @@ def attach(
     elif trains:
         output = _ToTables.apply(TRIGGER, plan, index, [output])
     return output
+
+
+def weight_gradient(plan: _core.Plan, gradient: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    dense = with_dense_rows(gradient)
+    result = dense.new_empty(shape)
+    plan.weight_gradient(raw_matrix(dense), capsule(result))
+    return result
 
 
 class _ToTables(torch.autograd.Function):
@@ -71,7 +80,5 @@ class _ToWeights(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         plan, shape = ctx.lookup
-        dense = with_dense_rows(gradient)
-        result = dense.new_empty(shape)
-        plan.weight_gradient(raw_matrix(dense), capsule(result))
+        result = weight_gradient(plan, gradient, shape)
         return gradient if ctx.needs_input_grad[0] else None, result, None, None

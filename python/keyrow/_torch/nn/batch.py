@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from keyrow._base import _core
-from keyrow._torch.eager import refuse_tracing
+from keyrow._torch.eager import refuse_export
 from keyrow._torch.tensors import export
 
 # How a flat tensor of ids divides into bags: the lengths or offsets, which of those they are, the
@@ -20,7 +20,7 @@ def native_batch(
     ids: torch.Tensor, layout: Layout, weights: torch.Tensor | None, device: torch.device
 ) -> tuple[Any, ...]:
     """The result serves one call into the engine, which consumes its DLPack capsules."""
-    refuse_tracing("lookup")
+    refuse_export("lookup")
     bags, form, inputs, samples, counts = layout
     name = "lengths" if form is LENGTHS else "offsets"
     return (

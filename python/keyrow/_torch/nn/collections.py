@@ -5,15 +5,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from torch.compiler import is_dynamo_compiling
+
 from keyrow._base import _core
 from keyrow._base.public import public
-from keyrow._tables.config import POOLINGS, TableConfig
+from keyrow._tables.config import TableConfig
 from keyrow._torch.devices import Device
+from keyrow._torch.eager import is_traced
+from keyrow._torch.internals.symbolic_sizes import can_trace_values
 from keyrow._torch.jagged.jagged_tensor import JaggedTensor
 from keyrow._torch.jagged.keyed_jagged_tensor import VARIABLE_BATCH, KeyedJaggedTensor, position_of
 from keyrow._torch.jagged.keyed_tensor import KeyedTensor
 from keyrow._torch.nn.batch import LENGTHS, Layout
-from keyrow._torch.nn.module import TableModule, lookup_call
+from keyrow._torch.nn.local import native_features
+from keyrow._torch.nn.module import Features, TableModule, lookup_call
 from keyrow._torch.nn.pooling import PoolingModule
 from keyrow._torch.nn.torchrec import as_table_config
 from keyrow._torch.table import Table
@@ -38,24 +43,24 @@ class _Collection(TableModule):
 
     @property
     def tables(self) -> Mapping[str, Table]:
-        return MappingProxyType(self._tables)
+        return MappingProxyType(self._readable_tables)
 
     def extra_repr(self) -> str:
-        return "\n".join(map(repr, self._tables.values()))
+        return "\n".join(map(repr, self.tables.values()))
 
     def _state_prefix(self, table: Table) -> str:
         return f"tables.{table.name}."
 
-    def _bind(self, keys: list[str], uses: list[tuple[str, str]]) -> _core.Features:
-        """The engine's features for a batch with these keys. The result is cached by `keys` alone,
-        so a module must always give the same `uses`."""
+    def _bind(self, keys: list[str], uses: list[tuple[str, str]]) -> Features:
+        """The features for a batch with these keys. The engine's are cached by `keys` alone, so a
+        module must always give the same `uses`."""
+        if is_dynamo_compiling() or not self._tables:
+            return [position_of(name, keys) for name, _ in uses]
         bound = self._bound
         if bound is None or bound[0] != keys:
-            native = _core.Features()
-            for name, table_name in uses:
-                table = self._tables[table_name]
-                native.add(table._native, position_of(name, keys), POOLINGS[table.config.pooling])
-            bound = self._bound = list(keys), native
+            tables = [self._tables[table] for _, table in uses]
+            inputs = [position_of(name, keys) for name, _ in uses]
+            bound = self._bound = list(keys), native_features(tables, inputs)
         return bound[1]
 
     @staticmethod
@@ -72,7 +77,9 @@ class _Collection(TableModule):
         if bags is None:
             bags, form = features.offsets(), _core.BagFormat.OFFSETS
         counts: Sequence[int] = ()
-        if bags.is_cuda and len(keys) > 1:
+        if is_traced():
+            pass  # They change with each batch, and a graph must not depend on them.
+        elif bags.is_cuda and len(keys) > 1:
             # A batch remembers these once they have been read, which spares the engine a wait.
             counts = features.length_per_key()
         elif not isinstance(features, KeyedJaggedTensor):
@@ -112,7 +119,7 @@ class EmbeddingBagCollection(_Collection, PoolingModule):
         return KeyedTensor._of(self._names, self._dims, output)
 
     def embedding_bag_configs(self) -> list[TableConfig]:
-        return [table.config for table in self._tables.values()]
+        return [table.config for table in self._readable_tables.values()]
 
     def is_weighted(self) -> bool:
         return self._is_weighted
@@ -152,7 +159,7 @@ class EmbeddingCollection(_Collection):
                 length_per_key=layout[4] or None,
             )
         inputs = [features[name] for name, _ in self._uses]
-        shapes = [(len(bags.values()), dim) for bags, dim in zip(inputs, self._dims, strict=True)]
+        shapes = [(jt.values().shape[0], dim) for jt, dim in zip(inputs, self._dims, strict=True)]
         outputs = self._read_rows(native, shapes, features.values(), layout, insert)
         # The results must outlive the batch's buffers.
         return {
@@ -163,6 +170,9 @@ class EmbeddingCollection(_Collection):
             )
             for name, rows, bags in zip(self._names, outputs, inputs, strict=True)
         }
+
+    def _is_traceable(self) -> bool:
+        return can_trace_values()  # The outputs' sizes are sums of lengths.
 
     def _local_samples(
         self, shards: "ModuleShards", features: KeyedJaggedTensor
@@ -180,7 +190,7 @@ class EmbeddingCollection(_Collection):
         )
 
     def embedding_configs(self) -> list[TableConfig]:
-        return [table.config for table in self._tables.values()]
+        return [table.config for table in self._readable_tables.values()]
 
     def embedding_dim(self) -> int:
         if len(dims := sorted(set(self._dims))) > 1:
@@ -189,7 +199,7 @@ class EmbeddingCollection(_Collection):
 
     def embedding_names_by_table(self) -> list[list[str]]:
         pairs = list(zip(self._names, self._uses, strict=True))
-        return [[name for name, use in pairs if use[1] == table] for table in self._tables]
+        return [[name for name, use in pairs if use[1] == table] for table in self.tables]
 
     def need_indices(self) -> bool:
         return self._need_indices

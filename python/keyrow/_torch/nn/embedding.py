@@ -9,6 +9,7 @@ from keyrow._base import _core
 from keyrow._base.public import public
 from keyrow._tables.config import POOLINGS, Options, TableConfig
 from keyrow._torch.devices import Device
+from keyrow._torch.internals.symbolic_sizes import batch_size
 from keyrow._torch.nn.batch import Layout
 from keyrow._torch.nn.module import TableModule, lookup_call
 from keyrow._torch.nn.pooling import PoolingModule
@@ -73,7 +74,7 @@ class _SingleTable(TableModule):
 
     @property
     def table(self) -> Table:
-        return self._tables["table"]
+        return self._readable_tables["table"]
 
     @property
     def embedding_dim(self) -> int:
@@ -88,13 +89,6 @@ class _SingleTable(TableModule):
 
     def _state_prefix(self, table: Table) -> str:
         return "table."
-
-    def _features(self) -> _core.Features:
-        if self._bound is None:
-            features = _core.Features()
-            features.add(self.table._native, 0, POOLINGS[self.table.config.pooling])
-            self._bound = [], features
-        return self._bound[1]
 
 
 @public("keyrow.nn")
@@ -118,7 +112,8 @@ class Embedding(_SingleTable):
             ids = self._local_samples(self._shards, ids)
         count, dim = ids.numel(), self.embedding_dim
         layout = None, _core.BagFormat.UNIFORM, 1, count, ()
-        [rows] = self._read_rows(self._features(), [(count, dim)], ids.reshape(-1), layout, insert)
+        features = self._features_at([0])
+        [rows] = self._read_rows(features, [(count, dim)], ids.reshape(-1), layout, insert)
         return rows if ids.dim() == 1 else rows.view(*ids.shape, dim)
 
     def _local_samples(self, shards: "ModuleShards", ids: torch.Tensor) -> torch.Tensor:
@@ -176,14 +171,14 @@ class EmbeddingBag(_SingleTable, PoolingModule):
                 )
             weights = weights.reshape(-1)
         ids = input.reshape(-1)
-        return self._pool(self._features(), self.embedding_dim, ids, layout, weights, insert)
+        return self._pool(self._features_at([0]), self.embedding_dim, ids, layout, weights, insert)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
     def _layout(self, input: torch.Tensor, offsets: torch.Tensor | None) -> Layout:
         if input.dim() == 2 and offsets is None:
-            return None, _core.BagFormat.UNIFORM, 1, len(input), ()
+            return None, _core.BagFormat.UNIFORM, 1, input.shape[0], ()
         if input.dim() != 1 or offsets is None:
             raise ValueError(
                 f"[lookup] input is {input.dim()}-D {'without' if offsets is None else 'with'} "
@@ -191,5 +186,5 @@ class EmbeddingBag(_SingleTable, PoolingModule):
             )
         count = check_tensor("lookup", "offsets", offsets).numel()
         if self.include_last_offset:
-            return offsets, _core.BagFormat.OFFSETS, 1, max(count - 1, 0), ()
+            return offsets, _core.BagFormat.OFFSETS, 1, batch_size(count - 1 if count else 0), ()
         return offsets, _core.BagFormat.STARTS, 1, count, ()

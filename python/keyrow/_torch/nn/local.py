@@ -5,10 +5,19 @@ from collections.abc import Sequence
 import torch
 
 from keyrow._base import _core
+from keyrow._tables.config import POOLINGS
 from keyrow._torch.devices import with_torchs_spare_memory
-from keyrow._torch.nn.autograd import attach
 from keyrow._torch.nn.batch import Layout, native_batch
+from keyrow._torch.table import Table
 from keyrow._torch.tensors import capsule, empty
+
+
+def native_features(tables: Sequence[Table], inputs: Sequence[int]) -> _core.Features:
+    """From each feature's table, and the position of its input in a batch."""
+    features = _core.Features()
+    for table, position in zip(tables, inputs, strict=True):
+        features.add(table._native, position, POOLINGS[table.config.pooling])
+    return features
 
 
 @with_torchs_spare_memory
@@ -20,10 +29,10 @@ def pool(
     weights: torch.Tensor | None,
     mode: _core.LookupMode,
     device: torch.device,
-) -> torch.Tensor:
+) -> tuple[_core.Plan, torch.Tensor]:
     batch = native_batch(ids, layout, weights, device)
     output = empty((layout[3], width), device=device)
-    return attach(features.lookup(batch, capsule(output), mode), output, 0, weights)
+    return features.lookup(batch, capsule(output), mode), output
 
 
 @with_torchs_spare_memory
@@ -34,8 +43,7 @@ def read_rows(
     layout: Layout,
     mode: _core.LookupMode,
     device: torch.device,
-) -> list[torch.Tensor]:
+) -> tuple[_core.Plan, list[torch.Tensor]]:
     batch = native_batch(ids, layout, None, device)
     outputs = [empty(shape, device=device) for shape in shapes]
-    plan = features.lookup_sequences(batch, [capsule(output) for output in outputs], mode)
-    return [attach(plan, output, index) for index, output in enumerate(outputs)]
+    return features.lookup_sequences(batch, [capsule(output) for output in outputs], mode), outputs

@@ -1,13 +1,14 @@
 """The base of the modules that own tables."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from keyrow._base import _core
 from keyrow._base.public import public
@@ -15,13 +16,16 @@ from keyrow._tables.config import TableConfig
 from keyrow._tables.excess_rows import local_excess, warn_of_excess
 from keyrow._torch.devices import CPU, Device, resolve
 from keyrow._torch.distributed.module import ModuleShards
-from keyrow._torch.eager import eager
+from keyrow._torch.eager import eager, refuse_export
+from keyrow._torch.frozen.lookup import FrozenTables
 from keyrow._torch.internals.ddp import is_in_backward, is_in_ddp_forward
 from keyrow._torch.internals.module import AnchoredModule, StateDict
 from keyrow._torch.nn.anchor import Anchor
+from keyrow._torch.nn.autograd import attach
 from keyrow._torch.nn.batch import Layout
 from keyrow._torch.nn.dense_tools import keep_anchors_from_dense_tools
-from keyrow._torch.nn.local import pool, read_rows
+from keyrow._torch.nn.local import native_features, pool, read_rows
+from keyrow._torch.nn.operators import new_handle, traced_lookup
 from keyrow._torch.nn.state_entry import StateEntry
 from keyrow._torch.table import Table
 from keyrow._torch.table_state import ENTRIES
@@ -32,27 +36,49 @@ _Forward = TypeVar("_Forward", bound=Callable[..., Any])
 
 _INSERT, _PREVIEW, _FIND = _core.LookupMode.INSERT, _core.LookupMode.PREVIEW, _core.LookupMode.FIND
 _tables_in_state = ContextVar("tables_in_state", default=True)
+_SHARDED = (
+    "A lookup in sharded Keyrow tables breaks the graph. Compile without fullgraph=True, or only "
+    "the dense layers; to export, pass kr.nn.freeze a model that is not sharded"
+)
+
+# The engine's features; or, for a module that is frozen or being compiled, the position of each
+# feature's input in the batch.
+Features = _core.Features | list[int]
 
 keep_anchors_from_dense_tools()
 
 
 def lookup_call(forward: _Forward) -> _Forward:
-    """Decorates a module's `forward`: it runs outside compilers, and if the module is sharded, as a
+    """Decorates a module's `forward`. A compiler sees all of it or none. A sharded module's is a
     collective call, so that one rank's bad input raises on all."""
+    untraced = eager(forward)
+
+    @partial(torch.compiler.disable, reason=_SHARDED)
+    def collective(shards: ModuleShards, /, *arguments: Any, **keywords: Any) -> Any:
+        refuse_export("lookup")
+        with shards.communicator.collective():
+            return forward(*arguments, **keywords)
 
     @wraps(forward)
     def call(module: "TableModule", /, *arguments: Any, **keywords: Any) -> Any:
-        if module._shards is None:
+        if module._shards is not None:
+            return collective(module._shards, module, *arguments, **keywords)
+        if is_dynamo_compiling() and module._is_traceable():
             return forward(module, *arguments, **keywords)
-        with module._shards.communicator.collective():
-            return forward(module, *arguments, **keywords)
+        return untraced(module, *arguments, **keywords)
 
-    return cast(_Forward, eager(call))
+    # The compiler limits the number of compilations of a code object, so each class gets its own.
+    call.__code__ = call.__code__.replace(co_name=forward.__qualname__)
+    return cast(_Forward, call)
 
 
 class TableModule(AnchoredModule):
-    """Owns tables. Among its `parameters()` is an anchor for each, which is not in its state."""
+    """Owns tables. Among its `parameters()` is an anchor for each, which is not in its state.
 
+    A copy that `freeze` has made owns none, and has `frozen_tables` instead.
+    """
+
+    frozen_tables: FrozenTables
     _was_under_ddp = False
 
     def __init__(self, configs: Iterable[TableConfig], device: Device) -> None:
@@ -65,19 +91,23 @@ class TableModule(AnchoredModule):
         self._output_dtype = torch.float32
         # While the tables are kept on the CPU: an empty tensor on the device of the outputs.
         self._destination: torch.Tensor | None = None
-        # The keys of the last batch, and the engine's features for them.
-        self._bound: tuple[list[str], _core.Features] | None = None
+        # The keys or the positions of the last batch's inputs, and the engine's features for them.
+        self._bound: tuple[list[str] | list[int], _core.Features] | None = None
         self._shards: ModuleShards | None = None
+        self._handle = new_handle(self)
         self._add_anchors()
 
     def __getstate__(self) -> dict[str, Any]:
         shards = self._shards and SimpleNamespace(**self._shards.settings())
-        return super().__getstate__() | {"_bound": None, "_was_under_ddp": False, "_shards": shards}
+        state = super().__getstate__()
+        del state["_handle"]
+        return state | {"_bound": None, "_was_under_ddp": False, "_shards": shards}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if (shards := state["_shards"]) is not None:
             self._shards = ModuleShards(self._feature_tables(), **vars(shards))
+        self._handle = new_handle(self)
         self._add_anchors()
 
     def __getattr__(self, name: str) -> Any:
@@ -100,7 +130,14 @@ class TableModule(AnchoredModule):
     @property
     def device(self) -> torch.device:
         """The device of the tables."""
+        if not self._tables:
+            return self.frozen_tables.device
         return next(iter(self._tables.values()))._device
+
+    @property
+    def _readable_tables(self) -> Mapping[str, Table]:
+        """A frozen copy's have only the calls that read."""
+        return self._tables or self.frozen_tables.tables  # type: ignore[return-value]
 
     @property
     def _output_device(self) -> torch.device:
@@ -123,7 +160,7 @@ class TableModule(AnchoredModule):
         probe = convert(torch.empty(0, dtype=self._output_dtype, device=device))
         if self._destination is not None:
             self._destination = torch.empty(0, device=CPU if probe.is_meta else probe.device)
-        elif probe.device != device:
+        elif probe.device != device and self._tables:
             self._move_tables(resolve(probe.device))
         self._output_dtype = probe.dtype
         self._place_anchors()
@@ -171,18 +208,30 @@ class TableModule(AnchoredModule):
         warn_of_excess(local_excess(table for table, _ in checked))
         return missing, known
 
+    def _is_traceable(self) -> bool:
+        """Whether the compiler that is running can record this module's lookup."""
+        return True
+
+    def _features_at(self, inputs: list[int]) -> Features:
+        """For a batch that has each feature's input at this position."""
+        if is_dynamo_compiling() or not self._tables:
+            return inputs
+        bound = self._bound
+        if bound is None or bound[0] != inputs:
+            bound = self._bound = inputs, native_features(self._feature_tables(), inputs)
+        return bound[1]
+
     def _mode(self, insert: bool) -> _core.LookupMode:
-        if self._shards is None and is_in_ddp_forward():
-            self._was_under_ddp = True
-            self._refuse_unsharded()
-        elif self._was_under_ddp and is_in_backward():
-            self._refuse_unsharded()  # Reentrant checkpointing repeats a lookup in the backward.
         if not (insert and self.training):
             return _FIND
         return _INSERT if torch.is_grad_enabled() else _PREVIEW
 
-    def _refuse_unsharded(self) -> None:
-        for table in self._tables.values() if torch.is_grad_enabled() else ():
+    def _check_ddp(self, grad_enabled: bool) -> None:
+        if is_in_ddp_forward():
+            self._was_under_ddp = True
+        elif not (self._was_under_ddp and is_in_backward()):
+            return  # But reentrant checkpointing repeats a lookup in the backward pass.
+        for table in self._tables.values() if grad_enabled else ():
             if table.requires_grad and table._shard is None:
                 raise RuntimeError(
                     f"[lookup] table {table.name!r} is not sharded, so under DDP each rank would "
@@ -191,7 +240,7 @@ class TableModule(AnchoredModule):
 
     def _pool(
         self,
-        features: _core.Features,
+        features: Features,
         width: int,
         ids: torch.Tensor,
         layout: Layout,
@@ -202,23 +251,40 @@ class TableModule(AnchoredModule):
         if weights is not None:
             weights = as_float32("lookup", "weights", weights)
             weights = weights if weights.is_meta else weights.to(device)
-        if self._shards is not None:
-            return self._finish_output(self._shards.pool(features, ids, layout, weights, mode), ids)
-        return self._finish_output(pool(features, width, ids, layout, weights, mode, device), ids)
+        if isinstance(features, list):
+            if self._tables:
+                shapes = [(layout[3], width)]
+                [output] = traced_lookup(self, features, shapes, ids, layout, weights, mode, True)
+            else:
+                output = self.frozen_tables.pool(features, ids, layout, weights)
+        elif self._shards is not None:
+            output = self._shards.pool(features, ids, layout, weights, mode)
+        else:
+            self._check_ddp(torch.is_grad_enabled())
+            plan, output = pool(features, width, ids, layout, weights, mode, device)
+            output = attach(plan, output, 0, weights)
+        return self._finish_output(output, ids)
 
     def _read_rows(
         self,
-        features: _core.Features,
+        features: Features,
         shapes: Sequence[tuple[int, int]],
         ids: torch.Tensor,
         layout: Layout,
         insert: bool,
     ) -> list[torch.Tensor]:
         mode = self._mode(insert)
-        if self._shards is not None:
+        if isinstance(features, list):
+            if self._tables:
+                outputs = traced_lookup(self, features, shapes, ids, layout, None, mode, False)
+            else:
+                outputs = self.frozen_tables.read_rows(features, shapes, ids, layout)
+        elif self._shards is not None:
             outputs = self._shards.read_rows(features, shapes, ids, layout, mode)
         else:
-            outputs = read_rows(features, shapes, ids, layout, mode, self.device)
+            self._check_ddp(torch.is_grad_enabled())
+            plan, outputs = read_rows(features, shapes, ids, layout, mode, self.device)
+            outputs = [attach(plan, output, index) for index, output in enumerate(outputs)]
         return [self._finish_output(output, ids) for output in outputs]
 
     def _finish_output(self, output: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:

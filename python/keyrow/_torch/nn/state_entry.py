@@ -5,6 +5,7 @@ A dense entry shares its parameter's memory and never changes shape. Weight aver
 keys, so it refuses those two, which would lose rows in silence. Other edits change the copy.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -45,7 +46,7 @@ class StateEntry(RefusesDistributedCheckpoint, torch.Tensor):
         return self._plain().__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        return self._plain().__deepcopy__(memo)  # type: ignore[no-any-return]
+        return copy.deepcopy(self._plain(), memo)
 
     def __repr__(self) -> str:  # type: ignore[override]
         return repr(self._plain())
