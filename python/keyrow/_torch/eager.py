@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from keyrow._torch.internals.dispatch import is_batched_gradient, is_transform_active
@@ -17,6 +17,12 @@ _FREEZE = ". Export kr.nn.freeze(model) instead"
 def eager(function: _Function) -> _Function:
     """Makes `torch.compile` break its graph here and run the function as it is."""
     return cast(_Function, torch.compiler.disable(function))
+
+
+@torch.compiler.assume_constant_result
+def is_exporting() -> bool:
+    """Under `torch.compile` in 2.11, torch's own function says True unless it is really called."""
+    return torch.compiler.is_exporting()
 
 
 def is_traced() -> bool:

@@ -4,12 +4,11 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
-from torch.compiler import is_exporting
 
 from keyrow._base import _core
 from keyrow._base.public import public
 from keyrow._torch import devices
-from keyrow._torch.eager import eager, is_traced, refuse_tracing
+from keyrow._torch.eager import eager, is_exporting, is_traced, refuse_tracing
 from keyrow._torch.tensors import (
     TYPE_CODES,
     capsule,

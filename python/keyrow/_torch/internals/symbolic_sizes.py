@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from keyrow._torch.eager import is_exporting
+
 
 @torch.compiler.assume_constant_result
 def can_trace_values() -> bool:
@@ -29,7 +31,7 @@ def batch_size(samples: int) -> int:
     """Returns a batch size that was computed from a tensor's size. `torch.export` traces a dynamic
     size as if it were above 1, and then lets it be 1 too. It does so only for a tensor's own size,
     and is told here to treat this one alike."""
-    if torch.compiler.is_exporting():
+    if is_exporting():
         _assume_several(samples)
     return samples
 
@@ -38,6 +40,6 @@ def batch_size(samples: int) -> int:
 def _assume_several(size: Any) -> torch.Tensor:
     if isinstance(size, torch.SymInt) and (size.node.hint or 0) > 1:
         shapes = size.node.shape_env
-        for fact in (size != 1, size > 1, size >= 2):
+        for fact in (size != 1, size > 1, size >= 2, size * size >= 2):  # The last is for cumsum.
             shapes.axioms.update(shapes.get_implications(fact.node.expr))
     return torch.empty(0)  # A function in a graph must return a tensor.

@@ -69,8 +69,8 @@ class _Collection(TableModule):
             raise TypeError(
                 f"[lookup] features must be a KeyedJaggedTensor, not {type(features).__name__}"
             )
-        inverse_indices = getattr(features, "inverse_indices_or_none", None)
-        if features.variable_stride_per_key() or (inverse_indices and inverse_indices()):
+        inverse = getattr(features, "inverse_indices_or_none", None)
+        if features.variable_stride_per_key() or (inverse is not None and inverse()):
             raise ValueError(f"[lookup] {VARIABLE_BATCH}")
         keys = features.keys()
         bags, form = features.lengths_or_none(), LENGTHS
