@@ -32,14 +32,14 @@ class UntypedFollower {
     std::shared_ptr<const void> built;
   };
 
-  std::shared_ptr<const Version> version() const;
-  std::shared_ptr<const Version> built_from(std::shared_ptr<const Export> source) const;
+  std::shared_ptr<const Version> built_from(const std::shared_ptr<const Export>& source) const;
   void release_unused();
 
   std::filesystem::path path_;
   Build build_;
   std::shared_ptr<const Version> current_;
-  std::vector<std::shared_ptr<const Version>> retired_;
+  std::vector<std::shared_ptr<const Version>> retired_;  // Until no request holds them.
+  std::shared_ptr<const Export> rejected_;  // So that its valid blocks are not verified again.
 };
 
 // Holds what `build` makes of the directory's latest version, such as a scorer. All calls are
@@ -73,7 +73,8 @@ class Follower {
 class Tables : public Follower<Export> {
  public:
   explicit Tables(const std::filesystem::path& path, bool verify = false)
-      : Follower(path, [](std::shared_ptr<const Export> source) { return source; }, verify) {}
+      : Follower(
+            path, [](std::shared_ptr<const Export> source) { return source; }, verify) {}
 };
 
 }  // namespace keyrow::serve
