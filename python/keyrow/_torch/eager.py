@@ -11,7 +11,6 @@ from torch.jit import is_tracing  # type: ignore[attr-defined]
 from keyrow._torch.internals.dispatch import is_batched_gradient, is_transform_active
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_FREEZE = ". Export kr.nn.freeze(model) instead"
 
 
 def eager(function: _Function) -> _Function:
@@ -28,21 +27,21 @@ def is_exporting() -> bool:
 def is_traced() -> bool:
     """Whether `torch.compile` or `torch.export` is recording this call, so that tensors have no
     values. Torch's own flags are also set while it records on another thread."""
-    return is_dynamo_compiling() or (is_exporting() and is_transform_active())
+    return is_dynamo_compiling() or (torch.compiler.is_exporting() and is_transform_active())
 
 
-def refuse_tracing(operation: str, advice: str = "") -> None:
+def refuse_tracing(operation: str) -> None:
     if is_tracing():
-        raise RuntimeError(
-            f"[{operation}] torch.jit.trace would record this result as a constant{advice}"
-        )
+        raise RuntimeError(f"[{operation}] torch.jit.trace would record this result as a constant")
 
 
 def refuse_export(operation: str) -> None:
     """For a call that reads a table, which no exported program could carry along."""
-    if is_exporting() and is_traced():
-        raise RuntimeError(f"[{operation}] a table that can change cannot be exported{_FREEZE}")
-    refuse_tracing(operation, _FREEZE)
+    if is_tracing() or (torch.compiler.is_exporting() and is_exporting() and is_traced()):
+        raise RuntimeError(
+            f"[{operation}] a table that can change cannot be exported, nor traced as a constant. "
+            "Pass kr.nn.freeze(model) instead"
+        )
 
 
 def is_plain_eager(*tensors: torch.Tensor) -> bool:

@@ -197,3 +197,8 @@ def test_a_shallow_copy_takes_nothing_over():
     model, optimizer = build("Adam", 0)
     copy.copy(optimizer.optimizers[1])
     assert_identical(train(model, optimizer, range(2)), train(*build("Adam", 0), range(2)))
+
+
+def test_a_deep_copy_of_a_state_dict_keeps_its_entries_apart():
+    state = torch.nn.ModuleList(kr.nn.Embedding(1) for _ in range(8)).state_dict()
+    torch.testing.assert_close(copy.deepcopy(state), state)

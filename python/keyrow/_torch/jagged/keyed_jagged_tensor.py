@@ -252,7 +252,8 @@ class KeyedJaggedTensor(Bags):
             return self._traced_tensors(first, last)
         if self._values.is_cpu:  # On a GPU this would synchronize; a lookup checks for itself.
             self._check()
-        start, end = self.offset_per_key()[first], self.offset_per_key()[last]
+        offsets = self.offset_per_key()
+        start, end = offsets[first], offsets[last]
         return (
             self._values[start:end],
             None if self._weights is None else self._weights[start:end],

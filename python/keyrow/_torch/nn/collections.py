@@ -65,26 +65,31 @@ class _Collection(TableModule):
 
     @staticmethod
     def _layout(features: KeyedJaggedTensor) -> Layout:
-        if not hasattr(features, "offsets_or_none") or not hasattr(features, "keys"):
-            raise TypeError(
-                f"[lookup] features must be a KeyedJaggedTensor, not {type(features).__name__}"
-            )
-        inverse = getattr(features, "inverse_indices_or_none", None)
-        if features.variable_stride_per_key() or (inverse is not None and inverse()):
-            raise ValueError(f"[lookup] {VARIABLE_BATCH}")
+        is_ours = isinstance(features, KeyedJaggedTensor)
+        if not is_ours:
+            _check_foreign(features)
         keys = features.keys()
         bags, form = features.lengths_or_none(), LENGTHS
         if bags is None:
             bags, form = features.offsets(), _core.BagFormat.OFFSETS
-        counts: Sequence[int] = ()
-        if is_traced():
-            pass  # They change with each batch, and a graph must not depend on them.
-        elif bags.is_cuda and len(keys) > 1:
+        counts: Sequence[int] = ()  # A graph must not depend on them.
+        if bags.is_cuda and len(keys) > 1 and not is_traced():
             # A batch remembers these once they have been read, which spares the engine a wait.
             counts = features.length_per_key()
-        elif not isinstance(features, KeyedJaggedTensor):
+        elif not is_ours and not is_traced():
             counts = features.length_per_key_or_none() or ()  # For the engine to check.
         return bags, form, len(keys), features.stride(), counts
+
+
+def _check_foreign(features: Any) -> None:
+    """It may be TorchRec's."""
+    if not hasattr(features, "offsets_or_none") or not hasattr(features, "keys"):
+        raise TypeError(
+            f"[lookup] features must be a KeyedJaggedTensor, not {type(features).__name__}"
+        )
+    inverse = getattr(features, "inverse_indices_or_none", None)
+    if features.variable_stride_per_key() or (inverse is not None and inverse()):
+        raise ValueError(f"[lookup] {VARIABLE_BATCH}")
 
 
 @public("keyrow.nn")
@@ -158,17 +163,18 @@ class EmbeddingCollection(_Collection):
                 lengths=features.lengths(),
                 length_per_key=layout[4] or None,
             )
-        inputs = [features[name] for name, _ in self._uses]
-        shapes = [(jt.values().shape[0], dim) for jt, dim in zip(inputs, self._dims, strict=True)]
+        positions = [position_of(name, features.keys()) for name, _ in self._uses]
+        inputs = [features._tensors(position, position + 1) for position in positions]
+        shapes = [(ids.shape[0], dim) for (ids, _, _), dim in zip(inputs, self._dims, strict=True)]
         outputs = self._read_rows(native, shapes, features.values(), layout, insert)
         # The results must outlive the batch's buffers.
         return {
             name: JaggedTensor(
                 rows,
-                bags.values().to(rows.device, copy=True) if self._need_indices else None,
-                bags.lengths().to(rows.device, copy=True),
+                ids.to(rows.device, copy=True) if self._need_indices else None,
+                lengths.to(rows.device, copy=True),
             )
-            for name, rows, bags in zip(self._names, outputs, inputs, strict=True)
+            for name, rows, (ids, _, lengths) in zip(self._names, outputs, inputs, strict=True)
         }
 
     def _is_traceable(self) -> bool:

@@ -78,7 +78,7 @@ class _SingleTable(TableModule):
 
     @property
     def embedding_dim(self) -> int:
-        return self.table.dim
+        return self._readable_tables["table"].config.dim
 
     @property
     def padding_idx(self) -> int | None:
@@ -112,9 +112,9 @@ class Embedding(_SingleTable):
             ids = self._local_samples(self._shards, ids)
         count, dim = ids.numel(), self.embedding_dim
         layout = None, _core.BagFormat.UNIFORM, 1, count, ()
-        features = self._features_at([0])
-        [rows] = self._read_rows(features, [(count, dim)], ids.reshape(-1), layout, insert)
-        return rows if ids.dim() == 1 else rows.view(*ids.shape, dim)
+        flat = ids if ids.dim() == 1 else ids.reshape(-1)
+        [rows] = self._read_rows(self._features_at([0]), [(count, dim)], flat, layout, insert)
+        return rows if flat is ids else rows.view(*ids.shape, dim)
 
     def _local_samples(self, shards: "ModuleShards", ids: torch.Tensor) -> torch.Tensor:
         if ids.dim() == 0:
@@ -170,7 +170,7 @@ class EmbeddingBag(_SingleTable, PoolingModule):
                     f"and must be that of input, {list(input.shape)}"
                 )
             weights = weights.reshape(-1)
-        ids = input.reshape(-1)
+        ids = input if offsets is not None else input.reshape(-1)
         return self._pool(self._features_at([0]), self.embedding_dim, ids, layout, weights, insert)
 
     def extra_repr(self) -> str:

@@ -94,20 +94,20 @@ class TableModule(AnchoredModule):
         # The keys or the positions of the last batch's inputs, and the engine's features for them.
         self._bound: tuple[list[str] | list[int], _core.Features] | None = None
         self._shards: ModuleShards | None = None
-        self._handle = new_handle(self)
+        self._graph_handle = new_handle(self)
         self._add_anchors()
 
     def __getstate__(self) -> dict[str, Any]:
         shards = self._shards and SimpleNamespace(**self._shards.settings())
         state = super().__getstate__()
-        del state["_handle"]
+        del state["_graph_handle"]
         return state | {"_bound": None, "_was_under_ddp": False, "_shards": shards}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if (shards := state["_shards"]) is not None:
             self._shards = ModuleShards(self._feature_tables(), **vars(shards))
-        self._handle = new_handle(self)
+        self._graph_handle = new_handle(self)
         self._add_anchors()
 
     def __getattr__(self, name: str) -> Any:

@@ -64,7 +64,7 @@ def traced_lookup(
     learns = weights is not None and weights.requires_grad
     bags, form, input_count, samples, _ = layout
     results: list[torch.Tensor] = torch.ops.keyrow.lookup(
-        module._handle,
+        module._graph_handle,
         TRIGGER if any(trains) else None,
         weights,
         ids,
