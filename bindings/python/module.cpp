@@ -52,5 +52,6 @@ NB_MODULE(_core, module) {
   bind_exports(module);
   bind_scorer(module);
   bind_served_model(module);
+  bind_requests(module);
   bind_tensorflow(module);
 }

@@ -24,6 +24,7 @@ void bind_countnet(nanobind::module_& module);
 void bind_exports(nanobind::module_& module);
 void bind_scorer(nanobind::module_& module);
 void bind_served_model(nanobind::module_& module);
+void bind_requests(nanobind::module_& module);
 void bind_tensorflow(nanobind::module_& module);
 
 }  // namespace keyrow::bindings

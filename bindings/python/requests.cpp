@@ -1,0 +1,57 @@
+// From the body of an HTTP request to that of its reply.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string_view.h>
+
+#include "arrays.h"
+#include "keyrow/serve/endpoint.h"
+#include "module.h"
+
+namespace keyrow::bindings {
+namespace {
+
+// Calls `answer` without the GIL. Returns the reply's body, rows and bytes of JSON.
+template <class Answer>
+nb::tuple reply_to(const nb::bytes& body, const Answer& answer) {
+  const std::string_view view(body.c_str(), body.size());
+  serve::Reply reply;
+  {
+    const nb::gil_scoped_release release;
+    reply = answer(view);
+  }
+  return nb::make_tuple(nb::bytes(reply.body.data(), reply.body.size()), reply.rows,
+                        reply.json_bytes);
+}
+
+}  // namespace
+
+void bind_requests(nb::module_& module) {
+  using serve::Endpoint;
+  const nb::exception<serve::RequestTooLarge> too_large(module, "RequestTooLarge",
+                                                        PyExc_ValueError);
+  nb::class_<Endpoint>(module, "Endpoint")
+      // `totals` has two numbers for each column: its ids, and the unknown ones.
+      .def(
+          "__init__",
+          [](Endpoint* self, std::shared_ptr<const serve::ModelVersion> model,
+             std::string_view name, const MutableArray& totals) {
+            const auto numbers = span_of<std::uint64_t>({"serve", "totals"}, totals);
+            new (self)
+                Endpoint(std::move(model), name,
+                         {reinterpret_cast<serve::IdCounts*>(numbers.data()), numbers.size() / 2});
+          },
+          nb::keep_alive<1, 4>())
+      .def("predict",
+           [](const Endpoint& self, const nb::bytes& body) {
+             return reply_to(body, [&](std::string_view view) { return self.predict(view); });
+           })
+      .def(
+          "infer",
+          [](const Endpoint& self, const nb::bytes& body, std::optional<std::size_t> json_bytes) {
+            return reply_to(body,
+                            [&](std::string_view view) { return self.infer(view, json_bytes); });
+          },
+          nb::arg("body"), nb::arg("json_bytes") = nb::none());
+}
+
+}  // namespace keyrow::bindings
