@@ -1,0 +1,72 @@
+"""One version of the model as a worker serves it."""
+
+import json
+import logging
+
+from keyrow._base import _core
+from keyrow._base.errors import InputError
+from keyrow._base.escaping import escaped
+from keyrow._serve.http.bodies import decompressed
+from keyrow._serve.http.errors import HttpError
+from keyrow._serve.http.metrics import PREDICT, WorkerMetrics
+from keyrow._serve.model import Column, Model
+
+JSON_LENGTH = b"inference-header-content-length"
+DAMAGED = "the model's files are damaged; export it again"
+
+_MAX_LENGTH_DIGITS = 18
+_log = logging.getLogger("keyrow.serve")
+
+
+def _described(column: Column) -> dict[str, object]:
+    """Numbers are FP64, since rounding one can move it into another of countnet's buckets."""
+    datatype = "BYTES" if column.kind in ("id", "bag") else "FP64"
+    shape = {"bag": [-1, -1], "numbers": [-1, column.width]}.get(column.kind, [-1])
+    return {"name": column.name, "datatype": datatype, "shape": shape}
+
+
+class Deployment:
+    """A request takes it once, and so sees one model. Nothing may refresh `model` while it is
+    being made."""
+
+    def __init__(self, model: Model, name: str, metrics: WorkerMetrics) -> None:
+        self.version = model.version
+        self.id_columns = [c.name for c in model.columns if c.kind in ("id", "bag")]
+        self.metadata = json.dumps(
+            {
+                "name": name,
+                "versions": [self.version],
+                "platform": "keyrow",
+                "inputs": [_described(column) for column in model.columns],
+                "outputs": [{"name": model.output, "datatype": "FP32", "shape": [-1]}],
+            }
+        ).encode()
+        self.is_damaged = False
+        totals = metrics.switch(model.version, [column.name for column in model.columns])
+        self._endpoint = _core.Endpoint(model._native.current(), name, totals)
+
+    def score(
+        self, route: int, body: bytes, headers: dict[bytes, bytes]
+    ) -> tuple[bytes, int, int | None]:
+        """The reply's body, its rows, and the length of its JSON if a binary tensor follows."""
+        try:
+            if b"content-encoding" in headers:
+                body = decompressed(body, headers[b"content-encoding"])
+            if route == PREDICT:
+                return self._endpoint.predict(body)
+            if (length := headers.get(JSON_LENGTH)) is None:
+                return self._endpoint.infer(body)
+            if not length.isdigit() or len(length) > _MAX_LENGTH_DIGITS:
+                raise HttpError(400, "Inference-Header-Content-Length: must be a number of bytes")
+            return self._endpoint.infer(body, int(length))
+        except _core.RequestTooLarge as error:
+            raise HttpError(413, str(error)) from None
+        except InputError as error:
+            raise HttpError(400, str(error)) from None
+        except MemoryError:
+            raise HttpError(503, "the server is out of memory; send smaller requests") from None
+        except ValueError as error:
+            if not self.is_damaged:
+                _log.error("Version %s is damaged: %s", self.version, escaped(str(error)))
+            self.is_damaged = True
+            raise HttpError(503, DAMAGED) from None
