@@ -93,7 +93,7 @@ def test_every_form_of_a_tensor_gives_the_same_scores(endpoint, model):
         [t | {"data": np.array(t["data"], object).ravel().tolist()} for t in in_columns],
         [dict(reversed(tensor.items())) for tensor in reversed(inputs)],
         [{"name": "label", "shape": [1], "datatype": "INT8", "data": [1]}, *inputs],
-        changed(inputs, "tags", shape=[rows], data=["|".join(bag) for bag in tags]),
+        changed(inputs, "tags", shape=[rows], data=[",".join(bag) for bag in tags]),
         changed(inputs, "tags", shape=[rows, 3], data=[[*bag, ""] for bag in tags]),
     ):
         np.testing.assert_array_equal(infer(endpoint, form, id=None, outputs=None), expected)

@@ -140,7 +140,7 @@ def test_what_is_refused_gets_a_short_error(server, model):
         (400, JSON_LENGTH, "POST", INFER, body, {JSON_LENGTH: "-1"}),
         (400, JSON_LENGTH, "POST", INFER, body, {JSON_LENGTH: "9" * 5000}),
         (400, JSON_LENGTH, "POST", INFER, body, {JSON_LENGTH: len(body) + 1}),
-        (400, "body", "POST", INFER, body, {JSON_LENGTH: length - 1}),
+        (400, "binary_data_size", "POST", INFER, body, {JSON_LENGTH: length - 1}),
         (400, JSON_LENGTH, "POST", INFER, body),
         (415, "gzip", "POST", "/predict", records, {"Content-Encoding": "br"}),
         (400, "Content-Encoding", "POST", "/predict", records, zipped),
