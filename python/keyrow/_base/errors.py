@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from keyrow._base.escaping import escaped
+from keyrow._base.public import public
 
 _MAX_CHARACTERS = 1500
 
@@ -20,13 +21,27 @@ class UserError(ValueError):
         super().__init__(escaped(message))
 
 
+@public("keyrow.serving")
+class InputError(UserError):
+    """A mistake in what a served model was asked to score. `field` names the column and `record`
+    is the index of the record, where the mistake has one."""
+
+    def __init__(self, message: str, field: str | None = None, record: int | None = None) -> None:
+        super().__init__(message)
+        self.field, self.record = field, record
+
+
 @contextmanager
 def as_user_error() -> Iterator[None]:
     """For calls whose refusals are about the user's files."""
     try:
         yield
     except ValueError as error:
-        raise UserError(re.sub(r"^\[(load|save|read|shard|CountNet)\] ", "", str(error))) from None
+        raise UserError(
+            re.sub(
+                r"^\[(load|save|read|shard|CountNet|export|Scorer|score|Model)\] ", "", str(error)
+            )
+        ) from None
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -9,6 +9,7 @@ from keyrow._base import _core
 from keyrow._base.public import public
 from keyrow._tables.config import POOLINGS, Options, TableConfig
 from keyrow._torch.devices import Device
+from keyrow._torch.internals.symbolic_sizes import batch_size
 from keyrow._torch.nn.batch import Layout
 from keyrow._torch.nn.module import TableModule, lookup_call
 from keyrow._torch.nn.pooling import PoolingModule
@@ -73,11 +74,11 @@ class _SingleTable(TableModule):
 
     @property
     def table(self) -> Table:
-        return self._tables["table"]
+        return self._readable_tables["table"]
 
     @property
     def embedding_dim(self) -> int:
-        return self.table.dim
+        return self._readable_tables["table"].config.dim
 
     @property
     def padding_idx(self) -> int | None:
@@ -88,13 +89,6 @@ class _SingleTable(TableModule):
 
     def _state_prefix(self, table: Table) -> str:
         return "table."
-
-    def _features(self) -> _core.Features:
-        if self._bound is None:
-            features = _core.Features()
-            features.add(self.table._native, 0, POOLINGS[self.table.config.pooling])
-            self._bound = [], features
-        return self._bound[1]
 
 
 @public("keyrow.nn")
@@ -118,8 +112,9 @@ class Embedding(_SingleTable):
             ids = self._local_samples(self._shards, ids)
         count, dim = ids.numel(), self.embedding_dim
         layout = None, _core.BagFormat.UNIFORM, 1, count, ()
-        [rows] = self._read_rows(self._features(), [(count, dim)], ids.reshape(-1), layout, insert)
-        return rows if ids.dim() == 1 else rows.view(*ids.shape, dim)
+        flat = ids if ids.dim() == 1 else ids.reshape(-1)
+        [rows] = self._read_rows(self._features_at([0]), [(count, dim)], flat, layout, insert)
+        return rows if flat is ids else rows.view(*ids.shape, dim)
 
     def _local_samples(self, shards: "ModuleShards", ids: torch.Tensor) -> torch.Tensor:
         if ids.dim() == 0:
@@ -175,15 +170,15 @@ class EmbeddingBag(_SingleTable, PoolingModule):
                     f"and must be that of input, {list(input.shape)}"
                 )
             weights = weights.reshape(-1)
-        ids = input.reshape(-1)
-        return self._pool(self._features(), self.embedding_dim, ids, layout, weights, insert)
+        ids = input if offsets is not None else input.reshape(-1)
+        return self._pool(self._features_at([0]), self.embedding_dim, ids, layout, weights, insert)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
     def _layout(self, input: torch.Tensor, offsets: torch.Tensor | None) -> Layout:
         if input.dim() == 2 and offsets is None:
-            return None, _core.BagFormat.UNIFORM, 1, len(input), ()
+            return None, _core.BagFormat.UNIFORM, 1, input.shape[0], ()
         if input.dim() != 1 or offsets is None:
             raise ValueError(
                 f"[lookup] input is {input.dim()}-D {'without' if offsets is None else 'with'} "
@@ -191,5 +186,5 @@ class EmbeddingBag(_SingleTable, PoolingModule):
             )
         count = check_tensor("lookup", "offsets", offsets).numel()
         if self.include_last_offset:
-            return offsets, _core.BagFormat.OFFSETS, 1, max(count - 1, 0), ()
+            return offsets, _core.BagFormat.OFFSETS, 1, batch_size(count - 1 if count else 0), ()
         return offsets, _core.BagFormat.STARTS, 1, count, ()
