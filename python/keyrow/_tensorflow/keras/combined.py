@@ -67,7 +67,7 @@ class Combined(JointOptimizer):
         rates = [part.learning_rate for part in self._parts]
         if not all(isinstance(old, keras.Variable) for old in rates):
             raise TypeError(
-                "[Combined] one of its optimizers has a schedule, so the learning rate cannot be set"
+                "[Combined] one of its optimizers has a schedule, so its rate cannot be set"
             )
         old = tf.cast(tf.stack([variable.value for variable in rates]), tf.float32)
         # The ratios are remembered, since a warm-up may pass through 0.

@@ -45,7 +45,7 @@ class JointOptimizer(keras.Optimizer):
         raise NotImplementedError
 
     def optimizer_of(self, variable: Any) -> keras.Optimizer:
-        """A table goes to the optimizer that names its layer, or else to the one that names none."""
+        """A table goes to the one that names its layer, or else to the one that names none."""
         if table_behind(variable) is None:
             if self.dense_optimizer is None:
                 name = type(self.table_optimizers()[0]).__name__

@@ -57,7 +57,7 @@ class Paths:
 
 def named_tables(model: Layers) -> list[NamedTable]:
     """The tables of a model, of a layer or of a dict of either, without optimizer state."""
-    return [NamedTable.of(layer.table, path) for path, layer in Paths.of("save", model).layers]
+    return [NamedTable.of(layer.table, path) for path, layer in Paths.of("export", model).layers]
 
 
 def _children(layer: keras.Layer) -> Iterator[tuple[str, keras.Layer]]:

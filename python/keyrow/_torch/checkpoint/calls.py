@@ -108,9 +108,9 @@ def _check_dense_state_stays(path: Path, left_out: set[str]) -> None:
                 lost = [name for name in saved["state"] if name in left_out]
     if lost:
         raise ValueError(
-            f"[save] {os.fsdecode(path)} holds the optimizer's state of {some_of(lost)}, which this "
-            "increment would delete; pass all optimizers in a kr.optim.Combined, or make a full "
-            "save to drop it"
+            f"[save] {os.fsdecode(path)} holds the optimizer's state of {some_of(lost)}, which "
+            "this increment would delete; pass all optimizers in a kr.optim.Combined, or make a "
+            "full save to drop it"
         )
 
 
