@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 from keyrow._base import _core
 from keyrow._base.public import public
 from keyrow._torch import devices
-from keyrow._torch.eager import eager, refuse_tracing
+from keyrow._torch.eager import eager, is_exporting, is_traced, refuse_tracing
 from keyrow._torch.tensors import (
     TYPE_CODES,
     capsule,
@@ -23,7 +23,6 @@ _MAX_INDEX_DIMENSIONS = 7
 
 
 @public("keyrow")
-@eager
 def gather(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     """`weight[index]`, bit for bit as `torch.nn.functional.embedding` gives it.
 
@@ -32,6 +31,13 @@ def gather(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     The result is on `weight`'s device. On a GPU, a bad index reads as zeros, and its error comes
     from a later call, at the latest `kr.synchronize()`.
     """
+    if is_exporting() and is_traced():
+        return torch.nn.functional.embedding(index, weight)
+    return _gather(weight, index)
+
+
+@eager
+def _gather(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     refuse_tracing("gather")
     if check_tensor("gather", "weight", weight).dtype not in TYPE_CODES:
         raise TypeError(f"[gather] weight cannot be {weight.dtype}")
