@@ -21,8 +21,7 @@ Json::Object file_members(const BlockFileRecord& file) {
 
 BlockFileRecord block_file_from(const Json& json, std::uint64_t payload) {
   BlockFileRecord file = {json["file"].text(), 0, payload};
-  if (!checkpoint::is_saved_file(file.name, kExportExtension))
-    throw Malformed("a file's name is not that of an export's file");
+  if (!is_export_file(file.name)) throw Malformed("a file's name is not that of an export's file");
   const std::string& digits = json["seed"].text();
   std::from_chars(digits.data(), digits.data() + digits.size(), file.seed, 16);
   if (checkpoint::hex(file.seed) != digits || file.seed >> 63 == 0)
@@ -107,6 +106,10 @@ ExportManifest export_manifest_from(const Json& json) {
 }
 
 }  // namespace
+
+bool is_export_file(std::string_view name) {
+  return checkpoint::is_saved_file(name, kExportExtension);
+}
 
 std::uint64_t TensorEntry::bytes() const {
   return TensorInfo{name, std::string(checkpoint::dtype_name(dtype)), shape}.bytes();

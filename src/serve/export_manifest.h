@@ -17,6 +17,7 @@ constexpr checkpoint::SealedFormat kExportFormat = {"keyrow-export", 1};
 constexpr const char* kExportManifestName = "keyrow-export.json";
 // Of every other file of an export, whose name starts with the id of the version that wrote it.
 constexpr const char* kExportExtension = ".keyrow";
+bool is_export_file(std::string_view name);
 
 constexpr std::size_t kTensorAlignment = 64;
 

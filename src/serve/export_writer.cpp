@@ -82,6 +82,11 @@ class Exporter {
       old_ = parse_export_manifest(*text);
     } catch (const checkpoint::Malformed&) {
       old_is_unreadable_ = true;
+      if (!kExportFormat.is_named_in(*text) &&
+          std::ranges::none_of(directory.list(), is_export_file)) {
+        fail("export", directory.path_of(kExportManifestName),
+             " is not an export's manifest, and would be replaced; move it away");
+      }
     }
   }
 
@@ -156,8 +161,7 @@ class Exporter {
     std::set<std::string_view> listed;
     for (const BlockFileRecord* file : kept.files()) listed.insert(file->name);
     for (const std::string& name : directory_.list()) {
-      if (name.starts_with(prefix) && checkpoint::is_saved_file(name, kExportExtension) &&
-          !listed.contains(name)) {
+      if (name.starts_with(prefix) && is_export_file(name) && !listed.contains(name)) {
         directory_.remove(name);
       }
     }

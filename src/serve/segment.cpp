@@ -2,15 +2,9 @@
 
 #include <algorithm>
 
-#include "base/parallel.h"
 #include "base/sort_keys.h"
 
 namespace keyrow::serve {
-
-std::uint64_t segment_payload(const TableSpec& spec, std::uint64_t keys) {
-  const PerfectHash function(keys, 0);
-  return round_up(function.slots * record_bytes(spec) + function.buckets * sizeof(Pilot), 8);
-}
 
 void Segment::candidates(std::span<const Key> keys, const char** records) const {
   for (std::size_t i = 0; i < keys.size(); ++i) records[i] = candidate(keys[i]);

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "base/parallel.h"
 #include "serve/block_file.h"
 #include "serve/perfect_hash.h"
 #include "serve/row_encoding.h"
@@ -25,7 +26,10 @@ struct SegmentRecord {
   friend bool operator==(const SegmentRecord&, const SegmentRecord&) = default;
 };
 
-std::uint64_t segment_payload(const TableSpec& spec, std::uint64_t keys);
+inline std::uint64_t segment_payload(const TableSpec& spec, std::uint64_t keys) {
+  const PerfectHash function(keys, 0);
+  return round_up(function.slots * record_bytes(spec) + function.buckets * sizeof(Pilot), 8);
+}
 
 // A slot that no key has repeats a key that belongs elsewhere, and so matches no search.
 class Segment {

@@ -1,4 +1,5 @@
 // Failing disks, power cuts and damaged files.
+#include "../fuzz/mutation.h"
 #include "../fuzz/parsers.h"
 #include "checkpoint/names.h"
 #include "checkpoint_support.h"
@@ -135,36 +136,13 @@ TEST(CheckpointFaults, MutatedManifestsAndHeadersAreRefusedOrSound) {
   const std::string manifest = disk->contents(checkpoint::kManifestName);
   const std::string header =
       disk->contents(checkpoint::Loader(disk).manifest().tables[1].parts[0].file.name);
-  const std::array words = {"0",
-                            "1",
-                            "-1",
-                            "9",
-                            "1e99",
-                            "4611686018427387904",
-                            "18446744073709551615",
-                            "null",
-                            "true",
-                            "\"",
-                            "[",
-                            "]",
-                            "{}",
-                            ",",
-                            "\\ud800",
-                            "\xff",
-                            "../",
-                            "\"removed\""};
   Random random(6);
   std::array<int, 2> outcomes = {};
   for (int round = 0; round < 3000; ++round) {
     const bool of_manifest = round % 2 == 0;
-    std::string text = of_manifest ? manifest.substr(manifest.find('\n') + 1)
-                                   : header.substr(8, header.find("}}") - 6);
-    for (std::size_t edits = 1 + random() % 2; edits > 0; --edits) {
-      std::size_t at = random() % text.size();
-      if (random() % 2 == 0) at = std::min(text.find(": ", at), text.size() - 2) + 2;
-      text.replace(at, random() % 2 == 0 ? text.find_first_of(",}", at) - at : random() % 3,
-                   words[random() % words.size()]);
-    }
+    const std::string text = fuzz::mutated(of_manifest ? manifest.substr(manifest.find('\n') + 1)
+                                                       : header.substr(8, header.find("}}") - 6),
+                                           random);
     fuzz::parse_all_ways(text);
     if (!of_manifest) continue;
     disk->put(checkpoint::kManifestName, checkpoint::seal(text));

@@ -1,5 +1,5 @@
-// Gives any bytes to each of the checkpoint's parsers. What they accept must be sound, and must
-// survive being written and read again.
+// Gives any bytes to each parser of checkpoints and exports. What they accept must be sound, and
+// must survive being written and read again.
 #pragma once
 
 #include <cstdlib>
@@ -7,6 +7,7 @@
 
 #include "checkpoint/json.h"
 #include "checkpoint/manifest.h"
+#include "serve/export_manifest.h"
 
 namespace keyrow::fuzz {
 
@@ -25,8 +26,23 @@ void if_accepted(const Parse& parse, const Check& check) {
   check(*value);
 }
 
+inline void parse_as_export(const std::string& bytes) {
+  using namespace serve;
+  for (const std::string& text : {bytes, kExportFormat.seal(bytes)}) {
+    if_accepted([&] { return parse_export_manifest(text); },
+                [](const ExportManifest& manifest) {
+                  require(parse_export_manifest(write_export_manifest(manifest)) == manifest);
+                  for (const BlockFileRecord* file : manifest.files()) {
+                    require(file->name.find('/') == std::string::npos);
+                    require(file->payload % 8 == 0 && file->bytes() >> 60 == 0);
+                  }
+                });
+  }
+}
+
 inline void parse_all_ways(const std::string& bytes) {
   using namespace checkpoint;
+  parse_as_export(bytes);
   if_accepted([&] { return Json::parse(bytes); },
               [](const Json& json) { require(Json::parse(json.dump(2)).dump() == json.dump()); });
 
