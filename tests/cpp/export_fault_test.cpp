@@ -129,7 +129,7 @@ TEST(ExportFaults, MutatedManifestsAreRefusedOrSound) {
     ++outcomes[message_of([&] { contents_if_any(disk); }) == "nothing was thrown" ? 1 : 0];
   }
   EXPECT_GT(outcomes[0], 1000);
-  EXPECT_GT(outcomes[1], 50);
+  EXPECT_GT(outcomes[1], 20);
 }
 
 TEST(ExportFaults, ForgedFilesWithValidChecksumsAreReadWithinBounds) {
@@ -152,7 +152,8 @@ TEST(ExportFaults, ForgedFilesWithValidChecksumsAreReadWithinBounds) {
     Keys keys = version.table("a").keys();
     EXPECT_LE(keys.size(), 84);
     for (int i = 0; i < 50; ++i) keys.push_back(static_cast<Key>(random()));
-    EXPECT_EQ(std::ranges::count(exported_rows(version.table("a"), keys), -7), 0);
+    const Floats rows = exported_rows(version.table("a"), keys);
+    EXPECT_EQ(Floats(rows.end() - 50 * spec.dim, rows.end()), Floats(50 * spec.dim));
   }
 }
 

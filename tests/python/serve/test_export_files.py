@@ -36,7 +36,7 @@ def flip_byte(file, offset):
 
 
 def fixture_rows():
-    """Every format holds them exactly. The fixture's second version removed key -3, and added 99."""
+    """Every format holds them exactly. The second version removed key -3, and added 99."""
     return {key: [key, 0, 255, 17 * (key % 16)] for key in [*range(-2, 12), 99]}
 
 
@@ -99,7 +99,8 @@ def test_a_damaged_update_is_reported_and_the_old_version_stays(tmp_path):
         tables.refresh()
     assert (tables["a"].lookup(KEYS) == 1).all()
     write(tmp_path, changed=3000)
-    assert tables.refresh() and tables["a"].lookup(KEYS).sum() == 4 * 23_000
+    assert tables.refresh()
+    assert tables["a"].lookup(KEYS).sum() == 4 * 23_000
 
 
 def test_a_newer_format_asks_for_a_newer_keyrow(tmp_path):
@@ -134,7 +135,8 @@ def test_a_file_that_is_overwritten_under_its_readers_gives_no_row(tmp_path):
     with pytest.raises(ValueError, match="overwritten"):
         tables["a"].lookup(KEYS[:1])
     shutil.copytree(tmp_path / "other", tmp_path / "live", dirs_exist_ok=True)
-    assert tables.refresh() and (tables["a"].lookup(KEYS) == 2).all()
+    assert tables.refresh()
+    assert (tables["a"].lookup(KEYS) == 2).all()
 
 
 def test_a_link_may_be_turned_and_a_directory_replaced(tmp_path, monkeypatch):
@@ -146,13 +148,15 @@ def test_a_link_may_be_turned_and_a_directory_replaced(tmp_path, monkeypatch):
     os.symlink("2", "next")
     os.replace("next", "live")
     monkeypatch.chdir("/")
-    assert tables.refresh() and tables["a"].lookup(0)[0] == 2
+    assert tables.refresh()
+    assert tables["a"].lookup(0)[0] == 2
     shutil.rmtree(tmp_path / "2")
     with pytest.raises(FileNotFoundError):
         tables.refresh()
     assert (tables["a"].lookup(KEYS) == 2).all()
     (tmp_path / "3").rename(tmp_path / "2")
-    assert tables.refresh() and tables["a"].lookup(0)[0] == 3
+    assert tables.refresh()
+    assert tables["a"].lookup(0)[0] == 3
 
 
 def test_mappings_and_descriptors_stay_level(tmp_path):
@@ -160,7 +164,8 @@ def test_mappings_and_descriptors_stay_level(tmp_path):
     tables, descriptors = kr.serving.Tables(tmp_path), len(os.listdir("/proc/self/fd"))
     for changed in range(500, 12_500, 500):
         write(tmp_path, changed=changed)
-        assert tables.refresh() and tables["a"].lookup(KEYS).sum() == 4 * (len(KEYS) + changed)
+        assert tables.refresh()
+        assert tables["a"].lookup(KEYS).sum() == 4 * (len(KEYS) + changed)
         mappings = Path("/proc/self/maps").read_text().count(str(tmp_path))
         assert mappings == len(list(tmp_path.glob("*-0.keyrow"))) <= 4
     assert len(os.listdir("/proc/self/fd")) <= descriptors

@@ -44,7 +44,8 @@ def test_lookups_are_those_of_the_table(tmp_path, pooling):
     np.testing.assert_array_equal(item.keys(), table.keys())
     np.testing.assert_array_equal(item.contains(keys), table.contains(keys))
     assert (item.name, item.dim, item.dtype, len(item)) == ("item", 5, "float32", 299)
-    assert item.lookup([]).shape == (0, 5) and item.lookup(7).shape == (5,)
+    assert item.lookup([]).shape == (0, 5)
+    assert item.lookup(7).shape == (5,)
     assert not item.lookup([], [0, 0]).any()
 
 
@@ -57,7 +58,8 @@ def test_keys_are_integers_or_text_of_any_kind(tmp_path):
     for keys in (np.array([7, 8], ">i8"), np.uint64([7, 8]), np.array(["7", "8"]), range(7, 9)):
         np.testing.assert_array_equal(item.lookup(keys), rows[[0, 3]])
     np.testing.assert_array_equal(item.lookup([["ann"], ["7"]]), rows[[1, 0], None])
-    assert "ann" in item and "bob" not in item
+    assert "ann" in item
+    assert "bob" not in item
     for keys in ([1.5], [True], np.ones(2), [[1], [1, 2]], {1: 2}):
         with pytest.raises(TypeError, match="integer"):
             item.lookup(keys)
@@ -88,7 +90,8 @@ def test_several_tables_are_looked_up_at_once(tmp_path):
             call()
     with pytest.raises(KeyError, match="no table 'c'; there are 'a', 'b'"):
         tables["c"]
-    assert list(pickle.loads(pickle.dumps(tables))) == ["a", "b"] and 3 not in tables
+    assert list(pickle.loads(pickle.dumps(tables))) == ["a", "b"]
+    assert 3 not in tables
 
 
 def test_a_table_follows_refreshes(tmp_path):
@@ -105,12 +108,14 @@ def test_a_table_follows_refreshes(tmp_path):
     kr.export(tmp_path, table)
     assert sum(f.stat().st_size for f in tmp_path.iterdir() if f not in times) < 200
     assert item.contains([KEYS[0], 5]).tolist() == [True, False]
-    assert tables.refresh() and tables.version != version
+    assert tables.refresh()
+    assert tables.version != version
     assert item.contains([KEYS[0], 5]).tolist() == [False, True]
 
     wider = table_of(dim=8)
     kr.export(tmp_path, [wider, table_of("user")], dtype=np.float16)
-    assert tables.refresh() and list(tables) == ["item", "user"]
+    assert tables.refresh()
+    assert list(tables) == ["item", "user"]
     np.testing.assert_array_equal(item.lookup(KEYS), wider.get(KEYS).astype(np.float16))
 
 
