@@ -1,13 +1,25 @@
 #include "serve/segment.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/sort_keys.h"
 
 namespace keyrow::serve {
 
 void Segment::candidates(std::span<const Key> keys, const char** records) const {
-  for (std::size_t i = 0; i < keys.size(); ++i) records[i] = candidate(keys[i]);
+  const bool verified = file_->verified();
+  // The pilots of a run of keys are prefetched together, so that their cache misses overlap.
+  constexpr std::size_t kRun = 256;
+  std::array<std::uint64_t, kRun> hashes;
+  for (std::size_t first = 0; first < keys.size(); first += kRun) {
+    const std::size_t count = std::min(kRun, keys.size() - first);
+    for (std::size_t i = 0; i < count; ++i) {
+      hashes[i] = function_.hash(keys[first + i]);
+      __builtin_prefetch(data_ + pilot_offset(hashes[i]));
+    }
+    for (std::size_t i = 0; i < count; ++i) records[first + i] = record_for(hashes[i], verified);
+  }
 }
 
 void Segment::list_keys(bool tombstones, std::vector<Key>& keys) const {

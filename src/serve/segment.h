@@ -48,7 +48,9 @@ class Segment {
   const char* pilot_address(Key key) const { return data_ + pilot_offset(function_.hash(key)); }
 
   // The only record that can be this key's, verified but not yet read.
-  const char* candidate(Key key) const;
+  const char* candidate(Key key) const {
+    return record_for(function_.hash(key), file_->verified());
+  }
   void candidates(std::span<const Key> keys, const char** records) const;
 
   // The key's record, which may be a tombstone; or null.
@@ -64,10 +66,14 @@ class Segment {
   std::uint64_t pilot_offset(std::uint64_t hash) const {
     return pilots_ + sizeof(Pilot) * function_.bucket(hash);
   }
-  Pilot pilot_at(std::uint64_t offset) const {
+  const char* record_for(std::uint64_t hash, bool verified) const {
+    const std::uint64_t pilot_at = pilot_offset(hash);
+    if (!verified) file_->need(pilot_at, sizeof(Pilot));
     Pilot pilot = 0;
-    std::memcpy(&pilot, data_ + offset, sizeof pilot);
-    return pilot;
+    std::memcpy(&pilot, data_ + pilot_at, sizeof pilot);
+    const std::uint64_t record = function_.slot(hash, pilot) * stride_;
+    if (!verified) file_->need(record, stride_);
+    return data_ + record;
   }
 
   std::shared_ptr<const BlockFile> file_;
@@ -76,16 +82,6 @@ class Segment {
   std::size_t stride_;
   std::uint64_t pilots_;  // Their offset.
 };
-
-inline const char* Segment::candidate(Key key) const {
-  const bool verified = file_->verified();
-  const std::uint64_t hash = function_.hash(key);
-  const std::uint64_t pilot = pilot_offset(hash);
-  if (!verified) file_->need(pilot, sizeof(Pilot));
-  const std::uint64_t record = function_.slot(hash, pilot_at(pilot)) * stride_;
-  if (!verified) file_->need(record, stride_);
-  return data_ + record;
-}
 
 using Segments = std::span<const std::shared_ptr<const Segment>>;
 

@@ -15,10 +15,13 @@ void sum_strip(const serve::RowSums job, std::size_t column) {
   using F = typename L::F;
   const std::size_t count = job.offsets ? job.offsets[job.bags] - job.offsets[0] : job.bags;
   const std::size_t bytes = lesser(job.record_bytes, kPrefetchedBytes);
+  // Records start at multiples of this, so they may never reach into a further line.
+  const std::size_t alignment = lesser(job.record_bytes & -job.record_bytes, kCacheLine);
+  const bool ragged = (bytes - 1) % kCacheLine >= alignment;
   const bool streams = job.streams && column % L::kCount == 0;
 
   const auto row_of = [&](std::size_t i) KEYROW_INLINE_LAMBDA {
-    if (i + kRecordsAhead < count) prefetch(job.records[i + kRecordsAhead], bytes, true);
+    if (i + kRecordsAhead < count) prefetch(job.records[i + kRecordsAhead], bytes, ragged);
     const char* const record = job.records[i];
     return Decoder((load<Key>(record) == job.keys[i] ? record : job.zeros) + job.start);
   };
@@ -27,7 +30,7 @@ void sum_strip(const serve::RowSums job, std::size_t column) {
     streams ? L::stream(to, values) : store(to, values);
   };
   for (std::size_t i = 1; i < lesser(count, kRecordsAhead); ++i)
-    prefetch(job.records[i], bytes, true);
+    prefetch(job.records[i], bytes, ragged);
 
   if (job.offsets == nullptr && job.weights == nullptr) {
     for (std::size_t i = 0; i < count; ++i) {
@@ -42,12 +45,18 @@ void sum_strip(const serve::RowSums job, std::size_t column) {
   for (std::size_t bag = 0; bag < job.bags; ++bag) {
     F sums[S::kVectors] = {};
     const std::size_t end = job.offsets ? job.offsets[bag + 1] - job.offsets[0] : bag + 1;
-    for (; i < end; ++i) {
-      const Decoder row = row_of(i);
-      const float weight = job.weights ? job.weights[i] : 1;
+    const auto add_rows = [&](const auto& weighted) KEYROW_INLINE_LAMBDA {
+      for (; i < end; ++i) {
+        const Decoder row = row_of(i);
 #pragma GCC unroll 8
-      for (int v = 0; v < S::kVectors; ++v)
-        sums[v] += row.template read<L>(column + v * L::kCount) * weight;
+        for (int v = 0; v < S::kVectors; ++v)
+          sums[v] += weighted(row.template read<L>(column + v * L::kCount));
+      }
+    };
+    if (job.weights) {
+      add_rows([&](F values) KEYROW_INLINE_LAMBDA { return values * job.weights[i]; });
+    } else {
+      add_rows([](F values) KEYROW_INLINE_LAMBDA { return values; });
     }
 #pragma GCC unroll 8
     for (int v = 0; v < S::kVectors; ++v) write(bag, v, sums[v]);
