@@ -4,8 +4,9 @@ set -euo pipefail
 seconds=$1 build=build/fuzz fixture=tests/python/fixtures/checkpoint-v1
 mkdir -p $build/corpus
 clang++ -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Iinclude -Isrc \
-  tests/fuzz/target.cpp src/checkpoint/{json,json_parser,header,manifest,manifest_text,names,sealed_format}.cpp \
-  src/serve/{export_manifest,row_encoding}.cpp src/table/options.cpp src/base/xxh64.cpp -o $build/target
+  tests/fuzz/target.cpp src/checkpoint/{json,json_parser,json_reader,header,manifest,manifest_text}.cpp \
+  src/checkpoint/{names,sealed_format}.cpp src/serve/{export_manifest,row_encoding}.cpp \
+  src/table/options.cpp src/base/xxh64.cpp -o $build/target
 
 tail -n +2 $fixture/keyrow.json >$build/corpus/manifest
 tail -n +2 tests/python/fixtures/export-v1/keyrow-export.json >$build/corpus/export

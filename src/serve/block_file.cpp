@@ -98,8 +98,7 @@ bool BlockFile::is_unchanged() const {
   // Truncation zeroes the rest of the new last page without any signal, so the seed is read too.
   // The fence keeps that read after those of the caller.
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  const auto* seed = reinterpret_cast<const std::uint64_t*>(data() + record_.bytes()) - 1;
-  return __atomic_load_n(seed, __ATOMIC_ACQUIRE) == record_.seed && !guard_.lost();
+  return __atomic_load_n(stored_seed(), __ATOMIC_ACQUIRE) == record_.seed && !guard_.lost();
 }
 
 void BlockFile::check_unchanged() const {

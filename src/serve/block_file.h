@@ -60,6 +60,11 @@ class BlockFile {
   const BlockFileRecord& record() const { return record_; }
   const char* data() const { return data_.get(); }
 
+  // What check_unchanged() reads.
+  const std::uint64_t* stored_seed() const {
+    return reinterpret_cast<const std::uint64_t*>(data() + record_.bytes()) - 1;
+  }
+
   bool verified() const { return verified_.load(std::memory_order_relaxed); }
   bool damaged() const { return damaged_; }
 

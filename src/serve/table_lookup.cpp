@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstring>
 
 #include "backend/bags.h"
 #include "base/parallel.h"
@@ -203,8 +204,10 @@ void read_rows(std::span<RowRequest> requests) {
   for (std::size_t first = 0; first < requests.size(); first += kRun) {
     const auto run = requests.subspan(first, std::min(kRun, requests.size() - first));
     for (const RowRequest& request : run) {
-      for (const auto& segment : request.table->segments())
+      for (const auto& segment : request.table->segments()) {
         cpu::prefetch_line(segment->pilot_address(request.key));
+        cpu::prefetch_line(segment->file().stored_seed());
+      }
     }
     for (std::size_t i = 0; i < run.size(); ++i) {
       const Segments segments = run[i].table->segments();
@@ -220,7 +223,11 @@ void read_rows(std::span<RowRequest> requests) {
       for (std::size_t s = 0; s < segments.size(); ++s)
         record = newer_of(record, candidates[i][s], request.key);
       request.found = record != zero_record;
-      sum_bags(*request.table, {&request.key, &record, 1}, request.row, 0);
+      if (request.table->spec().format == RowFormat::kFloat32) {
+        std::memcpy(request.row, record + sizeof(Key), sizeof(float) * request.table->dim());
+      } else {
+        sum_bags(*request.table, {&request.key, &record, 1}, request.row, 0);
+      }
       check_unchanged(segments);
     }
   }

@@ -14,6 +14,7 @@ void sum_strip(const serve::RowSums job, std::size_t column) {
   using L = typename S::L;
   using F = typename L::F;
   const std::size_t count = job.offsets ? job.offsets[job.bags] - job.offsets[0] : job.bags;
+  const std::size_t cold = column == 0 ? count : 0;  // The first strip brings the records in.
   const std::size_t bytes = lesser(job.record_bytes, kPrefetchedBytes);
   // Records start at multiples of this, so they may never reach into a further line.
   const std::size_t alignment = lesser(job.record_bytes & -job.record_bytes, kCacheLine);
@@ -21,7 +22,7 @@ void sum_strip(const serve::RowSums job, std::size_t column) {
   const bool streams = job.streams && column % L::kCount == 0;
 
   const auto row_of = [&](std::size_t i) KEYROW_INLINE_LAMBDA {
-    if (i + kRecordsAhead < count) prefetch(job.records[i + kRecordsAhead], bytes, ragged);
+    if (i + kRecordsAhead < cold) prefetch(job.records[i + kRecordsAhead], bytes, ragged);
     const char* const record = job.records[i];
     return Decoder((load<Key>(record) == job.keys[i] ? record : job.zeros) + job.start);
   };
@@ -29,7 +30,7 @@ void sum_strip(const serve::RowSums job, std::size_t column) {
     float* const to = job.output + bag * job.stride + column + v * L::kCount;
     streams ? L::stream(to, values) : store(to, values);
   };
-  for (std::size_t i = 1; i < lesser(count, kRecordsAhead); ++i)
+  for (std::size_t i = 1; i < lesser(cold, kRecordsAhead); ++i)
     prefetch(job.records[i], bytes, ragged);
 
   if (job.offsets == nullptr && job.weights == nullptr) {
@@ -66,10 +67,11 @@ void sum_strip(const serve::RowSums job, std::size_t column) {
 template <class Decoder>
 void sum_decoded(const serve::RowSums& job) {
   // With an even number of columns, every strip starts at an even one, as Int4Decoder needs.
-  const std::size_t even = job.columns / 2 * 2;
-  for_strips(even, [&]<class S>(S, std::size_t column)
-                       KEYROW_INLINE_LAMBDA { sum_strip<Decoder, S>(job, column); });
-  if (even < job.columns) sum_strip<Decoder, Strip<1>>(job, even);
+  constexpr bool kPairs = __is_same(Decoder, Int4Decoder);
+  const std::size_t columns = kPairs ? job.columns / 2 * 2 : job.columns;
+  for_strips(columns, [&]<class S>(S, std::size_t column)
+                          KEYROW_INLINE_LAMBDA { sum_strip<Decoder, S>(job, column); });
+  if (columns < job.columns) sum_strip<Decoder, Strip<1>>(job, columns);
 }
 
 void sum_exported_rows(const serve::RowSums& job) {
