@@ -6,7 +6,6 @@ named on its standard input. TFRA has an environment of its own, so this imports
 
 import json
 import os
-
 import statistics
 import sys
 import time

@@ -1,7 +1,8 @@
 """Lookups and their gradients.
 
 `mode` says what happens to a key without a row. `"insert"` gives it one. `"preview"` reads the same
-values and stores nothing, so that only a step inserts. `"find"` reads zeros, and drops its gradient.
+values and stores nothing, so that only a step inserts. `"find"` reads zeros, and gives it no
+gradient.
 """
 
 from typing import Any

@@ -31,7 +31,7 @@ raw = _register()
 
 
 def unconverted(function: _Function) -> _Function:
-    """Keeps AutoGraph out of a function and all that it calls, which it would rewrite for nothing."""
+    """Keeps AutoGraph out of a function and all that it calls."""
     return cast(_Function, tf.autograph.experimental.do_not_convert(function))
 
 

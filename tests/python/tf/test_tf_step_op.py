@@ -1,10 +1,10 @@
 """Steps, their order in graphs, and what is saved of them."""
 
 import gc
-import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -188,11 +188,9 @@ def test_threads_change_no_bit_and_do_not_multiply(new_table, rng, monkeypatch):
         return contents(table)
 
     def helpers():
-        with suppress(FileNotFoundError):  # A thread has ended meanwhile.
-            tasks = os.listdir("/proc/self/task")
-            return [open(f"/proc/self/task/{t}/comm").read() for t in tasks].count(
-                "keyrow-helper\n"
-            )  # noqa: SIM115
+        with suppress(FileNotFoundError, ProcessLookupError):  # A thread has ended meanwhile.
+            names = Path("/proc/self/task").glob("*/comm")
+            return sum(name.read_text() == "keyrow-helper\n" for name in names)
         return helpers()
 
     monkeypatch.setattr(ops, "threads", lambda: 1)
