@@ -1,8 +1,10 @@
 // Routing, packing and merging. Python moves the messages between the ranks.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
 #include <thread>
 
+#include "../tensorflow/worker_ops.h"
 #include "keyrow/shard/bags.h"
 #include "keyrow/shard/columns.h"
 #include "keyrow/shard/placement.h"
@@ -161,6 +163,18 @@ void bind_columns(nb::module_& module) {
       ReleaseGil());
 }
 
+void bind_worker(nb::module_& module) {
+  nb::class_<LookupTimes>(module, "LookupTimes")
+      .def(nb::init<Table, Table>())
+      .def_ro_static("DIM", &LookupTimes::kDim)
+      .def("note_new_rows", &LookupTimes::note_new_rows, ReleaseGil())
+      .def("erase_older_than", &LookupTimes::erase_older_than, ReleaseGil());
+  nb::class_<shard::Worker>(module, "Worker")
+      .def("add_table", &shard::Worker::add_table, nb::arg(), nb::arg(), nb::arg().none())
+      .def("remove_table", &shard::Worker::remove_table, ReleaseGil());
+  module.def("start_worker", &tensorflow::start_worker, nb::rv_policy::reference);
+}
+
 }  // namespace
 
 void bind_shard(nb::module_& module) {
@@ -168,6 +182,7 @@ void bind_shard(nb::module_& module) {
   bind_service(module);
   bind_bags(module);
   bind_columns(module);
+  bind_worker(module);
   // Unlike `os.sched_yield` before Python 3.12, this lets other Python threads run.
   module.def(
       "yield_core", [] { std::this_thread::yield(); }, ReleaseGil());

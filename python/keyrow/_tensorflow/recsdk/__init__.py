@@ -1,0 +1,1 @@
+"""`keyrow.tf`: the interface of RecSDK's `mxrec`."""

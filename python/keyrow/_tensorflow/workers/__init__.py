@@ -1,0 +1,1 @@
+"""Tables whose rows are split between the workers of a `TF_CONFIG` cluster."""
