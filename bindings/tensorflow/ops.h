@@ -11,6 +11,7 @@ namespace keyrow::tensorflow {
 
 std::vector<OpDefinition> lookup_ops();
 std::vector<OpDefinition> step_ops();
+std::vector<OpDefinition> worker_ops();
 
 // Is told the names of the tables in which a step has skipped updates, on that step's thread.
 using SkipListener = std::function<void(const std::vector<std::string>&)>;

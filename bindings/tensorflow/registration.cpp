@@ -25,7 +25,7 @@ void register_op(const OpDefinition& op) {
 std::vector<std::string> register_ops() {
   static const std::vector<std::string> kNames = [] {
     std::vector<std::string> names;
-    for (const auto& group : {lookup_ops(), step_ops()}) {
+    for (const auto& group : {lookup_ops(), step_ops(), worker_ops()}) {
       for (const OpDefinition& op : group) {
         register_op(op);
         names.emplace_back(op.name);

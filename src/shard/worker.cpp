@@ -18,11 +18,6 @@ namespace {
 // Far below the 2 GB that a protocol buffer holds.
 constexpr std::size_t kMaxAnswerBytes = 64 << 20;
 
-struct ServedTable {
-  Feature feature;
-  std::optional<LookupTimes> times;
-};
-
 JaggedBatch one_key_a_sample(IntView keys) {
   return {.keys = keys, .bags = {}, .format = BagFormat::kUniform, .samples = keys.size()};
 }
@@ -34,6 +29,11 @@ std::size_t max_keys_requested(const Table& table) {
 }  // namespace
 
 struct Worker::State {
+struct ServedTable {
+  Feature feature;
+  std::optional<LookupTimes> times;
+};
+
   State(int own_rank, int all_ranks, double timeout)
       : rank(own_rank), ranks(all_ranks), mailbox(rank, ranks, timeout) {}
 
@@ -78,7 +78,7 @@ void Worker::add_table(std::int64_t number, const Table& table, std::optional<Lo
   if (table.options().padding_idx) fail("workers", "a worker's table takes no padding_idx");
   assign_shard(table, rank(), ranks());
   const std::scoped_lock lock(state_->mutex);
-  state_->tables.insert_or_assign(number, ServedTable{{table}, std::move(times)});
+  state_->tables.insert_or_assign(number, State::ServedTable{{table}, std::move(times)});
 }
 
 void Worker::remove_table(std::int64_t number) {

@@ -72,8 +72,7 @@ def get_embedding_table(
         if table.name == name:
             _check_repeat(table._settings, settings)
             return table
-    refuse_strategy("table")
-    with tf.init_scope():
+    with tf.init_scope(), tf.device(None):  # A device setter must not move it to a ps task.
         table = _new_table(settings, worker_group())
         tf.compat.v1.add_to_collection(_TABLES, table)
         if not tf.executing_eagerly():
@@ -132,15 +131,6 @@ def get_init_hashtable_op() -> list[Any]:
     if any(table._shard is not None for table in tables):
         warn_if_unsynchronized()
     return list(dict.fromkeys(op for table in tables for op in _initializers_of(table)))
-
-
-def refuse_strategy(operation: str) -> None:
-    if tf.distribute.has_strategy():
-        raise ValueError(
-            f"[{operation}] keyrow.tf splits its tables between the workers itself, so make and "
-            "step them outside a tf.distribute strategy. Sum the dense gradients with "
-            "keyrow.tf.all_reduce(gradients)"
-        )
 
 
 def _initializers_of(table: EmbeddingTable) -> list[Any]:

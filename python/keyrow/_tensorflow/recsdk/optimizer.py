@@ -11,7 +11,7 @@ from keyrow._base.escaping import shortened
 from keyrow._base.public import public
 from keyrow._tensorflow.optimizer import SparseOptimizer
 from keyrow._tensorflow.recsdk import scaling
-from keyrow._tensorflow.recsdk.embedding import get_sparse_embedding, refuse_strategy
+from keyrow._tensorflow.recsdk.embedding import get_sparse_embedding
 from keyrow._tensorflow.recsdk.table import EmbeddingTable
 from keyrow._tensorflow.table import table_of
 from keyrow._tensorflow.workers import sharded
@@ -77,8 +77,8 @@ class AdamWOptimizer(tf.compat.v1.train.Optimizer):  # type: ignore[misc]
         name: str | None = None,
     ) -> Any:
         """One step, which then adds 1 to `global_step`. Among several workers, all make it."""
-        refuse_strategy("step")
         gradients = _by_table(grads_and_vars)
+        _check_strategy(next(iter(gradients)))
         values = {
             argument: _checked(argument, value()) if callable(value) else value
             for argument, value in self._values.items()
@@ -124,6 +124,19 @@ def _by_table(grads_and_vars: Iterable[tuple[Any, Any]]) -> dict[EmbeddingTable,
     if not gradients:
         raise ValueError("[step] no table has a gradient")
     return gradients
+
+
+def _check_strategy(table: EmbeddingTable) -> None:
+    strategy = tf.distribute.get_strategy()
+    workers = 1 if table._shard is None else table._shard.group.size
+    if tf.distribute.has_strategy() and (
+        strategy.num_replicas_in_sync != workers or len(strategy.extended.worker_devices) != 1
+    ):
+        raise ValueError(
+            f"[step] the strategy has {strategy.num_replicas_in_sync} replicas, and keyrow.tf needs "
+            f"one on each of TF_CONFIG's workers, which are {workers}. Start a worker for each "
+            "replica, with tf.distribute.MultiWorkerMirroredStrategy()"
+        )
 
 
 def _is_empty(gradient: Any, dim: int) -> bool:

@@ -20,7 +20,6 @@ from keyrow._checkpoint.named_tables import NamedTable
 from keyrow._checkpoint.saving import write_checkpoint
 from keyrow._checkpoint.value_files import ValueFile, read_value
 from keyrow._tensorflow.recsdk.table import EmbeddingTable
-from keyrow._tensorflow.rules import Rule
 
 # The times of the last lookups are a checkpoint of their own, in this folder of the tables', so
 # that other front ends find no table too many. Under this key, `extra` lists the tables that have
@@ -164,9 +163,9 @@ def _matched(table: EmbeddingTable, records: list[Any], path: str) -> NamedTable
             f"tables are {names}"
         )
     rule = (found[0]["optimizer"] or {}).get("rule")
-    if rule == "adam" and table.optimizer is None:
-        table._set_owner(0, Rule.of("adamw", {}))
-    elif rule not in (None, "adam", "sgd"):
+    if rule == "adam":
+        table.start_state("adamw")
+    elif rule not in (None, "sgd"):
         warnings.warn(
             f"[load] table '{shortened(table.name)}' was saved with the state of {rule}, which "
             "AdamWOptimizer cannot use; only its rows are loaded",

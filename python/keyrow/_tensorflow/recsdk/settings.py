@@ -31,7 +31,7 @@ def init(
         path: RecSDK's TOML file. None of its settings applies here, and a warning names them.
         timeout: The seconds that a worker waits for the others, 600 by default.
         host: The address that this worker listens on; by default its host in `TF_CONFIG`.
-        port_offset: Added to every port in `TF_CONFIG`, if a `tf.distribute` server has those.
+        port_offset: A worker listens on its port in `TF_CONFIG` plus this, 1234 by default.
     """
     given: dict[str, Any] = {}
     if timeout is not None:

@@ -82,7 +82,7 @@ class EmbeddingTable(Table):
         if self._times is None or self._shard is not None:
             return []
         tables = {"table": self._shared.id, "times": self._times._shared.id}
-        return [ops.raw.keyrow_note_times(keys, of=of, threads=ops.threads(), **tables)]
+        return [ops.raw.keyrow_note_times(self.anchor.handle, keys, of=of, threads=ops.threads(), **tables)]
 
     def _serialize_to_tensors(self) -> dict[str, Any]:
         self._check_whole()

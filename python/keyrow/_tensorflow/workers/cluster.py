@@ -20,6 +20,20 @@ class Cluster:
     addresses: tuple[tuple[str, int], ...]  # Each rank's host and port.
     rank: int
 
+    def shifted(self, offset: int) -> list[tuple[str, int]]:
+        """With every port raised by `offset`, or lowered where there is no such port."""
+        moved = [
+            (host, port + offset if port + offset < 2**16 else port - offset)
+            for host, port in self.addresses
+        ]
+        places = {*moved, *self.addresses}
+        if offset and (len(places) < 2 * len(moved) or min(port for _, port in moved) < 1):
+            raise ValueError(
+                f"[workers] the ports in TF_CONFIG leave no room for a port_offset of {offset}; "
+                "call keyrow.tf.init(port_offset=...) with another number on all workers"
+            )
+        return moved
+
 
 def configured_cluster() -> Cluster | None:
     """None if this process holds whole tables: it is alone, or the evaluator."""

@@ -32,7 +32,7 @@ _Table = TypeVar("_Table")
 class Options:
     timeout: float = 600.0
     host: str | None = None
-    port_offset: int = 0
+    port_offset: int = 1234  # The ports of TF_CONFIG are left to TensorFlow's own server.
 
 
 class WorkerGroup:
@@ -45,10 +45,10 @@ class WorkerGroup:
         self._others_are_waiting = False
         self._tables: dict[int, weakref.ref[Any]] = {}
         self._table_count = 0
-        places = [(host, port + options.port_offset) for host, port in cluster.addresses]
+        places = cluster.shifted(options.port_offset)
         addresses = [f"{host}:{port}" for host, port in places]
         with _private_graph() as graph:
-            start = _serve(options.host or places[self.rank][0], places[self.rank][1])
+            start = _serve(options.host or places[self.rank][0], places[self.rank][1], self.rank)
             self.peers = rpc.Peers(addresses, self.rank)
             self._activity, self._text = (tf.compat.v1.placeholder(tf.string, []) for _ in "12")
             self._deadline = tf.compat.v1.placeholder_with_default(
@@ -56,7 +56,7 @@ class WorkerGroup:
             )
             post = _EXCLUSIVE_CHANNEL, self._activity, tf.fill([1, self.size], self._text)
             self._gathered = self.peers.exchange(*post, self._deadline)
-            self._posted = self.peers.send(ops.raw.keyrow_post(*post), self._deadline)
+            self._posted = self.peers.send(ops.raw.keyrow_post(*post, rank=self.rank), self._deadline)
             initializers = self.peers.initializers()
         self._native = _core.start_worker(self.rank, self.size, options.timeout)
         # Threads of its own: those of the user's sessions may all be waiting for another worker.
@@ -149,13 +149,13 @@ def _private_graph() -> Iterator[Any]:
         yield graph
 
 
-def _serve(host: str, port: int) -> Any:
+def _serve(host: str, port: int, rank: int) -> Any:
     try:
-        return rpc.serve(host, port)
-    except (OSError, OverflowError) as error:
+        return rpc.serve(host, port, rank)
+    except OSError as error:
         raise OSError(
-            f"[workers] cannot listen on {host}:{port}: {error}. If a tf.distribute server or "
-            "strategy has that port, call keyrow.tf.init(port_offset=1000) on all workers. If the "
+            f"[workers] cannot listen on {host}:{port}: {error}. If the port is taken, call "
+            "keyrow.tf.init(port_offset=...) with another number on all workers. If the "
             "host's name is not one of its own addresses, pass one as init(host=...)"
         ) from None
 

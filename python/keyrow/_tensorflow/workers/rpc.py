@@ -22,13 +22,13 @@ _ROUNDS = tf.TensorSpec([None, None], tf.string)
 _MILLISECONDS = tf.TensorSpec([], tf.int64)
 
 
-def serve(host: str, port: int) -> Any:
+def serve(host: str, port: int, rank: int) -> Any:
     """An op that starts the server, which lives as long as the session that runs it."""
     # TensorFlow would crash at an address that it cannot bind, and share a port that is taken.
     family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
     socket.create_server(address, family=family).close()
     server = rpc.rpc_server(f"{host}:{port}")
-    answer = _traced(_answer, _TEXT)
+    answer = _traced(partial(_answer, rank), _TEXT)
     registered = rpc.rpc_server_register(server, _METHOD, [], f=answer, output_specs="")
     with tf.control_dependencies([registered]):
         return rpc.rpc_server_start(server)
@@ -63,7 +63,7 @@ class Peers:
     def _clients(self) -> tuple[list[Any], list[Any]]:
         """Their handles, and the ops that make them. A function's calls all take these resources,
         and so run in the order of its code."""
-        with tf.init_scope(), tf.device("CPU:0"):
+        with tf.init_scope(), tf.device(None), tf.device("CPU:0"):
             if tf.executing_eagerly():
                 self._eager_clients = self._eager_clients or list(map(self._client, self._others))
                 return self._eager_clients, []
@@ -98,9 +98,9 @@ class Peers:
                 f"worker {self._rank} has lost worker {rank} at {self._addresses[rank]}, which has "
                 "died, has failed or did not answer in time: "
             )
-            return ops.raw.keyrow_fail_job(lost + cause)
+            return ops.raw.keyrow_fail_job(lost + cause, rank=self._rank)
 
-        answer = tf.cond(code == 0, lambda: rpc.rpc_get_value(future, [tf.string])[0], fail)
+        answer = tf.cond(tf.equal(code, 0), lambda: rpc.rpc_get_value(future, [tf.string])[0], fail)
         with tf.control_dependencies([answer]):
             rpc.delete_rpc_future_resource(future, deleter)
         return answer
@@ -110,7 +110,7 @@ class Peers:
             partial(self._call, rank, client, deadline=deadline)
             for rank, client in zip(self._others, clients, strict=True)
         ]
-        calls.insert(self._rank, _answer)
+        calls.insert(self._rank, partial(_answer, self._rank))
         answers = [
             tf.cond(tf.equal(request, ""), lambda: tf.constant(""), partial(call, request))
             for call, request in zip(calls, tf.unstack(requests, len(calls)), strict=True)
@@ -135,20 +135,21 @@ class Peers:
     ) -> Any:
         def send_and_wait(requests: Any) -> list[Any]:
             with tf.control_dependencies([self._send(requests, deadline, *clients)]):
-                return [tf.ensure_shape(ops.raw.keyrow_wait(channel), [None, None])]
+                return [tf.ensure_shape(ops.raw.keyrow_wait(channel, rank=self._rank), [None, None])]
 
+        posted = ops.raw.keyrow_post(channel, activity, parts, rank=self._rank)
         [pings] = tf.while_loop(
             lambda requests: tf.reduce_any(tf.not_equal(requests, "")),
             send_and_wait,
-            [tf.ensure_shape(ops.raw.keyrow_post(channel, activity, parts), [None, None])],
+            [tf.ensure_shape(posted, [None, None])],
             parallel_iterations=1,
         )
         with tf.control_dependencies([pings]):
-            return tf.ensure_shape(ops.raw.keyrow_collect(channel), [None, None])
+            return tf.ensure_shape(ops.raw.keyrow_collect(channel, rank=self._rank), [None, None])
 
 
-def _answer(request: Any) -> Any:
-    return ops.raw.keyrow_answer(request, threads=ops.threads())
+def _answer(rank: int, request: Any) -> Any:
+    return ops.raw.keyrow_answer(request, rank=rank, threads=ops.threads())
 
 
 def _milliseconds(seconds: Any) -> Any:

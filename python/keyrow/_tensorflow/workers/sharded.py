@@ -17,11 +17,14 @@ class Shard:
     group: WorkerGroup
     number: int  # By which all workers know the table.
 
+    def attributes(self) -> dict[str, int]:
+        return {"rank": self.group.rank, "table": self.number, "threads": ops.threads()}
+
 
 def lookup(table: Table, shard: Shard, keys: Any, mode: str) -> Any:
     """Asks each key's worker for its row. The others need not look anything up meanwhile."""
     requests, places = ops.raw.keyrow_request_rows(
-        keys, table=shard.number, mode=mode, threads=ops.threads()
+        keys, mode=mode, **shard.attributes()
     )
     answers = shard.group.peers.send(requests, shard.group.deadline)
     joined = tf.strings.reduce_join(tf.transpose(answers))
@@ -47,7 +50,7 @@ def step(gradients: Sequence[tuple[Shard, Sequence[Any]]], apply: Callable[[], A
     parts = tf.concat([_messages(shard, given) for shard, given in gradients], 0)
     received = group.peers.exchange(channel, "is in a step", parts, group.deadline)
     added = [
-        ops.raw.keyrow_add_gradients(messages, table=shard.number, threads=ops.threads())
+        ops.raw.keyrow_add_gradients(messages, **shard.attributes())
         for (shard, _), messages in zip(
             gradients, tf.unstack(received, len(gradients)), strict=True
         )
@@ -64,7 +67,7 @@ def _messages(shard: Shard, gradients: Sequence[Any]) -> Any:
         return tf.zeros([1, shard.group.size], tf.string)
     keys = tf.concat([tf.cast(gradient.indices, tf.int64) for gradient in gradients], 0)
     values = tf.concat([tf.cast(gradient.values, tf.float32) for gradient in gradients], 0)
-    return ops.raw.keyrow_split_gradient(keys, values, table=shard.number, threads=ops.threads())
+    return ops.raw.keyrow_split_gradient(keys, values, **shard.attributes())
 
 
 def summed(group: WorkerGroup, channel: str, tensors: Sequence[Any]) -> list[Any]:
