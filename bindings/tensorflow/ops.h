@@ -10,6 +10,7 @@
 namespace keyrow::tensorflow {
 
 std::vector<OpDefinition> lookup_ops();
+std::vector<OpDefinition> row_ops();
 std::vector<OpDefinition> step_ops();
 std::vector<OpDefinition> worker_ops();
 

@@ -163,7 +163,8 @@ OpDefinition stateful_op(const char* name, std::vector<const char*> inputs,
   attributes.push_back("threads: int = 0");
   if (std::is_base_of_v<WorkerOp, Op>) attributes.push_back("rank: int");
   if (std::is_base_of_v<ShardOp, Op>) attributes.push_back("table: int");
-  return {name, std::move(inputs), std::move(outputs), std::move(attributes), true, kernel_of<Op>()};
+  return {name, std::move(inputs), std::move(outputs), std::move(attributes),
+          true, kernel_of<Op>()};
 }
 
 }  // namespace

@@ -29,10 +29,10 @@ std::size_t max_keys_requested(const Table& table) {
 }  // namespace
 
 struct Worker::State {
-struct ServedTable {
-  Feature feature;
-  std::optional<LookupTimes> times;
-};
+  struct ServedTable {
+    Feature feature;
+    std::optional<LookupTimes> times;
+  };
 
   State(int own_rank, int all_ranks, double timeout)
       : rank(own_rank), ranks(all_ranks), mailbox(rank, ranks, timeout) {}

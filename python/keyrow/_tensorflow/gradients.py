@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from keyrow._base.escaping import shortened
 from keyrow._tensorflow import ops
+from keyrow._tensorflow.splits import unsplit
 from keyrow._tensorflow.table import Table
 
 Pairs = Sequence[tuple[Any, Table]]
@@ -43,19 +44,19 @@ def op_arguments(operation: str, pairs: Pairs) -> tuple[dict[str, Any], list[int
     """What the ops on gradients take, and the places of the pairs that have a gradient."""
     tables = list(dict.fromkeys(table for _, table in pairs))
     numbers = {table: number for number, table in enumerate(tables)}
-    places = [place for place, pair in enumerate(pairs) if _is_given(operation, *pair)]
+    places = [place for place, pair in enumerate(pairs) if is_given(operation, *pair)]
     given = [pairs[place] for place in places]
     return {
         "anchors": [table.anchor.handle for table in tables],
         "tables": [table._shared.id for table in tables],
         "targets": [numbers[table] for _, table in given],
         "keys": [tf.cast(gradient.indices, tf.int64) for gradient, _ in given],
-        "values": [tf.cast(gradient.values, tf.float32) for gradient, _ in given],
+        **unsplit([tf.cast(gradient.values, tf.float32) for gradient, _ in given]),
         "threads": ops.threads(),
     }, places
 
 
-def _is_given(operation: str, gradient: Any, table: Table) -> bool:
+def is_given(operation: str, gradient: Any, table: Table) -> bool:
     if isinstance(gradient, tf.IndexedSlices):
         if not tf.as_dtype(gradient.indices.dtype).is_integer:
             raise TypeError(f"[{operation}] keys must be integers, not {gradient.indices.dtype!r}")

@@ -1,12 +1,27 @@
 """Keeps a step from racing with lookups in a TF1 graph, which has no order of its own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
 
 _LOOKUPS = ("KeyrowLookup", "KeyrowPooledLookup")
+_LOOKUP_PARTS = ("keyrow", "lookup parts")  # A graph collection.
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+
+
+@contextmanager
+def as_lookup() -> Iterator[None]:
+    """The ops that are built inside make up one lookup that changes no row. The last of them must
+    take the anchor."""
+    if tf.executing_eagerly() or tf.inside_function():
+        yield
+        return
+    graph = tf.compat.v1.get_default_graph()
+    first = len(graph.get_operations())
+    yield
+    graph.get_collection_ref(_LOOKUP_PARTS).extend(graph.get_operations()[first:])
 
 
 def earlier_lookups(anchors: Iterable[Any], inputs: Iterable[Any]) -> list[Any]:
@@ -23,12 +38,16 @@ def earlier_lookups(anchors: Iterable[Any], inputs: Iterable[Any]) -> list[Any]:
         if (op := pending.pop()) not in needed:
             needed.add(op)
             pending += _sources(op)
+    parts = set(graph.get_collection(_LOOKUP_PARTS))
     is_harmless: dict[Any, bool] = {}
     for op in graph.get_operations():  # Each comes after its sources, but in a loop.
         is_harmless[op] = op in needed or (
-            _has_no_effect(op) and all(is_harmless.get(source) for source in _sources(op))
+            (op in parts or _has_no_effect(op))
+            and all(is_harmless.get(source) for source in _sources(op))
         )
-    lookups = (op for anchor in anchors for op in anchor.consumers() if op.type in _LOOKUPS)
+    lookups = (
+        op for anchor in anchors for op in anchor.consumers() if op.type in _LOOKUPS or op in parts
+    )
     return [op for op in lookups if op not in needed and is_harmless[op]]
 
 

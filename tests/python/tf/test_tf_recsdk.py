@@ -40,7 +40,9 @@ class Trainer:
     def __init__(self, session, table, **values):
         self.ids, self.gradient = tf.placeholder(tf.int64), tf.placeholder_with_default(1.0, [])
         self.rows = mxrec.embedding_lookup(table, self.ids)
-        self.step = mxrec.AdamWOptimizer(**values).minimize(tf.reduce_sum(self.rows * self.gradient))
+        self.step = mxrec.AdamWOptimizer(**values).minimize(
+            tf.reduce_sum(self.rows * self.gradient)
+        )
         self.session = session
 
     def __call__(self, ids, gradient=1.0):

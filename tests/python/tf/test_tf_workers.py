@@ -105,13 +105,20 @@ def test_a_lookup_needs_no_other_workers_call(jobs, expected):
     assert_close(jobs.servers[0].read_last, expected[6].read)  # The other has ended.
 
 
+def test_a_lookup_in_the_run_of_a_step_reads_the_rows_before_it(jobs, expected):
+    for worker in jobs.three:
+        assert_close(worker.read_in_step, expected[3].read[::2])
+
+
 def test_steps_run_eagerly_in_a_function_and_under_a_strategy(jobs):
     assert sorted(np.concatenate([worker.set for worker in jobs.three])) == sorted(KEYS)
     counts = [sum((batch(s, r)[..., None] == KEYS).sum((0, 1)) for r in (0, 1)) for s in range(3)]
     always = np.all(counts, 0)  # A step leaves the other keys' moments alone.
     assert always.any()
     for worker in jobs.strategy:
-        assert_close([worker.rows[0][:, 0]], [np.where(counts[0], adamw(1, counts[:1], eps=0.5), 1)])
+        assert_close(
+            [worker.rows[0][:, 0]], [np.where(counts[0], adamw(1, counts[:1], eps=0.5), 1)]
+        )
         wanted = [adamw(1, counts[:steps], eps=0.5)[always] for steps in (1, 2, 3)]
         assert_close([rows[always, 0] for rows in worker.rows], wanted)
         assert worker.dense == 2

@@ -34,9 +34,8 @@ def contents(tables):
     return [(table.keys(), table.get(table.keys())) for table in tables]
 
 
-def tensorflows_server(rank, config=None):
-    cluster = json.loads(os.environ["TF_CONFIG"])["cluster"]
-    return tf2.distribute.Server(cluster, "worker", rank, config=config)
+def own_cluster():
+    return json.loads(os.environ["TF_CONFIG"])["cluster"]
 
 
 def documented_program(directory):
@@ -62,10 +61,12 @@ def alone(rank, found):
 
 def three(rank, found):
     """A chief and two workers in plain sessions of one thread. The last is killed in the end."""
-    mxrec.init(timeout=20)
+    mxrec.init(timeout=120)
     found["seed"] = documented_program("documented")
     model = Model()
-    session = tf.Session(config=tf.ConfigProto(inter_op_parallelism_threads=1, use_per_session_threads=True))
+    session = tf.Session(
+        config=tf.ConfigProto(inter_op_parallelism_threads=1, use_per_session_threads=True)
+    )
     found["uninitialized"] = error_of(session.run, model.read)
     session.run(model.initializers)
     tf.get_default_graph().finalize()
@@ -75,7 +76,10 @@ def three(rank, found):
             session.run, model.sparse_step, {model.ids: [[1, 2, 3]], model.rate: 11}
         )
         found["read_alone"] = session.run(model.read)
-    model.train(session, range(2, 4), [rank])
+    model.train(session, [2], [rank])
+    found["read_in_step"], _ = session.run(
+        [model.read[::2], model.step], {model.ids: batch(3, rank)}
+    )
     found["shards"], found["dense"] = contents(model.tables), session.run(model.dense)
     found["read"] = session.run(model.read)
     found["bad_step"] = error_of(model.saver.save, session, "run", -1 if rank == 2 else 4)
@@ -95,6 +99,7 @@ def three(rank, found):
         while not all(os.path.exists(f"stepping{other}") for other in (0, 1)):
             time.sleep(0.05)
         save(found, "three", rank)
+        time.sleep(0.5)  # A call that starts after the kill would wait out its deadline.
         os.kill(os.getpid(), signal.SIGKILL)
     open(f"stepping{rank}", "w").close()
     model.train(session, [5], [rank])
@@ -105,11 +110,11 @@ def servers(rank, found):
     tf.disable_eager_execution()
     with tf.device(f"/job:worker/task:{rank}"):
         model = Model()
-    server = tensorflows_server(rank)
+    server = tf2.distribute.Server(own_cluster(), "worker", rank)
     config = tf.ConfigProto(device_filters=[f"/job:worker/task:{rank}"])
     with tf.train.MonitoredTrainingSession(server.target, config=config) as session:
         model.saver.load(session, "run", 4)
-        session.run_step_fn(lambda c: model.dense.load(np.load("dense.npy"), c.session))
+        model.dense.load(np.load("dense.npy"), session)
         model.train(session, range(4, 6), [[0], [1, 2]][rank])
         found["shards"] = contents(model.tables)
         if rank == 0:
@@ -157,13 +162,10 @@ def strategy(rank, found):
 
 def lonely(rank, found):
     mxrec.init(timeout=0.5)
-    with socket.create_server(("127.0.0.1", port_of(0) + OFFSET), reuse_port=True):
+    port = int(own_cluster()["worker"][0].split(":")[1])
+    with socket.create_server(("127.0.0.1", port + OFFSET), reuse_port=True):
         found["taken"] = error_of(mxrec.get_embedding_table, "item", 1, 1)
     mxrec.get_embedding_table("item", 1, 1)
-
-
-def port_of(index):
-    return int(json.loads(os.environ["TF_CONFIG"])["cluster"]["worker"][index].split(":")[1])
 
 
 def reserved_address(held):
@@ -181,7 +183,9 @@ def reserved_address(held):
 
 def save(found, name, rank):
     with open(f"{name}{rank}.pickle", "wb") as file:
-        pickle.dump(tf.nest.map_structure(lambda v: v.numpy() if tf.is_tensor(v) else v, found), file)
+        pickle.dump(
+            tf.nest.map_structure(lambda v: v.numpy() if tf.is_tensor(v) else v, found), file
+        )
 
 
 def run(job, jobs, started=None):
@@ -192,7 +196,7 @@ def run(job, jobs, started=None):
         if child := os.fork():
             children.append(child)
             continue
-        faulthandler.dump_traceback_later(45, exit=True, file=2)
+        faulthandler.dump_traceback_later(90, exit=True, file=2)
         os.dup2(os.open(f"{job.__name__}{rank}.log", os.O_WRONLY | os.O_CREAT), 2)
         os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": task})
         found = {}

@@ -1,6 +1,7 @@
 """A graph's tables by their names, and lookups in them."""
 
 import secrets
+from contextlib import nullcontext
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +13,7 @@ from keyrow._base.public import public
 from keyrow._tables.config import TableConfig
 from keyrow._tables.initializers import Normal
 from keyrow._tensorflow import lookup
+from keyrow._tensorflow.ordering import as_lookup
 from keyrow._tensorflow.recsdk import initializers
 from keyrow._tensorflow.recsdk.dense import warn_if_unsynchronized
 from keyrow._tensorflow.recsdk.table import EmbeddingTable, Settings
@@ -55,7 +57,9 @@ def get_embedding_table(
             if given != only:
                 raise ValueError(f"[table] {argument} = {given!r} must be {only!r}")
         init, seed = initializers.converted(initializer)
-        min_count = 0 if min_used_times is None else count("table", "min_used_times", min_used_times)
+        min_count = (
+            0 if min_used_times is None else count("table", "min_used_times", min_used_times)
+        )
         seconds = 0.0 if max_cold_secs is None else real("table", "max_cold_secs", max_cold_secs)
         if not 0 <= seconds < 2**64 or min_count >= 2**31:
             raise ValueError(
@@ -102,7 +106,9 @@ def embedding_lookup(emb_table: EmbeddingTable, ids: Any, training: bool = True)
         if emb_table._shard is None:
             rows = lookup.lookup(emb_table, keys, mode)
         else:
-            rows = sharded.lookup(emb_table, emb_table._shard, keys, mode)
+            # A step runs the lookups that it waits for, which would keep keys from going cold.
+            with as_lookup() if emb_table._times is None else nullcontext():
+                rows = sharded.lookup(emb_table, emb_table._shard, keys, mode)
     emb_table._is_trained |= bool(training)
     return rows if training else tf.stop_gradient(rows)
 

@@ -99,7 +99,8 @@ class AdamWOptimizer(tf.compat.v1.train.Optimizer):  # type: ignore[misc]
         with tf.control_dependencies(checks):
             if shards:
                 pending = [(None, table) for table in gradients]
-                return sharded.step(shards, lambda: self._sparse.step(pending, **settings))
+                anchors = [table.anchor.handle for table in gradients]
+                return sharded.step(shards, anchors, lambda: self._sparse.step(pending, **settings))
             pairs = [(gradient, t) for t, given in gradients.items() for gradient in given]
             with tf.control_dependencies([self._sparse.step(pairs, **settings)]):
                 noted = [t._note_times(tf.cast(g.indices, tf.int64), "gradient") for g, t in pairs]

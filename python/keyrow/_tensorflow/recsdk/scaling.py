@@ -14,7 +14,11 @@ from keyrow._tensorflow.gradients import row_gradient
 
 
 def add_operators() -> None:
-    operations = {"__mul__": operator.mul, "__rmul__": operator.mul, "__truediv__": operator.truediv}
+    operations = {
+        "__mul__": operator.mul,
+        "__rmul__": operator.mul,
+        "__truediv__": operator.truediv,
+    }
     for name, operation in operations.items():
         if not hasattr(tf.IndexedSlices, name):
             setattr(tf.IndexedSlices, name, _on_values(operation))

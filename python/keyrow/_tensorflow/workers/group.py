@@ -56,7 +56,9 @@ class WorkerGroup:
             )
             post = _EXCLUSIVE_CHANNEL, self._activity, tf.fill([1, self.size], self._text)
             self._gathered = self.peers.exchange(*post, self._deadline)
-            self._posted = self.peers.send(ops.raw.keyrow_post(*post, rank=self.rank), self._deadline)
+            self._posted = self.peers.send(
+                ops.raw.keyrow_post(*post, rank=self.rank), self._deadline
+            )
             initializers = self.peers.initializers()
         self._native = _core.start_worker(self.rank, self.size, options.timeout)
         # Threads of its own: those of the user's sessions may all be waiting for another worker.
@@ -124,7 +126,9 @@ class WorkerGroup:
 
     def _run(self, fetch: Any, activity: str, text: str, more: Any = ()) -> Any:
         try:
-            return self._session.run(fetch, {self._activity: activity, self._text: text, **dict(more)})
+            return self._session.run(
+                fetch, {self._activity: activity, self._text: text, **dict(more)}
+            )
         except tf.errors.OpError as error:
             cause = re.search(r"\[workers\].*", error.message)
             raise RankError(cause[0] if cause else error.message) from None

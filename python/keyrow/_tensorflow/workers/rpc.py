@@ -44,17 +44,21 @@ class Peers:
         self._eager_clients: list[Any] = []
         clients = [tf.TensorSpec([], tf.resource)] * len(self._others)
         self._send = _traced(self._send_rounds, _ROUNDS, _MILLISECONDS, *clients)
-        self._exchange = _traced(self._post_and_wait, _TEXT, _TEXT, _ROUNDS, _MILLISECONDS, *clients)
+        self._exchange = _traced(
+            self._post_and_wait, _TEXT, _TEXT, _ROUNDS, _MILLISECONDS, *clients
+        )
 
     def send(self, requests: Any, deadline: Any) -> Any:
-        return self._send(requests, _milliseconds(deadline), *self._clients()[0])
+        return self._send(requests, _milliseconds(deadline), *self.clients())
 
     def exchange(self, channel: Any, activity: Any, parts: Any, deadline: Any) -> Any:
         """Gives column `r` of `parts` to rank `r`, and returns a column from each."""
         channel, activity = tf.convert_to_tensor(channel), tf.convert_to_tensor(activity)
-        return self._exchange(
-            channel, activity, parts, _milliseconds(deadline), *self._clients()[0]
-        )
+        return self._exchange(channel, activity, parts, _milliseconds(deadline), *self.clients())
+
+    def clients(self) -> list[Any]:
+        """The handles that every call takes."""
+        return self._clients()[0]
 
     def initializers(self) -> list[Any]:
         """What a session of the default graph must run before it sends."""
@@ -135,7 +139,9 @@ class Peers:
     ) -> Any:
         def send_and_wait(requests: Any) -> list[Any]:
             with tf.control_dependencies([self._send(requests, deadline, *clients)]):
-                return [tf.ensure_shape(ops.raw.keyrow_wait(channel, rank=self._rank), [None, None])]
+                return [
+                    tf.ensure_shape(ops.raw.keyrow_wait(channel, rank=self._rank), [None, None])
+                ]
 
         posted = ops.raw.keyrow_post(channel, activity, parts, rank=self._rank)
         [pings] = tf.while_loop(

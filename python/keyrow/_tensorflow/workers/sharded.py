@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from keyrow._tensorflow import ops
 from keyrow._tensorflow.gradients import row_gradient
+from keyrow._tensorflow.ordering import earlier_lookups
 from keyrow._tensorflow.table import Table
 from keyrow._tensorflow.workers.group import WorkerGroup
 
@@ -23,9 +24,7 @@ class Shard:
 
 def lookup(table: Table, shard: Shard, keys: Any, mode: str) -> Any:
     """Asks each key's worker for its row. The others need not look anything up meanwhile."""
-    requests, places = ops.raw.keyrow_request_rows(
-        keys, mode=mode, **shard.attributes()
-    )
+    requests, places = ops.raw.keyrow_request_rows(keys, mode=mode, **shard.attributes())
     answers = shard.group.peers.send(requests, shard.group.deadline)
     joined = tf.strings.reduce_join(tf.transpose(answers))
     distinct = tf.reshape(tf.io.decode_raw(joined, tf.float32), [-1, table.dim])
@@ -41,14 +40,19 @@ def lookup(table: Table, shard: Shard, keys: Any, mode: str) -> Any:
     return with_gradient(table.handle())
 
 
-def step(gradients: Sequence[tuple[Shard, Sequence[Any]]], apply: Callable[[], Any]) -> Any:
+def step(
+    gradients: Sequence[tuple[Shard, Sequence[Any]]],
+    anchors: Sequence[Any],
+    apply: Callable[[], Any],
+) -> Any:
     """Sends each table's gradients to the workers that hold their keys, and runs `apply` when
     those of all workers are pending. It ends when all have, so that no later lookup is stale."""
     gradients = sorted(gradients, key=lambda entry: entry[0].number)
     group = gradients[0][0].group
     channel = f"step {[shard.number for shard, _ in gradients]}"
     parts = tf.concat([_messages(shard, given) for shard, given in gradients], 0)
-    received = group.peers.exchange(channel, "is in a step", parts, group.deadline)
+    with tf.control_dependencies(earlier_lookups(anchors, [parts, *group.peers.clients()])):
+        received = group.peers.exchange(channel, "is in a step", parts, group.deadline)
     added = [
         ops.raw.keyrow_add_gradients(messages, **shard.attributes())
         for (shard, _), messages in zip(
