@@ -161,7 +161,7 @@ def test_bad_steps_change_nothing(session):
         with pytest.raises(NotImplementedError):
             optimizer.apply_gradients([pair])
     with pytest.raises(ValueError, match="no table has a gradient"):
-        optimizer.minimize(dense**2)
+        optimizer.apply_gradients([(None, table.anchor)])
     assert len(table) == 0
 
 

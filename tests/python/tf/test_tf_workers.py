@@ -123,7 +123,7 @@ def test_steps_run_eagerly_in_a_function_and_under_a_strategy(jobs):
         assert_close([rows[always, 0] for rows in worker.rows], wanted)
         assert worker.dense == 2
         assert worker.sums["b"] is None
-        assert (worker.sums["a"].tolist(), worker.sums["c"].tolist()) == ([3], [[1] * 3] * 2)
+        assert (worker.sums["a"], worker.sums["c"].tolist()) == ([3], [[1] * 3] * 2)
 
 
 def test_messages_may_be_larger_than_a_request(jobs):

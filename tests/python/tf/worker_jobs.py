@@ -20,6 +20,7 @@ from recsdk_models import KEYS, Model, batch
 import keyrow.tf as mxrec
 
 OFFSET = 1234
+HELD = []  # The sockets that reserve ports.
 MANY = 900_000  # Keys, of which each of two workers gets more than one request holds.
 
 
@@ -99,7 +100,6 @@ def three(rank, found):
         while not all(os.path.exists(f"stepping{other}") for other in (0, 1)):
             time.sleep(0.05)
         save(found, "three", rank)
-        time.sleep(0.5)  # A call that starts after the kill would wait out its deadline.
         os.kill(os.getpid(), signal.SIGKILL)
     open(f"stepping{rank}", "w").close()
     model.train(session, [5], [rank])
@@ -168,11 +168,11 @@ def lonely(rank, found):
     mxrec.get_embedding_table("item", 1, 1)
 
 
-def reserved_address(held):
+def reserved_address():
     """A socket that is bound and does not listen keeps its port from all but a server."""
     while True:
         first, second = socket.socket(), socket.socket()
-        held += first, second
+        HELD.extend([first, second])
         for each in first, second:
             each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         first.bind(("127.0.0.1", 0))
@@ -188,15 +188,15 @@ def save(found, name, rank):
         )
 
 
-def run(job, jobs, started=None):
-    held, children = [], []
-    cluster = {name: [reserved_address(held) for _ in range(size)] for name, size in jobs.items()}
+def start(job, jobs, started=None):
+    children = []
+    cluster = {name: [reserved_address() for _ in range(size)] for name, size in jobs.items()}
     tasks = [{"type": name, "index": i} for name, size in jobs.items() for i in range(size)]
     for rank, task in enumerate(tasks[:started]):
         if child := os.fork():
             children.append(child)
             continue
-        faulthandler.dump_traceback_later(90, exit=True, file=2)
+        faulthandler.dump_traceback_later(300, exit=True, file=2)
         os.dup2(os.open(f"{job.__name__}{rank}.log", os.O_WRONLY | os.O_CREAT), 2)
         os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": task})
         found = {}
@@ -205,15 +205,22 @@ def run(job, jobs, started=None):
         finally:
             save(found, job.__name__, rank)
         sys.exit()
+    return children
+
+
+def wait(children):
     return [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children]
 
 
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
-    codes = {"alone": run(alone, {"worker": 1}), "three": run(three, {"chief": 1, "worker": 2})}
-    with open("three0.pickle", "rb") as file:
+    codes = {"alone": wait(start(alone, {"worker": 1}))}
+    *survivors, killed = start(three, {"chief": 1, "worker": 2})
+    last_code = wait([killed])  # The other jobs run while the survivors wait out their deadline.
+    with open("three2.pickle", "rb") as file:
         np.save("dense.npy", pickle.load(file)["dense"])
-    codes["servers"] = run(servers, {"worker": 2})
-    codes["strategy"] = run(strategy, {"worker": 2})
-    codes["lonely"] = run(lonely, {"worker": 2}, started=1)
+    codes["servers"] = wait(start(servers, {"worker": 2}))
+    codes["strategy"] = wait(start(strategy, {"worker": 2}))
+    codes["lonely"] = wait(start(lonely, {"worker": 2}, started=1))
+    codes["three"] = wait(survivors) + last_code
     print(json.dumps(codes))

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from keyrow._base.public import public
+from keyrow._tensorflow import ops
 from keyrow._tensorflow.workers.group import worker_group
 from keyrow._tensorflow.workers.sharded import summed
 
@@ -13,6 +14,7 @@ _REDUCED = ("keyrow", "reduced")  # A graph collection, not empty once all_reduc
 
 
 @public("keyrow.tf")
+@ops.unconverted
 def all_reduce(tensors: Any) -> Any:
     """The sum over all workers of a tensor, or of each in a list or another nest. None stays None.
     All workers call it, with tensors of the same shapes. It is for dense gradients, and has no

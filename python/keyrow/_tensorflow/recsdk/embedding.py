@@ -12,7 +12,7 @@ from keyrow._base.escaping import shortened
 from keyrow._base.public import public
 from keyrow._tables.config import TableConfig
 from keyrow._tables.initializers import Normal
-from keyrow._tensorflow import lookup
+from keyrow._tensorflow import lookup, ops
 from keyrow._tensorflow.ordering import as_lookup
 from keyrow._tensorflow.recsdk import initializers
 from keyrow._tensorflow.recsdk.dense import warn_if_unsynchronized
@@ -25,6 +25,7 @@ _STANDARD_NORMAL = Normal()
 
 
 @public("keyrow.tf")
+@ops.unconverted
 def get_embedding_table(
     name: str,
     dimension: int,
@@ -78,7 +79,7 @@ def get_embedding_table(
             return table
     with tf.init_scope(), tf.device(None):  # A device setter must not move it to a ps task.
         table = _new_table(settings, worker_group())
-        tf.compat.v1.add_to_collection(_TABLES, table)
+        _tables().append(table)
         if not tf.executing_eagerly():
             for op in _initializers_of(table):  # A MonitoredSession runs these by itself.
                 tf.compat.v1.add_to_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS, op)
@@ -86,6 +87,7 @@ def get_embedding_table(
 
 
 @public("keyrow.tf")
+@ops.unconverted
 def embedding_lookup(emb_table: EmbeddingTable, ids: Any, training: bool = True) -> Any:
     """Each id's row, as float32 of the shape `ids.shape + [dimension]`. A new key reads as its
     first value, and is stored by the step that applies its gradient.
@@ -114,21 +116,23 @@ def embedding_lookup(emb_table: EmbeddingTable, ids: Any, training: bool = True)
 
 
 @public("keyrow.tf")
+@ops.unconverted
 def get_existing_tables() -> list[EmbeddingTable]:
     """The default graph's tables, in the order in which they were made."""
-    with tf.init_scope():
-        return list(tf.compat.v1.get_collection(_TABLES))
+    return list(_tables())
 
 
 @public("keyrow.tf")
+@ops.unconverted
 def get_sparse_embedding() -> list[Any]:
     """What to take gradients against: an empty variable for each table, or in a TF1 graph for each
-    that has been looked up for training. Its gradient is `tf.IndexedSlices` with keys as indices."""
+    that has been looked up for training. Its gradient is `tf.IndexedSlices` of keys."""
     is_eager = tf.compat.v1.executing_eagerly_outside_functions()
     return [table.anchor for table in get_existing_tables() if is_eager or table._is_trained]
 
 
 @public("keyrow.tf")
+@ops.unconverted
 def get_init_hashtable_op() -> list[Any]:
     """The ops that a session runs before its first lookup. They leave the rows as they are."""
     if tf.compat.v1.executing_eagerly_outside_functions():
@@ -137,6 +141,14 @@ def get_init_hashtable_op() -> list[Any]:
     if any(table._shard is not None for table in tables):
         warn_if_unsynchronized()
     return list(dict.fromkeys(op for table in tables for op in _initializers_of(table)))
+
+
+def _tables() -> list[EmbeddingTable]:
+    graph = tf.compat.v1.get_default_graph()
+    while graph.building_function:
+        graph = graph.outer_graph
+    tables: list[EmbeddingTable] = graph.get_collection_ref(_TABLES)
+    return tables
 
 
 def _initializers_of(table: EmbeddingTable) -> list[Any]:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from keyrow._base.arguments import real
 from keyrow._base.escaping import shortened
 from keyrow._base.public import public
+from keyrow._tensorflow import ops
 from keyrow._tensorflow.optimizer import SparseOptimizer
 from keyrow._tensorflow.recsdk import scaling
 from keyrow._tensorflow.recsdk.embedding import get_sparse_embedding
@@ -37,6 +38,7 @@ class AdamWOptimizer(tf.compat.v1.train.Optimizer):  # type: ignore[misc]
     `learning_rate` and `weight_decay` lie in [0, 10], and the others in [0, 1).
     """
 
+    @ops.unconverted
     def __init__(
         self,
         learning_rate: Any = 0.01,
@@ -58,6 +60,7 @@ class AdamWOptimizer(tf.compat.v1.train.Optimizer):  # type: ignore[misc]
         }
         self._sparse = SparseOptimizer("adamw")
 
+    @ops.unconverted
     def compute_gradients(
         self, loss: Any, var_list: Any = None, *arguments: Any, **options: Any
     ) -> list[tuple[Any, Any]]:
@@ -70,6 +73,7 @@ class AdamWOptimizer(tf.compat.v1.train.Optimizer):  # type: ignore[misc]
         pairs = super().compute_gradients(loss, anchors, *arguments, **options)
         return [pair for pair in pairs if table_of(pair[1]) is not None]
 
+    @ops.unconverted
     def apply_gradients(
         self,
         grads_and_vars: Iterable[tuple[Any, Any]],
@@ -134,8 +138,8 @@ def _check_strategy(table: EmbeddingTable) -> None:
         strategy.num_replicas_in_sync != workers or len(strategy.extended.worker_devices) != 1
     ):
         raise ValueError(
-            f"[step] the strategy has {strategy.num_replicas_in_sync} replicas, and keyrow.tf needs "
-            f"one on each of TF_CONFIG's workers, which are {workers}. Start a worker for each "
+            f"[step] the strategy has {strategy.num_replicas_in_sync} replicas, and keyrow.tf "
+            f"needs one on each of TF_CONFIG's {workers} workers. Start a worker for each "
             "replica, with tf.distribute.MultiWorkerMirroredStrategy()"
         )
 

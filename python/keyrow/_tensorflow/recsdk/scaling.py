@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from keyrow._tensorflow import ops
 from keyrow._tensorflow.gradients import row_gradient
 
 
@@ -25,6 +26,7 @@ def add_operators() -> None:
 
 
 def _on_values(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    @ops.unconverted
     def scaled(slices: Any, factor: Any) -> Any:
         shape = None if slices.dense_shape is None else tf.get_static_value(slices.dense_shape)
         if shape is None or len(shape) != 2 or shape[0] != -1:

@@ -137,13 +137,18 @@ class WorkerGroup:
         """Goes on answering until all workers have ended, unless this one has failed."""
         if os.getpid() != self._pid:
             return
-        with suppress(RankError):
-            if (error := getattr(sys, "last_value", None)) is None:
+        if (error := getattr(sys, "last_value", None)) is None:
+            with suppress(RankError):
                 self._run(self._gathered, "has ended", "")
-            else:
-                cause = getattr(error, "message", None) or error
-                text = shortened(f"{type(error).__name__}: {cause}", 300)
+        else:
+            cause = getattr(error, "message", None) or error
+            text = shortened(f"{type(error).__name__}: {cause}", 300)
+            try:
                 self._run(self._posted, f"has failed ({text})", "")
+            except RankError as failure:
+                # A session on a tf.distribute.Server may report only that it was cancelled.
+                if str(failure) not in str(error):
+                    print(failure, file=sys.stderr)
         self._session.close()
 
 
