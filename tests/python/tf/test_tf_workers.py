@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -144,6 +145,10 @@ def test_a_mistake_leaves_the_job_running(jobs):
         assert any("keyrow.tf.all_reduce" in text for text in worker.warnings)
 
 
+def test_a_malformed_request_is_refused(jobs):
+    assert all("is not one of this version" in error for error in jobs.strategy[0].malformed)
+
+
 def test_the_others_fail_when_a_worker_is_killed(jobs):
     assert [worker.code for worker in jobs.three] == [1, 1, -signal.SIGKILL]
     assert all("has lost worker" in worker.log for worker in jobs.three[:2])
@@ -152,7 +157,8 @@ def test_the_others_fail_when_a_worker_is_killed(jobs):
 
 def test_the_others_fail_when_a_worker_ends_or_raises(jobs):
     assert [worker.code for worker in jobs.servers + jobs.strategy] == [1, 0, 1, 1]
-    assert "worker 1 has ended, while worker 0 is in a step" in jobs.servers[0].log
+    ended = "worker 1 has ended, while worker 0 is in (a step|an all_reduce)"  # One run has both.
+    assert re.search(ended, jobs.servers[0].log)
     assert "worker 1 has failed (TypeError" in jobs.strategy[0].log
 
 

@@ -18,6 +18,7 @@ import tensorflow.compat.v1 as tf
 from recsdk_models import KEYS, Model, batch
 
 import keyrow.tf as mxrec
+from keyrow._tensorflow import ops
 
 OFFSET = 1234
 HELD = []  # The sockets that reserve ports.
@@ -147,6 +148,11 @@ def strategy(rank, found):
         tf2.function(lambda ids: mirrored.run(mirrored_step, [ids]))(batch(2, rank)).numpy(),
     ]
     found["dense"] = dense.numpy()
+    requests = [], [3], [1, 1, 0, 2**61], [1, 1, 0, 2, 7], [2, 9, 0, 0, 0, 0], [2, 1, -1]
+    found["malformed"] = [
+        error_of(ops.raw.keyrow_answer, np.array(words, np.int64).tobytes(), rank)
+        for words in requests
+    ]
     found["sums"] = mxrec.all_reduce({"a": [rank + 1.0], "b": None, "c": np.full((2, 3), rank)})
 
     many = mxrec.get_embedding_table("many", 1, 1, tf.zeros_initializer(), max_cold_secs=1e-6)
