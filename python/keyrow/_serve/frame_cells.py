@@ -2,6 +2,7 @@
 as they lie in memory, and other cells as Python's objects."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from keyrow._base.arrow import TypedCells, typed_cells_of
 from keyrow._base.errors import InputError, UserError
 from keyrow._base.escaping import shortened
 from keyrow._readers.frames import as_column, columns_of_rows
-from keyrow._readers.logs.formats.arrow_types import read_chunks
+from keyrow._readers.logs.formats.arrow_types import is_nested, read_chunks
 from keyrow._readers.options import FRAME
 
 _AS_THEY_ARE = tuple(map(np.dtype, (np.int64, np.float32, np.float64)))
@@ -52,12 +53,11 @@ def engine_column(values: Any, name: str, is_number: bool) -> TypedCells | list[
     if is_number and _has_decimals(column.type):  # As text, they would follow a log's decimal mark.
         decimals: list[Any] = column.to_pylist()
         return decimals
-    try:
-        return typed_cells_of(read_chunks(column, FRAME, name))
-    except (UserError, TypeError, IndexError):
-        raise InputError(
-            f"field '{shortened(name, 80)}': the type {column.type} cannot be read", name
-        ) from None
+    if not is_nested(column.type):
+        with suppress(UserError):
+            return typed_cells_of(read_chunks(column, FRAME, name))
+    problem = f"the type {shortened(str(column.type))} cannot be read"
+    raise InputError(f"field '{shortened(name, 80)}': {problem}", name)
 
 
 def _has_decimals(kind: pa.DataType) -> bool:

@@ -42,7 +42,8 @@ def exported_run(command, tmp_path_factory):
         command("export", run, "--out", export)
 
         def scores_of(path):
-            return np.array(command("predict", run, path, "-o", "-").split()[1:], float)
+            command("predict", run, path, "-o", folder / "scores.csv")
+            return np.loadtxt(folder / "scores.csv", skiprows=1)
 
         return SimpleNamespace(run=run, export=export, scores_of=scores_of)
 

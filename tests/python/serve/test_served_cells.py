@@ -163,6 +163,8 @@ def test_frames_and_their_records_get_the_scores_of_parquet(exported_run, tmp_pa
     trained = exported_run(path, "--sparse", ids, "--bags", "bag", "--dense", "amount,cost,vector")
     model, expected = kr.serving.Model(trained.export), trained.scores_of(path)
     check_records(model, table.to_pylist(), expected)
+    with pytest.raises(kr.serving.InputError, match="'1,234' is ambiguous"):
+        model.predict(table.to_pylist()[0] | {"amount": "1,234"})
 
     text = table.set_column(8, "uuid", pa.array(x and str(x) for x in table["uuid"].to_pylist()))
     frames = {
@@ -276,9 +278,11 @@ def test_a_run_of_format_1_gives_the_scores_that_it_gave(command, tmp_path, run,
         table = parquet.read_table(release / log)
         assert model.predict(table) == close_to(expected)
         records = table.to_pylist()
+    elif run == "bare":
+        names = ["column1", "column2", "column3", "column4"]
+        records = records_in(release / log, fieldnames=names, delimiter=";")
     else:
-        names = [f"column{i + 1}" for i in range(len(model.columns) + 1)] if run == "bare" else None
-        records = records_in(release / log, fieldnames=names)
+        records = records_in(release / log)
     check_records(model, records, expected)
 
 

@@ -54,7 +54,6 @@ def test_it_describes_itself(model, shop):
         ("price", float("inf"), "inf is neither"),
         ("price", "\x1b[2J" + "é" * 10**6, r"'\\x1b\[2Jé+\.\.\.' is neither"),
         ("price", b"\xff", r"'\\xff' is neither"),
-        ("price", "1,234", "is ambiguous"),
         ("price", [1, 2], "a list of 2 is neither"),
         ("taste", [1, 2], "a list of 2 is not a list of 3 finite numbers"),
         ("taste", [1, "x", 2], "is not a list of 3 finite numbers"),

@@ -44,12 +44,18 @@ def read_chunks(column: pa.ChunkedArray, path: Path, name: str) -> pa.Array:
     return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
 
+def is_nested(kind: pa.DataType) -> bool:
+    """Whether its cells are more than single values or lists of those."""
+    kind = getattr(kind, "storage_type", kind)
+    return bool(types.is_nested(kind.value_type if _is_list(kind) else kind))
+
+
 def _declared_by(kind: pa.DataType) -> DeclaredType | None:
     if kind.id in _READABLE or kind.id in _AS_BYTES:
         return None
-    kind = getattr(kind, "storage_type", kind)
-    if types.is_nested(kind.value_type if _is_list(kind) else kind):
+    if is_nested(kind):
         return DeclaredType.NESTED
+    kind = getattr(kind, "storage_type", kind)
     is_time = types.is_timestamp(kind) or types.is_date(kind) or types.is_time(kind)
     return DeclaredType.TIME if is_time else None
 
