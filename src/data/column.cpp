@@ -69,7 +69,8 @@ Id CellRules::unless_marked(Id id) const {
   return !marks_.empty() && std::ranges::binary_search(marks_, id.key) ? Id{missing_key_} : id;
 }
 
-Id CellRules::text_id(std::string_view text) const {
+[[gnu::flatten]] Id CellRules::text_id(std::string_view text) const {
+  if (text.empty()) return {missing_key_};
   return unless_marked(unmarked_id(trim(text)));
 }
 
@@ -92,26 +93,6 @@ Id CellRules::id(const IntegerCells& cells, std::size_t i) const {
 template <class Real>
 Id CellRules::id(std::span<const Real> cells, std::size_t i) const {
   return real_id(cells[i]);
-}
-
-Id CellRules::id(const Cell& cell) const {
-  switch (cell.type()) {
-    case Cell::Type::kMissing:
-      return {missing_key_};
-    case Cell::Type::kText:
-      return text_id(cell.text());
-    case Cell::Type::kInteger:
-      return unless_marked({cell.integer()});
-    case Cell::Type::kUnsigned:
-      return text_id(text_of(static_cast<std::uint64_t>(cell.integer())));
-    case Cell::Type::kFloat:
-      return real_id(static_cast<float>(cell.real()));
-    case Cell::Type::kDouble:
-      return real_id(cell.real());
-    case Cell::Type::kList:
-      break;
-  }
-  fail("read", "a list is not one id");
 }
 
 std::optional<double> CellRules::text_number(std::string_view text) const {
@@ -144,12 +125,27 @@ std::optional<double> CellRules::number(std::span<const Real> cells, std::size_t
   return real_number(cells[i]);
 }
 
-std::optional<double> CellRules::number(const Cell& cell) const {
+Id CellRules::other_id(const Cell& cell) const {
+  switch (cell.type()) {
+    case Cell::Type::kMissing:
+      return {missing_key_};
+    case Cell::Type::kInteger:
+      return unless_marked({cell.integer()});
+    case Cell::Type::kUnsigned:
+      return text_id(text_of(static_cast<std::uint64_t>(cell.integer())));
+    case Cell::Type::kFloat:
+      return real_id(static_cast<float>(cell.real()));
+    case Cell::Type::kDouble:
+      return real_id(cell.real());
+    default:
+      fail("read", "a list is not one id");
+  }
+}
+
+std::optional<double> CellRules::other_number(const Cell& cell) const {
   switch (cell.type()) {
     case Cell::Type::kMissing:
       return std::nullopt;
-    case Cell::Type::kText:
-      return text_number(cell.text());
     case Cell::Type::kInteger:
       if (id(cell).key == missing_key_) return std::nullopt;
       return static_cast<double>(cell.integer());
@@ -159,10 +155,9 @@ std::optional<double> CellRules::number(const Cell& cell) const {
       return real_number(static_cast<float>(cell.real()));
     case Cell::Type::kDouble:
       return real_number(cell.real());
-    case Cell::Type::kList:
-      break;
+    default:
+      return NAN;
   }
-  return NAN;
 }
 
 template Id CellRules::id(std::span<const float>, std::size_t) const;

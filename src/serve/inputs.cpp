@@ -95,29 +95,27 @@ std::optional<std::size_t> Inputs::find(std::string_view name) const {
   return found == positions_.end() ? std::nullopt : std::optional(found->second);
 }
 
+inline bool Inputs::read_number(const data::CellRules& rules, const Cell& cell,
+                                float& value) const {
+  const std::optional<double> number = rules.number(cell);
+  value = data::scaled<float>(number, logarithm_, missing_number_);
+  return !number || std::isfinite(value);
+}
+
 bool Inputs::read_numbers(std::size_t column, const Cell& cell, std::span<float> numbers) const {
   const Format& format = formats_[column];
   const auto read_with = [&](const data::CellRules& rules) {
-    if (columns_[column].kind == ColumnKind::kNumbers || cell.type() == Cell::Type::kList) {
-      data::read_vector(cell, {&rules, format.separator, format.reads_brackets}, logarithm_,
-                        numbers);
-      return std::ranges::all_of(numbers, [](float x) { return std::isfinite(x); });
-    }
-    const std::optional<double> number = rules.number(cell);
-    numbers[0] = data::scaled<float>(number, logarithm_, missing_number_);
-    return !number || std::isfinite(numbers[0]);
+    if (columns_[column].kind == ColumnKind::kNumber && cell.type() != Cell::Type::kList)
+      return read_number(rules, cell, numbers[0]);
+    data::read_vector(cell, {&rules, format.separator, format.reads_brackets}, logarithm_, numbers);
+    return std::ranges::all_of(numbers, [](float x) { return std::isfinite(x); });
   };
   return read_with(*format.rules) || (format.other_rules && read_with(*format.other_rules));
 }
 
-bool Inputs::append_keys(std::size_t column, const Cell& cell, ExampleBuffer& buffer) const {
+bool Inputs::append_bag(std::size_t column, const Cell& cell, ExampleBuffer& buffer) const {
   const Format& format = formats_[column];
   const bool is_bag = columns_[column].kind == ColumnKind::kBag;
-  if (!is_bag && !is_v1_ && cell.type() != Cell::Type::kList) {
-    const data::Id id = format.rules->id(cell);
-    buffer.keys.push_back(id.key);
-    return !id.is_rounded;
-  }
   const data::ListRules rules = {format.rules, format.separator, format.reads_brackets};
   if (!is_v1_) return data::append_bag(cell, rules, is_bag, buffer.keys);
   buffer.text.clear();
@@ -144,36 +142,47 @@ Examples Inputs::read_columns(RecordRange range, ExampleBuffer& buffer,
   buffer.numbers.resize(rows * numbers_);
   for (std::size_t c = 0; c < first_id_; ++c) {
     float* const first = buffer.numbers.data() + formats_[c].first_number;
-    visit(c, [&](std::size_t record, const Cell& cell) {
+    const data::CellRules& rules = *formats_[c].rules;
+    const bool is_single = columns_[c].kind == ColumnKind::kNumber;
+    visit(c, [&](std::size_t record, const Cell& cell) __attribute__((always_inline)) {
+      float* const numbers = first + (record - range.begin) * numbers_;
+      if (is_single && read_number(rules, cell, *numbers)) return;
       check_flat(c, record, cell);
-      const std::span numbers(first + (record - range.begin) * numbers_, columns_[c].width);
-      if (!read_numbers(c, cell, numbers))
-        refuse(c, record, bad_number_problem(columns_[c], cell, numbers));
+      if (const std::span all(numbers, columns_[c].width); !read_numbers(c, cell, all))
+        refuse(c, record, bad_number_problem(columns_[c], cell, all));
     });
   }
 
   buffer.keys.clear();
+  buffer.lengths.clear();  // It stays empty while each cell has one id.
   buffer.ids.resize(columns_.size() - first_id_);
-  buffer.lengths.resize(rows * buffer.ids.size());
-  std::int32_t* length = buffer.lengths.data();
-  bool all_are_single = true;
   for (std::size_t c = first_id_; c < columns_.size(); ++c) {
     const std::size_t column_start = buffer.keys.size();
-    visit(c, [&](std::size_t record, const Cell& cell) {
+    const data::CellRules& rules = *formats_[c].rules;
+    const bool is_single = columns_[c].kind == ColumnKind::kId && !is_v1_;
+    const auto read_bag = [&](std::size_t record, const Cell& cell) {
       check_flat(c, record, cell);
       const std::size_t start = buffer.keys.size();
-      if (!append_keys(c, cell, buffer)) refuse(c, record, rounded_id_problem(cell));
+      if (!append_bag(c, cell, buffer)) refuse(c, record, rounded_id_problem(cell));
       const std::size_t count = buffer.keys.size() - start;
+      if (count == 1) return;
       if (count > std::numeric_limits<std::int32_t>::max())
         refuse(c, record, "a bag must have fewer than 2^31 ids");
-      *length++ = static_cast<std::int32_t>(count);
-      all_are_single &= count == 1;
+      buffer.lengths.resize(rows * buffer.ids.size(), 1);
+      buffer.lengths[(c - first_id_) * rows + record - range.begin] =
+          static_cast<std::int32_t>(count);
+    };
+    visit(c, [&](std::size_t record, const Cell& cell) __attribute__((always_inline)) {
+      if (!is_single || cell.type() == Cell::Type::kList) return read_bag(record, cell);
+      const data::Id id = rules.id(cell);
+      if (id.is_rounded) refuse(c, record, rounded_id_problem(cell));
+      buffer.keys.push_back(id.key);
     });
     buffer.ids[c - first_id_] = buffer.keys.size() - column_start;
   }
   return {.numbers = {buffer.numbers.data(), rows, numbers_},
           .keys = buffer.keys,
-          .lengths = all_are_single ? std::span<const std::int32_t>() : buffer.lengths};
+          .lengths = buffer.lengths};
 }
 
 Examples Inputs::read(MatrixView<const Cell> records, RecordRange range,

@@ -66,8 +66,10 @@ class Inputs {
 
   template <class VisitColumn>
   Examples read_columns(RecordRange range, ExampleBuffer& buffer, const VisitColumn& visit) const;
+  // These return false for a bad cell.
+  bool read_number(const data::CellRules& rules, const Cell& cell, float& value) const;
   bool read_numbers(std::size_t column, const Cell& cell, std::span<float> numbers) const;
-  bool append_keys(std::size_t column, const Cell& cell, ExampleBuffer& buffer) const;
+  bool append_bag(std::size_t column, const Cell& cell, ExampleBuffer& buffer) const;
 
   bool is_v1_;
   bool logarithm_;

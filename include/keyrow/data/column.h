@@ -1,6 +1,7 @@
 // A column of a log, in Arrow's layout, and what each of its cells is as an id and as a number.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -89,7 +90,11 @@ class CellRules {
   Id id(const IntegerCells& cells, std::size_t i) const;
   template <class Real>
   Id id(std::span<const Real> cells, std::size_t i) const;
-  Id id(const Cell& cell) const;  // Throws for a list.
+  // Throws for a list.
+  Id id(const Cell& cell) const {
+    if (cell.type() == Cell::Type::kInteger && marks_.empty()) return {cell.integer()};
+    return cell.type() == Cell::Type::kText ? text_id(cell.text()) : other_id(cell);
+  }
 
   // Nothing for a missing cell, NaN for a bad one and infinity for an ambiguous one. True and false
   // are 1 and 0.
@@ -97,9 +102,17 @@ class CellRules {
   std::optional<double> number(const IntegerCells& cells, std::size_t i) const;
   template <class Real>
   std::optional<double> number(std::span<const Real> cells, std::size_t i) const;
-  std::optional<double> number(const Cell& cell) const;  // A list is a bad one.
+  // A list is a bad one.
+  std::optional<double> number(const Cell& cell) const {
+    const bool is_real = cell.type() == Cell::Type::kDouble || cell.type() == Cell::Type::kFloat;
+    if (is_real && marks_.empty() && std::isfinite(cell.real())) return cell.real();
+    return cell.type() == Cell::Type::kText ? text_number(cell.text()) : other_number(cell);
+  }
 
  private:
+  // For the cells that are not text.
+  Id other_id(const Cell& cell) const;
+  std::optional<double> other_number(const Cell& cell) const;
   Id text_id(std::string_view text) const;
   template <class Real>
   Id real_id(Real value) const;

@@ -48,6 +48,8 @@ def engine_column(values: Any, name: str, is_number: bool) -> TypedCells | list[
         dtype is None and not isinstance(values, pa.Array | pa.ChunkedArray)
     ):
         return list(values)
+    if hasattr(values, "iloc") and hasattr(values.array, "__arrow_array__"):
+        values = values.array  # Arrow takes as long to examine a Series as to read 5,000 cells.
     column = as_column(values, name)
     column = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
     if is_number and _has_decimals(column.type):  # As text, they would follow a log's decimal mark.
