@@ -15,6 +15,7 @@ from keyrow._readers.frames import as_column, columns_of_rows
 from keyrow._readers.logs.formats.arrow_types import is_nested, read_chunks
 from keyrow._readers.options import FRAME
 
+_OF_FRAMES = ("iloc", "__arrow_array__", "__arrow_c_array__", "__arrow_c_stream__")
 _AS_THEY_ARE = tuple(map(np.dtype, (np.int64, np.float32, np.float64)))
 
 
@@ -35,6 +36,9 @@ def columns_in(frame: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def engine_column(values: Any, name: str, is_number: bool) -> TypedCells | list[Any]:
+    if not any(hasattr(values, name) for name in _OF_FRAMES) and hasattr(values, "__array__"):
+        values = np.asanyarray(values)  # It may be a framework's tensor.
+        values = values.astype(values.dtype.newbyteorder("=")) if not values.dtype.isnative else values
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and not isinstance(values, np.ma.MaskedArray):
         array = np.asarray(values)

@@ -202,6 +202,14 @@ def test_numpy_columns_of_any_layout(shop):
         assert model.predict(columns).tolist() == model.predict(records).tolist()
     assert model.predict([]).shape == (0,)
 
+    class Tensor:
+        dtype = "its own"
+        __array__, __len__, __iter__ = (
+            getattr(columns["item"], name) for name in ("__array__", "__len__", "__iter__")
+        )
+
+    assert model.predict(columns | {"item": Tensor()}).tolist() == model.predict(columns).tolist()
+
 
 def test_text_follows_the_logs_decimal_mark_and_numbers_do_not(exported_run, tmp_path):
     draw = random.Random(2)
