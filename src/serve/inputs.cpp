@@ -144,13 +144,14 @@ Examples Inputs::read_columns(RecordRange range, ExampleBuffer& buffer,
     float* const first = buffer.numbers.data() + formats_[c].first_number;
     const data::CellRules& rules = *formats_[c].rules;
     const bool is_single = columns_[c].kind == ColumnKind::kNumber;
-    visit(c, [&](std::size_t record, const Cell& cell) __attribute__((always_inline)) {
-      float* const numbers = first + (record - range.begin) * numbers_;
-      if (is_single && read_number(rules, cell, *numbers)) return;
-      check_flat(c, record, cell);
-      if (const std::span all(numbers, columns_[c].width); !read_numbers(c, cell, all))
-        refuse(c, record, bad_number_problem(columns_[c], cell, all));
-    });
+    visit(
+        c, [&](std::size_t record, const Cell& cell) __attribute__((always_inline)) {
+          float* const numbers = first + (record - range.begin) * numbers_;
+          if (is_single && read_number(rules, cell, *numbers)) return;
+          check_flat(c, record, cell);
+          if (const std::span all(numbers, columns_[c].width); !read_numbers(c, cell, all))
+            refuse(c, record, bad_number_problem(columns_[c], cell, all));
+        });
   }
 
   buffer.keys.clear();
@@ -172,12 +173,13 @@ Examples Inputs::read_columns(RecordRange range, ExampleBuffer& buffer,
       buffer.lengths[(c - first_id_) * rows + record - range.begin] =
           static_cast<std::int32_t>(count);
     };
-    visit(c, [&](std::size_t record, const Cell& cell) __attribute__((always_inline)) {
-      if (!is_single || cell.type() == Cell::Type::kList) return read_bag(record, cell);
-      const data::Id id = rules.id(cell);
-      if (id.is_rounded) refuse(c, record, rounded_id_problem(cell));
-      buffer.keys.push_back(id.key);
-    });
+    visit(
+        c, [&](std::size_t record, const Cell& cell) __attribute__((always_inline)) {
+          if (!is_single || cell.type() == Cell::Type::kList) return read_bag(record, cell);
+          const data::Id id = rules.id(cell);
+          if (id.is_rounded) refuse(c, record, rounded_id_problem(cell));
+          buffer.keys.push_back(id.key);
+        });
     buffer.ids[c - first_id_] = buffer.keys.size() - column_start;
   }
   return {.numbers = {buffer.numbers.data(), rows, numbers_},

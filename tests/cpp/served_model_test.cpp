@@ -1,4 +1,6 @@
 // Raw values through a model so simple that its scores can be worked out by hand.
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <filesystem>

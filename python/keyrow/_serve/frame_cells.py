@@ -38,7 +38,9 @@ def columns_in(frame: Any) -> Iterable[tuple[Any, Any]]:
 def engine_column(values: Any, name: str, is_number: bool) -> TypedCells | list[Any]:
     if not any(hasattr(values, name) for name in _OF_FRAMES) and hasattr(values, "__array__"):
         values = np.asanyarray(values)  # It may be a framework's tensor.
-        values = values.astype(values.dtype.newbyteorder("=")) if not values.dtype.isnative else values
+        values = (
+            values.astype(values.dtype.newbyteorder("=")) if not values.dtype.isnative else values
+        )
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and not isinstance(values, np.ma.MaskedArray):
         array = np.asarray(values)
