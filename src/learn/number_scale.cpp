@@ -7,7 +7,40 @@
 #include <numeric>
 #include <vector>
 
+#include "base/inline.h"
+
 namespace keyrow::learn {
+namespace {
+
+// Each value has its row of `scales`.
+KEYROW_INLINE void search_buckets(MatrixView<const float> scales, const float* values,
+                                  Key* buckets) {
+  // Searches go in step, so that none waits for its own last comparison.
+  constexpr std::size_t kTogether = 8;
+  const float* edges = scales.data + 2;
+  for (std::size_t first = 0; first < scales.rows; first += kTogether) {
+    float group[kTogether];
+    std::size_t below[kTogether];
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < kTogether; ++i) {
+      const std::size_t row = std::min(first + i, scales.rows - 1);
+      group[i] = values[row];
+      below[i] = row * scales.stride;
+    }
+    for (std::size_t half = (scales.columns - 1) / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < kTogether; ++i) {
+        below[i] += half & -static_cast<std::size_t>(edges[below[i] + half - 1] < group[i]);
+      }
+    }
+    for (std::size_t i = 0, row = first; i < kTogether && row < scales.rows; ++i, ++row) {
+      buckets[row] =
+          static_cast<Key>(below[i] - row * scales.stride) - (std::isnan(group[i]) ? 1 : 0);
+    }
+  }
+}
+
+}  // namespace
 
 void NumberScale::fit(const CheckedExamples& sample, std::size_t column, std::size_t buckets,
                       std::span<float> scale) {
@@ -60,23 +93,12 @@ void NumberScale::standardize(std::span<const float> values, float* results) con
 }
 
 void NumberScale::find_buckets(std::span<const float> values, Key* buckets) const {
-  // Searches go in step, so that none waits for its own last comparison.
-  constexpr std::size_t kTogether = 8;
-  for (std::size_t first = 0; first < values.size(); first += kTogether) {
-    const std::size_t count = std::min(kTogether, values.size() - first);
-    float group[kTogether] = {};
-    std::size_t below[kTogether] = {};
-    std::copy_n(&values[first], count, group);
-    for (std::size_t half = (scale_.size() - 1) / 2; half > 0; half /= 2) {
-#pragma GCC unroll 8
-      for (std::size_t i = 0; i < kTogether; ++i) {
-        below[i] = halved(below[i], half, group[i]);
-      }
-    }
-    for (std::size_t i = 0; i < count; ++i) {
-      buckets[first + i] = static_cast<Key>(below[i]) - (std::isnan(group[i]) ? 1 : 0);
-    }
-  }
+  search_buckets({scale_.data(), values.size(), scale_.size(), 0}, values.data(), buckets);
+}
+
+void NumberScale::find_row_buckets(MatrixView<const float> scales, const float* values,
+                                   Key* buckets) {
+  search_buckets(scales, values, buckets);
 }
 
 }  // namespace keyrow::learn

@@ -34,20 +34,10 @@ class NumberScale {
 
   // The number of edges below each value, or -1 for a missing one.
   void find_buckets(std::span<const float> values, Key* buckets) const;
-  Key bucket_of(float value) const {
-    std::size_t below = 0;
-    for (std::size_t half = (scale_.size() - 1) / 2; half > 0; half /= 2) {
-      below = halved(below, half, value);
-    }
-    return static_cast<Key>(below) - (std::isnan(value) ? 1 : 0);
-  }
+  // The same for a row, which has a value for each of the `scales`.
+  static void find_row_buckets(MatrixView<const float> scales, const float* values, Key* buckets);
 
  private:
-  // One step of the binary search, without a branch.
-  std::size_t halved(std::size_t below, std::size_t half, float value) const {
-    return below + (half & -static_cast<std::size_t>(scale_[below + half + 1] < value));
-  }
-
   std::span<const float> scale_;
 };
 

@@ -37,6 +37,9 @@ class CountFeatures {
     return {features_.data(), rows.rows, kFieldLines};
   }
 
+  // Of the rows that of() has last been given.
+  const float* counts() const { return columns_[0].data(); }
+
  private:
   std::array<std::array<float, IdRows::kMaxPiece>, kExportedCounts> columns_ = {};
   std::array<float, IdRows::kMaxPiece* kFieldLines> features_ = {};
@@ -46,6 +49,8 @@ struct CountNetMemory {
   std::vector<float> inputs;
   IdRows rows;
   CountFeatures features;
+  std::array<float, IdRows::kMaxPiece> trust = {};
+  std::vector<Key> buckets;
   std::vector<std::uint64_t> cell_hashes;
   std::vector<Key> pair_keys;
   std::vector<IdCells> pair_cells;
@@ -83,7 +88,7 @@ class ExportedCountNet : public Architecture {
     float* vectors = inputs + fields_ * kFieldLines + numbers_;
     write_ids(chunk, {inputs, rows, ids_.size() * kFieldLines, width_},
               {vectors, rows, ids_.size() * dim_, width_}, unknown, *memory);
-    write_numbers(chunk, inputs);
+    if (numbers_ > 0) write_numbers(chunk, inputs, *memory);
     if (!pairs_.empty()) write_pairs(chunk, inputs, *memory);
 
     std::fill_n(outputs, rows, 0.0F);
@@ -134,35 +139,35 @@ class ExportedCountNet : public Architecture {
                  std::uint64_t* unknown, CountNetMemory& memory) const {
     IdRows& rows = memory.rows;
     for (rows.start(ids_, chunk.ids); rows.next();) {
-      const auto [values, size, width, stride] = rows.values();
-      rows.add(memory.features.of(prior_, {values, size, width}), features);
-      learn::with_width(dim_, [&, first = values, step = stride](auto dim) {
-        for (const IdRows::Run& run : rows.runs()) {
-          std::uint64_t uncounted = 0;
-          for (float* row = first + run.begin * step; row < first + run.end * step; row += step) {
-            uncounted += row[0] == 0 ? 1 : 0;
-            const float trust = learn::trust_in_vector(row[0]);
-            for (std::size_t d = 0; d < dim; ++d) row[kExportedCounts + d] *= trust;
-          }
-          unknown[run.column] += uncounted;
-        }
-      });
-      rows.add({values + kExportedCounts, size, dim_, stride}, vectors);
+      const MatrixView<const float> values = rows.values();
+      rows.add(memory.features.of(prior_, values), features);
+      const float* counts = memory.features.counts();
+      std::transform(counts, counts + values.rows, memory.trust.begin(), learn::trust_in_vector);
+      rows.add({values.data + kExportedCounts, values.rows, dim_, values.stride}, vectors,
+               memory.trust.data());
+      for (const IdRows::Run& run : rows.runs()) {
+        unknown[run.column] += std::count(counts + run.begin, counts + run.end, 0.0F);
+      }
     }
     rows.take_means(features);
     rows.take_means(vectors);
   }
 
-  void write_numbers(const Chunk& chunk, float* inputs) const {
+  void write_numbers(const Chunk& chunk, float* inputs, CountNetMemory& memory) const {
+    const MatrixView<const float> scales = {scales_.data(), numbers_, slots_};
+    Key* buckets = room_in(memory.buckets, numbers_);
     for (std::size_t r = 0; r < chunk.rows(); ++r, inputs += width_) {
-      for (std::size_t column = 0; column < numbers_; ++column) {
-        const learn::NumberScale scale({&scales_[column * slots_], slots_});
-        const float value = chunk.numbers.data[r * chunk.numbers.stride + column];
-        const std::size_t slot =
-            column * slots_ + static_cast<std::size_t>(scale.bucket_of(value) + 1);
+      const float* values = chunk.numbers.data + r * chunk.numbers.stride;
+      float* __restrict features = inputs + ids_.size() * kFieldLines;
+      float* __restrict standardized = inputs + fields_ * kFieldLines;
+      learn::NumberScale::find_row_buckets(scales, values, buckets);
+      for (std::size_t column = 0; column < scales.rows; ++column) {
+        const std::size_t first = column * scales.stride;
+        const std::size_t slot = first + static_cast<std::size_t>(buckets[column] + 1);
         std::copy_n(&bucket_features_[slot * kFieldLines], kFieldLines,
-                    inputs + (ids_.size() + column) * kFieldLines);
-        inputs[fields_ * kFieldLines + column] = scale.standardized(value);
+                    features + column * kFieldLines);
+        const learn::NumberScale scale({scales.data + first, scales.columns});
+        standardized[column] = scale.standardized(values[column]);
       }
     }
   }
@@ -191,8 +196,7 @@ class ExportedCountNet : public Architecture {
                                         pairs_.size() * kFieldLines, width_};
     IdRows& rows = memory.rows;
     for (rows.start(pairs_, memory.pair_cells); rows.next();) {
-      const MatrixView<float> values = rows.values();
-      rows.add(memory.features.of(prior_, {values.data, values.rows, values.columns}), features);
+      rows.add(memory.features.of(prior_, rows.values()), features);
     }
   }
 

@@ -71,13 +71,15 @@ bool IdRows::next() {
   return true;
 }
 
-void IdRows::add(MatrixView<const float> values, MatrixView<float> sums) const {
+void IdRows::add(MatrixView<const float> values, MatrixView<float> sums,
+                 const float* factors) const {
   learn::with_width(values.columns, [&](auto width) {
     for (const Run& run : runs_) {
       for (std::size_t id = run.begin; id < run.end; ++id) {
         const float* __restrict from = values.data + id * values.stride;
         float* __restrict to = sums.data + samples_[id] * sums.stride + run.column * width;
-        for (std::size_t i = 0; i < width; ++i) to[i] += from[i];
+        const float factor = factors != nullptr ? factors[id] : 1;
+        for (std::size_t i = 0; i < width; ++i) to[i] += from[i] * factor;
       }
     }
   });

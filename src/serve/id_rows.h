@@ -34,13 +34,14 @@ class IdRows {
   bool next();
 
   std::span<const Run> runs() const { return runs_; }
-  // A row for each id of the piece. They may be changed.
-  MatrixView<float> values() { return {values_.data(), size_, tables_[0]->dim()}; }
+  // A row for each id of the piece.
+  MatrixView<const float> values() const { return {values_.data(), size_, tables_[0]->dim()}; }
   bool found(std::size_t id) const { return found_[id]; }
 
-  // `values` has a row for each id of the piece. Each is added to its cell in `sums`, which has a
-  // row for each sample, with the columns' cells side by side.
-  void add(MatrixView<const float> values, MatrixView<float> sums) const;
+  // `values` has a row for each id of the piece. Each, times any factor, is added to its cell in
+  // `sums`, which has a row for each sample, with the columns' cells side by side.
+  void add(MatrixView<const float> values, MatrixView<float> sums,
+           const float* factors = nullptr) const;
   // Once all pieces are added: divides the cells of the tables that pool by the mean.
   void take_means(MatrixView<float> sums) const;
 

@@ -83,7 +83,7 @@ class ExportedNetwork : public Architecture {
     const MatrixView<float> weights = {vectors.data + vectors.columns, inputs.rows,
                                        ids_.size() * id_weights_, inputs.stride};
     for (rows.start(ids_, chunk.ids); rows.next();) {
-      const MatrixView<float> values = rows.values();
+      const MatrixView<const float> values = rows.values();
       rows.add({values.data + id_weights_, values.rows, dim_, values.stride}, vectors);
       if (id_weights_ > 0)
         rows.add({values.data, values.rows, id_weights_, values.stride}, weights);

@@ -144,7 +144,7 @@ def test_a_network_gives_the_scores_of_its_run(keyrow, logs, tmp_path, model, fl
 @pytest.mark.parametrize("model", ["countnet", "dlrm"])
 def test_a_run_on_a_split_binary_data_set(keyrow, log, tmp_path, model):
     data, run, out = tmp_path / "binary", tmp_path / "run", tmp_path / "export"
-    assert keyrow("convert", log, data)[0] == 0
+    assert keyrow("convert", log, "--out", data)[0] == 0
     figures(keyrow("train", data, "--model", model, "--out", run, "--json"))
     check = export(keyrow, run, out, "--check", data)["check"]
     expected = run_scores(keyrow, run, data)
