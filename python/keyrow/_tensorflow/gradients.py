@@ -33,6 +33,7 @@ def _refuse_conversion(*_: Any, **__: Any) -> NoReturn:
 tf.register_tensor_conversion_function(_RowGradient, _refuse_conversion, priority=90)
 
 
+@ops.unconverted
 def row_gradient(keys: Any, values: Any) -> Any:
     """Of int64 keys `[n]` and float32 values `[n, dim]`."""
     dim = values.shape[-1]
@@ -44,7 +45,7 @@ def op_arguments(operation: str, pairs: Pairs) -> tuple[dict[str, Any], list[int
     """What the ops on gradients take, and the places of the pairs that have a gradient."""
     tables = list(dict.fromkeys(table for _, table in pairs))
     numbers = {table: number for number, table in enumerate(tables)}
-    places = [place for place, pair in enumerate(pairs) if _is_given(operation, *pair)]
+    places = [place for place, pair in enumerate(pairs) if is_given(operation, *pair)]
     given = [pairs[place] for place in places]
     return {
         "anchors": [table.anchor.handle for table in tables],
@@ -56,7 +57,7 @@ def op_arguments(operation: str, pairs: Pairs) -> tuple[dict[str, Any], list[int
     }, places
 
 
-def _is_given(operation: str, gradient: Any, table: Table) -> bool:
+def is_given(operation: str, gradient: Any, table: Table) -> bool:
     if isinstance(gradient, tf.IndexedSlices):
         if not tf.as_dtype(gradient.indices.dtype).is_integer:
             raise TypeError(f"[{operation}] keys must be integers, not {gradient.indices.dtype!r}")
@@ -70,6 +71,7 @@ def _is_given(operation: str, gradient: Any, table: Table) -> bool:
     )
 
 
+@ops.unconverted
 def gradient_norms(pairs: Pairs) -> Any:
     """The 2-norm of each gradient, after each key's rows are summed; 0 for None. It is not finite
     if anything that a step would apply is not."""
