@@ -2,6 +2,7 @@
 as they lie in memory, and other cells as Python's objects."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from keyrow._base.arrow import TypedCells, typed_cells_of
 from keyrow._base.errors import InputError, UserError
 from keyrow._base.escaping import shortened
 from keyrow._readers.frames import as_column, columns_of_rows
-from keyrow._readers.logs.formats.arrow_types import read_chunks
+from keyrow._readers.logs.formats.arrow_types import is_nested, read_chunks
 from keyrow._readers.options import FRAME
 
+_OF_FRAMES = ("iloc", "__arrow_array__", "__arrow_c_array__", "__arrow_c_stream__")
 _AS_THEY_ARE = tuple(map(np.dtype, (np.int64, np.float32, np.float64)))
 
 
@@ -34,6 +36,11 @@ def columns_in(frame: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def engine_column(values: Any, name: str, is_number: bool) -> TypedCells | list[Any]:
+    if not any(hasattr(values, name) for name in _OF_FRAMES) and hasattr(values, "__array__"):
+        values = np.asanyarray(values)  # It may be a framework's tensor.
+        values = (
+            values.astype(values.dtype.newbyteorder("=")) if not values.dtype.isnative else values
+        )
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and not isinstance(values, np.ma.MaskedArray):
         array = np.asarray(values)
@@ -47,17 +54,18 @@ def engine_column(values: Any, name: str, is_number: bool) -> TypedCells | list[
         dtype is None and not isinstance(values, pa.Array | pa.ChunkedArray)
     ):
         return list(values)
+    if hasattr(values, "iloc") and hasattr(values.array, "__arrow_array__"):
+        values = values.array  # Arrow takes as long to examine a Series as to read 5,000 cells.
     column = as_column(values, name)
     column = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
     if is_number and _has_decimals(column.type):  # As text, they would follow a log's decimal mark.
         decimals: list[Any] = column.to_pylist()
         return decimals
-    try:
-        return typed_cells_of(read_chunks(column, FRAME, name))
-    except (UserError, TypeError, IndexError):
-        raise InputError(
-            f"field '{shortened(name, 80)}': the type {column.type} cannot be read", name
-        ) from None
+    if not is_nested(column.type):
+        with suppress(UserError):
+            return typed_cells_of(read_chunks(column, FRAME, name))
+    problem = f"the type {shortened(str(column.type))} cannot be read"
+    raise InputError(f"field '{shortened(name, 80)}': {problem}", name)
 
 
 def _has_decimals(kind: pa.DataType) -> bool:
