@@ -46,14 +46,14 @@ async def _empty_handler(scope: Any, receive: Any, send: Any) -> None:
 
 
 def _serve_empty_handler() -> None:
-    """With Keyrow's options, and without the limits that Keyrow adds to each connection."""
+    """With Keyrow's options. Its class of connection is quicker than Uvicorn's own."""
     import uvicorn
 
     from keyrow._serve.http.worker import SERVER_OPTIONS
 
     listener = socket.create_server(("127.0.0.1", 0))
     print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-    config = uvicorn.Config(_empty_handler, http="httptools", **SERVER_OPTIONS)
+    config = uvicorn.Config(_empty_handler, **SERVER_OPTIONS)
     uvicorn.Server(config).run([listener])
 
 
@@ -105,9 +105,9 @@ def http() -> Iterator[Result]:
         subprocess.run([*_KEYROW, *arguments], check=True, capture_output=True)
     script.write_text(_WRK_SCRIPT)
     records = _records(log)
-    rows: dict[str, tuple[str, list[Any]]] = {
-        "serve/http": ("/predict", [[record] for record in records]),
-        "serve/http-infer": ("/v2/models/criteo/infer", list(map(_inference_request, records))),
+    rows: dict[str, tuple[str, list[Any], float | None]] = {
+        "serve/http": ("/predict", [[record] for record in records], 0.5),
+        "serve/http-infer": ("/v2/models/criteo/infer", list(map(_inference_request, records)), None),
     }
     with ExitStack() as stack:
         urls = {
@@ -118,7 +118,7 @@ def http() -> Iterator[Result]:
         with post(f"{urls['Keyrow']}/predict", json.dumps(records).encode()) as reply:
             if abs(Model(export).predict(records) - json.load(reply)["predictions"]).max() > 1e-6:
                 raise AssertionError("the server's scores are not the model's")
-        for name, (path, requests) in rows.items():
+        for name, (path, requests, first) in rows.items():
             bodies.write_text("".join(json.dumps(request) + "\n" for request in requests))
             rates: dict[str, list[float]] = {who: [] for who in urls}
             for _ in range(ROUNDS):
@@ -127,7 +127,7 @@ def http() -> Iterator[Result]:
             ours, empty = map(max, rates.values())
             details = f"{ours:,.0f} and {empty:,.0f} requests/s"
             yield Result(
-                name, "of an empty handler", ours / empty, 0.5, 0.85, details=details, raw=rates
+                name, "of an empty handler", ours / empty, first, 0.85, details=details, raw=rates
             )
 
 

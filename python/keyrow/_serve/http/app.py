@@ -79,8 +79,6 @@ class App:
         except HttpError as error:
             status, reply, headers = error.status, error.body(), [_JSON, *error.headers]
             error.__traceback__ = None  # Through a future, it is a cycle that would hold the body.
-            if self._deployment.is_damaged:
-                self._counts.note_damage()
         except ClientGoneError:
             return
         finally:

@@ -1,13 +1,16 @@
 """Uvicorn's HTTP/1.1 connection, with the limits that it lacks. It is the only code that uses
-Uvicorn's inner names, and tests/python/serve/test_http_limits.py guards each use."""
+the inner names of that class. The tests in tests/python/serve guard each use."""
 
+import asyncio
 from http import HTTPStatus
+from typing import cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from keyrow._serve.http import limits
 from keyrow._serve.http.errors import HttpError
+from keyrow._serve.http.write_buffer import WriteBuffer
 
 
 class Connection(HttpToolsProtocol):
@@ -16,6 +19,10 @@ class Connection(HttpToolsProtocol):
     _watched_since = 0.0
     _is_stopping = False
     _is_refused = False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, WriteBuffer(transport))
 
     def data_received(self, data: bytes) -> None:
         if self._is_refused:

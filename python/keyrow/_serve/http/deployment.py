@@ -41,7 +41,7 @@ class Deployment:
                 "outputs": [{"name": model.output, "datatype": "FP32", "shape": [-1]}],
             }
         ).encode()
-        self.is_damaged = False
+        self._metrics, self._is_damaged = metrics, False
         totals = metrics.switch(model.version, [column.name for column in model.columns])
         self._endpoint = _core.Endpoint(model._native.current(), name, totals)
 
@@ -66,7 +66,8 @@ class Deployment:
         except MemoryError:
             raise HttpError(503, "the server is out of memory; send smaller requests") from None
         except ValueError as error:
-            if not self.is_damaged:
+            if not self._is_damaged:
                 _log.error("Version %s is damaged: %s", self.version, escaped(str(error)))
-            self.is_damaged = True
+            self._is_damaged = True
+            self._metrics.note_damage(self.version)
             raise HttpError(503, DAMAGED) from None

@@ -36,7 +36,7 @@ _WORKER = np.dtype(
         ("seconds", np.float64, len(_ROUTES)),
         ("rows", np.uint64, len(_ROUTES)),
         ("version", "S64"),
-        ("is_damaged", np.uint64),
+        ("damaged_version", "S64"),
         ("column_count", np.uint64),
         ("column_hashes", np.uint64, _MAX_COLUMNS),
         ("ids", np.uint64, (_MAX_COLUMNS, 2)),  # All, and the unknown ones.
@@ -79,12 +79,12 @@ class WorkerMetrics:
             record["ids"][start:end] = 0
             record["column_hashes"][start:end] = [_hash_of(column) for column in columns]
             record["column_count"] = end
-        record["version"], record["is_damaged"] = version.encode(), 0
+        record["version"], record["damaged_version"] = version.encode(), b""
         totals: npt.NDArray[np.uint64] = record["ids"][end - len(columns) : end].reshape(-1)
         return totals
 
-    def note_damage(self) -> None:
-        self._record["is_damaged"] = 1
+    def note_damage(self, version: str) -> None:
+        self._record["damaged_version"] = version.encode()
 
 
 class Metrics:
@@ -107,7 +107,8 @@ class Metrics:
         self._refreshes["is_failing"] = is_failing
 
     def is_ready(self) -> bool:
-        return not self._workers["is_damaged"].any()
+        damaged = self._workers["damaged_version"]
+        return not ((damaged != b"") & (damaged == self._workers["version"])).any()
 
     def text(self, id_columns: Sequence[str]) -> bytes:
         registry = CollectorRegistry()

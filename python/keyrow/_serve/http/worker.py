@@ -21,6 +21,7 @@ _WATCH_SECONDS = 0.1
 SERVER_OPTIONS: dict[str, Any] = {
     "interface": "asgi3",
     "loop": "uvloop",
+    "http": Connection,
     "ws": "none",
     "lifespan": "off",
     "workers": 1,  # Otherwise it would read WEB_CONCURRENCY.
@@ -35,7 +36,7 @@ SERVER_OPTIONS: dict[str, Any] = {
 
 class _Server(uvicorn.Server):
     def __init__(self, app: App, should_stop: Callable[[], bool]) -> None:
-        super().__init__(uvicorn.Config(app, http=Connection, **SERVER_OPTIONS))
+        super().__init__(uvicorn.Config(app, **SERVER_OPTIONS))
         self._should_stop = should_stop
 
     @contextmanager
