@@ -31,7 +31,7 @@ UpdateRule rule_of(const std::string& name, std::span<const double> v) {
   if (name == "adamw" && v.size() == 7) {
     return AdamW{v[0], v[1], v[2], v[3], v[4], v[5] != 0, v[6] != 0};
   }
-  if (name == "ftrl" && v.size() == 4) return Ftrl{v[0], v[1], v[2], v[3]};
+  if (name == "ftrl" && v.size() == 5) return Ftrl{v[0], v[1], v[2], v[3], v[4]};
   throw std::invalid_argument("[step] these are not the values of a rule");
 }
 
@@ -87,7 +87,8 @@ struct GradientsOp {
                                     std::to_string(table.dim()) + "], not " + text_of(keys.shape) +
                                     " and " + text_of(shape));
       }
-      result.rows.push_back({table, keys.values, rows});
+      result.rows.push_back(
+          {table, keys.values, rows, 1, shared[targets[g]]->last_lookup.plan_for(keys.values)});
     }
     return result;
   }
