@@ -107,7 +107,11 @@ def http() -> Iterator[Result]:
     records = _records(log)
     rows: dict[str, tuple[str, list[Any], float | None]] = {
         "serve/http": ("/predict", [[record] for record in records], 0.5),
-        "serve/http-infer": ("/v2/models/criteo/infer", list(map(_inference_request, records)), None),
+        "serve/http-infer": (
+            "/v2/models/criteo/infer",
+            list(map(_inference_request, records)),
+            None,
+        ),
     }
     with ExitStack() as stack:
         urls = {

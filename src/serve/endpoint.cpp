@@ -1,6 +1,6 @@
 #include "keyrow/serve/endpoint.h"
 
-#include <cmath>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
@@ -27,13 +27,25 @@ auto read_body(const Read& read) {
   }
 }
 
+template <class Cells>
+std::vector<float> request_scores(const ModelVersion& model, const Cells& cells, std::size_t rows,
+                                  std::span<IdCounts> totals) {
+  std::vector<float> scores(rows);
+  try {
+    model.predict(cells, scores, totals);
+  } catch (const std::overflow_error&) {
+    throw InputError("body", std::nullopt, "has numbers so large that a score is not finite");
+  }
+  return scores;
+}
+
 void append_scores(std::span<const float> scores, std::string& json) {
   json += '[';
   for (const float& score : scores) {
     if (&score != scores.data()) json += ',';
-    const std::string text = std::isfinite(score) ? data::text_of(score) : "null";
+    const std::string text = data::text_of(score);
     json += text;
-    if (text.find_first_of(".en") == std::string::npos) json += ".0";  // For typed clients.
+    if (text.find_first_of(".e") == std::string::npos) json += ".0";  // For typed clients.
   }
   json += ']';
 }
@@ -55,8 +67,8 @@ Reply Endpoint::predict(std::string_view body) const {
   RequestReader reader(body);
   const std::vector<Cell> cells = read_body([&] { return read_records(*model_, reader); });
   const std::size_t columns = model_->columns().size();
-  std::vector<float> scores(cells.size() / columns);
-  model_->predict(MatrixView<const Cell>{cells.data(), scores.size(), columns}, scores, totals_);
+  const MatrixView<const Cell> records = {cells.data(), cells.size() / columns, columns};
+  const std::vector<float> scores = request_scores(*model_, records, records.rows, totals_);
 
   Reply reply = {R"({"predictions":)", scores.size(), std::nullopt};
   append_scores(scores, reply.body);
@@ -71,8 +83,7 @@ Reply Endpoint::infer(std::string_view body, std::optional<std::size_t> json_byt
   RequestReader reader(body.substr(0, json_end));
   const InferenceRequest request =
       read_body([&] { return read_inference(*model_, reader, body.substr(json_end)); });
-  std::vector<float> scores(request.rows);
-  model_->predict(request.columns, scores, totals_);
+  const std::vector<float> scores = request_scores(*model_, request.columns, request.rows, totals_);
 
   Reply reply = {reply_start_, request.rows, std::nullopt};
   std::string& out = reply.body;
