@@ -25,6 +25,13 @@ for strategy in (tf.distribute.get_strategy(), tf.distribute.MirroredStrategy(["
     fit(model, *samples(every_key=False))
     assert model.optimizer.iterations.numpy() == 4
     results.append(weights_of(model))
+
+    with strategy.scope():
+        layer = kk.EmbeddingBag(1, seed=0)
+        model = keras.Sequential([keras.Input((3,), dtype="int64"), layer])
+        model.compile(kk.SGD(0.5, gradient_accumulation_steps=2), "mse")
+    model.fit(*samples(), batch_size=4, shuffle=False, verbose=0)
+    results[-1] = np.append(results[-1], layer.table.get(range(6)))
 np.testing.assert_allclose(*results, atol=1e-5)
 """
 

@@ -6,8 +6,9 @@ float32, and fill a sparse tensor with the key 0. And a `Sequential` that has no
 with a table gets one of int64, where Keras would give it float32.
 
 Assumes: `_flatten_layers` lists all nested layers; a functional model casts its flat inputs in
-`_convert_inputs_to_tensors`; `Sequential.build` keeps an `InputLayer` that is first in `_layers`.
-Guarded by the tests of casts in test_keras_layers.py.
+`_convert_inputs_to_tensors`; `Sequential.build` keeps an `InputLayer` that is first in `_layers`,
+and makes `_functional`; TensorFlow's own attributes of a layer start with `_self_`. Guarded by the
+tests of casts in test_keras_layers.py, and those of subclassed models in test_keras_saving.py.
 """
 
 from functools import wraps

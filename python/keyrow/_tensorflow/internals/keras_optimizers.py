@@ -1,12 +1,13 @@
 """What Keras's optimizers keep to themselves, and what they must do with a table's gradient.
 
-Buys: tables and dense weights share one count of steps and one norm under gradient accumulation;
-a stock optimizer refuses a table before it changes anything; and `LossScaleOptimizer` checks a
-table's gradient without making it dense.
+Buys: under gradient accumulation, tables and dense weights share one count of steps and one norm,
+and replicas share one buffer; a stock optimizer refuses a table before it changes anything; and
+`LossScaleOptimizer` checks a table's gradient without making it dense.
 
 Assumes: `_iterations` counts the calls of `apply`; `_accumulated_gradients` follows
-`_get_variable_index`; every stock optimizer but the wrappers inherits `Optimizer.apply`; and loss
-scaling calls `check_finite`. Guarded by test_keras_optimizers.py.
+`_get_variable_index`; every stock optimizer but the wrappers inherits `Optimizer.apply`; loss
+scaling calls `check_finite`; and no strategy sees a `ResourceVariable` that is made directly.
+Guarded by test_keras_optimizers.py and test_keras_replicas.py.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from keyrow._tensorflow.internals.keras_anchor import table_behind
 
@@ -26,6 +28,12 @@ def call_count(optimizer: keras.Optimizer) -> keras.Variable:
 
 def accumulated_gradient(optimizer: keras.Optimizer, variable: Any) -> keras.Variable:
     return optimizer._accumulated_gradients[optimizer._get_variable_index(variable)]
+
+
+def host_variable(value: tf.Tensor, shape: Sequence[int | None]) -> tf.Variable:
+    """On the CPU, beside the tables, where `tf.Variable` would give each replica a copy."""
+    with tf.device("CPU:0"):
+        return ResourceVariable(value, trainable=False, shape=shape)
 
 
 def teach_stock_optimizers() -> None:

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from keyrow._tensorflow.gradients import row_gradient
+from keyrow._tensorflow.internals.keras_optimizers import host_variable
 
 
 class Accumulator(tf.Module):
@@ -11,10 +12,9 @@ class Accumulator(tf.Module):
 
     def __init__(self, dim: int) -> None:
         super().__init__()
-        with tf.device("CPU:0"):
-            self.count = tf.Variable(0, dtype=tf.int64, trainable=False)
-            self.keys = tf.Variable(tf.zeros([0], tf.int64), trainable=False, shape=[None])
-            self.values = tf.Variable(tf.zeros([0, dim]), trainable=False, shape=[None, dim])
+        self.count = host_variable(tf.zeros([], tf.int64), [])
+        self.keys = host_variable(tf.zeros([0], tf.int64), [None])
+        self.values = host_variable(tf.zeros([0, dim]), [None, dim])
 
     def add(self, gradient: tf.IndexedSlices) -> None:
         first = self.count.read_value()

@@ -150,9 +150,9 @@ def joint_optimizer_in(optimizer: object) -> JointOptimizer | None:
     return inner if isinstance(inner, JointOptimizer) else None
 
 
-def _averaging_parts(optimizer: keras.Optimizer) -> list[keras.Optimizer] | None:
+def _averaging_parts(optimizer: keras.Optimizer) -> list[keras.Optimizer]:
     if (joint := joint_optimizer_in(optimizer)) is None:
-        return None
+        return []
     parts = [*joint.table_optimizers(), joint.dense_optimizer]
     return [part for part in parts if part is not None and part.use_ema and part.built]
 

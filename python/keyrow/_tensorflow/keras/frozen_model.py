@@ -13,6 +13,12 @@ from keyrow._tensorflow.keras.frozen_rows import FrozenRows, frozen_rows
 from keyrow._tensorflow.keras.layers import TableLayer
 
 _COMPOSITES = (tf.RaggedTensorSpec, tf.SparseTensorSpec)
+# What an export needs besides variables. Keras 3.10 finds a vocabulary only through its layer.
+_RESOURCES = (
+    tf.saved_model.experimental.TrackableResource,
+    keras.layers.IntegerLookup,
+    keras.layers.StringLookup,
+)
 
 
 @public("keyrow.keras")
@@ -43,11 +49,8 @@ class FrozenModel(keras.Model):
             for v in originals
         ]
         self.tables = list(tables.values())
-        self.resources = [  # Such as the vocabulary of a `StringLookup`.
-            part
-            for part in tf.train.TrackableView(model).descendants()
-            if isinstance(part, tf.saved_model.experimental.TrackableResource)
-        ]
+        parts = tf.train.TrackableView(model).descendants()
+        self.resources = [part for part in parts if isinstance(part, _RESOURCES)]
         signature = input_signature(model) or _signature_for_ids(model)
 
         # Closures, so that neither Keras nor TensorFlow tracks the original as a part of this.
