@@ -13,12 +13,6 @@ from keyrow._tensorflow.keras.frozen_rows import FrozenRows, frozen_rows
 from keyrow._tensorflow.keras.layers import TableLayer
 
 _COMPOSITES = (tf.RaggedTensorSpec, tf.SparseTensorSpec)
-# What an export needs besides variables. Keras 3.10 finds a vocabulary only through its layer.
-_RESOURCES = (
-    tf.saved_model.experimental.TrackableResource,
-    keras.layers.IntegerLookup,
-    keras.layers.StringLookup,
-)
 
 
 @public("keyrow.keras")
@@ -48,9 +42,8 @@ class FrozenModel(keras.Model):
             keras.Variable(v.numpy(), dtype=v.dtype, trainable=False, autocast=False, name=v.name)
             for v in originals
         ]
-        self.tables = list(tables.values())
-        parts = tf.train.TrackableView(model).descendants()
-        self.resources = [part for part in parts if isinstance(part, _RESOURCES)]
+        self.held = tf.Module()  # TensorFlow does not look into a layer's own lists.
+        self.held.tables, self.held.resources = list(tables.values()), _resources_of(model)
         signature = input_signature(model) or _signature_for_ids(model)
 
         # Closures, so that neither Keras nor TensorFlow tracks the original as a part of this.
@@ -98,6 +91,14 @@ class FrozenModel(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         raise NotImplementedError("[freeze] a frozen model can only be exported; save the original")
+
+
+def _resources_of(model: keras.Model) -> list[Any]:
+    """What an export needs besides variables, such as the vocabulary of a `StringLookup`."""
+    root = tf.Module()
+    root.layers = [model, *layers_in(model)]
+    parts = tf.train.TrackableView(root).descendants()
+    return [x for x in parts if isinstance(x, tf.saved_model.experimental.TrackableResource)]
 
 
 def _signature_for_ids(model: keras.Model) -> tf.TensorSpec | None:
