@@ -1,11 +1,13 @@
 // The scorers on made-up models. Python's tests compare them with the models that they come from.
 #include "keyrow/serve/scorer.h"
 
+#include <array>
 #include <cmath>
 #include <filesystem>
 #include <map>
 #include <numeric>
 #include <set>
+#include <sstream>
 #include <thread>
 
 #include "keyrow/serve/export_writer.h"
@@ -35,7 +37,8 @@ std::shared_ptr<const serve::Export> scored_tables() {
     std::vector<serve::TableSource> sources;
     for (const std::size_t dim : {std::size_t{3}, kScoredDim, kScoredDim + 1, kScoredDim + 3}) {
       for (const Pooling pooling : {Pooling::kSum, Pooling::kMean}) {
-        const std::string name = (pooling == Pooling::kSum ? "sum" : "mean") + std::to_string(dim);
+        const std::string name =
+            std::string(pooling == Pooling::kSum ? "sum" : "mean") + std::to_string(dim);
         sources.push_back(serve::source_of({.name = name, .dim = dim, .pooling = pooling}, keys,
                                            {values.data(), keys.size(), dim, 16}));
       }
@@ -56,11 +59,12 @@ class MadeUpModel : public serve::Export {
   explicit MadeUpModel(std::string_view kind) {
     const bool counts = kind == "countnet";
     const std::string width = std::to_string(kScoredDim + (counts ? 3 : kind == "deepfm" ? 1 : 0));
-    text =
-        R"({"model": {"version": 1, "kind": ")" + std::string(kind) +
-        R"(", "objective": "binary", "numbers": 2, "dim": 5, "bottom": 2, "top": 2, "cross": 2,)" +
-        R"( "pairs": [{"table": "sum3", "first": 2, "second": 0}], "ids": ["mean)" + width +
-        R"(", "sum)" + width + R"(", "mean)" + width + R"("]}})";
+    std::ostringstream json;
+    json << R"({"model": {"version": 1, "kind": ")" << kind
+         << R"(", "objective": "binary", "numbers": 2, "dim": 5, "bottom": 2, "top": 2,)"
+         << R"( "cross": 2, "pairs": [{"table": "sum3", "first": 2, "second": 0}], "ids": ["mean)"
+         << width << R"(", "sum)" << width << R"(", "mean)" << width << R"("]}})";
+    text = json.str();
     const std::size_t vectors = (kScoredColumns + 1) * kScoredDim;
     add_layer("bottom.0", kScoredNumbers, 7);
     add_layer("bottom.1", 7, kScoredDim);
