@@ -1,5 +1,6 @@
 # make demo    set up .venv without PyTorch, generate a click log and train on it
 # make test    run the C++ and Python tests
+# make test-tensorflow  run the tests of the TensorFlow front end
 # make bench   run the benchmarks; ONLY=name picks rows, and ONLY=all adds the long ones
 # make check   all else that CI runs: linters, sanitizers, instruction sets, packaging, versions
 # make gpu-check  build for this machine's GPU, test and benchmark on it; STAGES picks stages
@@ -16,11 +17,12 @@ JOBS ?= $(shell nproc)
 BUILD := build/dev
 # Two at a time. Idle OpenMP threads must then sleep, or they would take each other's cores.
 pytest = OMP_WAIT_POLICY=passive $(1)/bin/python -m pytest -q -n 2 --dist worksteal
+TENSORFLOW_TESTS := tests/python/tf
 # For other versions of the dependencies: no slow tests, no real logs and fewer random examples.
 brief_pytest = KEYROW_TEST_DATA= $(pytest) -m 'not slow' --hypothesis-profile brief
 # Their subject is the engine or pyarrow, and the other tests cover what they use of torch.
 NOT_ABOUT_TORCH := $(addprefix tests/python/,$(patsubst %,readers/test_%.py,click_log frames log_formats roles) \
-  learn/test_scoring.py runs/test_metrics.py 'learn/test_countnet*' '*estimator*' test_cpp_layers.py test_extras.py)
+  learn/test_scoring.py runs/test_metrics.py 'serve/*' 'learn/test_countnet*' '*estimator*' test_cpp_layers.py test_extras.py)
 HARNESS := tests/gpu/keyrow_tests_harness --gtest_brief=1
 CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
@@ -41,7 +43,7 @@ side_by_side = @OMP_WAIT_POLICY=passive scripts/side-by-side.sh '$(in_order) $(1
 
 .NOTPARALLEL:
 .PHONY: demo test bench fuzz gpu-check check lint tidy format sanitize test-cpp test-python test-isas \
-  test-harness test-install test-oldest test-newest package package-with-tests
+  test-harness test-install test-oldest test-newest test-tensorflow test-oldest-tensorflow package package-with-tests
 
 demo: export KEYROW_CUDA := OFF
 demo: package
@@ -55,9 +57,14 @@ test-cpp: package-with-tests
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 
 test-python: .venv/dev.stamp package-with-tests
-	$(call pytest,.venv)
+	@$(NEED) curl
+	$(call pytest,.venv) --ignore $(TENSORFLOW_TESTS)
 
-bench: .venv/bench.stamp package
+test-tensorflow: .venv/tensorflow.stamp package-with-tests
+	$(call pytest,.venv) $(TENSORFLOW_TESTS)
+
+bench: .venv/bench.stamp build/tfra/stamp package
+	@$(NEED) wrk
 	$(BIN)/python -m bench $(ONLY)
 
 fuzz:
@@ -68,9 +75,9 @@ gpu-check:
 	scripts/gpu-check.sh --python $(or $(wildcard $(BIN)/python),$(PYTHON)) \
 	  $(addprefix --gtest ,$(GTEST_SOURCE)) $(addprefix --logs ,$(LOGS)) $(STAGES)
 
-check: .venv/dev.stamp package-with-tests
+check: .venv/tensorflow.stamp package-with-tests
 	@$(NEED) clang-format clang-tidy git
-	$(call side_by_side,lint test-harness test-oldest test-newest,sanitize test-isas tidy)
+	$(call side_by_side,lint test-tensorflow test-harness test-oldest test-oldest-tensorflow test-newest,sanitize test-isas tidy)
 
 lint: .venv/dev.stamp
 	@$(NEED) clang-format
@@ -114,13 +121,21 @@ test-install: build/oldest/stamp
 
 # The wheel that test-install has installed, with every dependency at its lower bound.
 test-oldest: test-install
-	$(call brief_pytest,build/oldest)
+	$(call brief_pytest,build/oldest) --ignore $(TENSORFLOW_TESTS)
+
+# The same wheel without torch: on the oldest TensorFlow and Keras, and its ops on the newest.
+test-oldest-tensorflow: test-install build/oldest-tensorflow/stamp build/newest-tensorflow/stamp
+	for age in oldest newest; do \
+	  uv pip install --quiet --reinstall --no-deps --python build/$$age-tensorflow build/oldest/keyrow-*.whl; \
+	done
+	$(call brief_pytest,build/oldest-tensorflow) $(TENSORFLOW_TESTS)
+	$(call brief_pytest,build/newest-tensorflow) -n 0 $(TENSORFLOW_TESTS)/test_ops.py
 
 # The newest torch that there is. The module does not link to torch, so the same build serves.
 # .venv has the newest of all else.
 test-newest: build/newest/stamp package-with-tests
 	scripts/copy-package.sh $(BUILD) build/newest
-	$(call brief_pytest,build/newest) $(addprefix --ignore-glob ,$(NOT_ABOUT_TORCH))
+	$(call brief_pytest,build/newest) --ignore $(TENSORFLOW_TESTS) $(addprefix --ignore-glob ,$(NOT_ABOUT_TORCH))
 
 build/%/stamp: .venv/tools.stamp pyproject.toml CMakeLists.txt requirements/test.txt
 	scripts/make-environment.sh $* $(@D)
@@ -149,6 +164,10 @@ package package-with-tests: .venv/base.stamp
 	$(INSTALL) --no-deps torchrec
 	@touch $@
 
-.venv/bench.stamp: .venv/dev.stamp requirements/bench.txt
+.venv/tensorflow.stamp: .venv/dev.stamp requirements/tensorflow.txt
+	$(INSTALL) --requirement requirements/tensorflow.txt
+	@touch $@
+
+.venv/bench.stamp: .venv/tensorflow.stamp requirements/bench.txt
 	$(INSTALL) --requirement requirements/bench.txt
 	@touch $@

@@ -48,6 +48,7 @@ TMPDIR=$scratch CMAKE_EXECUTABLE=$(command -v cmake) KEYROW_CUDA=OFF \
   --cache-dir "$scratch/cache" --build-constraint "$env/lower-bounds.txt" -Cbuild-dir="$scratch/build" \
   "git+file://$root@$(git -C "$root" rev-parse HEAD)"
 wheel=$(find "$scratch/cache" -name 'keyrow-*.whl')
+cp "$wheel" "$env"  # For the tests in other environments.
 source=$(sed -n 's/^CMAKE_HOME_DIRECTORY:INTERNAL=//p' build/CMakeCache.txt)
 works_without_torch from-git
 
