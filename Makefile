@@ -4,7 +4,7 @@
 # make bench   run the benchmarks; ONLY=name picks rows, and ONLY=all adds the long ones
 # make check   all else that CI runs: linters, sanitizers, instruction sets, packaging, versions
 # make gpu-check  build for this machine's GPU, test and benchmark on it; STAGES picks stages
-# make fuzz    run libFuzzer on the checkpoint parsers for SECONDS, by default ten minutes
+# make fuzz    run libFuzzer on the parsers of stored files for SECONDS, by default ten minutes
 # make format  format all code
 
 PYTHON ?= python3
@@ -129,7 +129,7 @@ test-oldest-tensorflow: test-install build/oldest-tensorflow/stamp build/newest-
 	  uv pip install --quiet --reinstall --no-deps --python build/$$age-tensorflow build/oldest/keyrow-*.whl; \
 	done
 	$(call brief_pytest,build/oldest-tensorflow) $(TENSORFLOW_TESTS)
-	$(call brief_pytest,build/newest-tensorflow) -n 0 $(TENSORFLOW_TESTS)/test_ops.py
+	$(call brief_pytest,build/newest-tensorflow) -n 0 $(TENSORFLOW_TESTS)/test_tf_lookup_ops.py
 
 # The newest torch that there is. The module does not link to torch, so the same build serves.
 # .venv has the newest of all else.

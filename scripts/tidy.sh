@@ -30,7 +30,7 @@ tasks() {
     [[ $directory == src/*/kernels ]] || task "$directory" "${directory//\//-}"
   done
   kernels() {
-    for directory in src/{cpu,learn}/kernels; do
+    for directory in src/{cpu,learn,serve}/kernels; do
       task "$directory" "${directory//\//-}-$1" "-DKEYROW_ISA=$1" "-DKEYROW_ISA_NAME=\"$1\"" \
         "-DKEYROW_LANES=$2" "${@:3}"
     done

@@ -38,6 +38,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "picture: renders the picture of each run that it trains")
     if (engine := config.getoption("engine")) is None:
         return
+    import torch
+
     import keyrow._base
 
     if engine != "cuda":

@@ -35,7 +35,7 @@ def plain_value(cell: Any, is_number: bool) -> Any:
         return sorted(cell, key=str)
     if isinstance(cell, Iterable) and not isinstance(cell, Mapping):
         return list(cell)
-    if isinstance(cell, Mapping) or type(cell).__str__ is object.__str__:
+    if isinstance(cell, Mapping) or _lacks_text(type(cell)):
         raise TypeError(type(cell).__name__)
     return str(cell)  # A UUID, a date, an interval or an address, as a CSV file would have it.
 
@@ -76,3 +76,7 @@ def _time(cell: Any) -> Any:
         return as_cells(column)[0].as_py()
     except (pa.ArrowException, OverflowError):
         return str(cell)
+
+
+def _lacks_text(kind: Any) -> bool:
+    return kind.__str__ is object.__str__

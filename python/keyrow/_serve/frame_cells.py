@@ -46,7 +46,7 @@ def engine_column(values: Any, name: str, is_number: bool) -> TypedCells | list[
         array = np.asarray(values)
         if dtype in _AS_THEY_ARE and array.ndim in (1, 2):
             lists = None if array.ndim == 1 else np.arange(len(array) + 1) * array.shape[1]
-            return (np.require(array, None, "CA").reshape(-1), None), lists
+            return (np.require(array, None, ("C", "A")).reshape(-1), None), lists
         if dtype.kind in "OUST" or (dtype.kind in "iu" and array.ndim > 1):
             cells: list[Any] = array.tolist()  # Arrow would cut NumPy's text at a zero byte.
             return cells

@@ -25,7 +25,7 @@ def write_vectors(
 ) -> None:
     """Replaces `file` with one that has the columns `table`, `key` and `vector`, for these tables
     or for all. Vectors are the values that a lookup gives, without a table's exact columns."""
-    version = _core.Export(export)
+    version = _core.Export(Path(export))
     with (
         replacing(Path(file)) as stream,
         pq.ParquetWriter(stream, _SCHEMA, use_dictionary=["table"]) as writer,

@@ -1,6 +1,6 @@
 """From the NumPy arguments of a lookup to the engine's batch."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -8,15 +8,12 @@ import numpy.typing as npt
 from keyrow._base import _core
 from keyrow._tables.keys import Keys, integer_array
 
-if TYPE_CHECKING:
-    from keyrow._base._core import _Batch
-
 Floats = npt.NDArray[np.float32]
 
 
 def batch_of(
     keys: npt.NDArray[Any], offsets: Keys | None, weights: npt.ArrayLike | None, inputs: int = 1
-) -> "tuple[tuple[int, ...], _Batch]":
+) -> "tuple[tuple[int, ...], _core._Batch]":
     """The shape of the bags, which without `offsets` is that of `keys`, and the batch in which
     `inputs` share them equally."""
     factors = None if weights is None else float_array("lookup", "weights", weights)

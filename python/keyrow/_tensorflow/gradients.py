@@ -18,7 +18,7 @@ from keyrow._tensorflow.table import Table
 Pairs = Sequence[tuple[Any, Table]]
 
 
-class _RowGradient(tf.IndexedSlices):  # type: ignore[misc]
+class _RowGradient(tf.IndexedSlices):
     """Says why it cannot be made dense. TensorFlow's copies of it have only the -1."""
 
 

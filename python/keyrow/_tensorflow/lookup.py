@@ -105,12 +105,12 @@ def _table_gradient(op: Any, values: Any) -> Any:
     return row_gradient(keys, values)
 
 
-@tf.RegisterGradient("KeyrowLookup")  # type: ignore[untyped-decorator]
+@tf.RegisterGradient("KeyrowLookup")
 def _lookup_gradient(op: Any, gradient: Any, _: Any) -> list[Any]:
     return [_table_gradient(op, tf.convert_to_tensor(gradient)), None, None]
 
 
-@tf.RegisterGradient("KeyrowPooledLookup")  # type: ignore[untyped-decorator]
+@tf.RegisterGradient("KeyrowPooledLookup")
 def _pooled_lookup_gradient(op: Any, gradient: Any, _: Any) -> list[Any]:
     _, like, _, offsets, *weights = op.inputs
     of_weights = bool(weights) and 4 not in (getattr(op, "skip_input_indices", None) or ())

@@ -16,7 +16,7 @@ from keyrow._tensorflow.rules import Rule
 _BY_ANCHOR: "weakref.WeakValueDictionary[int, Table]" = weakref.WeakValueDictionary()
 
 
-class Table(ArrayTable, tf.__internal__.tracking.Trackable):  # type: ignore[misc]
+class Table(ArrayTable, tf.__internal__.tracking.Trackable):
     """A `kr.arrays.Table` with its optimizer state. `tf.train.Checkpoint` saves both."""
 
     def _start(self, config: TableConfig) -> None:

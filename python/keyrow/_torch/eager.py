@@ -18,7 +18,7 @@ def eager(function: _Function) -> _Function:
     return cast(_Function, torch.compiler.disable(function))
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def is_exporting() -> bool:
     """Under `torch.compile` in 2.11, torch's own function says True unless it is really called."""
     return torch.compiler.is_exporting()

@@ -67,7 +67,7 @@ class WorkerMetrics:
     def count(self, route: int, status: int, seconds: float, rows: int) -> None:
         self._requests[route * _STATUSES + status] += 1
         self._latencies[route * (len(_BOUNDS) + 1) + bisect_left(_BOUNDS, seconds)] += 1
-        self._seconds[route] += seconds  # type: ignore[call-overload]
+        self._seconds[route] += seconds
         self._rows[route] += rows
 
     def switch(self, version: str, columns: Sequence[str]) -> npt.NDArray[np.uint64]:

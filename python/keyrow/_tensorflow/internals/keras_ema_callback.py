@@ -21,7 +21,7 @@ def teach_ema_callback(averaging_parts: Callable[[keras.Optimizer], list[keras.O
         original = getattr(_Callback, name)
 
         @wraps(original)
-        def extended(callback: _Callback) -> None:
+        def extended(callback: keras.callbacks.Callback) -> None:
             parts = averaging_parts(callback.model.optimizer)
             if not parts:  # A stock optimizer, or one without averages, which Keras refuses.
                 original(callback)

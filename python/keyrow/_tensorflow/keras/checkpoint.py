@@ -45,7 +45,7 @@ def save(
         if isinstance(model, keras.Layer):
             keyed = [[x.numpy() for x in part.contents()] for part in _keyed_state(optimizer)]
             state = {"variables": list(map(_array, optimizer.variables)), "keyed": keyed}
-        contents = {"groups": [], "state": {}, "keras": state}
+        contents: dict[str, Any] = {"groups": [], "state": {}, "keras": state}
         files.append(ValueFile("optimizer", contents, ArraySource.of_any))
     files += [] if extra is None else [ValueFile("extra", extra)]
     write_checkpoint(path, tables, files, bool(incremental), SingleProcess())

@@ -52,7 +52,7 @@ class TableLayer(keras.Layer):
         self.supports_jit = False
         self._seed, self._reads_text = options.get("seed"), False
         # Naming the feature makes a checkpoint record the pooling, which only a bag has.
-        use = {} if pooling is None else {"features": [table_name], "pooling": pooling}
+        use: Any = {} if pooling is None else {"features": [table_name], "pooling": pooling}
         self.table = Table(TableConfig(table_name, dim, **options | use))
         self.anchor = Anchor(self.table, self.name)
         self.anchor.trainable = self.trainable
@@ -83,7 +83,8 @@ class TableLayer(keras.Layer):
     def from_config(cls, config: dict[str, Any]) -> "TableLayer":
         options = dict(config)
         policy, (kind, *values) = options.pop("policy"), options.pop("init")
-        layer = cls(**options, init=INITIALIZERS[kind](*values))
+        options["init"] = INITIALIZERS[kind](*values)
+        layer = cls(**options)
         layer.dtype_policy = policy
         return layer
 

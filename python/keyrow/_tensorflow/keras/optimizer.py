@@ -27,6 +27,8 @@ class Untracked:
 class JointOptimizer(keras.Optimizer):
     """Hands each table to one of `table_optimizers`, and the rest to `dense_optimizer`."""
 
+    built: bool
+
     def __init__(self, learning_rate: Any, **options: Any) -> None:
         if options.get("clipvalue") is not None:
             raise ValueError(
@@ -96,7 +98,8 @@ class JointOptimizer(keras.Optimizer):
         if all(gradient is None for gradient in grads):
             raise ValueError("No gradients provided for any variable.")
         self.build(variables)
-        dense_pairs, table_pairs = [], []
+        dense_pairs: list[tuple[Any, Any]] = []
+        table_pairs: list[tuple[Any, Any]] = []
         for gradient, variable in zip(grads, variables, strict=True):
             if self.loss_scale_factor is not None:
                 gradient = _scaled(gradient, variable, 1 / self.loss_scale_factor)

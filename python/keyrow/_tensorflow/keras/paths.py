@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
+from typing import TypeAlias
 
 import keras
 
@@ -16,7 +17,7 @@ from keyrow._tensorflow.internals.keras_anchor import Anchor
 from keyrow._tensorflow.internals.keras_models import attributes_of
 from keyrow._tensorflow.keras.layers import TableLayer
 
-Layers = keras.Layer | Mapping[str, keras.Layer]
+Layers: TypeAlias = keras.Layer | Mapping[str, keras.Layer]
 
 
 @dataclass

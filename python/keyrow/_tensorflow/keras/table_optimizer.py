@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, ClassVar
 
@@ -43,7 +43,7 @@ class TableOptimizer(JointOptimizer):
         self._engine = SparseOptimizer(self._rule, **self._values(), **rate, **self._decay(True))
         self._tables = Untracked({})  # Each table's number.
         self._undecayed = Untracked(set())
-        self._is_excluded = lambda _: False
+        self._is_excluded: Callable[[Any], bool] = lambda _: False
 
     def _values(self) -> dict[str, Any]:
         """The rule's values other than `lr` and `weight_decay`, under the engine's names."""
@@ -94,7 +94,7 @@ class TableOptimizer(JointOptimizer):
 
     def receive(self, pairs: Pairs) -> Pairs:
         """Checks one call's gradients and anchors, and accumulates them if it is to."""
-        received = [(gradient, table_behind(anchor)) for gradient, anchor in pairs]
+        received: list[Any] = [(gradient, table_behind(anchor)) for gradient, anchor in pairs]
         if not all(self.was_built_on(table) for _, table in received):
             raise ValueError(
                 "[optimizer] it was built without one of these tables. Make a new optimizer, or "

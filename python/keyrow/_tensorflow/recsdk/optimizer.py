@@ -30,7 +30,7 @@ scaling.add_operators()
 
 
 @public("keyrow.tf")
-class AdamWOptimizer(tf.compat.v1.train.Optimizer):  # type: ignore[misc]
+class AdamWOptimizer(tf.compat.v1.train.Optimizer):
     """The rule of `kr.optim.AdamW`, for tables only. A step sums each key's gradients over all
     lookups and workers, and updates the key once.
 

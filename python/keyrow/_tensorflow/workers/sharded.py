@@ -30,7 +30,7 @@ def lookup(table: Table, shard: Shard, keys: Any, mode: str) -> Any:
     distinct = tf.reshape(tf.io.decode_raw(joined, tf.float32), [-1, table.dim])
     rows = tf.gather(distinct, tf.ensure_shape(places, keys.shape))
 
-    @tf.custom_gradient  # type: ignore[untyped-decorator]
+    @tf.custom_gradient
     def with_gradient(_anchor: Any) -> tuple[Any, Callable[[Any], Any]]:
         def gradient(upstream: Any) -> Any:
             return row_gradient(tf.reshape(keys, [-1]), tf.reshape(upstream, [-1, table.dim]))

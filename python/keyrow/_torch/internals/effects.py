@@ -10,13 +10,14 @@ and `test_only_a_whole_backward_reaches_a_table`.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
+from typing import Any
 
 import torch
 from torch._library.effects import EffectType
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 
-def keep_in_order(operator: torch.library.CustomOpDef) -> None:
+def keep_in_order(operator: Any) -> None:
     operator.register_effect(EffectType.ORDERED)
 
 
@@ -25,7 +26,7 @@ def never_recomputed() -> Iterator[None]:
     """Takes what is traced within out of activation checkpointing. Before 2.16, torch would try to
     run an operator with effects again in the backward pass, and fail."""
     mode = get_proxy_mode()
-    nodes = mode.tracer.graph.nodes if mode else []
+    nodes: Any = mode.tracer.graph.nodes if mode else []
     before = len(nodes)
     yield
     for node in islice(reversed(nodes), len(nodes) - before):

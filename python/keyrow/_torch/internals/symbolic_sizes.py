@@ -13,7 +13,7 @@ import torch
 from keyrow._torch.eager import is_exporting
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def can_trace_values() -> bool:
     """Whether the compiler takes `item()` into its graph, as it does with `fullgraph=True`."""
     context: Any = torch._guards.TracingContext.get()
@@ -36,10 +36,11 @@ def batch_size(samples: int) -> int:
     return samples
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _assume_several(size: Any) -> torch.Tensor:
-    if isinstance(size, torch.SymInt) and (size.node.hint or 0) > 1:
-        shapes = size.node.shape_env
-        for fact in (size != 1, size > 1, size >= 2, size * size >= 2):  # The last is for cumsum.
+    if isinstance(size, torch.SymInt) and int(size.node.hint or 0) > 1:
+        n: Any = size
+        shapes = n.node.shape_env
+        for fact in (n != 1, n > 1, n >= 2, n * n >= 2):  # The last is for cumsum.
             shapes.axioms.update(shapes.get_implications(fact.node.expr))
     return torch.empty(0)  # A function in a graph must return a tensor.

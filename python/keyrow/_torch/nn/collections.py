@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from torch.compiler import is_dynamo_compiling
 
@@ -77,7 +77,8 @@ class _Collection(TableModule):
             # A batch remembers these once they have been read, which spares the engine a wait.
             counts = features.length_per_key()
         elif not is_ours and not is_traced():
-            counts = features.length_per_key_or_none() or ()  # For the engine to check.
+            # For the engine to check.
+            counts = cast(Any, features).length_per_key_or_none() or ()
         return bags, form, len(keys), features.stride(), counts
 
 
@@ -178,7 +179,7 @@ class EmbeddingCollection(_Collection):
         }
 
     def _is_traceable(self) -> bool:
-        return can_trace_values()  # The outputs' sizes are sums of lengths.
+        return bool(can_trace_values())  # The outputs' sizes are sums of lengths.
 
     def _local_samples(
         self, shards: "ModuleShards", features: KeyedJaggedTensor

@@ -68,7 +68,7 @@ def lookup_call(forward: _Forward) -> _Forward:
         return untraced(module, *arguments, **keywords)
 
     # The compiler limits the number of compilations of a code object, so each class gets its own.
-    call.__code__ = call.__code__.replace(co_name=forward.__qualname__)
+    call.__code__ = call.__code__.replace(co_name=forward.__qualname__)  # type: ignore[attr-defined]
     return cast(_Forward, call)
 
 

@@ -145,7 +145,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[torch.Tensor]) -> None
 
 
 def _backward(ctx: Any, gradients: list[torch.Tensor | None]) -> tuple[Any, ...]:
-    [plan], results = ctx.saved_tensors, [None] * len(ctx.needs_input_grad)
+    [plan] = ctx.saved_tensors
+    results: list[torch.Tensor | None] = [None] * len(ctx.needs_input_grad)
     _, for_tables, for_weights, *_ = ctx.needs_input_grad
     for output, gradient in enumerate(gradients[:-1]):
         if gradient is not None and for_weights:
