@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT
+from serve.http_servers import serving
 
 pytestmark = pytest.mark.cpu_engine
 
@@ -49,7 +50,7 @@ def commands_of(page):
     ]
 
 
-@pytest.mark.parametrize(("page", "count"), [("README.md", 3), ("docs/command-line.md", 9)])
+@pytest.mark.parametrize(("page", "count"), [("README.md", 4), ("docs/command-line.md", 9)])
 def test_the_commands_in_the_docs_run(page, count, keyrow, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for day in range(24):
@@ -70,6 +71,11 @@ def test_the_tutorial_prints_what_it_shows(keyrow, capsys, tmp_path, monkeypatch
     names, printed, compared = {}, "", 0
 
     def output_of(script):
+        if script.startswith("curl "):
+            with serving("shop", tmp_path) as server:
+                address = server.url.removeprefix("http://")
+                script = script.replace("localhost:8000", f"--noproxy '*' {address}")
+                return subprocess.check_output(["sh", "-ec", script], text=True)
         if not script.startswith("keyrow "):
             return subprocess.check_output(["sh", "-ec", script], text=True)
         status, output, errors = keyrow(*shlex.split(script)[1:])
@@ -88,7 +94,7 @@ def test_the_tutorial_prints_what_it_shows(keyrow, capsys, tmp_path, monkeypatch
                 pattern = ".*".join(map(re.escape, line.split("...")))
                 assert re.search(f"(?m)^{pattern} *$", printed), f"{line}\nis not in\n{printed}"
             compared += 1
-    assert compared == 9
+    assert compared == 11
 
 
 @pytest.mark.slow
