@@ -36,7 +36,7 @@ case $kind in
   oldest-tensorflow) install "${tensorflow_tests[@]}" --extra tensorflow "${bounds[@]}" ;;
   newest-tensorflow) install "${tensorflow_tests[@]}" --requirement requirements/tensorflow.txt tomli ;;
   tfra)
-    install tensorflow==2.16.2 tf-keras==2.16.0
+    install tensorflow==2.16.2 tf-keras==2.16.0 'setuptools<81'
     install --no-deps tensorflow-recommenders-addons==0.8.1
     ;;
 esac
