@@ -22,16 +22,24 @@ EPSILON = 1e-8
 class Step:
     """A batch is `[tables, samples]` keys, and its output `[samples, tables * dim]`."""
 
+    layer: Any
+    optimizer: Any
+
     def __init__(self, workload: Mapping[str, Any]) -> None:
         self.gradient = tf.constant(workload["gradient"])
         self.batches = [self.inputs(keys) for keys in workload["batches"]]
         self.run = tf.function(self.train)
 
     def inputs(self, keys: Any) -> Any:
-        raise NotImplementedError
+        return tf.constant(keys.T)
 
     def train(self, batch: Any) -> Any:
-        raise NotImplementedError
+        with tf.GradientTape() as tape:
+            output = tf.reshape(self.layer(batch, training=True), self.gradient.shape)
+        variables = self.layer.trainable_variables
+        gradients = tape.gradient(output, variables, self.gradient)
+        self.optimizer.apply_gradients(zip(gradients, variables, strict=True))
+        return output
 
     def sample(self) -> Any:
         result = self.run(self.batches[0]).numpy().reshape(-1)
@@ -59,6 +67,19 @@ def first_rows(workload: Mapping[str, Any]) -> Iterator[tuple[int, Any, Any]]:
 
 
 class Keyrow(Step):
+    """One layer with all tables, like the collection of our PyTorch step."""
+
+    def __init__(self, workload: Mapping[str, Any]) -> None:
+        import keyrow.keras as kk
+
+        self.layer = kk.ColumnEmbeddings(len(workload["sizes"]), workload["block"].shape[1])
+        for table, keys, rows in first_rows(workload):
+            self.layer.tables[str(table)].set(keys, rows)
+        self.optimizer = kk.Adam(LR, epsilon=EPSILON)
+        super().__init__(workload)
+
+
+class SeparateLayers(Step):
     """A layer for each table, whose outputs TensorFlow concatenates."""
 
     def __init__(self, workload: Mapping[str, Any]) -> None:
@@ -98,24 +119,14 @@ class Tfra(Step):
         self.optimizer = de.DynamicEmbeddingOptimizer(adam)
         super().__init__(workload)
 
-    def inputs(self, keys: Any) -> Any:
-        return tf.constant(keys.T)
-
-    def train(self, batch: Any) -> Any:
-        with tf.GradientTape() as tape:
-            output = tf.reshape(self.layer(batch), self.gradient.shape)
-        variables = self.layer.trainable_variables
-        gradients = tape.gradient(output, variables, self.gradient)
-        self.optimizer.apply_gradients(zip(gradients, variables, strict=True))
-        return output
-
 
 def main(name: str, path: str, threads: str) -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What the libraries print must not mix with the answers.
     tf.config.threading.set_intra_op_parallelism_threads(int(threads))
     tf.config.threading.set_inter_op_parallelism_threads(int(threads))
-    contender = {"Keyrow": Keyrow, "TFRA": Tfra}[name](dict(np.load(path)))
+    kinds = {"Keyrow": Keyrow, "Separate layers": SeparateLayers, "TFRA": Tfra}
+    contender = kinds[name](dict(np.load(path)))
     for method in sys.stdin:
         print(json.dumps(getattr(contender, method.strip())()), file=answers, flush=True)
 

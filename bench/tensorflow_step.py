@@ -22,6 +22,7 @@ from bench.results import Result, speed_up
 from bench.workloads import WORKLOADS, Workload, spread
 
 TFRA_PYTHON = "build/tfra/bin/python"
+SEPARATE = "Separate layers"
 SPEED_UP_TARGETS = (5, 15)
 OVER_PYTORCH_TARGETS = (2, 1.1)
 
@@ -76,15 +77,17 @@ def training_step(name: str) -> Iterator[Result]:
         legacy = {"TF_USE_LEGACY_KERAS": "1"}
         remotes: dict[str, Callable[..., Any]] = {
             "Keyrow": stack.enter_context(started(sys.executable, "Keyrow", path, {})),
+            SEPARATE: stack.enter_context(started(sys.executable, SEPARATE, path, {})),
             "TFRA": stack.enter_context(started(TFRA_PYTHON, "TFRA", path, legacy | TUNED)),
             "PyTorch": stack.enter_context(Remote(Keyrow, workload, "adamw")),
         }
         samples = {who: [np.array(call("sample")) for _ in "12"] for who, call in remotes.items()}
-        for peer in ("TFRA", "PyTorch"):
+        for peer in (SEPARATE, "TFRA", "PyTorch"):
             check_agreement("adamw", peer, samples["Keyrow"], samples[peer])
         figures = race(remotes, method="steady_seconds")
-    ours, pytorch = figures["Keyrow"], figures.pop("PyTorch")
-    yield speed_up(f"tensorflow/{name}", figures, SPEED_UP_TARGETS)
+    ours, pytorch, separate = figures["Keyrow"], figures.pop("PyTorch"), figures.pop(SEPARATE)
+    note = f"with a layer for each table {separate.milliseconds()}"
+    yield speed_up(f"tensorflow/{name}", figures, SPEED_UP_TARGETS, note)
     yield Result(
         f"tensorflow/{name}",
         "time over our PyTorch step",

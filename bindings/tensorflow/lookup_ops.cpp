@@ -5,6 +5,7 @@
 // learns the dim. The `keys` output repeats the ids, so that a gradient depends on its lookup.
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "keyrow/frontend/row_gradients.h"
 #include "keyrow/frontend/shared_threads.h"
@@ -19,12 +20,17 @@ namespace {
 
 constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 
+LookupMode mode_of(const Attributes& attributes) {
+  const std::string name = attributes.text("mode");
+  if (name == "insert") return LookupMode::kInsert;
+  return name == "find" ? LookupMode::kFind : LookupMode::kPreview;
+}
+
 struct TableOp {
   explicit TableOp(const Attributes& attributes)
-      : id(attributes.integer("table")), max_threads(attributes.integer("threads")) {
-    const std::string name = attributes.text("mode");
-    if (name != "insert") mode = name == "find" ? LookupMode::kFind : LookupMode::kPreview;
-  }
+      : id(attributes.integer("table")),
+        max_threads(attributes.integer("threads")),
+        mode(mode_of(attributes)) {}
 
   // Checks the `like` input against the table.
   Table table_for(Call& call, std::size_t like) const {
@@ -46,7 +52,7 @@ struct TableOp {
 
   std::int64_t id;
   std::int64_t max_threads;
-  LookupMode mode = LookupMode::kInsert;
+  LookupMode mode;
 };
 
 struct Lookup : TableOp {
@@ -71,6 +77,55 @@ struct Lookup : TableOp {
     Plan plan = lookup_sequences({&feature, 1}, batch, {&rows, 1}, mode);
     if (mode == LookupMode::kInsert) shared_table(id)->last_lookup.set(ids, std::move(plan));
   }
+};
+
+// Each column of the ids has its own table. Here `like` is [0, columns, dim].
+struct ColumnLookup {
+  explicit ColumnLookup(const Attributes& attributes)
+      : ids(attributes.integers("tables")),
+        threads(static_cast<int>(std::clamp<std::int64_t>(attributes.integer("threads"), 0, 1024))),
+        mode(mode_of(attributes)) {
+    if (std::cmp_not_equal(attributes.integer("N"), ids.size())) {
+      throw std::invalid_argument("there must be a table for each anchor");
+    }
+  }
+
+  static void infer(Shapes& shapes) {
+    const std::size_t count = shapes.inputs() - 2;
+    c::Shape* samples = shapes.slice(shapes.input(count + 1), 0, 1);
+    shapes.set_output(0, shapes.concatenate(samples, shapes.slice(shapes.input(count), 1, kEnd)));
+    for (std::size_t c = 0; c < count; ++c) shapes.set_output(1 + c, samples);
+  }
+
+  void operator()(Call& call) const {
+    const std::size_t count = ids.size();
+    std::vector<std::shared_ptr<SharedTable>> shared;
+    std::vector<Table> tables;
+    for (const std::int64_t id : ids)
+      tables.push_back(shared.emplace_back(shared_table(id))->table);
+    Dims shape = {0, std::ssize(ids), tables[0].options().dim};
+    const auto given = call.input<Key>(count + 1);
+    if (given.shape.size() != 2 || given.shape[1] != shape[1] ||
+        call.input<float>(count).shape != shape) {
+      throw std::invalid_argument("[lookup] the ids have the shape " + text_of(given.shape) +
+                                  ", and need a column for each of " + std::to_string(count) +
+                                  " tables of one dim");
+    }
+    const std::size_t samples = shape[0] = given.shape[0];
+    const MatrixView<float> rows = {call.output<float>(0, shape).data(), samples,
+                                    count * tables[0].dim()};
+    std::vector<std::span<Key>> keys(count);
+    for (std::size_t c = 0; c < count; ++c) keys[c] = call.output<Key>(1 + c, {shape[0]});
+    const SharedThreads helpers(threads);
+    auto plans = lookup_columns(tables, {given.values.data(), samples, count}, keys, rows, mode);
+    for (std::size_t c = 0; c < count && mode == LookupMode::kInsert; ++c) {
+      shared[c]->last_lookup.set(keys[c], std::move(plans[c]));
+    }
+  }
+
+  std::vector<std::int64_t> ids;
+  int threads;
+  LookupMode mode;
 };
 
 // Its last inputs are the ids, the offsets and the weights, if there are any. The offsets are a
@@ -217,6 +272,12 @@ std::vector<OpDefinition> lookup_ops() {
        {table, mode, threads},
        /*stateful=*/true,
        kernel_of<Lookup>()},
+      {"KeyrowColumnLookup",
+       {"anchors: N * resource", "like: float", "ids: int64"},
+       {"rows: float", "keys: N * int64"},
+       {"N: int >= 1", "tables: list(int)", mode, threads},
+       /*stateful=*/true,
+       kernel_of<ColumnLookup>()},
       {"KeyrowPooledLookup",
        {"anchor: resource", "like: float", "ids: int64", "offsets: int64", weights},
        {"pooled: float", "keys: int64"},

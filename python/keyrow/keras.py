@@ -1,6 +1,7 @@
 """Keras layers over Keyrow tables, and their optimizers."""
 
 from keyrow._tensorflow.keras.checkpoint import load, save
+from keyrow._tensorflow.keras.columns import ColumnEmbeddings
 from keyrow._tensorflow.keras.combined import Combined
 from keyrow._tensorflow.keras.frozen_model import freeze
 from keyrow._tensorflow.keras.layers import Embedding, EmbeddingBag
@@ -13,6 +14,7 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "ColumnEmbeddings",
     "Combined",
     "Embedding",
     "EmbeddingBag",

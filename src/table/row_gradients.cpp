@@ -5,6 +5,7 @@
 #include <memory>
 #include <numeric>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/parallel.h"
@@ -51,6 +52,34 @@ double squared_norm_of_new_keys(const RowGradient& gradient) {
 }
 
 }  // namespace
+
+std::vector<Plan> lookup_columns(std::span<const Table> tables, MatrixView<const Key> ids,
+                                 std::span<const std::span<Key>> keys, MatrixView<float> output,
+                                 LookupMode mode) {
+  std::vector<std::size_t> starts = {0};
+  for (const Table& table : tables) starts.push_back(starts.back() + table.dim());
+  check_shape("lookup", "the ids", ids, ids.rows, tables.size());
+  check_shape("lookup", "the output", output, ids.rows, starts.back());
+  const auto fits = [&](std::span<Key> column) { return column.size() == ids.rows; };
+  if (keys.size() != tables.size() || !std::ranges::all_of(keys, fits)) {
+    fail("lookup", "keys must have room for each column of the ids");
+  }
+  std::vector<Plan> plans(tables.size(), Plan(nullptr));
+  const auto look_up = [&](std::size_t c, int /*worker*/) {
+    for (std::size_t i = 0; i < ids.rows; ++i) keys[c][i] = ids.data[i * ids.stride + c];
+    const Feature feature = {tables[c]};
+    const JaggedBatch batch = {
+        .keys = keys[c], .bags = {}, .format = BagFormat::kUniform, .samples = ids.rows};
+    const MatrixView<float> rows = {ids.rows > 0 ? output.data + starts[c] : nullptr, ids.rows,
+                                    tables[c].dim(), output.stride};
+    plans[c] = lookup_sequences({&feature, 1}, batch, {&rows, 1}, mode);
+  };
+  // With fewer tables than threads, they share each lookup instead.
+  const int threads = threads_for(ids.rows * tables.size(), kLocateGrain);
+  parallel_for(tables.size(), std::cmp_less(tables.size(), threads) ? 1 : threads,
+               Scheduling::kWorkStealing, look_up);
+  return plans;
+}
 
 void backward(std::span<const RowGradient> gradients) {
   std::vector<Table> tables;

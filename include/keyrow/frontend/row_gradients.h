@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "keyrow/arrays.h"
 #include "keyrow/batch.h"
@@ -11,6 +12,12 @@
 #include "keyrow/table.h"
 
 namespace keyrow {
+
+// Looks each column of `ids` up in its own table, and writes the rows side by side. `keys[c]` gets
+// a copy of column c. Each table has a plan of its own, so keeping one keeps no other table alive.
+std::vector<Plan> lookup_columns(std::span<const Table> tables, MatrixView<const Key> ids,
+                                 std::span<const std::span<Key>> keys, MatrixView<float> output,
+                                 LookupMode mode);
 
 struct RowGradient {
   Table table;

@@ -5,6 +5,7 @@ values and stores nothing, so that only a step inserts. `"find"` reads zeros, an
 gradient.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,20 @@ def as_keys(ids: Any) -> Any:
 def lookup(table: Table, ids: Any, mode: str) -> Any:
     """Each id's row, as float32 of the shape `ids.shape + [dim]`."""
     return ops.raw.keyrow_lookup(ids=as_keys(ids), **_arguments(table, mode))[0]
+
+
+@ops.unconverted
+def column_lookup(tables: Sequence[Table], ids: Any, mode: str) -> Any:
+    """From `[samples, len(tables)]` ids, each column's rows in its table, as
+    `[samples, len(tables), dim]`."""
+    return ops.raw.keyrow_column_lookup(
+        anchors=[table.handle() for table in tables],
+        like=np.empty((0, len(tables), tables[0].dim), np.float32),
+        ids=as_keys(ids),
+        tables=[table._shared.id for table in tables],
+        mode=mode,
+        threads=ops.threads(),
+    )[0]
 
 
 @ops.unconverted
@@ -99,8 +114,12 @@ def _table_gradient(op: Any, values: Any) -> Any:
         keys = tf.reshape(keys, [-1])
     if values.shape.rank != 2 or values.shape[1] is None:
         values = tf.reshape(values, [-1, op.inputs[1].shape[1]])
+    return _gradient_of_found(op, op.get_attr("table"), keys, values)
+
+
+def _gradient_of_found(op: Any, table: int, keys: Any, values: Any) -> Any:
     if op.get_attr("mode") in (b"find", "find"):
-        known = tf.where(ops.raw.keyrow_contains(keys, table=op.get_attr("table")))[:, 0]
+        known = tf.where(ops.raw.keyrow_contains(keys, table=table))[:, 0]
         keys, values = tf.gather(keys, known), tf.gather(values, known)
     return row_gradient(keys, values)
 
@@ -108,6 +127,14 @@ def _table_gradient(op: Any, values: Any) -> Any:
 @tf.RegisterGradient("KeyrowLookup")
 def _lookup_gradient(op: Any, gradient: Any, _: Any) -> list[Any]:
     return [_table_gradient(op, tf.convert_to_tensor(gradient)), None, None]
+
+
+@tf.RegisterGradient("KeyrowColumnLookup")
+def _column_lookup_gradient(op: Any, gradient: Any, *_: Any) -> list[Any]:
+    tables = op.get_attr("tables")
+    columns = tf.unstack(tf.convert_to_tensor(gradient), len(tables), 1)
+    parts = zip(tables, op.outputs[1:], columns, strict=True)
+    return [*(_gradient_of_found(op, *part) for part in parts), None, None]
 
 
 @tf.RegisterGradient("KeyrowPooledLookup")

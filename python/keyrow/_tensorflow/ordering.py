@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-_LOOKUPS = ("KeyrowLookup", "KeyrowPooledLookup")
+_LOOKUPS = ("KeyrowLookup", "KeyrowColumnLookup", "KeyrowPooledLookup")
 _LOOKUP_PARTS = ("keyrow", "lookup parts")  # A graph collection.
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 

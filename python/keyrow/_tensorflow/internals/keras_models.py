@@ -68,7 +68,7 @@ def keep_ids_exact() -> None:
         is_shape = isinstance(input_shape, tuple | list | tf.TensorShape) and all(
             isinstance(size, int | None) for size in input_shape
         )
-        if is_shape and isinstance(getattr(first, "anchor", None), Anchor):
+        if is_shape and getattr(first, "takes_ids", False):
             ids = keras.layers.InputLayer(batch_shape=tuple(input_shape), dtype="int64")
             model._layers = [ids, *model._layers]
         build(model, input_shape)

@@ -1,7 +1,7 @@
 """The layers that own a table."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
@@ -25,7 +25,8 @@ from keyrow._tensorflow.lookup import as_keys, lookup, pooled_lookup
 from keyrow._tensorflow.snapshots import restore, snapshot
 from keyrow._tensorflow.table import Table
 
-_LAYER_OPTIONS = ("name", "trainable", "activity_regularizer", "autocast")
+LAYER_OPTIONS = ("name", "trainable", "activity_regularizer", "autocast")
+_Layer = TypeVar("_Layer", bound=keras.Layer)
 
 keep_ids_exact()
 teach_stock_optimizers()
@@ -34,16 +35,18 @@ teach_stock_optimizers()
 class TableLayer(keras.Layer):
     """Owns `table`, for which `anchor` stands among the weights."""
 
+    takes_ids = True
+
     def __init__(
         self, dim: int, pooling: str | None, table_name: str, options: dict[str, Any]
     ) -> None:
-        for name in options.keys() - {*Options.__annotations__, *_LAYER_OPTIONS}:
+        for name in options.keys() - {*Options.__annotations__, *LAYER_OPTIONS}:
             hint = "; padding_idx=0 masks the key 0" if name == "mask_zero" else ""
             raise TypeError(
                 f"[{type(self).__name__}] there is no option {name!r}{hint}. "
-                f"The options: {', '.join([*Options.__annotations__, *_LAYER_OPTIONS])}"
+                f"The options: {', '.join([*Options.__annotations__, *LAYER_OPTIONS])}"
             )
-        for_layer = {name: options.pop(name) for name in _LAYER_OPTIONS if name in options}
+        for_layer = {name: options.pop(name) for name in LAYER_OPTIONS if name in options}
         options["dtype"], policy = _row_type_and_policy(options.get("dtype"))
         # Without autocast, the ids' weights stay float32 under mixed precision.
         super().__init__(dtype=policy, **{"autocast": False} | for_layer)
@@ -81,12 +84,7 @@ class TableLayer(keras.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TableLayer":
-        options = dict(config)
-        policy, (kind, *values) = options.pop("policy"), options.pop("init")
-        options["init"] = INITIALIZERS[kind](*values)
-        layer = cls(**options)
-        layer.dtype_policy = policy
-        return layer
+        return layer_from_config(cls, config)
 
     def save_own_variables(self, store: Any) -> None:
         for name, array in snapshot(self.table).items():
@@ -267,6 +265,14 @@ class PaddingMask(keras.Operation):
 
     def compute_output_spec(self, ids: keras.KerasTensor) -> keras.KerasTensor:
         return keras.KerasTensor(ids.shape, "bool")
+
+
+def layer_from_config(kind: type[_Layer], config: dict[str, Any]) -> _Layer:
+    options = dict(config)
+    policy, (init, *values) = options.pop("policy"), options.pop("init")
+    layer = kind(**options, init=INITIALIZERS[init](*values))
+    layer.dtype_policy = policy
+    return layer
 
 
 def _row_type_and_policy(dtype: Any) -> tuple[Any, Any]:

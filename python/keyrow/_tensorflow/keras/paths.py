@@ -15,6 +15,7 @@ import keras
 from keyrow._checkpoint.named_tables import NamedTable
 from keyrow._tensorflow.internals.keras_anchor import Anchor
 from keyrow._tensorflow.internals.keras_models import attributes_of
+from keyrow._tensorflow.keras.columns import ColumnEmbeddings
 from keyrow._tensorflow.keras.layers import TableLayer
 
 Layers: TypeAlias = keras.Layer | Mapping[str, keras.Layer]
@@ -47,6 +48,8 @@ class Paths:
         self._seen.add(id(layer))
         if isinstance(layer, TableLayer):
             self.layers.append((path, layer))
+        for column in layer.columns if isinstance(layer, ColumnEmbeddings) else ():
+            self._add(path, column)  # As the tables of a PyTorch collection.
         prefix = f"{path}." if path else ""
         for name, child in _children(layer):
             self._add(prefix + name, child)

@@ -1,0 +1,85 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras_twins import BATCH, DIM, KEYS, model_around, samples
+
+import keyrow as kr
+import keyrow.keras as kk
+
+pytestmark = pytest.mark.cpu_engine
+
+NAMES = ["user", "item", "a/b"]
+
+
+def separate_layers(**options):
+    """The oracle: an Embedding for each column, and a stack of their results."""
+    layers = [kk.Embedding(DIM, table_name=name, **options) for name in NAMES]
+    return layers, lambda ids: keras.ops.stack([f(ids[:, c]) for c, f in enumerate(layers)], 1)
+
+
+def fitted(model, **compiling):
+    indices, labels = samples(6, every_key=False)
+    model.compile(kk.Combined(kk.Adam(0.1), keras.optimizers.SGD()), "mse", **compiling)
+    model.fit(KEYS[indices], labels, BATCH, verbose=0, shuffle=False)
+    return model.predict(KEYS[indices], verbose=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "eager", "one_is_frozen"),
+    [
+        ({}, False, False),
+        ({"min_count": 2, "max_rows": 3, "padding_idx": 0}, True, False),
+        ({}, True, True),
+    ],
+)
+def test_it_trains_as_a_layer_for_each_column_does(options, eager, one_is_frozen):
+    joint = kk.ColumnEmbeddings(NAMES, DIM, seed=3, **options)
+    layers, stack = separate_layers(seed=3, **options)
+    joint.columns[1].trainable = layers[1].trainable = not one_is_frozen
+    ours, theirs = (fitted(model_around(x), run_eagerly=eager) for x in (joint, stack))
+    np.testing.assert_array_equal(ours, theirs)
+    for table, layer in zip(joint.tables.values(), layers, strict=True):
+        assert bool(len(table)) == layer.trainable
+        assert table.keys().tolist() == layer.table.keys().tolist()
+        np.testing.assert_array_equal(table.get(KEYS), layer.table.get(KEYS))
+
+
+def test_long_empty_and_text_batches(rng):
+    layer = kk.ColumnEmbeddings(5, 3)
+    for ids in (rng.integers(-999, 999, (9000, 5)), np.zeros((0, 5), np.int32)):
+        rows = layer(ids, training=True).numpy()
+        expected = [layer.tables[str(c)].get(ids[:, c]) for c in range(5)]
+        np.testing.assert_array_equal(rows, np.stack(expected, 1))
+    layer(tf.constant([list("abcde")]), training=True)
+    assert kr.arrays.hash_keys(["c"])[0] in layer.tables["2"]
+
+
+def test_it_is_saved_frozen_and_cloned(tmp_path):
+    top = [keras.layers.Flatten(), keras.layers.Dense(1)]
+    model = keras.Sequential([kk.ColumnEmbeddings(NAMES, DIM, min_count=2, name="sparse"), *top])
+    scores, ids = fitted(model), KEYS[samples(6, every_key=False)[0]]
+    model.save(tmp_path / "model.keras")
+    for copy in (keras.models.load_model(tmp_path / "model.keras"), kk.freeze(model)):
+        np.testing.assert_allclose(copy(ids), scores, atol=1e-6)
+    kk.save(tmp_path / "run", model)
+    assert list(kr.arrays.load(tmp_path / "run").tables) == [f"sparse.{name}" for name in NAMES]
+    clone = keras.models.clone_model(model)
+    assert [(len(t), t.config.min_count) for t in clone.layers[0].tables.values()] == [(0, 2)] * 3
+    kk.load(tmp_path / "run", clone)
+    np.testing.assert_allclose(clone(ids), scores, atol=1e-6)
+
+
+def test_bad_columns_and_shapes_change_nothing():
+    for columns in (0, [], "user", ["a", "a"]):
+        with pytest.raises(ValueError, match="different names"):
+            kk.ColumnEmbeddings(columns, DIM)
+    layer = kk.ColumnEmbeddings(NAMES, DIM)
+    with pytest.raises(ValueError, match=r"\[samples, 3\]"):
+        layer(np.ones((2, 4), np.int64), training=True)
+    with pytest.raises(TypeError, match="int32, int64 or strings"):
+        layer(np.ones((2, 3), np.float32), training=True)
+    signature = [tf.TensorSpec([None, None], tf.int64)]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="a column for each of 3"):
+        tf.function(lambda ids: layer(ids, training=True), input_signature=signature)([[1, 2]])
+    assert not any(map(len, layer.tables.values()))
