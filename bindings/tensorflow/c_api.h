@@ -69,6 +69,8 @@ KEYROW_TF_FUNCTION(TF_SetStatus, void(Status*, Code, const char*));
 KEYROW_TF_FUNCTION(TF_GetCode, Code(const Status*));
 KEYROW_TF_FUNCTION(TF_Message, const char*(const Status*));
 
+KEYROW_TF_FUNCTION(TF_NewTensor, Tensor*(Type, const std::int64_t*, int, void*, std::size_t,
+                                         void (*)(void*, std::size_t, void*), void*));
 KEYROW_TF_FUNCTION(TF_DeleteTensor, void(Tensor*));
 KEYROW_TF_FUNCTION(TF_TensorType, Type(const Tensor*));
 KEYROW_TF_FUNCTION(TF_NumDims, int(const Tensor*));

@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <new>
 
+#include "keyrow/frontend/memory.h"
+
 namespace keyrow::tensorflow {
 
 void Status::check() const {
@@ -85,6 +87,12 @@ Call::~Call() {
   for (c::Tensor* tensor : tensors_) c::TF_DeleteTensor(tensor);
 }
 
+std::shared_ptr<const void> Call::share_output() {
+  c::Tensor* tensor = tensors_.back();
+  tensors_.pop_back();
+  return {tensor, [](c::Tensor* shared) { c::TF_DeleteTensor(shared); }};
+}
+
 Dims Call::shape_of(const c::Tensor* tensor) {
   Dims shape(c::TF_NumDims(tensor));
   for (std::size_t d = 0; d < shape.size(); ++d) shape[d] = c::TF_Dim(tensor, static_cast<int>(d));
@@ -113,8 +121,20 @@ const c::Tensor* Call::allocate(std::size_t index, c::Type type, const Dims& sha
     throw std::invalid_argument("no tensor can have the shape " + text_of(shape));
   }
   c::Tensor*& tensor = tensors_.emplace_back();
-  tensor = c::TF_AllocateOutput(context_, static_cast<int>(index), type, shape.data(),
-                                static_cast<int>(shape.size()), total, status_.get());
+  const int rank = static_cast<int>(shape.size());
+  // The engine's pool has huge pages, which are already mapped.
+  constexpr std::int64_t kPooledBytes = 512 << 10;
+  if (total >= kPooledBytes && type != c::kString) {
+    auto* block = new Block(total, 1);
+    const auto release = [](void* /*data*/, std::size_t /*bytes*/, void* owner) {
+      delete static_cast<Block*>(owner);
+    };
+    tensor = c::TF_NewTensor(type, shape.data(), rank, block->data(), total, release, block);
+    c::TF_SetOutput(context_, static_cast<int>(index), tensor, status_.get());
+  } else {
+    tensor = c::TF_AllocateOutput(context_, static_cast<int>(index), type, shape.data(), rank,
+                                  total, status_.get());
+  }
   status_.check();
   return tensor;
 }

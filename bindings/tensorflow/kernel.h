@@ -106,6 +106,9 @@ class Call {
     return span_of<T>(allocate(index, type_of<T>(), shape, sizeof(T)));
   }
 
+  // Keeps the latest output's memory alive. TensorFlow does not write to memory that is shared.
+  std::shared_ptr<const void> share_output();
+
   // Makes an input an output too, without a copy.
   template <class T>
   void forward(std::size_t input_index, std::size_t output_index) {

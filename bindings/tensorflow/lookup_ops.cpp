@@ -26,6 +26,10 @@ LookupMode mode_of(const Attributes& attributes) {
   return name == "find" ? LookupMode::kFind : LookupMode::kPreview;
 }
 
+std::shared_ptr<KeptLookup> kept(std::shared_ptr<const void> keys, Plan plan) {
+  return std::shared_ptr<KeptLookup>(new KeptLookup{std::move(keys), std::move(plan)});
+}
+
 struct TableOp {
   explicit TableOp(const Attributes& attributes)
       : id(attributes.integer("table")),
@@ -75,11 +79,15 @@ struct Lookup : TableOp {
     const JaggedBatch batch = {
         .keys = ids, .bags = {}, .format = BagFormat::kUniform, .samples = ids.size()};
     Plan plan = lookup_sequences({&feature, 1}, batch, {&rows, 1}, mode);
-    if (mode == LookupMode::kInsert) shared_table(id)->last_lookup.set(ids, std::move(plan));
+    if (mode != LookupMode::kInsert) return;
+    // A copy, since an input may be the memory of a NumPy array.
+    const auto keys = std::make_shared<std::vector<Key>>(ids.begin(), ids.end());
+    shared_table(id)->last_lookup.set(kept(keys, std::move(plan)), *keys, 0);
   }
 };
 
-// Each column of the ids has its own table. Here `like` is [0, columns, dim].
+// Each column of the ids has its own table. Here `like` is [0, columns, dim], and `keys` has a
+// row for each column.
 struct ColumnLookup {
   explicit ColumnLookup(const Attributes& attributes)
       : ids(attributes.integers("tables")),
@@ -94,7 +102,7 @@ struct ColumnLookup {
     const std::size_t count = shapes.inputs() - 2;
     c::Shape* samples = shapes.slice(shapes.input(count + 1), 0, 1);
     shapes.set_output(0, shapes.concatenate(samples, shapes.slice(shapes.input(count), 1, kEnd)));
-    for (std::size_t c = 0; c < count; ++c) shapes.set_output(1 + c, samples);
+    shapes.set_output(1, shapes.concatenate(shapes.slice(shapes.input(count), 1, 2), samples));
   }
 
   void operator()(Call& call) const {
@@ -114,12 +122,14 @@ struct ColumnLookup {
     const std::size_t samples = shape[0] = given.shape[0];
     const MatrixView<float> rows = {call.output<float>(0, shape).data(), samples,
                                     count * tables[0].dim()};
-    std::vector<std::span<Key>> keys(count);
-    for (std::size_t c = 0; c < count; ++c) keys[c] = call.output<Key>(1 + c, {shape[0]});
+    const std::span<Key> keys = call.output<Key>(1, {shape[1], shape[0]});
+    const auto owner = call.share_output();
     const SharedThreads helpers(threads);
-    auto plans = lookup_columns(tables, {given.values.data(), samples, count}, keys, rows, mode);
-    for (std::size_t c = 0; c < count && mode == LookupMode::kInsert; ++c) {
-      shared[c]->last_lookup.set(keys[c], std::move(plans[c]));
+    Plan plan = lookup_columns(tables, {given.values.data(), samples, count}, keys, rows, mode);
+    if (mode != LookupMode::kInsert) return;
+    const auto lookup = kept(owner, std::move(plan));
+    for (std::size_t c = 0; c < count; ++c) {
+      shared[c]->last_lookup.set(lookup, keys.subspan(c * samples, samples), c);
     }
   }
 
@@ -274,7 +284,7 @@ std::vector<OpDefinition> lookup_ops() {
        kernel_of<Lookup>()},
       {"KeyrowColumnLookup",
        {"anchors: N * resource", "like: float", "ids: int64"},
-       {"rows: float", "keys: N * int64"},
+       {"rows: float", "keys: int64"},
        {"N: int >= 1", "tables: list(int)", mode, threads},
        /*stateful=*/true,
        kernel_of<ColumnLookup>()},

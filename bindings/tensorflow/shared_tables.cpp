@@ -27,16 +27,27 @@ void unshare(SharedTable* shared) {
 
 }  // namespace
 
-void LastLookup::set(std::span<const Key> keys, Plan plan) {
-  std::vector<Key> copy(keys.begin(), keys.end());
-  const std::lock_guard lock(mutex_);
-  keys_ = std::move(copy);
-  plan_ = std::move(plan);
+LastLookup::~LastLookup() {
+  if (!lookup_) return;
+  const std::lock_guard lock(lookup_->mutex);
+  lookup_->plan.reset();
 }
 
-std::optional<Plan> LastLookup::plan_for(std::span<const Key> keys) const {
+void LastLookup::set(std::shared_ptr<KeptLookup> lookup, std::span<const Key> keys,
+                     std::size_t output) {
   const std::lock_guard lock(mutex_);
-  return std::ranges::equal(keys, keys_) ? plan_ : std::nullopt;
+  lookup_ = std::move(lookup);
+  keys_ = keys;
+  output_ = output;
+}
+
+void LastLookup::offer_plan(std::span<const Key> keys, RowGradient& gradient) const {
+  const std::lock_guard lock(mutex_);
+  const bool is_same_memory = keys.data() == keys_.data() && keys.size() == keys_.size();
+  if (!lookup_ || !(is_same_memory || std::ranges::equal(keys, keys_))) return;
+  const std::lock_guard plan_lock(lookup_->mutex);
+  gradient.plan = lookup_->plan;
+  gradient.output = output_;
 }
 
 std::shared_ptr<SharedTable> share_table(const Table& table) {

@@ -6,24 +6,35 @@
 #include <mutex>
 #include <optional>
 #include <span>
-#include <vector>
 
+#include "keyrow/frontend/row_gradients.h"
 #include "keyrow/lookup.h"
 #include "keyrow/optimizer.h"
 #include "keyrow/table.h"
 
 namespace keyrow::tensorflow {
 
+// A lookup of one or more tables. Its plan holds them all, so the first of them to go drops it.
+struct KeptLookup {
+  const std::shared_ptr<const void> owner;  // Of the keys, which nobody may change.
+  std::optional<Plan> plan;
+  std::mutex mutex = {};  // Guards the plan.
+};
+
 // A table's latest lookup. The next step usually brings the same keys, and need not search again.
 class LastLookup {
  public:
-  void set(std::span<const Key> keys, Plan plan);
-  std::optional<Plan> plan_for(std::span<const Key> keys) const;
+  ~LastLookup();
+
+  void set(std::shared_ptr<KeptLookup> lookup, std::span<const Key> keys, std::size_t output);
+  // Gives the gradient the plan, if it has the same keys.
+  void offer_plan(std::span<const Key> keys, RowGradient& gradient) const;
 
  private:
   mutable std::mutex mutex_;
-  std::vector<Key> keys_;
-  std::optional<Plan> plan_;
+  std::shared_ptr<KeptLookup> lookup_;
+  std::span<const Key> keys_;
+  std::size_t output_ = 0;
 };
 
 struct SharedTable {

@@ -87,8 +87,8 @@ struct GradientsOp {
                                     std::to_string(table.dim()) + "], not " + text_of(keys.shape) +
                                     " and " + text_of(shape));
       }
-      result.rows.push_back(
-          {table, keys.values, rows, 1, shared[targets[g]]->last_lookup.plan_for(keys.values)});
+      result.rows.push_back({table, keys.values, rows});
+      shared[targets[g]]->last_lookup.offer_plan(keys.values, result.rows.back());
     }
     return result;
   }

@@ -9,14 +9,22 @@
 #include <exception>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 namespace keyrow {
 namespace {
 
-// Long enough to bridge two loops of one call, and too short to keep a core from the next op.
+constexpr std::chrono::microseconds kPollWithinCall(1000);
+constexpr std::chrono::microseconds kPollAfterCall(
+    50);  // Too short to keep a core from the next op.
+
+std::atomic<int> callers =
+    0;  // The threads that have been helped, and not yet released the helpers.
+thread_local bool is_caller = false;
+
 template <class Condition>
-void poll_briefly(const Condition& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+void poll(std::chrono::microseconds limit, const Condition& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + limit;
   while (!condition() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
 }
 
@@ -25,6 +33,7 @@ class HelperPool {
   void run(int threads, void (*work)(void*, int), void* context) {
     const std::unique_lock turn(turn_, std::try_to_lock);
     if (!turn) return work(context, 0);
+    if (!std::exchange(is_caller, true)) ++callers;
     grow(threads - 1);
     {
       const std::lock_guard lock(mutex_);
@@ -36,7 +45,7 @@ class HelperPool {
     std::unique_lock lock(mutex_);
     job_ = {};
     lock.unlock();
-    poll_briefly([this] { return working_ == 0; });
+    poll(kPollWithinCall, [this] { return working_ == 0; });
     lock.lock();
     finished_.wait(lock, [this] { return working_ == 0; });
   }
@@ -60,7 +69,8 @@ class HelperPool {
   [[noreturn]] void help() {
     pthread_setname_np(pthread_self(), "keyrow-helper");
     for (std::uint64_t seen = 0;;) {
-      poll_briefly([&] { return jobs_ != seen; });
+      poll(kPollWithinCall, [&] { return jobs_ != seen || callers == 0; });
+      poll(kPollAfterCall, [&] { return jobs_ != seen; });
       std::unique_lock lock(mutex_);
       posted_.wait(lock, [&] { return jobs_ != seen; });
       seen = jobs_;
@@ -93,6 +103,10 @@ void run_with_helpers(int threads, void (*work)(void*, int), void* context) noex
   alignas(HelperPool) static char memory[sizeof(HelperPool)];  // NOLINT(*-avoid-c-arrays)
   static auto* const kPool = new (memory) HelperPool;
   kPool->run(threads, work, context);
+}
+
+void release_helpers() noexcept {
+  if (std::exchange(is_caller, false)) --callers;
 }
 
 }  // namespace keyrow

@@ -7,4 +7,8 @@ namespace keyrow {
 // wake before that returns; so a helper that gets no core delays nobody. `work` must not throw.
 void run_with_helpers(int threads, void (*work)(void*, int), void* context) noexcept;
 
+// Helpers wait awake for this thread's next loop, until it calls this. Waking one again would take
+// longer than most gaps between the loops of one call.
+void release_helpers() noexcept;
+
 }  // namespace keyrow

@@ -98,7 +98,10 @@ void work_as_helper(void* job, int worker) {
 SharedThreads::SharedThreads(int threads)
     : outer_(std::exchange(shared_threads, threads > 0 ? threads : num_threads())) {}
 
-SharedThreads::~SharedThreads() { shared_threads = outer_; }
+SharedThreads::~SharedThreads() {
+  shared_threads = outer_;
+  if (outer_ == 0) release_helpers();
+}
 
 int num_threads() {
   // A forked child has none of libgomp's threads and would wait for them for ever.

@@ -5,7 +5,6 @@
 #include <memory>
 #include <numeric>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "base/parallel.h"
@@ -18,6 +17,7 @@ namespace keyrow {
 namespace {
 
 constexpr std::size_t kLocateGrain = 4096;
+constexpr std::size_t kTransposedRows = 64;
 constexpr std::size_t kUnpoolGrain = 1 << 16;  // In floats.
 
 void check_gradient(const char* operation, const RowGradient& gradient) {
@@ -53,44 +53,60 @@ double squared_norm_of_new_keys(const RowGradient& gradient) {
 
 }  // namespace
 
-std::vector<Plan> lookup_columns(std::span<const Table> tables, MatrixView<const Key> ids,
-                                 std::span<const std::span<Key>> keys, MatrixView<float> output,
-                                 LookupMode mode) {
-  std::vector<std::size_t> starts = {0};
-  for (const Table& table : tables) starts.push_back(starts.back() + table.dim());
+Plan lookup_columns(std::span<const Table> tables, MatrixView<const Key> ids, std::span<Key> keys,
+                    MatrixView<float> output, LookupMode mode) {
+  std::vector<Feature> features;
+  std::vector<MatrixView<float>> outputs;
+  std::size_t width = 0;
+  for (const Table& table : tables) width += table.dim();
   check_shape("lookup", "the ids", ids, ids.rows, tables.size());
-  check_shape("lookup", "the output", output, ids.rows, starts.back());
-  const auto fits = [&](std::span<Key> column) { return column.size() == ids.rows; };
-  if (keys.size() != tables.size() || !std::ranges::all_of(keys, fits)) {
-    fail("lookup", "keys must have room for each column of the ids");
+  check_shape("lookup", "the output", output, ids.rows, width);
+  if (keys.size() != ids.rows * ids.columns) fail("lookup", "keys must have room for all ids");
+  for (std::size_t c = 0, first = 0; c < tables.size(); first += tables[c++].dim()) {
+    features.push_back({tables[c], c});
+    outputs.push_back(
+        {ids.rows > 0 ? output.data + first : nullptr, ids.rows, tables[c].dim(), output.stride});
   }
-  std::vector<Plan> plans(tables.size(), Plan(nullptr));
-  const auto look_up = [&](std::size_t c, int /*worker*/) {
-    for (std::size_t i = 0; i < ids.rows; ++i) keys[c][i] = ids.data[i * ids.stride + c];
-    const Feature feature = {tables[c]};
-    const JaggedBatch batch = {
-        .keys = keys[c], .bags = {}, .format = BagFormat::kUniform, .samples = ids.rows};
-    const MatrixView<float> rows = {ids.rows > 0 ? output.data + starts[c] : nullptr, ids.rows,
-                                    tables[c].dim(), output.stride};
-    plans[c] = lookup_sequences({&feature, 1}, batch, {&rows, 1}, mode);
+  const auto transpose = [&](std::size_t block, int /*worker*/) {
+    const std::size_t end = std::min(ids.rows, (block + 1) * kTransposedRows);
+    for (std::size_t i = end; i < std::min(ids.rows, end + kTransposedRows); ++i) {
+      for (std::size_t c = 0; c < ids.columns; c += 8)
+        __builtin_prefetch(&ids.data[i * ids.stride + c]);
+    }
+    for (std::size_t c = 0; c < ids.columns; ++c) {
+      for (std::size_t i = block * kTransposedRows; i < end; ++i) {
+        keys[c * ids.rows + i] = ids.data[i * ids.stride + c];
+      }
+    }
   };
-  // With fewer tables than threads, they share each lookup instead.
-  const int threads = threads_for(ids.rows * tables.size(), kLocateGrain);
-  parallel_for(tables.size(), std::cmp_less(tables.size(), threads) ? 1 : threads,
-               Scheduling::kWorkStealing, look_up);
-  return plans;
+  parallel_for((ids.rows + kTransposedRows - 1) / kTransposedRows,
+               threads_for(keys.size(), kLocateGrain), Scheduling::kWorkStealing, transpose);
+  const JaggedBatch batch = {.keys = keys,
+                             .bags = {},
+                             .format = BagFormat::kUniform,
+                             .inputs = tables.size(),
+                             .samples = ids.rows};
+  return lookup_sequences(features, batch, outputs, mode);
 }
 
 void backward(std::span<const RowGradient> gradients) {
   std::vector<Table> tables;
   std::vector<std::optional<Plan>> plans;
+  std::vector<std::size_t> outputs;
   std::size_t ids = 0;  // That have to be searched for.
   std::size_t max_ids = 0;
+  const PlanState* current = nullptr;  // Neighbours may share a plan, which is checked once.
   for (const RowGradient& gradient : gradients) {
     check_gradient("backward", gradient);
     tables.push_back(gradient.table);
-    plans.push_back(gradient.plan && is_current(*gradient.plan) ? gradient.plan : std::nullopt);
-    if (plans.back()) continue;
+    if (gradient.plan && (&state_of(*gradient.plan) == current || is_current(*gradient.plan))) {
+      current = &state_of(*gradient.plan);
+      plans.push_back(gradient.plan);
+      outputs.push_back(gradient.output);
+      continue;
+    }
+    plans.emplace_back();
+    outputs.push_back(0);
     ids += gradient.keys.size();
     max_ids = std::max(max_ids, gradient.keys.size());
   }
@@ -103,7 +119,7 @@ void backward(std::span<const RowGradient> gradients) {
   parallel_for(plans.size(), has_long_search ? 1 : threads, Scheduling::kWorkStealing, search);
   try {
     for (std::size_t g = 0; g < plans.size(); ++g) {
-      if (const auto& plan = plans[g]) backward(*plan, in_place(gradients[g]));
+      if (const auto& plan = plans[g]) backward(*plan, in_place(gradients[g]), outputs[g]);
     }
   } catch (...) {
     drop_gradients(tables);

@@ -4,7 +4,6 @@
 
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "keyrow/arrays.h"
 #include "keyrow/batch.h"
@@ -13,11 +12,10 @@
 
 namespace keyrow {
 
-// Looks each column of `ids` up in its own table, and writes the rows side by side. `keys[c]` gets
-// a copy of column c. Each table has a plan of its own, so keeping one keeps no other table alive.
-std::vector<Plan> lookup_columns(std::span<const Table> tables, MatrixView<const Key> ids,
-                                 std::span<const std::span<Key>> keys, MatrixView<float> output,
-                                 LookupMode mode);
+// Looks each column of `ids` up in its own table, and writes the rows side by side. `keys` gets the
+// columns one after another. The plan has an output for each.
+Plan lookup_columns(std::span<const Table> tables, MatrixView<const Key> ids, std::span<Key> keys,
+                    MatrixView<float> output, LookupMode mode);
 
 struct RowGradient {
   Table table;
@@ -27,6 +25,7 @@ struct RowGradient {
   // Of an unpooled lookup of these very keys in this table. It may save a search, and changes no
   // result.
   std::optional<Plan> plan = std::nullopt;
+  std::size_t output = 0;  // Of that lookup.
 };
 
 // Makes them pending, as an inserting lookup of the keys and its backward() would. The values are

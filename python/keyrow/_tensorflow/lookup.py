@@ -130,10 +130,10 @@ def _lookup_gradient(op: Any, gradient: Any, _: Any) -> list[Any]:
 
 
 @tf.RegisterGradient("KeyrowColumnLookup")
-def _column_lookup_gradient(op: Any, gradient: Any, *_: Any) -> list[Any]:
+def _column_lookup_gradient(op: Any, gradient: Any, _: Any) -> list[Any]:
     tables = op.get_attr("tables")
     columns = tf.unstack(tf.convert_to_tensor(gradient), len(tables), 1)
-    parts = zip(tables, op.outputs[1:], columns, strict=True)
+    parts = zip(tables, tf.unstack(op.outputs[1], len(tables)), columns, strict=True)
     return [*(_gradient_of_found(op, *part) for part in parts), None, None]
 
 

@@ -1,3 +1,7 @@
+import gc
+import os
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -83,3 +87,17 @@ def test_bad_columns_and_shapes_change_nothing():
     with pytest.raises(tf.errors.InvalidArgumentError, match="a column for each of 3"):
         tf.function(lambda ids: layer(ids, training=True), input_signature=signature)([[1, 2]])
     assert not any(map(len, layer.tables.values()))
+
+
+def test_a_table_that_is_kept_keeps_no_other():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    layer = kk.ColumnEmbeddings(2, 1024)
+    layer.tables["1"].set(np.arange(30_000), np.ones((30_000, 1024), np.float32))
+    layer(np.array([[1, 2]]), training=True)
+    kept, before = layer.tables["0"], resident()
+    del layer
+    gc.collect()
+    assert before - resident() > 100e6
+    assert kept.keys().tolist() == [1]
