@@ -184,9 +184,10 @@ def test_a_damaged_export_is_reported_once_and_the_old_model_stays(model, other,
         assert server.log().count("refresh failed") == 1
 
 
-def test_damage_to_the_served_files_gives_no_score(model, other, export, tmp_path):
-    with serving(export, tmp_path) as server:
-        assert scores_are(server, model)
+def test_damage_to_the_served_files_gives_no_score_until_it_is_mended(
+    model, other, export, tmp_path
+):
+    def damage():
         for file in filter(Path.is_file, export.rglob("*")):
             os.truncate(file, 0)
         for status, reply in (
@@ -198,6 +199,14 @@ def test_damage_to_the_served_files_gives_no_score(model, other, export, tmp_pat
                 {"error": "the model's files are damaged; export it again"},
             )
         assert server.get("/v2/health/live")[0] == 200
+
+    with serving(export, tmp_path) as server:
+        assert scores_are(server, model)
+        damage()
+        shutil.copytree(model.export, export, dirs_exist_ok=True)  # The same version, in place.
+        wait_until(lambda: server.get("/v2/health/ready")[0] == 200)
+        assert scores_are(server, model)
+        damage()
         shutil.rmtree(export)
         command("export", other.run, "--out", export)
         wait_until(lambda: server.get("/v2/health/ready")[0] == 200)

@@ -44,11 +44,14 @@ class App:
         self._pool = ThreadPoolExecutor(
             _SCORING_THREADS, "keyrow-scoring", _core.set_num_threads, (1,)
         )
-        self.switch()
+        self._deployment = Deployment(model, name, self._counts)
 
-    def switch(self) -> None:
-        """Serves the model's current version from now on. Any thread may call it."""
-        self._deployment = Deployment(self._model, self._name, self._counts)
+    def catch_up(self) -> None:
+        """Serves the model's current version from now on. Call it from the thread that refreshes
+        the model."""
+        if not self._deployment.is_current():
+            self._deployment = Deployment(self._model, self._name, self._counts)
+        self._deployment.report_health()  # A late request may have reported on the one before.
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         start, status, rows = perf_counter(), 200, 0

@@ -30,6 +30,7 @@ class Deployment:
     being made."""
 
     def __init__(self, model: Model, name: str, metrics: WorkerMetrics) -> None:
+        self._model, self._native = model, model._native.current()
         self.version = model.version
         self.id_columns = [c.name for c in model.columns if c.kind in ("id", "bag")]
         self.metadata = json.dumps(
@@ -43,7 +44,14 @@ class Deployment:
         ).encode()
         self._metrics, self._is_damaged = metrics, False
         totals = metrics.switch(model.version, [column.name for column in model.columns])
-        self._endpoint = _core.Endpoint(model._native.current(), name, totals)
+        self._endpoint = _core.Endpoint(self._native, name, totals)
+
+    def is_current(self) -> bool:
+        """False once the model has another export, or has opened mended files of this one."""
+        return self._model._native.current() is self._native
+
+    def report_health(self) -> None:
+        self._metrics.set_damaged(self.version, self._is_damaged)
 
     def score(
         self, route: int, body: bytes, headers: dict[bytes, bytes]
@@ -69,5 +77,5 @@ class Deployment:
             if not self._is_damaged:
                 _log.error("Version %s is damaged: %s", self.version, escaped(str(error)))
             self._is_damaged = True
-            self._metrics.note_damage(self.version)
+            self.report_health()
             raise HttpError(503, DAMAGED) from None

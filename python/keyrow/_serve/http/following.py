@@ -16,8 +16,8 @@ class Follower:
         self._model, self._metrics = model, report_to
         self._failure: str | None = None
 
-    def poll(self) -> bool:
-        """Returns whether the model has switched. A failure is reported once while it lasts."""
+    def poll(self) -> None:
+        """Refreshes the model. A failure is reported once while it lasts."""
         try:
             switched, failure = self._model.refresh(), None
         except (ValueError, OSError, MemoryError) as error:
@@ -33,4 +33,3 @@ class Follower:
                 self._metrics.count_failure()
             self._metrics.set_failing(failure is not None)
         self._failure = failure
-        return switched

@@ -83,8 +83,8 @@ class WorkerMetrics:
         totals: npt.NDArray[np.uint64] = record["ids"][end - len(columns) : end].reshape(-1)
         return totals
 
-    def note_damage(self, version: str) -> None:
-        self._record["damaged_version"] = version.encode()
+    def set_damaged(self, version: str, is_damaged: bool) -> None:
+        self._record["damaged_version"] = version.encode() if is_damaged else b""
 
 
 class Metrics:

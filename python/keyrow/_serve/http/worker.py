@@ -68,8 +68,8 @@ def run_worker(
     def follow() -> None:
         _core.set_num_threads(1)  # The other cores are for requests.
         while not stopped.wait(limits.POLL_SECONDS):
-            if follower.poll():
-                app.switch()
+            follower.poll()
+            app.catch_up()
 
     _core.set_num_threads(1)
     following = threading.Thread(target=follow, name="keyrow-follower")
