@@ -87,6 +87,11 @@ class TensorCells {
     return column_.kind == ColumnKind::kBag || column_.kind == ColumnKind::kNumbers;
   }
 
+  // A bag of the shape [rows, 1] is a list too. As text, its one item could be split.
+  bool has_single_values() const {
+    return width_ == 1 && (tensor_.rank == 1 || column_.kind != ColumnKind::kBag);
+  }
+
   void check_shape() const {
     if (tensor_.rank == 0 || tensor_.rank > 2 || (width_ != 1 && !takes_lists())) {
       refuse(takes_lists() ? "must have the shape [rows, items] or [rows]"
@@ -135,7 +140,7 @@ class TensorCells {
       refuse("has " + std::to_string(values.size()) + " values in its data, and its shape needs " +
              std::to_string(rows_ * width_));
     }
-    if (width_ == 1) return values;
+    if (has_single_values()) return values;
     reader_.count_values(rows_);
     const std::span cells = reader_.new_cells(rows_);
     for (std::size_t r = 0; r < rows_; ++r)
@@ -151,7 +156,7 @@ class TensorCells {
     };
     if (rows.size() != rows_ || !(is_ragged || std::ranges::all_of(rows, fits)))
       refuse("has nested data that is not of its shape");
-    if (is_ragged || width_ != 1) return rows;
+    if (is_ragged || !has_single_values()) return rows;
     const std::span cells = reader_.new_cells(rows_);
     std::ranges::transform(rows, cells.begin(), [](const Cell& row) { return row.items()[0]; });
     return cells;

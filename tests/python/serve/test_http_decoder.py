@@ -114,6 +114,16 @@ def test_bags_may_be_ragged_or_empty_and_requests_too(endpoint, model):
     assert infer(endpoint, [t | {"shape": [0], "data": []} for t in inputs]).size == 0
 
 
+def test_an_item_of_a_bag_stays_whole_at_any_width(endpoint, model):
+    records = [model.records[0] | {"tags": [tag]} for tag in ("a,b", "[a]", "")]
+    expected, inputs = predict(endpoint, records), json_inputs(records)
+    assert expected[0] != predict(endpoint, [model.records[0] | {"tags": "a,b"}])[0]
+    for form in (inputs, changed(inputs, "tags", data=["a,b", "[a]", ""])):
+        np.testing.assert_array_equal(infer(endpoint, form), expected)
+        reply = json.loads(endpoint.infer(*binary_request(form))[0])
+        np.testing.assert_array_equal(np.float32(reply["outputs"][0]["data"]), expected)
+
+
 def test_an_error_in_records_names_the_field(endpoint, model):
     good = model.records[0]
     for name, value in (
