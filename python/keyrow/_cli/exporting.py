@@ -16,7 +16,7 @@ from keyrow._readers.splits import DataSplit
 from keyrow._runs.score_files import PARQUET, check_not_an_input
 from keyrow._serve.export_check import CheckResult, ExportCheck
 from keyrow._serve.run_export import LoadedRun, check_destination
-from keyrow._serve.vectors import write_vectors
+from keyrow._serve.vectors import holds_vectors, write_vectors
 from keyrow._serve.writing import Written
 
 
@@ -86,8 +86,16 @@ def _open_rows(run: LoadedRun, data: list[Path], read_options: ReadOptions) -> D
 def _check_vectors_file(file: Path, run: Path, out: Path, data: list[Path]) -> None:
     if file.suffix.lower() not in PARQUET or file.is_dir():
         raise UserError(f"--vectors: {file} must name a Parquet file, such as vectors.parquet")
-    folder = Path(os.path.realpath(file)).parent
-    is_made_by_export = Path(os.path.realpath(out)).is_relative_to(folder) and not folder.exists()
+    target, directory = (Path(os.path.realpath(path)) for path in (file, out))
+    if directory.is_relative_to(target):
+        raise UserError(f"--vectors: {file} would be a directory of --out; choose another name")
+    folder = target.parent
+    is_made_by_export = directory.is_relative_to(folder) and not folder.exists()
     if not is_made_by_export and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise UserError(f"--vectors: {folder} is not a directory that can be written to")
     check_not_an_input("--vectors", file, run, data)
+    if file.exists() and not (file.is_file() and (not file.stat().st_size or holds_vectors(file))):
+        raise UserError(
+            f"--vectors: {file} holds something other than vectors, and would be replaced; choose "
+            "another name, or remove it"
+        )

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from keyrow._base import _core
-
-_MANIFEST = "keyrow-export.json"
+from keyrow._serve.writing import MANIFEST
 
 
 def is_export(path: Path) -> bool:
-    return (path / _MANIFEST).exists()
+    return (path / MANIFEST).exists()
 
 
 def verified_export_summary(path: Path) -> dict[str, Any]:

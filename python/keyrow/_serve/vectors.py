@@ -37,6 +37,15 @@ def write_vectors(
                     writer.write_batch(group)
 
 
+def holds_vectors(file: Path) -> bool:
+    """Whether `write_vectors` could have written it."""
+    try:
+        with file.open("rb") as stream:
+            return bool(pq.read_schema(stream).equals(_SCHEMA))
+    except pa.ArrowException:
+        return False
+
+
 def _row_groups(name: str, table: _core.ExportedTable) -> Iterator[pa.RecordBatch]:
     all_keys, label = table.keys(), name.encode()
     step = 1 + _GROUP_BYTES // (4 * table.dim + len(label) + 16)

@@ -159,21 +159,30 @@ def test_a_run_of_the_release(keyrow, tmp_path, name):
         assert export_scores(tmp_path, run, RELEASE / log) == pytest.approx(scores, abs=2e-6)
 
 
-def test_a_pytorch_run_is_exported_checked_and_served_without_torch(tmp_path):
+def test_every_model_is_exported_checked_and_served_without_torch(keyrow, run, logs, tmp_path):
     code = """
         import csv, json, sys
         sys.modules["torch"] = None
         import keyrow as kr
         from keyrow._cli import app
-        _, run, log, out = sys.argv
-        app(["export", run, "--out", out, "--check", log], standalone_mode=False)
-        with open(log, newline="", encoding="utf-8") as file:
-            print(json.dumps(kr.serving.Model(out).predict(list(csv.DictReader(file))).tolist()))
+        _, out, *paths = sys.argv
+        for run, log in zip(paths[::2], paths[1::2]):
+            app(["export", run, "--out", out, "--check", log], standalone_mode=False)
+            with open(log, newline="", encoding="utf-8") as file:
+                records = list(csv.DictReader(file))
+            print(json.dumps(kr.serving.Model(out).predict(records).tolist()))
     """
-    output = run_python(code, RELEASE / "run-dcn", RELEASE / "log.csv", tmp_path).splitlines()
-    assert output[0].startswith(f"Exported dcn to {tmp_path} as float32: ")
-    assert output[2].endswith("its scores differ by at most 0")
-    assert json.loads(output[3]) == pytest.approx(EXPECTED["dcn"]["scores"]["log.csv"], abs=2e-6)
+    cases = {"countnet": (run, logs[1], run_scores(keyrow, run, logs[1]))}
+    for name in ("dlrm", "dcn", "deepfm"):
+        scores = EXPECTED[name]["scores"]["log.csv"]
+        cases[name] = RELEASE / f"run-{name}", RELEASE / "log.csv", scores
+    out, paths = tmp_path / "export", [path for case in cases.values() for path in case[:2]]
+    lines = iter(run_python(code, out, *paths).splitlines())
+    for name, (_, _, scores) in cases.items():
+        exported, _, check, served = (next(lines) for _ in range(4))
+        assert exported.startswith(f"Exported {name} to {out} as float32: ")
+        assert check.endswith("its scores differ by at most 0")
+        assert json.loads(served) == pytest.approx(scores, abs=2e-6)
 
 
 def test_an_estimator_is_exported_and_a_little_learning_changes_little(keyrow, tmp_path):
@@ -245,7 +254,8 @@ def test_check_reports_what_a_smaller_type_costs(keyrow, run, logs, tmp_path, dt
 def test_vectors_are_those_of_the_run(keyrow, logs, tmp_path, model):
     run, out = tmp_path / "run", tmp_path / "export"
     figures(keyrow("train", logs[0], *ROLES, "--model", model, "--out", run, "--json"))
-    export(keyrow, run, out, "--vectors", out / "vectors.parquet")
+    for source in (RELEASE / "run-dlrm", run):  # The second file replaces the first.
+        export(keyrow, source, out, "--vectors", out / "vectors.parquet")
     rows = pq.read_table(out / "vectors.parquet").to_pylist()
     module, tables = "vectors" if model == "countnet" else "sparse", kr.arrays.load(run).tables
     assert {(row["table"], row["key"]): row["vector"] for row in rows} == {
@@ -259,7 +269,8 @@ def test_a_mistake_replaces_nothing(keyrow, run, logs, tmp_path):
     out, data = tmp_path / "export", tmp_path / "data.parquet"
     export(keyrow, RELEASE / "run-dlrm", out)
     pd.read_csv(logs[1]).to_parquet(data)
-    broken = tmp_path / "broken.csv"
+    broken, notes = tmp_path / "broken.csv", tmp_path / "notes.parquet"
+    notes.write_text("not Parquet")
     broken.write_text(logs[1].read_text() + "1,2\n")
     unlabelled = write_log(tmp_path / "x.csv", {k: v for k, v in shop(9).items() if k != "click"})
     before = files_of(out), files_of(run), files_of(tmp_path)
@@ -271,6 +282,9 @@ def test_a_mistake_replaces_nothing(keyrow, run, logs, tmp_path):
         (["--vectors", tmp_path / "vectors.csv"], "must name a Parquet file"),
         (["--vectors", tmp_path / "absent" / "v.parquet"], "is not a directory"),
         (["--vectors", data, "--check", data], "is one of the inputs"),
+        (["--vectors", data], "holds something other than vectors"),
+        (["--vectors", notes], "holds something other than vectors"),
+        (["--vectors", out / "v.pq", "--out", out / "v.pq"], "would be a directory of --out"),
         (["--out", run], "holds a run or a checkpoint"),
         (["--out", data], "is a file"),
     ]:
@@ -297,6 +311,14 @@ def test_a_ruined_run_is_refused(keyrow, tmp_path, monkeypatch, damage):
     message = refusal(keyrow, "export", run, "--out", out)
     assert ("do not fit its settings" if damage == "lost" else "not finite") in message
     assert files_of(out) == before
+
+
+def test_an_export_among_logs_is_not_read_as_one(keyrow, run, logs, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    shutil.copy(logs[1], data)
+    export(keyrow, run, data / "export")
+    assert export(keyrow, run, data, "--check", data)["check"]["rows"] == 601
+    assert figures(keyrow("eval", run, data, "--json"))["rows"] == 601
 
 
 def test_inspect_describes_and_verifies_an_export(keyrow, run, tmp_path):

@@ -28,8 +28,8 @@ _NOTES = (
 )
 _NOT_DATA = frozenset(
     ".md .rst .html .pdf .png .jpg .svg .yaml .yml .toml .ini .xml .pbtxt .avsc .crc .md5 .sha256 "  # noqa: SIM905
-    ".py .ipynb .sh .sql .safetensors .pt .db .dvc .lock .bak .tmp .part .crdownload .inprogress "
-    "._copying_".split()
+    ".py .ipynb .sh .sql .safetensors .keyrow .pt .db .dvc .lock .bak .tmp .part .crdownload "
+    ".inprogress ._copying_".split()
 )
 _WRITTEN_BY_KEYROW = ("keyrow.json", "settings.json", "feature_spec.yaml")
 # Such a table keeps files that it has replaced, and only its own log says which are live.
@@ -103,6 +103,8 @@ def _is_data(path: Path) -> bool:
     name = path.name.lower()
     inner = Path(Path(name).stem if name.endswith(_COMPRESSED) else name)
     if name.startswith((".", "~$")) or name.endswith("~") or inner.suffix in _NOT_DATA:
+        return False
+    if name == "keyrow-export.json":
         return False
     if name == "metrics.jsonl":
         return not any(path.with_name(marker).exists() for marker in _WRITTEN_BY_KEYROW)
