@@ -65,6 +65,16 @@ def test_tables_get_the_shortest_names_that_differ(tmp_path):
 
 
 @pytest.mark.slow
+def test_tables_that_a_module_holds_itself_are_exported_too(tmp_path):
+    model, held = Towers(), {name: kr.Table(kr.TableConfig(name, 2)) for name in "abc"}
+    for table in held.values():
+        table.set(KEYS, torch.randn(len(KEYS), 2))
+    model.prices, model.head.more, model.named = held["a"], [held["b"]], {"x": held["c"]}
+    model.alias = model.user.table
+    kr.export(tmp_path, model)
+    assert_holds(tmp_path, model.tables() | held)
+
+
 def test_wrappers_change_no_name(tmp_path, one_rank):
     model = Towers()
     wrapped = torch.compile(torch.nn.parallel.DistributedDataParallel(model), backend="eager")

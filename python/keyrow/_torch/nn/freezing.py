@@ -9,7 +9,7 @@ from keyrow._base.escaping import shortened
 from keyrow._base.public import public
 from keyrow._torch.frozen.lookup import FrozenTables
 from keyrow._torch.nn.module import TableModule
-from keyrow._torch.table import Table
+from keyrow._torch.nn.table_attributes import items_in, table_attributes
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
@@ -40,8 +40,17 @@ def freeze(model: _Model) -> _Model:
 
 
 def _freeze_attributes(module: torch.nn.Module) -> None:
-    """For the tables that a module holds itself, as in `self.prices = kr.Table(config)`."""
-    tables = {name: value for name, value in vars(module).items() if isinstance(value, Table)}
-    if tables:
-        module.frozen_attributes = frozen = FrozenTables(tables, [])
-        vars(module).update(frozen.tables)
+    if not (tables := table_attributes(module)):
+        return
+    module.frozen_attributes = frozen = FrozenTables(tables, [])
+    copies = {id(tables[name]): table for name, table in frozen.tables.items()}
+    for name in {name.partition(".")[0] for name in tables}:
+        value = vars(module)[name]
+        items = {key: copies.get(id(item), item) for key, item in items_in(value)}
+        if isinstance(value, tuple):
+            vars(module)[name] = tuple.__new__(type(value), items.values())
+        elif isinstance(value, list | dict):
+            for key, item in items.items():
+                value[key] = item
+        else:
+            vars(module)[name] = copies[id(value)]

@@ -137,11 +137,19 @@ def test_keys_that_share_a_bucket(size):
 def test_a_table_that_a_model_holds_itself():
     class Prices(torch.nn.Module):
         def forward(self, ids):
-            return self.prices.get(ids), self.prices.contains(ids), kr.gather(self.dense, ids % 2)
+            rows = [held[0].get(ids) for held in (self.listed, self.pair, self.named)]
+            return (
+                *rows,
+                self.prices.get(ids),
+                self.prices.contains(ids),
+                kr.gather(self.dense, ids % 2),
+            )
 
     model = Prices()
     model.prices, model.dense = kr.Table(kr.TableConfig("prices", 1)), torch.rand(2, 1)
     model.prices.set(KEYS[::3], torch.rand(len(KEYS[::3]), 1))
+    model.listed, model.pair = [copy.deepcopy(model.prices)], (model.prices, 1)
+    model.named = {0: model.prices}
     program = torch.export.export(kr.nn.freeze(model), (KEYS,))
     assert_close(program.module()(KEYS.flip(0)), model(KEYS.flip(0)))
     with pytest.raises(RuntimeError, match=r"kr\.nn\.freeze"):
