@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "base/shapes.h"
@@ -14,6 +15,7 @@ namespace {
 
 constexpr auto kNowhere = std::string_view::npos;
 constexpr std::string_view kSpaces = " \t\r\n";
+constexpr std::size_t kMaxReusedSize = 1 << 20;  // A thread keeps the room for so large a cell.
 
 void add_item(std::string_view item, TextBuilder& items) {
   items.bytes += item;
@@ -84,6 +86,8 @@ void for_each_item(const Cell& cell, const ListRules& rules, const Read& read) {
       read(Cell(std::string_view(items.bytes.data() + items.offsets[i - 1],
                                  items.bytes.data() + items.offsets[i])));
     }
+    // Assigning an empty string would keep the memory.
+    if (items.offsets.size() + items.bytes.size() > kMaxReusedSize) std::exchange(items, {});
   } else {
     read(cell);
   }

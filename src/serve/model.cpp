@@ -18,6 +18,15 @@ namespace {
 constexpr std::size_t kRecordsPerTask = 256;
 constexpr std::size_t kMaxKeptKeys = std::size_t{1} << 20;
 
+// Keeps a thread from holding on to the memory of a very large call, also of one that throws.
+struct BufferTrimmer {
+  ExampleBuffer& buffer;
+
+  ~BufferTrimmer() {
+    if (buffer.keys.capacity() > kMaxKeptKeys) std::exchange(buffer, {});
+  }
+};
+
 Inputs inputs_of(const Export& source, const Scorer& scorer) {
   try {
     const auto metadata = checkpoint::Json::parse(source.metadata());
@@ -47,7 +56,7 @@ struct ModelVersion::Parts {
     };
     thread_local Scratch scratch;
     auto& [buffer, unknown] = scratch;
-    if (buffer.keys.capacity() > kMaxKeptKeys) buffer = {};
+    const BufferTrimmer trimmer = {buffer};
     const Examples examples = inputs.read(records, range, buffer);
     unknown.assign(counts.empty() ? 0 : buffer.ids.size(), 0);
     scorer.score(examples, scores.subspan(range.begin, range.end - range.begin), unknown);
