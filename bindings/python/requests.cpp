@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "arrays.h"
+#include "id_counts.h"
 #include "keyrow/serve/endpoint.h"
 #include "module.h"
 
@@ -30,15 +31,11 @@ void bind_requests(nb::module_& module) {
   const nb::exception<serve::RequestTooLarge> too_large(module, "RequestTooLarge",
                                                         PyExc_ValueError);
   nb::class_<Endpoint>(module, "Endpoint")
-      // `totals` has two numbers for each column: its ids, and the unknown ones.
       .def(
           "__init__",
           [](Endpoint* self, std::shared_ptr<const serve::ModelVersion> model,
              std::string_view name, const MutableArray& totals) {
-            const auto numbers = span_of<std::uint64_t>({"serve", "totals"}, totals);
-            new (self)
-                Endpoint(std::move(model), name,
-                         {reinterpret_cast<serve::IdCounts*>(numbers.data()), numbers.size() / 2});
+            new (self) Endpoint(std::move(model), name, id_counts_in(totals));
           },
           nb::keep_alive<1, 4>())
       .def("predict",

@@ -12,6 +12,7 @@
 
 #include "arrays.h"
 #include "arrow_cells.h"
+#include "id_counts.h"
 #include "keyrow/serve/model.h"
 #include "module.h"
 #include "python_cells.h"
@@ -78,7 +79,7 @@ struct ObjectScorer {
 
   // `values_of(record, index)` lists the values of a record that gather() cannot read.
   void records(const ModelVersion& version, const nb::tuple& records, nb::handle values_of,
-               const MutableArray& scores) const {
+               const MutableArray& scores, const std::optional<MutableArray>& counts) const {
     const std::vector<serve::Column>& columns = version.columns();
     PythonCells cells(plain);
     const std::span<serve::Cell> matrix = cells.allocate(records.size() * columns.size());
@@ -92,13 +93,14 @@ struct ObjectScorer {
     }
     const MatrixView<const serve::Cell> view = {matrix.data(), records.size(), columns.size()};
     const auto output = span_of<float>({"predict", "scores"}, scores);
+    const auto totals = counts ? id_counts_in(*counts) : std::span<serve::IdCounts>();
     const nb::gil_scoped_release release;
-    version.predict(view, output);
+    version.predict(view, output, totals);
   }
 
   // A column is a list of objects that nobody else holds, or ArrowLists.
   void columns(const ModelVersion& version, const std::vector<nb::object>& given,
-               const MutableArray& scores) const {
+               const MutableArray& scores, const std::optional<MutableArray>& counts) const {
     PythonCells cells(plain);
     std::vector<ArrowLists> arrays;
     std::vector<serve::ColumnCells> views;
@@ -115,8 +117,9 @@ struct ObjectScorer {
       views.emplace_back(converted);
     }
     const auto output = span_of<float>({"predict", "scores"}, scores);
+    const auto totals = counts ? id_counts_in(*counts) : std::span<serve::IdCounts>();
     const nb::gil_scoped_release release;
-    version.predict(views, output);
+    version.predict(views, output, totals);
   }
 };
 
@@ -163,8 +166,9 @@ void bind_served_model(nb::module_& module) {
       .def_ro("id", &ObjectScorer::id)
       .def("try_record", &ObjectScorer::try_record, nb::arg(), nb::arg().none())
       .def("row", &ObjectScorer::row)
-      .def("records", &ObjectScorer::records)
-      .def("columns", &ObjectScorer::columns);
+      .def("records", &ObjectScorer::records, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
+      .def("columns", &ObjectScorer::columns, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace keyrow::bindings

@@ -560,10 +560,16 @@ class ObjectScorer:
         records: tuple[object, ...],
         values_of: Callable[[Any, int], Sequence[object]],
         scores: _Array,
+        counts: _Array | None,
         /,
     ) -> None: ...
     def columns(
-        self, version: ModelVersion, columns: Sequence[object], scores: _Array, /
+        self,
+        version: ModelVersion,
+        columns: Sequence[object],
+        scores: _Array,
+        counts: _Array | None,
+        /,
     ) -> None: ...
 
 class RequestTooLarge(ValueError): ...

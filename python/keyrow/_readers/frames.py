@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,8 @@ def as_table(frame: Any) -> pa.Table:
     Arrow has no type for becomes the text that a CSV file would have."""
     if isinstance(frame, pa.Table):
         return frame
+    if has_foreign_columns(frame):
+        frame = {column.name: column for column in frame.get_columns()}
     is_pandas = hasattr(frame, "iloc") and hasattr(frame, "columns")
     if hasattr(frame, "__arrow_c_stream__") and not is_pandas:
         with suppress(pa.ArrowInvalid):  # It is a single column.
@@ -35,6 +37,25 @@ def as_table(frame: Any) -> pa.Table:
                 f"'{shortened(names[0])}' has {len(columns[0]):,}"
             )
     return pa.Table.from_arrays(columns, names)
+
+
+def has_foreign_columns(frame: Any) -> bool:
+    """Whether it is a Polars frame that Arrow cannot take as a whole."""
+    is_polars = type(frame).__module__.startswith("polars.dataframe")
+    return is_polars and any(map(_is_foreign_type, frame.dtypes))
+
+
+def is_foreign_column(values: Any) -> bool:
+    """Whether it is a Polars column that must be read as Python's objects."""
+    return type(values).__module__.startswith("polars.series") and _is_foreign_type(values.dtype)
+
+
+def _is_foreign_type(kind: Any) -> bool:
+    """Arrow has no integers of 128 bits, and Polars would hand it the addresses of objects."""
+    if (inner := getattr(kind, "inner", None)) is not None:
+        return _is_foreign_type(inner)
+    fields = (field.dtype for field in getattr(kind, "fields", ()))
+    return str(kind) in ("Int128", "UInt128", "Object") or any(map(_is_foreign_type, fields))
 
 
 def columns_of_rows(rows: Any) -> Iterable[tuple[str, Any]]:
@@ -65,6 +86,8 @@ def as_column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
         return values
     if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
         raise UserError(f"{FRAME}: the column '{shortened(name)}' must be a sequence of cells")
+    if is_foreign_column(values):
+        values = cast(Any, values).to_list()
     if hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc"):
         return pa.chunked_array(values)
     if not isinstance(values, Sequence) and not hasattr(values, "dtype"):

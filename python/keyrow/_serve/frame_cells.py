@@ -1,7 +1,7 @@
 """Hands the columns of a frame of any library to the engine. NumPy's numbers and Arrow's arrays go
 as they lie in memory, and other cells as Python's objects."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,12 @@ import pyarrow as pa
 from keyrow._base.arrow import TypedCells, typed_cells_of
 from keyrow._base.errors import InputError, UserError
 from keyrow._base.escaping import shortened
-from keyrow._readers.frames import as_column, columns_of_rows
+from keyrow._readers.frames import (
+    as_column,
+    columns_of_rows,
+    has_foreign_columns,
+    is_foreign_column,
+)
 from keyrow._readers.logs.formats.arrow_types import is_nested, read_chunks
 from keyrow._readers.options import FRAME
 
@@ -24,6 +29,8 @@ def columns_in(frame: Any) -> Iterable[tuple[Any, Any]]:
     if hasattr(frame, "iloc"):
         columns: Iterable[tuple[Any, Any]] = frame.items()
         return columns
+    if has_foreign_columns(frame):
+        return _polars_columns(frame)
     try:
         if not hasattr(frame, "__arrow_c_stream__"):
             return columns_of_rows(frame)
@@ -35,7 +42,17 @@ def columns_in(frame: Any) -> Iterable[tuple[Any, Any]]:
     return zip(table.column_names, table.columns, strict=True)
 
 
+def _polars_columns(frame: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for column in frame.get_columns():
+        if hasattr(column.dtype, "fields"):
+            yield from _polars_columns(column.struct.unnest(), f"{prefix}{column.name}.")
+        else:
+            yield prefix + column.name, column
+
+
 def engine_column(values: Any, name: str, is_number: bool) -> TypedCells | list[Any]:
+    if is_foreign_column(values):
+        return list(values.to_list())
     if not any(hasattr(values, name) for name in _OF_FRAMES) and hasattr(values, "__array__"):
         values = np.asanyarray(values)  # It may be a framework's tensor.
         values = (

@@ -1,6 +1,7 @@
 """An exported model, which scores raw values."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence, Set, Sized
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from keyrow._serve.cell_values import plain_value
 from keyrow._serve.fields import Positions
 
 Scores = npt.NDArray[np.float32]
+_IdCounts = npt.NDArray[np.uint64]  # For each column, its ids and then the unknown ones.
 
 _NUMBER_KINDS = ("number", "numbers")
 
@@ -79,6 +81,20 @@ class Model:
         version = self._native.current()
         return self._inputs_of(version).predict(version, x)
 
+    def unknown_shares(self, x: Any) -> dict[str, float]:
+        """For each column of ids or bags, the share of the ids in `x` that the model has no row
+        for. `x` is what `predict` takes. A high share means a stale model, or ids that are written
+        differently than in training, as when leading zeros were dropped."""
+        version = self._native.current()
+        inputs = self._inputs_of(version)
+        counts = np.zeros((len(inputs.columns), 2), np.uint64)
+        inputs.predict(version, x, counts.reshape(-1))
+        return {
+            column.name: unknown / max(ids, 1)
+            for column, (ids, unknown) in zip(inputs.columns, counts.tolist(), strict=True)
+            if column.kind not in _NUMBER_KINDS
+        }
+
     def refresh(self) -> bool:
         """Switches to a newer export in the directory, if there is one, and says whether it did.
         If that export is damaged, it raises and keeps the old one. Calls on other threads go on
@@ -100,28 +116,42 @@ class _Inputs:
             Column(name, kind.name.lower(), width) for name, kind, width in version.columns
         )
         self._positions = Positions([column.name for column in self.columns])
+        self._has_names = not all(re.fullmatch(r"x\d+", c.name) for c in self.columns)
         self.scorer = _core.ObjectScorer(version.id, self._positions, plain_value)
 
-    def predict(self, version: _core.ModelVersion, x: Any) -> float | Scores:
-        if _is_record(x):
-            values = self._positions.in_order(x.items())
+    def predict(
+        self, version: _core.ModelVersion, x: Any, counts: _IdCounts | None = None
+    ) -> float | Scores:
+        if self._is_record(x):
+            values = self._positions.in_order(_fields_of(x))
             if self._are_columns(values):
-                return self._predict_columns(version, values)
-            return self.scorer.row(version, values)
-        if isinstance(x, list | tuple) and not (x and _is_sequence(x[0]) and not _is_record(x[0])):
+                return self._predict_columns(version, values, counts)
+            if counts is None:
+                return self.scorer.row(version, values)
+            return self._predict_columns(version, [[value] for value in values], counts)
+        if isinstance(x, list | tuple) and (
+            not x or self._is_record(x[0]) or not _is_sequence(x[0])
+        ):
             records = tuple(x)
             scores = np.empty(len(records), np.float32)
-            self.scorer.records(version, records, self._values_of, scores)
+            self.scorer.records(version, records, self._values_of, scores, counts)
             return scores
         from keyrow._serve.frame_cells import columns_in
 
-        return self._predict_columns(version, self._positions.in_order(columns_in(x)))
+        return self._predict_columns(version, self._positions.in_order(columns_in(x)), counts)
 
     def _values_of(self, record: Any, index: int) -> list[Any]:
-        if not _is_record(record):
+        if not self._is_record(record):
             problem = f"must map names to values, not be {type(record).__name__}"
             raise InputError(f"the record at index {index} {problem}", None, index)
-        return self._positions.in_order(record.items(), index)
+        return self._positions.in_order(_fields_of(record), index)
+
+    def _is_record(self, x: Any) -> bool:
+        """A mapping, a row of a pandas frame, or a named tuple. To a model that was trained on
+        unnamed columns, a named tuple is a row like any other."""
+        if isinstance(x, Mapping) or (hasattr(x, "iloc") and x.ndim == 1):
+            return True
+        return hasattr(type(x), "_asdict") and self._has_names
 
     def _are_columns(self, values: list[Any]) -> bool:
         """Where all of a model's cells are lists, a record looks like a dict of columns. It is
@@ -136,10 +166,12 @@ class _Inputs:
             for value in values
         )
 
-    def _predict_columns(self, version: _core.ModelVersion, values: list[Any]) -> Scores:
+    def _predict_columns(
+        self, version: _core.ModelVersion, values: list[Any], counts: _IdCounts | None
+    ) -> Scores:
         cells = list(map(_engine_column, values, self.columns))
         scores = np.empty(len(values[0]), np.float32)
-        self.scorer.columns(version, cells, scores)
+        self.scorer.columns(version, cells, scores, counts)
         return scores
 
 
@@ -151,9 +183,10 @@ def _engine_column(values: Any, column: Column) -> Any:
     return engine_column(values, column.name, column.kind in _NUMBER_KINDS)
 
 
-def _is_record(x: Any) -> bool:
-    """A mapping, or a row of a pandas frame."""
-    return isinstance(x, Mapping) or (hasattr(x, "iloc") and x.ndim == 1)
+def _fields_of(record: Any) -> Iterable[tuple[Any, Any]]:
+    named = record._asdict() if hasattr(type(record), "_asdict") else record
+    fields: Iterable[tuple[Any, Any]] = named.items()
+    return fields
 
 
 def _is_sequence(value: Any) -> bool:

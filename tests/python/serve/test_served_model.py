@@ -9,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 
 import keyrow as kr
 from helpers import run_python
 from keyrow._base import _core
+from keyrow._readers.frames import as_table
 from keyrow._serve.writing import write_export
 from keyrow.serving import Column, InputError, Model
 
@@ -45,6 +47,57 @@ def test_it_describes_itself(model, shop):
     }
     assert (model.output, model.version) == ("probability", _core.Export(shop.export).id)
     assert type(model.predict(RECORD)) is float
+
+
+def test_unknown_shares_are_those_of_the_command(model, shop, command, tmp_path):
+    frame = pd.DataFrame(shop.rows[:40]).astype(str)
+    frame.loc[:9, "item"], frame.loc[5:, "tags"] = "007", "a|new"
+    frame.to_csv(log := tmp_path / "new.csv", index=False)
+    report = json.loads(command("predict", shop.run, log, "-o", tmp_path / "scores.csv", "--json"))
+    assert report["unknown"]["item"] == 0.25
+    for x in (frame, frame.to_dict("records")):
+        assert model.unknown_shares(x) == pytest.approx(report["unknown"])
+    shares = model.unknown_shares(RECORD | {"item": "007", "tags": ["a", "new"]})
+    assert shares == {"User Name": 0, "item": 1, "tags": 0.5}
+
+
+def test_named_tuples_are_records(model, shop):
+    frame = pd.DataFrame(shop.rows[:9]).rename(columns={"User Name": "user_name"})
+    rows, expected = list(frame.itertuples()), model.predict(frame).tolist()
+    assert model.predict(rows).tolist() == [model.predict(row) for row in rows] == expected
+
+
+def test_polars_types_that_arrow_lacks_are_read_by_value(model):
+    records = [
+        RECORD | {"User Name": 2**63 + 5, "item": item, "tags": [5], "extra": {"id": 1}}
+        for item in (7, 0, None)
+    ]
+    types = {"User Name": pl.Int128, "tags": pl.List(pl.Int128), "taste": pl.List(pl.Float64)}
+    wide = pl.DataFrame(records, schema_overrides=types, strict=False)
+    wide = wide.cast({"extra": pl.Struct({"id": pl.Int128})})
+    objects = wide.with_columns(pl.Series("item", [7, "0", None], pl.Object))
+    expected = model.predict(records).tolist()
+    assert len(set(expected)) == 3
+    narrow = objects.drop("extra").cast({"User Name": pl.String, "tags": pl.List(pl.Int64)})
+    for frame in (wide, objects, narrow, objects.to_dict()):
+        assert model.predict(frame).tolist() == expected
+        assert model.predict(as_table(frame)).tolist() == expected  # What an estimator reads.
+
+
+def test_a_thread_does_not_keep_the_memory_of_a_huge_bag(shop):
+    code = """
+        import re, sys
+        import keyrow as kr
+        def megabytes():
+            return int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
+        model, tags = kr.serving.Model(sys.argv[1]), "a|" * 5_000_000
+        record = {"User Name": "ann", "item": 7, "price": 9.5, "tags": "a", "taste": None}
+        model.predict(record)
+        before = megabytes()
+        model.predict(record | {"tags": tags})
+        print(megabytes() - before)
+    """
+    assert float(run_python(code, shop.export)) < 30  # Its keys alone take 38.
 
 
 @pytest.mark.parametrize(
