@@ -27,7 +27,7 @@ LookupMode mode_of(const Attributes& attributes) {
 }
 
 std::shared_ptr<KeptLookup> kept(std::shared_ptr<const void> keys, Plan plan) {
-  return std::shared_ptr<KeptLookup>(new KeptLookup{std::move(keys), std::move(plan)});
+  return std::make_shared<KeptLookup>(std::move(keys), std::move(plan));
 }
 
 struct TableOp {

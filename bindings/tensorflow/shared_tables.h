@@ -16,9 +16,12 @@ namespace keyrow::tensorflow {
 
 // A lookup of one or more tables. Its plan holds them all, so the first of them to go drops it.
 struct KeptLookup {
+  KeptLookup(std::shared_ptr<const void> keys, Plan made)
+      : owner(std::move(keys)), plan(std::move(made)) {}
+
   const std::shared_ptr<const void> owner;  // Of the keys, which nobody may change.
   std::optional<Plan> plan;
-  std::mutex mutex = {};  // Guards the plan.
+  std::mutex mutex;  // Guards the plan.
 };
 
 // A table's latest lookup. The next step usually brings the same keys, and need not search again.

@@ -40,7 +40,7 @@ class Worker {
  public:
   // The channel of the calls that a rank makes only while it is in no other exchange. A rank that
   // waits there for one that waits elsewhere, or the reverse, need not wait for the timeout.
-  static constexpr std::string_view kExclusiveChannel = "";
+  static constexpr std::string_view kExclusiveChannel{};
 
   // An exchange fails after `timeout` seconds.
   Worker(int rank, int ranks, double timeout);
