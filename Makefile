@@ -111,7 +111,8 @@ sanitize: .venv/base.stamp
 	scripts/test-isas.sh build/asan
 	KEYROW_TEST_DEVICE=cuda build/asan/$(HARNESS) --gtest_filter='-KeyIndex.*:CheckpointFaults.*'
 	$(call sanitized,tsan,thread)
-	setarch -R build/tsan/tests/cpp/keyrow_tests --gtest_brief=1 --gtest_filter='Threads.*:Gather.*:Shard.*'
+	setarch -R build/tsan/tests/cpp/keyrow_tests --gtest_brief=1 \
+	  --gtest_filter='Threads.*:Gather.*:Shard.*:ServedModel.*:Scorer.*OnAnyThread'
 	KEYROW_TEST_DEVICE=cuda setarch -R build/tsan/$(HARNESS) \
 	  --gtest_filter='Threads.*:Gather.*:Twins.*:Faults.*:Harness.*'
 
@@ -123,13 +124,10 @@ test-install: build/oldest/stamp
 test-oldest: test-install
 	$(call brief_pytest,build/oldest) --ignore $(TENSORFLOW_TESTS)
 
-# The same wheel without torch: on the oldest TensorFlow and Keras, and its ops on the newest.
-test-oldest-tensorflow: test-install build/oldest-tensorflow/stamp build/newest-tensorflow/stamp
-	for age in oldest newest; do \
-	  uv pip install --quiet --reinstall --no-deps --python build/$$age-tensorflow build/oldest/keyrow-*.whl; \
-	done
+# The module does not link to TensorFlow, so the build of test-tensorflow serves. There is no torch.
+test-oldest-tensorflow: build/oldest-tensorflow/stamp package-with-tests
+	scripts/copy-package.sh $(BUILD) build/oldest-tensorflow
 	$(call brief_pytest,build/oldest-tensorflow) $(TENSORFLOW_TESTS)
-	$(call brief_pytest,build/newest-tensorflow) -n 0 $(TENSORFLOW_TESTS)/test_tf_lookup_ops.py
 
 # The newest torch that there is. The module does not link to torch, so the same build serves.
 # .venv has the newest of all else.

@@ -9,7 +9,31 @@ PATH=$("$env/bin/python" -c 'import cmake; print(cmake.CMAKE_BIN_DIR)'):$PATH
 sample=${KEYROW_TEST_DATA:+$(realpath "$KEYROW_TEST_DATA")/criteo/kaggle_merged.tsv.gz}
 cd "$scratch"
 
-# Trains, resumes, evaluates and predicts with the Keyrow of this environment.
+# Exports a run with the Keyrow of an environment. kr.serving.Model, and any program that is named,
+# must give the log's first records the scores of `keyrow predict`.
+serves() { # The environment, a folder with `run` and `scores.csv`, the log, and perhaps a program.
+  "$1/bin/keyrow" export "$2/run" --out "$2/export" >/dev/null
+  "$1/bin/python" - "${@:2}" <<'PYTHON'
+import itertools, subprocess, sys
+
+import numpy as np
+from xopen import xopen
+
+import keyrow as kr
+
+folder, log, *programs = sys.argv[1:]
+names = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
+with xopen(log, threads=0) as lines:
+    records = [dict(zip(names, line.rstrip("\n").split("\t"))) for line in itertools.islice(lines, 20)]
+expected = np.loadtxt(f"{folder}/scores.csv", skiprows=1, max_rows=len(records))
+np.testing.assert_allclose(kr.serving.Model(f"{folder}/export").predict(records), expected, atol=1e-5)
+for program in programs:
+    calls = ([program, f"{folder}/export", *map("=".join, record.items())] for record in records)
+    np.testing.assert_allclose([float(subprocess.check_output(call)) for call in calls], expected, atol=1e-5)
+PYTHON
+}
+
+# Trains, resumes, evaluates, predicts and serves with the Keyrow of this environment.
 works_without_torch() (
   cd "$1"
   bin/python -c 'import importlib.util as u, sys; sys.exit(u.find_spec("torch") and "torch came along")'
@@ -33,6 +57,7 @@ assert evaluated["auc"] > 0.7, evaluated
 assert len(scores) == trained["train_rows"] + trained["test_rows"] and 0 < scores.min() < scores.max() < 1
 print(trained)
 PYTHON
+  serves . . "$log"
   status=0
   bin/keyrow train "$log" --model dlrm 2>notices || status=$?
   tail -n 1 notices | grep -F "pip install '.[torch]'"
@@ -65,6 +90,7 @@ for cuda in OFF ON; do
   cmake -S "$source/examples/cpp" -B example -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix" >/dev/null
   cmake --build example -- --quiet
   example/train
+  serves from-wheel from-wheel "${sample:-from-wheel/log.tsv}" example/predict
 done
 
 echo "Each public header is installed, and compiles on its own"
@@ -84,7 +110,9 @@ env/bin/python readme.py
 env/bin/keyrow generate log.tsv --rows 2000
 env/bin/keyrow train log.tsv --model dlrm --json --out run
 
-echo "Serving that run from C++"
+echo "Serving that run without torch, and from C++"
+env/bin/keyrow predict run log.tsv -o scores.csv
+serves from-wheel . log.tsv example/predict
 ids=$(head -3 log.tsv | cut -f 15)
 example/serve run C1 $ids | env/bin/python -c '
 import sys, torch, keyrow as kr
