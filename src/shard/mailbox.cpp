@@ -38,6 +38,10 @@ void Mailbox::check_job() const {
 
 void Mailbox::fail_job(std::string_view cause) {
   const std::scoped_lock lock(mutex_);
+  // A rank that has found this one in another call stops answering. That is the cause to report.
+  for (const auto& [name, channel] : channels_) {
+    if (channel.exchange) missing_ranks(name);
+  }
   end_job(cause);
 }
 
@@ -121,6 +125,11 @@ void Mailbox::receive(WireReader piece) {
   WireReader::require(sender < ranks_ && sender != rank_ && bytes.size() <= size);
 
   const std::scoped_lock lock(mutex_);
+  if (name == Worker::kFailureChannel) {
+    if (!failure_) failure_ = "worker " + std::to_string(sender) + " " + std::string(activity);
+    changed_.notify_all();
+    return;
+  }
   std::deque<Message>& queue = channel_named(name).queues[sender];
   if (queue.empty() || queue.back().bytes.size() == queue.back().size)
     queue.push_back({std::string(activity), size, {}});

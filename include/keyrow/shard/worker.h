@@ -41,6 +41,9 @@ class Worker {
   // The channel of the calls that a rank makes only while it is in no other exchange. A rank that
   // waits there for one that waits elsewhere, or the reverse, need not wait for the timeout.
   static constexpr std::string_view kExclusiveChannel{};
+  // What a rank posts here ends the job of each rank that receives it, with its activity as the
+  // cause. Nobody waits for it, so it also stops those whose next call is a lookup.
+  static constexpr std::string_view kFailureChannel = "failure";
 
   // An exchange fails after `timeout` seconds.
   Worker(int rank, int ranks, double timeout);

@@ -162,6 +162,11 @@ def test_the_others_fail_when_a_worker_ends_or_raises(jobs):
     assert "worker 1 has failed (TypeError" in jobs.strategy[0].log
 
 
+def test_a_worker_that_only_reads_learns_why_another_has_failed(jobs):
+    assert [worker.code for worker in jobs.reading] == [1, 1]
+    assert "worker 1 has failed (KeyError: 'no such column')" in jobs.reading[0].log
+
+
 def test_a_worker_that_never_comes_and_a_port_that_is_taken(jobs):
     [worker] = jobs.lonely
     assert worker.code == 1

@@ -166,6 +166,15 @@ def strategy(rank, found):
     step([1.5] if rank else [1])
 
 
+def reading(rank, found):
+    """Worker 1 fails while worker 0 makes only lookups."""
+    table = mxrec.get_embedding_table("item", 1, 1)
+    if rank == 1:
+        raise KeyError("no such column")
+    while True:
+        mxrec.embedding_lookup(table, KEYS)
+
+
 def lonely(rank, found):
     mxrec.init(timeout=0.5)
     port = int(own_cluster()["worker"][0].split(":")[1])
@@ -227,6 +236,7 @@ if __name__ == "__main__":
         np.save("dense.npy", pickle.load(file)["dense"])
     codes["servers"] = wait(start(servers, {"worker": 2}))
     codes["strategy"] = wait(start(strategy, {"worker": 2}))
+    codes["reading"] = wait(start(reading, {"worker": 2}))
     codes["lonely"] = wait(start(lonely, {"worker": 2}, started=1))
     codes["three"] = wait(survivors) + last_code
     print(json.dumps(codes))

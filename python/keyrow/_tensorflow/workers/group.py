@@ -23,7 +23,7 @@ from keyrow._tensorflow.workers.cluster import Cluster, configured_cluster
 
 # No answer waits for the worker's program, so one that takes this long will never come.
 _MAX_ANSWER_SECONDS = 30.0
-_EXCLUSIVE_CHANNEL = ""
+_EXCLUSIVE_CHANNEL, _FAILURE_CHANNEL = "", "failure"  # Of include/keyrow/shard/worker.h.
 _IN_CALL = "is in a save, a load or get_embedding_table"
 _Table = TypeVar("_Table")
 
@@ -54,10 +54,10 @@ class WorkerGroup:
             self._deadline = tf.compat.v1.placeholder_with_default(
                 tf.constant(self.deadline, tf.float64), []
             )
-            post = _EXCLUSIVE_CHANNEL, self._activity, tf.fill([1, self.size], self._text)
-            self._gathered = self.peers.exchange(*post, self._deadline)
-            self._posted = self.peers.send(
-                ops.raw.keyrow_post(*post, rank=self.rank), self._deadline
+            message = self._activity, tf.fill([1, self.size], self._text)
+            self._gathered = self.peers.exchange(_EXCLUSIVE_CHANNEL, *message, self._deadline)
+            self._reported = self.peers.send(
+                ops.raw.keyrow_post(_FAILURE_CHANNEL, *message, rank=self.rank), self._deadline
             )
             initializers = self.peers.initializers()
         self._native = _core.start_worker(self.rank, self.size, options.timeout)
@@ -144,7 +144,7 @@ class WorkerGroup:
             cause = getattr(error, "message", None) or error
             text = shortened(f"{type(error).__name__}: {cause}", 300)
             try:
-                self._run(self._posted, f"has failed ({text})", "")
+                self._run(self._reported, f"has failed ({text})", "")
             except RankError as failure:
                 # A session on a tf.distribute.Server may report only that it was cancelled.
                 if str(failure) not in str(error):
