@@ -27,7 +27,9 @@ void unshare(SharedTable* shared) {
 
 }  // namespace
 
-LastLookup::~LastLookup() {
+LastLookup::~LastLookup() { drop_plan(); }
+
+void LastLookup::drop_plan() {
   if (!lookup_) return;
   const std::lock_guard lock(lookup_->mutex);
   lookup_->plan.reset();
@@ -36,6 +38,7 @@ LastLookup::~LastLookup() {
 void LastLookup::set(std::shared_ptr<KeptLookup> lookup, std::span<const Key> keys,
                      std::size_t output) {
   const std::lock_guard lock(mutex_);
+  if (lookup != lookup_) drop_plan();
   lookup_ = std::move(lookup);
   keys_ = keys;
   output_ = output;

@@ -14,7 +14,8 @@
 
 namespace keyrow::tensorflow {
 
-// A lookup of one or more tables. Its plan holds them all, so the first of them to go drops it.
+// A lookup of one or more tables. Its plan holds them all, so the first of them to be freed or
+// looked up again drops it.
 struct KeptLookup {
   KeptLookup(std::shared_ptr<const void> keys, Plan made)
       : owner(std::move(keys)), plan(std::move(made)) {}
@@ -34,6 +35,8 @@ class LastLookup {
   void offer_plan(std::span<const Key> keys, RowGradient& gradient) const;
 
  private:
+  void drop_plan();
+
   mutable std::mutex mutex_;
   std::shared_ptr<KeptLookup> lookup_;
   std::span<const Key> keys_;

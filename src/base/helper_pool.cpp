@@ -15,11 +15,11 @@ namespace keyrow {
 namespace {
 
 constexpr std::chrono::microseconds kPollWithinCall(1000);
-constexpr std::chrono::microseconds kPollAfterCall(
-    50);  // Too short to keep a core from the next op.
+// Too short to keep a core from the next op.
+constexpr std::chrono::microseconds kPollAfterCall(50);
 
-std::atomic<int> callers =
-    0;  // The threads that have been helped, and not yet released the helpers.
+// The threads that have been helped, and not yet released the helpers.
+std::atomic<int> callers = 0;
 thread_local bool is_caller = false;
 
 template <class Condition>

@@ -307,6 +307,10 @@ def test_no_input_crashes_the_raw_ops(new_table, rng):
             raw.keyrow_pooled_lookup_gradient(rows, like, ids, *bags, of_weights=1, **pooled)
         elif kind == 3:
             raw.keyrow_gradient_norms(*gradients, **targets)
+        elif kind == 4:
+            like, ids = tensor(np.float32, np.empty((0, 2, 2))), tensor(np.int64, [[1, 0], [3, 1]])
+            tables = [number] * pick(2, 0, 1, 3)
+            raw.keyrow_column_lookup([table.handle()] * 2, like, ids, tables=tables, **common)
         else:
             values = tensor(np.float32, 1), tensor(np.float64, [0.1, 0, 0])
             rule = pick("sgd", "", "ftrl")
@@ -315,11 +319,11 @@ def test_no_input_crashes_the_raw_ops(new_table, rng):
     outcomes = set()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
-        for kind in list(range(5)) * 300:
+        for kind in list(range(6)) * 300:
             try:
                 call(kind)
                 outcomes.add((kind, "done"))
             except (tf.errors.InvalidArgumentError, tf.errors.NotFoundError):
                 outcomes.add((kind, "refused"))
-    assert len(outcomes) == 10
+    assert len(outcomes) == 12
     assert np.isfinite(table.get(table.keys())).all()
