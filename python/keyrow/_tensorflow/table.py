@@ -1,7 +1,7 @@
 """A table that TensorFlow's ops can reach."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import tensorflow as tf
@@ -14,6 +14,25 @@ from keyrow._tensorflow import snapshots
 from keyrow._tensorflow.rules import Rule
 
 _BY_ANCHOR: "weakref.WeakValueDictionary[int, Table]" = weakref.WeakValueDictionary()
+
+
+class _AnchorVariable(ResourceVariable):
+    """Its value is empty, so a loss that is computed from it would leave the rows out."""
+
+    def value(self) -> Any:
+        return _without_gradient(super().value())
+
+
+@tf.custom_gradient
+def _without_gradient(value: Any) -> tuple[Any, Callable[[Any], NoReturn]]:
+    def refuse(_: Any) -> NoReturn:
+        raise ValueError(
+            "[backward] the loss uses the empty variable that stands for a Keyrow table, as a "
+            "penalty on all weights does. Leave the tables out of it, and give them the "
+            "optimizer's weight_decay or the layer's activity_regularizer"
+        )
+
+    return tf.identity(value), refuse
 
 
 class Table(ArrayTable, tf.__internal__.tracking.Trackable):
@@ -33,7 +52,7 @@ class Table(ArrayTable, tf.__internal__.tracking.Trackable):
             with tf.init_scope(), tf.device("CPU:0"):
                 # Made directly, so that no strategy copies it. A TF1 graph's dense optimizers and
                 # savers must not find it in its collections.
-                variable = ResourceVariable(
+                variable = _AnchorVariable(
                     tf.zeros((0, self.dim)),
                     trainable=tf.executing_eagerly(),
                     collections=[],

@@ -15,6 +15,7 @@ from keras_twins import (
     weights_of,
 )
 
+import keyrow as kr
 import keyrow.keras as kk
 
 pytestmark = pytest.mark.cpu_engine
@@ -196,6 +197,37 @@ def test_a_custom_loop(wrap):
     np.testing.assert_allclose(weights_of(model), weights_of(twin), atol=1e-5)
 
 
+def test_autograph_has_no_complaint_about_apply(caplog):
+    layer, optimizer = kk.Embedding(1, init=kr.Constant()), kk.Combined(kk.SGD(1.0), stock.SGD())
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            rows = layer(tf.constant([3]), training=True)
+        optimizer.build(layer.weights)
+        optimizer.apply(tape.gradient(rows, layer.weights), layer.weights)
+        optimizer.finalize_variable_values(layer.weights)
+
+    step()
+    assert layer.table.get(3) == -1
+    assert "AutoGraph" not in caplog.text
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, tf.function], ids=["eager", "graph"])
+def test_a_penalty_on_all_weights_is_refused(wrap):
+    model = keyrow_model()
+
+    def gradients(penalized):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(model(KEYS.reshape(2, 3), training=True))
+            loss += sum(tf.nn.l2_loss(weight) for weight in model.trainable_weights[penalized])
+        return tape.gradient(loss, model.trainable_weights)
+
+    with pytest.raises(ValueError, match="penalty on all weights"):
+        wrap(lambda: gradients(slice(None)))()
+    assert wrap(lambda: gradients(slice(1, None)))()[0].indices.numpy().tolist() == KEYS.tolist()
+
+
 def test_a_frozen_layer_neither_changes_nor_grows():
     model, twin, (indices, labels) = keyrow_model(), stock_model(), samples(2)
     for trainable in (False, True):
@@ -228,6 +260,46 @@ def test_layers_choose_their_optimizer_and_their_decay():
         kk.Combined(kk.SGD(), kk.Adam()).build(weights)
     with pytest.warns(UserWarning, match="no trainable table is named.*wild"):
         kk.Combined(kk.SGD(), kk.Adam(layers="wild")).build(weights)
+
+
+@keras.saving.register_keras_serializable("tests")
+class TwoBags(keras.Model):
+    def __init__(self, bag_name=None, **options):
+        super().__init__(**options)
+        self.bag_name = bag_name
+        self.bags = [kk.EmbeddingBag(1, init=kr.Constant(), name=bag_name) for _ in range(2)]
+
+    def get_config(self):
+        return {"bag_name": self.bag_name}
+
+    def call(self, ids, training=None):
+        return sum(bag(ids, training=training) for bag in self.bags)
+
+
+@pytest.mark.parametrize("bag_name", [None, "items"], ids=["automatic", "duplicate"])
+def test_a_layer_keeps_its_optimizer_whatever_its_name(bag_name, tmp_path):
+    def rows_after_a_step(model, key):
+        model.train_on_batch(np.array([[key]]), np.ones((1, 1)))
+        return [bag.table.get(key).item() for bag in model.bags]
+
+    model = TwoBags(bag_name=bag_name)
+    optimizer = kk.Combined(kk.SGD(0.5), kk.SGD(0.25, layers=model.bags[1]))
+    model.compile(optimizer, "mse", run_eagerly=True)
+    assert rows_after_a_step(model, 1) == [1, 0.5]
+    model.save(tmp_path / "model.keras")
+    assert rows_after_a_step(keras.saving.load_model(tmp_path / "model.keras"), 2) == [1, 0.5]
+
+
+def test_a_config_finds_its_layers_by_name_in_any_order():
+    def rules_after_build(optimizer, names):
+        layers = [kk.Embedding(1, name=name) for name in names]
+        optimizer.build([layer.anchor for layer in layers])
+        return [layer.table.rule for layer in layers]
+
+    optimizer = kk.Combined(kk.SGD(), kk.FTRL(layers="field_1"))
+    assert rules_after_build(optimizer, ["field_1", "field_2"]) == ["ftrl", "sgd"]
+    copy = stock.deserialize(stock.serialize(optimizer))
+    assert rules_after_build(copy, ["field_2", "field_1"]) == ["sgd", "ftrl"]
 
 
 @pytest.mark.parametrize("eagerly", [False, True])
@@ -289,8 +361,6 @@ def test_workers_that_would_drift_apart_are_refused():
 )
 def test_pytorch_agrees_with_admission_eviction_and_accumulation(name, ours, theirs):
     torch = pytest.importorskip("torch")
-    import keyrow as kr
-
     options = {"seed": 5, "min_count": 2, "max_rows": 6, "eviction": "lfu", "padding_idx": 0}
     layer, module = kk.EmbeddingBag(3, **options), kr.nn.EmbeddingBag(3, **options)
     optimizer = getattr(kk, name)(0.125, gradient_accumulation_steps=2, **ours)

@@ -42,6 +42,7 @@ class Anchor(keras.Variable):
 
     def __init__(self, table: Table, layer_name: str) -> None:
         self.table, self.layer_name = table, layer_name
+        self.lookup_modes: set[str] = set()  # Of the layer's calls so far.
         with keras.name_scope(layer_name):
             super().__init__(
                 lambda *_, **__: table.anchor,

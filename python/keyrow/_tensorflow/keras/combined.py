@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from keyrow._base.public import public
+from keyrow._tensorflow import ops
 from keyrow._tensorflow.internals.keras_ema_callback import teach_ema_callback
 from keyrow._tensorflow.keras.optimizer import JointOptimizer
 from keyrow._tensorflow.keras.table_optimizer import TableOptimizer
@@ -79,6 +80,7 @@ class Combined(JointOptimizer):
     def variables(self) -> list[keras.Variable]:
         return [*super().variables, *(v for part in self._parts for v in part.variables)]
 
+    @ops.unconverted
     def build(self, variables: Iterable[Any]) -> None:
         if not self.built:
             self._share_options()

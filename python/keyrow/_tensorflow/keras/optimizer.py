@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import keras
 import tensorflow as tf
 
+from keyrow._tensorflow import ops
 from keyrow._tensorflow.gradients import gradient_norms
 from keyrow._tensorflow.internals.keras_anchor import table_behind
 from keyrow._tensorflow.internals.keras_optimizers import accumulated_gradient, call_count
@@ -48,7 +49,7 @@ class JointOptimizer(keras.Optimizer):
 
     def optimizer_of(self, variable: Any) -> keras.Optimizer:
         """A table goes to the one that names its layer, or else to the one that names none."""
-        if table_behind(variable) is None:
+        if (table := table_behind(variable)) is None:
             if self.dense_optimizer is None:
                 name = type(self.table_optimizers()[0]).__name__
                 raise ValueError(
@@ -57,9 +58,12 @@ class JointOptimizer(keras.Optimizer):
                     "keras.optimizers.Adam()), ...)"
                 )
             return self.dense_optimizer
-        layer, parts = getattr(variable, "layer_name", None), self.table_optimizers()
-        owners = [part for part in parts if layer in (part.layers or ())]
-        owners = owners or [part for part in parts if part.layers is None]
+        parts = self.table_optimizers()
+        owners = (
+            [part for part in parts if self.built and part.was_built_on(table)]
+            or [part for part in parts if part.choice is not None and part.choice.has(variable)]
+            or [part for part in parts if part.choice is None]
+        )
         if len(owners) != 1:
             raise ValueError(
                 f"[optimizer] the table {_path(variable)} has {len(owners)} optimizers. Give all "
@@ -67,10 +71,14 @@ class JointOptimizer(keras.Optimizer):
             )
         return owners[0]
 
+    @ops.unconverted
     def build(self, variables: Iterable[Any]) -> None:
         if self.built:
             return
         variables = list(variables)
+        for part in self.table_optimizers():
+            if part.choice is not None and not part.built:
+                part.choice.settle([v for v in variables if table_behind(v) is not None])
         owners = [self.optimizer_of(variable) for variable in variables]
 
         def share_of(part: keras.Optimizer) -> list[Any]:
@@ -83,6 +91,7 @@ class JointOptimizer(keras.Optimizer):
             part.build_tables(share_of(part))
         self._built_on.value, self.built = variables, True
 
+    @ops.unconverted
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
         if len(grads) == 0:
             return
@@ -116,6 +125,7 @@ class JointOptimizer(keras.Optimizer):
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         raise NotImplementedError("[optimizer] tables are updated together: call apply_gradients")
 
+    @ops.unconverted
     def finalize_variable_values(self, var_list: Sequence[Any]) -> None:
         """Under `use_ema`, gives rows and weights their averages."""
         if not self.built:

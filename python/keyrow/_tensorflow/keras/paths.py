@@ -4,7 +4,6 @@ As in PyTorch, a layer's path is made of the attributes that lead to it. In a fu
 sequential model, which has no such attributes, the layer's name takes their place.
 """
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
@@ -16,6 +15,7 @@ from keyrow._checkpoint.named_tables import NamedTable
 from keyrow._tensorflow.internals.keras_anchor import Anchor
 from keyrow._tensorflow.internals.keras_models import attributes_of
 from keyrow._tensorflow.keras.columns import ColumnEmbeddings
+from keyrow._tensorflow.keras.layer_choice import stem
 from keyrow._tensorflow.keras.layers import TableLayer
 
 Layers: TypeAlias = keras.Layer | Mapping[str, keras.Layer]
@@ -56,7 +56,7 @@ class Paths:
         for variable in layer.variables:
             if id(variable) not in self._seen and not isinstance(variable, Anchor):
                 self._seen.add(id(variable))
-                self.dense[_unused(prefix + _stem(variable.name), self.dense)] = variable
+                self.dense[_unused(prefix + stem(variable.name), self.dense)] = variable
 
 
 def named_tables(model: Layers) -> list[NamedTable]:
@@ -70,10 +70,10 @@ def _children(layer: keras.Layer) -> Iterator[tuple[str, keras.Layer]]:
             yield from _layers_under(name, value)
         return
     # Keras numbers its automatic names across the process, so they are numbered anew.
-    automatic = [c for c in layer.layers if _stem(c.name).replace("_", "") == _class_name(c)]
+    automatic = [c for c in layer.layers if stem(c.name).replace("_", "") == _class_name(c)]
     names = {child.name: child for child in layer.layers if child not in automatic}
     for child in automatic:
-        names[_unused(_stem(child.name), names)] = child
+        names[_unused(stem(child.name), names)] = child
     yield from names.items()
 
 
@@ -89,10 +89,6 @@ def _class_name(layer: keras.Layer) -> str:
     return type(layer).__name__.replace("_", "").lower()
 
 
-def _stem(name: str) -> str:
-    return re.sub(r"_\d+$", "", name)
-
-
-def _unused(stem: str, taken: Mapping[str, object]) -> str:
-    names = (f"{stem}_{number}" if number else stem for number in count())
+def _unused(first: str, taken: Mapping[str, object]) -> str:
+    names = (f"{first}_{number}" if number else first for number in count())
     return next(name for name in names if name not in taken)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, ClassVar
 
-import keras
 import tensorflow as tf
 
 from keyrow._tensorflow.gradients import gradient_norms, is_given
 from keyrow._tensorflow.internals.keras_anchor import Anchor, table_behind
 from keyrow._tensorflow.internals.keras_optimizers import call_count
 from keyrow._tensorflow.keras.accumulator import Accumulator
+from keyrow._tensorflow.keras.layer_choice import LayerChoice
 from keyrow._tensorflow.keras.moving_average import MovingAverage
 from keyrow._tensorflow.keras.optimizer import JointOptimizer, Pairs, Untracked
 from keyrow._tensorflow.optimizer import SparseOptimizer
@@ -36,9 +36,7 @@ class TableOptimizer(JointOptimizer):
         super().__init__(learning_rate, **options)
         for name, value in zip(self._arguments, values, strict=True):
             setattr(self, name, value)
-        if isinstance(layers, str | keras.Layer):
-            layers = [layers]
-        self.layers = None if layers is None else [name for x in layers for name in _names(x)]
+        self.choice = None if layers is None else LayerChoice(layers)
         rate = {"lr": learning_rate} if isinstance(learning_rate, float) else {}
         self._engine = SparseOptimizer(self._rule, **self._values(), **rate, **self._decay(True))
         self._tables = Untracked({})  # Each table's number.
@@ -56,9 +54,24 @@ class TableOptimizer(JointOptimizer):
     def dense_optimizer(self) -> None:
         return None
 
+    @property
+    def layers(self) -> list[str] | None:
+        """The names of the layers whose tables it trains, or None for all that no other does."""
+        return None if self.choice is None else self.choice.names()
+
     def get_config(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in self._arguments}
-        return {**super().get_config(), **own, "layers": self.layers and list(self.layers)}
+        own = {name: getattr(self, name) for name in (*self._arguments, "layers")}
+        record = {} if self.choice is None else {"built_on": self.choice.record}
+        return {**super().get_config(), **own, **record}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "TableOptimizer":
+        options = dict(config)
+        record = options.pop("built_on", None)
+        optimizer: TableOptimizer = super().from_config(options, custom_objects)
+        if optimizer.choice is not None:
+            optimizer.choice.record = record
+        return optimizer
 
     def exclude_from_weight_decay(
         self, var_list: Iterable[Any] | None = None, var_names: Iterable[str] | None = None
@@ -84,8 +97,6 @@ class TableOptimizer(JointOptimizer):
         self._tables.value = {table: number for number, table in enumerate(dict.fromkeys(tables))}
         self._undecayed.value = {table_behind(a) for a in anchors if self._is_excluded(a)}
         self.take_over(tables)
-        if absent := set(self.layers or ()) - {getattr(a, "layer_name", None) for a in anchors}:
-            warnings.warn(f"[optimizer] no trainable table is named {sorted(absent)}", stacklevel=2)
         with tf.init_scope():
             dims = [table.dim for table in self._tables.value]
             self._accumulators = [Accumulator(d) for d in dims if self.gradient_accumulation_steps]
@@ -100,6 +111,9 @@ class TableOptimizer(JointOptimizer):
                 "[optimizer] it was built without one of these tables. Make a new optimizer, or "
                 "call build() with all variables before the first step"
             )
+        for gradient, anchor in pairs:
+            if gradient is not None and isinstance(anchor, Anchor):
+                _warn_if_it_cannot_learn(anchor)
         received = [(g if is_given("step", g, table) else None, table) for g, table in received]
         for gradient, table in received if self._accumulators else ():
             if gradient is not None:
@@ -176,15 +190,16 @@ class TableOptimizer(JointOptimizer):
         return {"weight_decay": (self.weight_decay or 0) if decays else 0}
 
 
+def _warn_if_it_cannot_learn(anchor: Anchor) -> None:
+    if anchor.lookup_modes == {"find"} and len(anchor.table) == 0:
+        warnings.warn(
+            f"[optimizer] layer {anchor.layer_name!r} cannot learn: its table is empty, and no "
+            "call of it is in training mode. Call the model with training=True, and pass that on "
+            "to the layer",
+            stacklevel=2,
+        )
+
+
 def _scale_rows(table: Table, keys: tf.Tensor, factor: tf.Tensor) -> None:
     keys, rows = present_rows(table, keys)
     set_rows(table, keys, rows * factor)
-
-
-def _names(layer: object) -> list[str]:
-    """Of the layers with tables in a layer or model."""
-    if isinstance(layer, str):
-        return [layer]
-    if not isinstance(layer, keras.Layer):
-        raise TypeError(f"[optimizer] layers must be layers or their names, not {layer!r}")
-    return [weight.layer_name for weight in layer.weights if isinstance(weight, Anchor)]
