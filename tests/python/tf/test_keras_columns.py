@@ -59,6 +59,42 @@ def test_long_empty_and_text_batches(rng):
     assert kr.arrays.hash_keys(["c"])[0] in layer.tables["2"]
 
 
+@pytest.mark.filterwarnings("ignore:.*the next step evicts")
+def test_a_step_gives_the_same_whatever_happened_since_its_lookup(rng):
+    """The oracle's steps follow an empty lookup, and so search for their keys again."""
+
+    def run(is_oracle):
+        layer = kk.ColumnEmbeddings(2, DIM, seed=3, max_rows=9, ttl_steps=6)
+        optimizer, random, held, seen = kk.Adam(0.1), np.random.default_rng(seed), [], []
+        saved = layer.get_weights()
+        for action in random.integers(9, size=150):
+            ids, table = random.integers(12, size=(3, 2)), layer.tables[str(random.integers(2))]
+            if action < 3 or not held:
+                with tf.GradientTape() as tape:
+                    loss = tf.reduce_sum(layer(ids, training=True) ** 2)
+                held = [*held[-1:], tape.gradient(loss, layer.weights)]
+            elif action < 6:
+                if is_oracle:
+                    for column in layer.columns:
+                        column(np.zeros(0, np.int64), training=True)
+                optimizer.apply(held[-1 if action < 5 else 0], layer.weights)
+            elif action == 6:
+                table.erase(ids[0])
+            elif action == 7:
+                table.set(ids[0, :1], np.ones((1, DIM)))
+            else:
+                saved, older = layer.get_weights(), saved
+                layer.set_weights(older)
+            seen.append(
+                [(t.keys().tolist(), t.get(t.keys()).tolist()) for t in layer.tables.values()]
+            )
+        assert all(table.stats()["evictions"] for table in layer.tables.values())
+        return seen
+
+    seed = rng.integers(99)
+    assert run(False) == run(True)
+
+
 def test_it_is_saved_frozen_and_cloned(tmp_path):
     top = [keras.layers.Flatten(), keras.layers.Dense(1)]
     model = keras.Sequential([kk.ColumnEmbeddings(NAMES, DIM, min_count=2, name="sparse"), *top])
@@ -74,14 +110,32 @@ def test_it_is_saved_frozen_and_cloned(tmp_path):
     np.testing.assert_allclose(clone(ids), scores, atol=1e-6)
 
 
+def test_two_layers_have_their_own_paths_in_a_state_tree():
+    def make():
+        ids = keras.Input((3,), dtype="int64")
+        model = keras.Model(ids, [kk.ColumnEmbeddings(3, DIM, name=name)(ids) for name in "ab"])
+        model.compile(kk.SGD(name="sgd"))
+        return model
+
+    model, other, ids = make(), make(), KEYS.reshape(2, 3)
+    rows = model(ids, training=True)
+    other.set_state_tree(model.get_state_tree(value_format="numpy_array"))
+    np.testing.assert_array_equal(other(ids), rows)
+
+
 def test_bad_columns_and_shapes_change_nothing():
     for columns in (0, [], "user", ["a", "a"]):
         with pytest.raises(ValueError, match="different names"):
             kk.ColumnEmbeddings(columns, DIM)
-    layer = kk.ColumnEmbeddings(NAMES, DIM)
+    for columns, message in ((set(NAMES), "in order"), (2.0, "columns must be an int")):
+        with pytest.raises(TypeError, match=message):
+            kk.ColumnEmbeddings(columns, DIM)
+    with pytest.raises(TypeError, match="takes no table_name"):
+        kk.ColumnEmbeddings(NAMES, DIM, table_name="items")
+    layer = kk.ColumnEmbeddings(np.int64(3), DIM, name="sparse")
     with pytest.raises(ValueError, match=r"\[samples, 3\]"):
         layer(np.ones((2, 4), np.int64), training=True)
-    with pytest.raises(TypeError, match="int32, int64 or strings"):
+    with pytest.raises(TypeError, match="'sparse' must be int32, int64 or strings"):
         layer(np.ones((2, 3), np.float32), training=True)
     signature = [tf.TensorSpec([None, None], tf.int64)]
     with pytest.raises(tf.errors.InvalidArgumentError, match="a column for each of 3"):
@@ -89,13 +143,17 @@ def test_bad_columns_and_shapes_change_nothing():
     assert not any(map(len, layer.tables.values()))
 
 
-def test_a_table_that_is_kept_keeps_no_other():
+@pytest.mark.parametrize("then_alone", [False, True])
+def test_a_table_that_is_kept_keeps_no_other(then_alone):
     def resident():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
     layer = kk.ColumnEmbeddings(2, 1024)
     layer.tables["1"].set(np.arange(30_000), np.ones((30_000, 1024), np.float32))
     layer(np.array([[1, 2]]), training=True)
+    if then_alone:
+        layer.columns[0].trainable = False
+        layer(np.array([[1, 2]]), training=True)
     kept, before = layer.tables["0"], resident()
     del layer
     gc.collect()

@@ -1,6 +1,7 @@
 import gc
 import importlib
 import sys
+import warnings
 import weakref
 
 import keras
@@ -52,6 +53,23 @@ def test_a_call_without_training_learns():
     with tf.GradientTape():
         assert model(ids, training=False)[1] == 0
     assert model.bag.table.keys().tolist() == [5]
+
+
+def test_a_layer_that_cannot_learn_is_named():
+    def step(training):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(layer(np.array([5]), training=training))
+        optimizer.apply(tape.gradient(loss, layer.weights), layer.weights)
+
+    layer, optimizer = kk.Embedding(1, name="items"), kk.SGD()
+    with pytest.warns(UserWarning, match="'items' cannot learn.*training=True"):
+        step(False)
+    assert len(layer.table) == 0
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        layer.table.set([5], [[0]])
+        step(False)
+    assert layer.table.get(5) == pytest.approx(-0.01)
 
 
 @pytest.mark.parametrize("form", ["ragged", "sparse"])
@@ -200,6 +218,23 @@ def test_casts_that_would_change_ids_raise():
     assert stock(np.array([[1.5]])) == 1
 
 
+@pytest.mark.parametrize(
+    "make",
+    [lambda: kk.Embedding(DIM), lambda: kk.EmbeddingBag(DIM), lambda: kk.ColumnEmbeddings(2, DIM)],
+)
+def test_ids_pass_through_keras_layers(make):
+    def joined(dtype):
+        inputs = [keras.Input((1,), dtype=dtype) for _ in range(2)]
+        return keras.Model(inputs, layer(keras.layers.Concatenate()(inputs)))
+
+    layer, ids = make(), KEYS.reshape(3, 2)
+    with pytest.raises(TypeError, match="int32, int64 or strings"):
+        joined("float32")([np.ones((3, 1))] * 2, training=True)
+    rows = joined("int64")([ids[:, :1], ids[:, 1:]], training=True)
+    assert np.all(rows)
+    np.testing.assert_array_equal(rows, layer(ids))
+
+
 def test_casts_of_a_data_frame():
     pd = pytest.importorskip("pandas")
     model, frame = keyrow_model(), pd.DataFrame(KEYS.reshape(2, 3))
@@ -217,6 +252,9 @@ def test_casts_of_a_data_frame():
         (lambda: kk.Embedding(8, mask_zero=True), TypeError, "padding_idx=0"),
         (lambda: kk.Embedding(8, dtype="int8"), TypeError, "float32, float16 or bfloat16"),
         (lambda: kk.Embedding(8)(tf.sparse.from_dense([1])), TypeError, "dense or ragged"),
+        (lambda: kk.Embedding(8)([np.array([1])]), TypeError, "one tensor, not a list"),
+        (lambda: kk.EmbeddingBag(8)([keras.Input((1,))]), TypeError, "one tensor, not a list"),
+        (lambda: kk.ColumnEmbeddings(["a"], 8)({"a": np.array([1])}), TypeError, "not a dict"),
         (lambda: kk.EmbeddingBag(8)(np.array([1])), ValueError, "axis of samples"),
         (
             lambda: kk.EmbeddingBag(8)(tf.ragged.constant([[1]]), np.ones((1, 1))),

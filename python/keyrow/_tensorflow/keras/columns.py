@@ -1,11 +1,12 @@
 """A layer with a table for each column of its ids."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from keyrow._base.arguments import count
 from keyrow._base.public import public
 from keyrow._tensorflow.keras.layers import LAYER_OPTIONS, Embedding, layer_from_config
 from keyrow._tensorflow.lookup import column_lookup
@@ -25,21 +26,28 @@ class ColumnEmbeddings(keras.Layer):
     takes_ids = True
 
     def __init__(self, columns: int | Sequence[str], dim: int, **options: Any) -> None:
-        names = list(map(str, range(columns)) if isinstance(columns, int) else columns)
+        if isinstance(columns, set | frozenset):
+            raise TypeError("[ColumnEmbeddings] columns must be in order, and a set is not")
+        if "table_name" in options:
+            raise TypeError("[ColumnEmbeddings] it takes no table_name: columns names its tables")
+        if isinstance(columns, Iterable):
+            names = list(columns)
+        else:
+            names = list(map(str, range(count("ColumnEmbeddings", "columns", columns))))
         if isinstance(columns, str) or not names or len(set(names)) < len(names):
             raise ValueError(
                 f"[ColumnEmbeddings] columns = {columns!r} must be a number above 0, or a list of "
                 "different names"
             )
         for_layer = {name: options.pop(name) for name in LAYER_OPTIONS if name in options}
-        parts = [
-            Embedding(dim, table_name=name, name=f"column_{number}", **options)
-            for number, name in enumerate(names)
-        ]
-        super().__init__(dtype=parts[0].dtype_policy, **{"autocast": False} | for_layer)
-        self.supports_jit = False
-        self.columns = parts
-        for part in parts:
+        super().__init__(**{"autocast": False} | for_layer)
+        with keras.name_scope(self.name):  # It makes the paths of the weights unique.
+            self.columns = [
+                Embedding(dim, table_name=name, name=f"column_{number}", **options)
+                for number, name in enumerate(names)
+            ]
+        self.dtype_policy, self.supports_jit = self.columns[0].dtype_policy, False
+        for part in self.columns:
             part.trainable, part.built = self.trainable, True
             part.anchor.layer_name = self.name
 
@@ -62,17 +70,17 @@ class ColumnEmbeddings(keras.Layer):
         """From `[samples, columns]` to `[samples, columns, dim]`."""
         if isinstance(ids, tf.RaggedTensor | tf.SparseTensor):
             raise TypeError("[lookup] ColumnEmbeddings takes dense ids. For bags, use EmbeddingBag")
-        if ids.shape.rank is not None:
-            self.compute_output_shape(tuple(ids.shape))
         for part in self.columns:
             ids = part._checked(ids)
+        if ids.shape.rank is not None:
+            self.compute_output_shape(tuple(ids.shape))
         is_frozen = self.columns[0]._frozen_rows() is not None
         modes = set() if is_frozen else {part._mode(training) for part in self.columns}
         if len(modes) == 1:
             rows = column_lookup(list(self.tables.values()), ids, modes.pop())
         else:
             pairs = zip(self.columns, tf.unstack(ids, len(self.columns), 1), strict=True)
-            rows = tf.stack([part.call(column, training) for part, column in pairs], 1)
+            rows = tf.stack([part._rows_of(column, training) for part, column in pairs], 1)
         return tf.cast(rows, self.compute_dtype)
 
     def compute_mask(self, ids: Any, previous_mask: Any = None) -> None:
@@ -88,5 +96,5 @@ class ColumnEmbeddings(keras.Layer):
 
     def compute_output_spec(self, ids: Any, *_: Any, **__: Any) -> keras.KerasTensor:
         for part in self.columns:
-            part._check_type(ids.dtype)
+            part._check_declared_type(ids)
         return keras.KerasTensor(self.compute_output_shape(ids.shape), self.compute_dtype)

@@ -14,6 +14,7 @@ from keyrow._tensorflow.internals.keras_anchor import Anchor
 from keyrow._tensorflow.internals.keras_models import keep_ids_exact, layers_in
 from keyrow._tensorflow.internals.keras_optimizers import teach_stock_optimizers
 from keyrow._tensorflow.internals.keras_tracing import (
+    is_computed,
     is_tracing_for_shapes,
     is_tracing_for_xla,
     is_under_tape,
@@ -101,8 +102,8 @@ class TableLayer(keras.Layer):
     def check_freezable(self) -> None:
         if self._reads_text:
             raise ValueError(
-                f"[freeze] layer {self.name!r} is fed text, which TensorFlow's own ops cannot turn "
-                "into keys. Feed the model int64 keys from keyrow.tf.hash_keys"
+                f"[freeze] layer {self.anchor.layer_name!r} is fed text, which TensorFlow's own "
+                "ops cannot turn into keys. Feed the model int64 keys from keyrow.tf.hash_keys"
             )
 
     def _own_dense_variables(self) -> list[keras.Variable]:
@@ -110,19 +111,29 @@ class TableLayer(keras.Layer):
         nested = {id(weight) for layer in layers_in(self) for weight in layer.weights}
         return [w for w in self.weights if w is not self.anchor and id(w) not in nested]
 
-    def _check_type(self, dtype: Any) -> None:
-        name = tf.as_dtype(dtype).name
+    def _check_type(self, ids: Any) -> None:
+        if isinstance(ids, dict | list | tuple):
+            raise TypeError(
+                f"[lookup] the ids of layer {self.anchor.layer_name!r} must be one tensor, not a "
+                f"{type(ids).__name__}. Join columns with keras.ops.stack(columns, axis=1)"
+            )
+        name = tf.as_dtype(ids.dtype).name
         if name not in ("int32", "int64", "string"):
             raise TypeError(
-                f"[lookup] the ids of layer {self.name!r} must be int32, int64 or strings, not "
-                f'{name}. Feed such arrays, and declare them: keras.Input(shape, dtype="int64")'
+                f"[lookup] the ids of layer {self.anchor.layer_name!r} must be int32, int64 or "
+                f"strings, not {name}. Feed such arrays, and declare them: "
+                'keras.Input(shape, dtype="int64")'
             )
         self._reads_text |= name == "string"
 
+    def _check_declared_type(self, ids: keras.KerasTensor) -> None:
+        if not (is_computed(ids) and keras.backend.is_float_dtype(ids.dtype)):
+            self._check_type(ids)
+
     def _checked(self, ids: Ids) -> Ids:
-        if is_tracing_for_shapes() and ids.dtype.is_floating:
+        if is_tracing_for_shapes() and tf.is_tensor(ids) and ids.dtype.is_floating:
             return tf.cast(ids, tf.int64)
-        self._check_type(ids.dtype)
+        self._check_type(ids)
         return ids
 
     def _frozen_rows(self) -> FrozenRows | None:
@@ -133,16 +144,18 @@ class TableLayer(keras.Layer):
     def _mode(self, training: bool | None) -> str:
         if is_tracing_for_xla():
             raise ValueError(
-                f"[lookup] XLA cannot compile the table of layer {self.name!r}. Pass "
-                "jit_compile=False, or compile only the dense layers"
+                f"[lookup] XLA cannot compile the table of layer {self.anchor.layer_name!r}. "
+                "Pass jit_compile=False, or compile only the dense layers"
             )
-        if not (self.trainable and self.anchor.trainable):
-            return "find"
-        if not training:
-            # Under a tape, a caller who has not said is training: the step will insert.
-            return "preview" if training is None and is_under_tape() else "find"
-        check_strategy()
-        return "insert"
+        mode = "find"
+        if self.trainable and self.anchor.trainable:
+            if training:
+                check_strategy()
+                mode = "insert"
+            elif training is None and is_under_tape():
+                mode = "preview"  # A caller who has not said is training: the step will insert.
+        self.anchor.lookup_modes.add(mode)
+        return mode
 
 
 @public("keyrow.keras")
@@ -168,13 +181,13 @@ class Embedding(TableLayer):
                 "[lookup] Embedding takes dense or ragged ids. Use EmbeddingBag for sparse ones, "
                 "or tf.RaggedTensor.from_sparse"
             )
+        rows = tf.ragged.map_flat_values(self._rows_of, self._checked(ids), training)
+        return tf.cast(rows, self.compute_dtype)
 
-        def rows_of(dense: tf.Tensor) -> tf.Tensor:
-            if (frozen := self._frozen_rows()) is not None:
-                return tf.cast(frozen.lookup(dense), self.compute_dtype)
-            return tf.cast(lookup(self.table, dense, self._mode(training)), self.compute_dtype)
-
-        return tf.ragged.map_flat_values(rows_of, self._checked(ids))
+    def _rows_of(self, ids: tf.Tensor, training: bool | None) -> tf.Tensor:
+        if (frozen := self._frozen_rows()) is not None:
+            return frozen.lookup(ids)
+        return lookup(self.table, ids, self._mode(training))
 
     def compute_mask(self, ids: Any, previous_mask: Any = None) -> Any:
         is_ragged = isinstance(ids, tf.RaggedTensor) or getattr(ids, "ragged", False)
@@ -186,7 +199,7 @@ class Embedding(TableLayer):
         return (*ids_shape, self.dim)
 
     def compute_output_spec(self, ids: Any, *_: Any, **__: Any) -> keras.KerasTensor:
-        self._check_type(ids.dtype)
+        self._check_declared_type(ids)
         shape = self.compute_output_shape(ids.shape)
         return keras.KerasTensor(shape, self.compute_dtype, ragged=ids.ragged)
 
@@ -219,6 +232,7 @@ class EmbeddingBag(TableLayer):
     def call(self, ids: Ids, weights: Ids | None = None, training: bool | None = None) -> Ids:
         """Returns `ids.shape[:-1] + (dim,)`. `weights` has a factor for each id, laid out as they
         are. A weighted mean divides by the number of ids."""
+        ids = self._checked(ids)
         if ids.shape.rank is not None:
             self.compute_output_shape(tuple(ids.shape))
 
@@ -230,7 +244,7 @@ class EmbeddingBag(TableLayer):
                 sums = pooled_lookup(self.table, dense, mode, self.mode, offsets, factors)
             return tf.cast(sums, self.compute_dtype)
 
-        return pool_bags(pool, self._checked(ids), weights)
+        return pool_bags(pool, ids, weights)
 
     def compute_mask(self, ids: Any, previous_mask: Any = None) -> None:
         return None
@@ -244,7 +258,7 @@ class EmbeddingBag(TableLayer):
         return (*ids_shape[:-1], self.dim)
 
     def compute_output_spec(self, ids: Any, *_: Any, **__: Any) -> keras.KerasTensor:
-        self._check_type(ids.dtype)
+        self._check_declared_type(ids)
         shape = self.compute_output_shape(ids.shape)
         is_ragged = ids.ragged and None in shape[1:]
         return keras.KerasTensor(shape, self.compute_dtype, ragged=is_ragged)
@@ -270,7 +284,7 @@ class PaddingMask(keras.Operation):
 def layer_from_config(kind: type[_Layer], config: dict[str, Any]) -> _Layer:
     options = dict(config)
     policy, (init, *values) = options.pop("policy"), options.pop("init")
-    layer = kind(**options, init=INITIALIZERS[init](*values))
+    layer: _Layer = kind(**options, init=INITIALIZERS[init](*values))
     layer.dtype_policy = policy
     return layer
 
