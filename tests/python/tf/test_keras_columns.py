@@ -110,6 +110,22 @@ def test_it_is_saved_frozen_and_cloned(tmp_path):
     np.testing.assert_allclose(clone(ids), scores, atol=1e-6)
 
 
+def test_training_goes_on_from_a_tensorflow_checkpoint(tmp_path):
+    def make():
+        model = model_around(kk.ColumnEmbeddings(NAMES, DIM, min_count=2))
+        optimizer = kk.Combined(kk.Adam(0.1), keras.optimizers.SGD())
+        model.compile(optimizer, "mse", run_eagerly=True)
+        return model, tf.train.Checkpoint(model=model)
+
+    (model, saving), (other, loading), (indices, labels) = make(), make(), samples(1)
+    model.train_on_batch(KEYS[indices], labels)
+    loading.restore(saving.save(tmp_path / "run")).expect_partial()
+    for each in (model, other):
+        each.train_on_batch(KEYS[indices], labels)
+    assert np.any(model(KEYS[indices]) != model(np.ones_like(indices)))
+    np.testing.assert_array_equal(other(KEYS[indices]), model(KEYS[indices]))
+
+
 def test_two_layers_have_their_own_paths_in_a_state_tree():
     def make():
         ids = keras.Input((3,), dtype="int64")

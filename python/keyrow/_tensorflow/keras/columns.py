@@ -50,6 +50,8 @@ class ColumnEmbeddings(keras.Layer):
         for part in self.columns:
             part.trainable, part.built = self.trainable, True
             part.anchor.layer_name = self.name
+        self._held = tf.Module()  # tf.train.Checkpoint does not look into a layer's own lists.
+        self._held.tables = self.tables
 
     @property
     def tables(self) -> dict[str, Table]:
