@@ -1,9 +1,10 @@
 import re
 import runpy
+from pathlib import Path
 
 import pytest
 
-from helpers import ROOT
+ROOT = Path(__file__).parents[3]  # That of helpers.py would import torch.
 
 pytestmark = [pytest.mark.cpu_engine, pytest.mark.slow]
 
