@@ -22,13 +22,13 @@ template <class... Parts>
 void Mailbox::end_job(const Parts&... cause) {
   std::ostringstream text;
   (text << ... << cause);
-  if (!failure_) failure_ = text.str();
+  if (!failure_) failure_ = report_.value_or(text.str());
   changed_.notify_all();
   fail<std::logic_error>("workers", *failure_);
 }
 
 void Mailbox::throw_if_failed() const {
-  if (failure_) fail<std::logic_error>("workers", *failure_);
+  if (const auto& cause = failure_ ? failure_ : report_) fail<std::logic_error>("workers", *cause);
 }
 
 void Mailbox::check_job() const {
@@ -52,7 +52,7 @@ Mailbox::Channel& Mailbox::channel_named(std::string_view name) {
 }
 
 Mailbox::Channel& Mailbox::posted_channel(std::string_view name) {
-  throw_if_failed();
+  if (failure_) throw_if_failed();
   Channel& channel = channel_named(name);
   if (!channel.exchange) fail<std::logic_error>("workers", "no exchange has been posted");
   return channel;
@@ -77,6 +77,7 @@ std::vector<std::size_t> Mailbox::missing_ranks(std::string_view name) {
               "need be");
     }
   }
+  if (!missing.empty()) throw_if_failed();
   return missing;
 }
 
@@ -126,7 +127,7 @@ void Mailbox::receive(WireReader piece) {
 
   const std::scoped_lock lock(mutex_);
   if (name == Worker::kFailureChannel) {
-    if (!failure_) failure_ = "worker " + std::to_string(sender) + " " + std::string(activity);
+    if (!report_) report_ = "worker " + std::to_string(sender) + " " + std::string(activity);
     changed_.notify_all();
     return;
   }

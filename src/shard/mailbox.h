@@ -65,6 +65,8 @@ class Mailbox {
   std::condition_variable changed_;
   std::map<std::string, Channel, std::less<>> channels_;
   std::optional<std::string> failure_;
+  // Another rank's own failure. An exchange that has all its messages can still be collected.
+  std::optional<std::string> report_;
 };
 
 }  // namespace keyrow::shard

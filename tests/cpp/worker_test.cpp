@@ -42,6 +42,16 @@ TEST_F(TwoWorkers, AFailureStopsLookupsAndExchanges) {
   EXPECT_EQ(failure_of([&] { first_.fail_job("worker 0 has lost worker 1"); }), cause);
 }
 
+TEST_F(TwoWorkers, AFailureSparesAnExchangeThatIsComplete) {
+  post(first_, second_, Worker::kExclusiveChannel, "is in a save");
+  post(second_, first_, Worker::kExclusiveChannel, "is in a save");
+  post(second_, first_, Worker::kFailureChannel, "has failed");
+  EXPECT_EQ(first_.wait(Worker::kExclusiveChannel), shard::Requests(2));
+  EXPECT_EQ(first_.collect(Worker::kExclusiveChannel).size(), 2U);
+  EXPECT_EQ(failure_of([&] { post(first_, second_, "step", "is in a step"); }),
+            "[workers] worker 1 has failed");
+}
+
 TEST_F(TwoWorkers, ADisagreementIsReportedBeforeTheLossThatItCauses) {
   post(first_, second_, "step", "is in a step");
   post(second_, first_, Worker::kExclusiveChannel, "has ended");
