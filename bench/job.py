@@ -61,7 +61,7 @@ class Runs:
         return statistics.mean(self.qualities)
 
 
-def _python(*arguments: str) -> Finished:
+def run_python(*arguments: str) -> Finished:
     """Runs Python on two cores, in a default environment."""
     unset = ("OMP_", "GOMP_", "PYTHONDONTWRITEBYTECODE")
     result = subprocess.run(
@@ -79,7 +79,7 @@ def _python(*arguments: str) -> Finished:
 
 def _keyrow(*arguments: object) -> Finished:
     words = ["keyrow", "train", *map(str, arguments), "--json"]
-    run = _python("-m", *words)
+    run = run_python("-m", *words)
     print(
         f"  {shlex.join(words)}: {run.seconds:.2f} s, {run.peak_bytes / 1e6:.0f} MB, {run.output}",
         file=sys.stderr,
@@ -101,7 +101,7 @@ def _run_keyrow(data: JobData, seed: int) -> tuple[float, float]:
 def _run_peer(peer: str, data: JobData) -> tuple[float, float]:
     from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
-    seconds = _python("-m", "bench.job_peers", peer, json.dumps(data)).seconds
+    seconds = run_python("-m", "bench.job_peers", peer, json.dumps(data)).seconds
     labels = data.read("test")[data.label].to_numpy()
     measure = root_mean_squared_error if data.positive is None else roc_auc_score
     quality = float(measure(labels, np.loadtxt(data.file("scores"))))
@@ -112,8 +112,8 @@ def _run_peer(peer: str, data: JobData) -> tuple[float, float]:
 @cache
 def _warm_up() -> None:
     """Fills the page cache and the caches of bytecode."""
-    _python("-m", "keyrow", "train", str(job_data.generated_log("start", 1000)))
-    _python("-c", "import catboost, lightgbm, vowpalwabbit")
+    run_python("-m", "keyrow", "train", str(job_data.generated_log("start", 1000)))
+    run_python("-c", "import catboost, lightgbm, vowpalwabbit")
 
 
 def _race(data: JobData, turns: Mapping[str, int]) -> dict[str, Runs]:
@@ -221,7 +221,7 @@ def ratings() -> Iterator[Result]:
 def start() -> Iterator[Result]:
     log = job_data.generated_log("start", 1000)
     rounds = [
-        (_keyrow(log).seconds, _python("-c", "import pyarrow.csv").seconds)
+        (_keyrow(log).seconds, run_python("-c", "import pyarrow.csv").seconds)
         for _ in range(_START_ROUNDS + 1)
     ][1:]
     ours, theirs = statistics.median(r[0] for r in rounds), min(r[1] for r in rounds)

@@ -22,6 +22,7 @@ from bench import (
     job,
     lookups,
     raw_ids,
+    retrieval,
     serve_http,
     serve_model,
     serve_tables,
@@ -34,6 +35,7 @@ from keyrow._base import _core
 
 ROWS: dict[str, Callable[[], Iterator[Result]]] = {
     **{f"job/{name}": row for name, row in job.ROWS.items()},
+    **retrieval.ROWS,
     **{
         f"{name}/{optimizer}": partial(lookups.training_step, name, optimizer)
         for name, optimizers in lookups.STEP_TARGETS.items()
@@ -63,6 +65,8 @@ LONG = {
     *(f"{name}/{rule}" for name in ("onehot64", "uniform") for rule in lookups.STEP_TARGETS[name]),
     *("multihot/adamw", "multihot/sgd", "scale/adamw", "gather/4Mx16", "gather/20Mx1"),
     *("sharded/onehot64", "sharded/multihot", "crowding", "quality"),
+    *("retrieval/amazon-cds", "retrieval/growth", "retrieval/catalog", "tensorflow/onehot64"),
+    *("serve/int8/multihot", "serve/open", "serve/refresh", "job/growth"),
 }
 OUTPUT = Path("build/bench.json")
 
@@ -77,6 +81,7 @@ def describe_machine() -> dict[str, str]:
         "vowpalwabbit",
         "lightgbm",
         "catboost",
+        "implicit",
     )
     return {
         "processor": names[0] if names else "unknown",

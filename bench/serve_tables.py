@@ -155,7 +155,8 @@ def refreshing() -> Iterator[Result]:
         tables = kr.serving.Tables(folder, verify=True)
         for _ in range(4 * ROUNDS):
             exports.append(exporter("export"))
-            time.sleep(0.05)  # Its threads spin for some milliseconds.
+            # Its threads spin for some milliseconds, and it has emptied the caches.
+            _longest_call(tables["item"], lambda: None)
             version = tables.version
             quiet.append(_longest_call(tables["item"], lambda: None))
             busy.append(_longest_call(tables["item"], tables.refresh))

@@ -1,64 +1,101 @@
-"""A two-tower retrieval model, trained with sampled negatives."""
+"""A two-tower retrieval model in PyTorch, tested beside recommending the most popular items.
 
+Usage: python examples/two_tower.py [RATINGS], where RATINGS has lines of `user::item::rating::time`,
+as MovieTweetings and MovieLens do. Without it, the interactions are generated.
+
+Three things make it beat popularity:
+
+- The user's tower reads the user's other items. An id of its own would learn little from few rows.
+- The negatives are the other items of the batch, and so are drawn by their popularity.
+- The softmax therefore learns how much likelier an item is for this user than for anyone, and
+  ranking adds the log of the item's popularity back.
+"""
+
+import sys
+
+import numpy as np
 import torch
+from torch.nn.functional import cross_entropy, normalize
 
 import keyrow as kr
 
-TASTES, USERS, ITEMS, DIM = 20, 2000, 1000, 16
+DIM, TEMPERATURE, HISTORY, BATCH, EPOCHS, K = 32, 0.3, 16, 512, 4, 20
 
 
-def raw_ids(numbers: torch.Tensor) -> torch.Tensor:
-    """Stands in for the 64-bit ids of a real log."""
-    return numbers * 0x2545F4914F6CDD1D
+def generated_pairs() -> tuple[torch.Tensor, torch.Tensor]:
+    """Users and items, oldest first. Some items are popular, and each suits one of 20 tastes."""
+    users = torch.randint(3000, (40_000,))
+    tastes = torch.where(torch.rand(len(users)) < 0.6, users, torch.randint_like(users, 20)) % 20
+    items = (100 * torch.rand(len(users)) ** 3).long() * 20 + tastes
+    return users, items * 0x2545F4914F6CDD1D  # Any 64-bit ids will do.
 
 
-def clicks(count: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Users and items, by number. A user clicks the items of their own taste."""
-    users = torch.randint(USERS, (count,))
-    return users, torch.randint(ITEMS // TASTES, (count,)) * TASTES + users % TASTES
+def read_pairs(path: str) -> tuple[torch.Tensor, torch.Tensor]:
+    rows = np.loadtxt(path, np.int64, delimiter=":", usecols=(0, 2, 6))
+    users, items, _ = torch.from_numpy(rows[rows[:, 2].argsort(kind="stable")]).T
+    return users, items
 
 
 class TwoTowers(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.users = kr.nn.Embedding(DIM)
+        self.history = kr.nn.EmbeddingBag(DIM, mode="mean")
         self.items = kr.nn.Embedding(DIM)
-        self.user_tower = torch.nn.Linear(DIM, DIM)
-        self.item_tower = torch.nn.Linear(DIM, DIM)
 
-    def user(self, ids: torch.Tensor) -> torch.Tensor:
-        vectors: torch.Tensor = self.user_tower(self.users(ids))
-        return vectors
+    def user(self, items: torch.Tensor, offsets: torch.Tensor | None = None) -> torch.Tensor:
+        return normalize(self.history(items, offsets)) / TEMPERATURE
 
-    def item(self, ids: torch.Tensor, insert: bool = True) -> torch.Tensor:
-        vectors: torch.Tensor = self.item_tower(self.items(ids, insert=insert))
-        return vectors
+    def item(self, ids: torch.Tensor) -> torch.Tensor:
+        return normalize(self.items(ids))
 
 
-def main() -> float:
-    torch.manual_seed(0)
+def train(histories: list[list[int]]) -> TwoTowers:
     model = TwoTowers()
-    optimizer = kr.optim.Combined(
-        kr.optim.AdamW(model, lr=0.03), torch.optim.AdamW(model.parameters(), lr=0.003)
-    )
-    for _ in range(400):
-        users, items = clicks(256)
-        query = model.user(raw_ids(users))
-        positive = (query * model.item(raw_ids(items))).sum(1, keepdim=True)
-        # A negative gets a gradient if it has a row, but being sampled does not earn it one.
-        negatives = model.item(raw_ids(torch.randint(ITEMS, (64,))), insert=False)
-        scores = torch.cat([positive, query @ negatives.T], 1)
-        (-scores.log_softmax(1)[:, 0].mean()).backward()
-        optimizer.step()
-        optimizer.zero_grad()
+    optimizer = kr.optim.RowwiseAdagrad(model, lr=0.01)
+    items = torch.tensor([item for history in histories for item in history])
+    sizes = torch.tensor(list(map(len, histories)))
+    first, size = ((sizes.cumsum(0) - sizes).repeat_interleave(sizes), sizes.repeat_interleave(sizes))
+    targets = (size > 1).nonzero()[:, 0]
+    for _ in range(EPOCHS):
+        for rows in targets[torch.randperm(len(targets))].split(BATCH):
+            at, start, count = rows[:, None], first[rows, None], size[rows, None]
+            steps = 1 + (torch.rand(len(rows), HISTORY) * (count - 1)).long()
+            others = items[start + (at - start + steps) % count]  # Never the target itself.
+            scores = model.user(others) @ model.item(items[rows]).T
+            torch.autograd.backward(cross_entropy(scores, torch.arange(len(rows))))
+            optimizer.step()
+            optimizer.zero_grad()
+    return model.eval()
 
-    model.eval()
-    users = torch.arange(USERS)
-    best = (model.user(raw_ids(users)) @ model.item(raw_ids(torch.arange(ITEMS))).T).argmax(1)
-    hits = (best % TASTES == users % TASTES).float().mean().item()
-    print(f"{hits:.0%} of the users get a first item of their own taste.")
-    return hits
+
+@torch.no_grad()
+def recalls(model: TwoTowers, seen: list[list[int]], wanted: list[list[int]]) -> list[float]:
+    """Of the model, and of popularity alone."""
+    catalog, counts = torch.tensor([i for items in seen for i in items]).unique(return_counts=True)
+    popularity, vectors, sums = counts.log(), model.item(catalog), torch.zeros(2)
+    tested = [(old, new) for old, new in zip(seen, wanted, strict=True) if new]
+    for old, new in tested:
+        history = torch.tensor([old])
+        scores = torch.stack([vectors @ model.user(history)[0] + popularity, popularity])
+        scores[:, torch.searchsorted(catalog, history[0])] = -torch.inf
+        sums += torch.isin(catalog[scores.topk(K).indices], torch.tensor(new)).sum(1) / len(new)
+    return (sums / len(tested)).tolist()
+
+
+def main(path: str | None = None) -> tuple[float, float]:
+    torch.manual_seed(0)
+    users, items = generated_pairs() if path is None else read_pairs(path)
+    by_user: dict[int, dict[int, None]] = {}
+    for user, item in zip(users.tolist(), items.tolist(), strict=True):
+        by_user.setdefault(user, {})[item] = None
+    histories = list(map(list, by_user.values()))
+    seen = [history[: len(history) - len(history) // 5] for history in histories]
+    wanted = [history[len(history) - len(history) // 5 :] for history in histories]
+
+    ours, popular = recalls(train(seen), seen, wanted)
+    print(f"Recall@{K} on each user's last fifth: {ours:.3f}, and by popularity {popular:.3f}.")
+    return ours, popular
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:2])

@@ -19,6 +19,7 @@ LAYERS = [
     ["data"],
     ["shard"],
     ["learn"],
+    ["retrieval"],
     ["serve"],
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}

@@ -7,7 +7,7 @@
 #   tfra               TFRA, a peer of the benchmarks, which needs an old TensorFlow.
 set -euo pipefail
 kind=$1 env=$2
-tests=(--requirement pyproject.toml --extra plot --extra serve --extra torch --requirement requirements/test.txt)
+tests=(--requirement pyproject.toml --extra faiss --extra plot --extra serve --extra torch --requirement requirements/test.txt)
 bounds=(--constraint "$env/lower-bounds.txt")
 
 install() { uv pip install --quiet --python "$env/bin/python" "$@"; }

@@ -8,6 +8,7 @@
 #include "keyrow/serve/follower.h"
 #include "lookup.h"
 #include "module.h"
+#include "tensors.h"
 
 namespace keyrow::bindings {
 namespace {
@@ -23,21 +24,6 @@ struct HeldTable {
 serve::TableSpec spec_from(const SpecTuple& parts, std::size_t dim, std::optional<Key> padding) {
   const auto& [name, dtype, pooling, exact_columns] = parts;
   return {name, dim, serve::row_format_named(dtype), padding, pooling, exact_columns};
-}
-
-template <class T, class... Others>
-DType dtype_among(const Array& array) {
-  if (array.dtype() == nb::dtype<T>()) return dtype_of<T>();
-  if constexpr (sizeof...(Others) > 0) return dtype_among<Others...>(array);
-  wrong_dtype({"export", "a tensor"}, array.dtype(), "float32, float64, uint8, int32 or int64");
-}
-
-using HostArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
-
-Tensor tensor_from(const HostArray& array) {
-  return {dtype_among<float, double, std::uint8_t, std::int32_t, std::int64_t>(Array(array)),
-          {array.shape_ptr(), array.shape_ptr() + array.ndim()},
-          {static_cast<const std::byte*>(array.data()), array.nbytes()}};
 }
 
 void bind_export_writer(nb::module_& module) {
@@ -59,10 +45,9 @@ void bind_export_writer(nb::module_& module) {
   module.def(
       "write_export",
       [](const std::filesystem::path& path, const std::vector<serve::TableSource>& tables,
-         const std::map<std::string, HostArray>& arrays, const std::string& metadata) {
-        Tensors tensors;
-        for (const auto& [name, array] : arrays) tensors[name] = tensor_from(array);
-        const serve::ExportResult result = serve::write_export(path, tables, tensors, metadata);
+         const HostArrays& arrays, const std::string& metadata) {
+        const serve::ExportResult result =
+            serve::write_export(path, tables, tensors_of(arrays), metadata);
         return std::tuple(result.id, result.bytes, result.bytes_written);
       },
       ReleaseGil());

@@ -49,9 +49,11 @@ NB_MODULE(_core, module) {
   bind_split_binary(module);
   bind_padding(module);
   bind_countnet(module);
+  bind_retrieval(module);
   bind_exports(module);
   bind_scorer(module);
   bind_served_model(module);
+  bind_served_recommender(module);
   bind_requests(module);
   bind_tensorflow(module);
 }

@@ -21,6 +21,8 @@ void bind_generator(nanobind::module_& module);
 void bind_split_binary(nanobind::module_& module);
 void bind_padding(nanobind::module_& module);
 void bind_countnet(nanobind::module_& module);
+void bind_retrieval(nanobind::module_& module);
+void bind_served_recommender(nanobind::module_& module);
 void bind_exports(nanobind::module_& module);
 void bind_scorer(nanobind::module_& module);
 void bind_served_model(nanobind::module_& module);

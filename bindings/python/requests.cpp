@@ -6,6 +6,7 @@
 #include "arrays.h"
 #include "id_counts.h"
 #include "keyrow/serve/endpoint.h"
+#include "keyrow/serve/recommender.h"
 #include "module.h"
 
 namespace keyrow::bindings {
@@ -49,6 +50,23 @@ void bind_requests(nb::module_& module) {
                             [&](std::string_view view) { return self.infer(view, json_bytes); });
           },
           nb::arg("body"), nb::arg("json_bytes") = nb::none());
+
+  using serve::RecommenderEndpoint;
+  nb::class_<RecommenderEndpoint>(module, "RecommenderEndpoint")
+      .def(
+          "__init__",
+          [](RecommenderEndpoint* self, std::shared_ptr<const serve::RecommenderVersion> model,
+             const MutableArray& totals) {
+            new (self) RecommenderEndpoint(std::move(model), id_counts_in(totals));
+          },
+          nb::keep_alive<1, 3>())
+      .def("recommend",
+           [](const RecommenderEndpoint& self, const nb::bytes& body) {
+             return reply_to(body, [&](std::string_view view) { return self.recommend(view); });
+           })
+      .def("similar", [](const RecommenderEndpoint& self, const nb::bytes& body) {
+        return reply_to(body, [&](std::string_view view) { return self.similar(view); });
+      });
 }
 
 }  // namespace keyrow::bindings

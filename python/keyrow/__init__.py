@@ -18,6 +18,7 @@ _HOMES = {
     "KeyedTensor": "_torch.jagged.keyed_tensor",
     "LoadResult": "_checkpoint.loading",
     "Normal": "_tables.initializers",
+    "Recommender": "_api.estimators.recommender",
     "Regressor": "_api.estimators.regressor",
     "Table": "_torch.table",
     "TableConfig": "_tables.config",
@@ -44,6 +45,7 @@ __all__ = [
     "KeyedTensor",
     "LoadResult",
     "Normal",
+    "Recommender",
     "Regressor",
     "Table",
     "TableConfig",
@@ -71,6 +73,7 @@ if _TYPE_CHECKING:
     from keyrow import arrays, data, distributed, models, nn, optim, serving
     from keyrow._api.estimators.classifier import Classifier
     from keyrow._api.estimators.opening import open_run
+    from keyrow._api.estimators.recommender import Recommender
     from keyrow._api.estimators.regressor import Regressor
     from keyrow._api.export import export
     from keyrow._checkpoint.loading import LoadResult

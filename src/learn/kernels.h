@@ -124,7 +124,23 @@ struct PairProductTask {
   float* totals;  // One for each example.
 };
 
+// c[m][n] is the sum over k of a[m * a_stride + k * a_step] * b[k][n].
+struct Product {
+  const float* a;
+  std::size_t a_stride;
+  std::size_t a_step;
+  const float* b;
+  std::size_t b_stride;
+  float* c;
+  std::size_t c_stride;
+  std::size_t m;
+  std::size_t n;
+  std::size_t k;
+  bool adds = false;  // To what `c` holds.
+};
+
 struct Kernels {
+  void (*multiply)(const Product& product);
   void (*count_features)(const CountTask& task);
   // From the inputs to the prediction.
   void (*forward)(const TileTask& task);

@@ -6,16 +6,12 @@
 
 #include "base/error.h"
 #include "checkpoint/json.h"
-#include "data/text.h"
 #include "serve/inference_request.h"
 #include "serve/records_request.h"
+#include "serve/reply_text.h"
 
 namespace keyrow::serve {
 namespace {
-
-std::string json_string(std::string_view text) {
-  return checkpoint::Json(std::string(text)).dump();
-}
 
 // For the faults of a body's JSON that lie in none of its fields.
 template <class Read>
@@ -37,17 +33,6 @@ std::vector<float> request_scores(const ModelVersion& model, const Cells& cells,
     throw InputError("body", std::nullopt, "has numbers so large that a score is not finite");
   }
   return scores;
-}
-
-void append_scores(std::span<const float> scores, std::string& json) {
-  json += '[';
-  for (const float& score : scores) {
-    if (&score != scores.data()) json += ',';
-    const std::string text = data::text_of(score);
-    json += text;
-    if (text.find_first_of(".e") == std::string::npos) json += ".0";  // For typed clients.
-  }
-  json += ']';
 }
 
 }  // namespace

@@ -38,6 +38,16 @@ std::vector<std::shared_ptr<const Segment>> segments_of(const TableEntry& table,
   return segments;
 }
 
+Tensors tensors_at(const ExportManifest& manifest, const std::byte* next,
+                   const std::shared_ptr<const void>& owner) {
+  Tensors tensors;
+  for (const TensorEntry& entry : manifest.tensors) {
+    tensors[entry.name] = {entry.dtype, entry.shape, {next, entry.bytes()}, owner};
+    next += round_up(entry.bytes(), kTensorAlignment);
+  }
+  return tensors;
+}
+
 }  // namespace
 
 std::shared_ptr<const BlockFile> map_file(const Directory& directory,
@@ -104,19 +114,19 @@ const ExportedTable* MappedExport::find(std::string_view name) const {
 }
 
 Tensors MappedExport::tensors() const {
-  Tensors tensors;
-  if (!manifest_.tensor_file) return tensors;
+  if (!manifest_.tensor_file) return {};
   const BlockFile& file = *file_named(manifest_.tensor_file->name);
   file.verify();
   const auto copy = std::make_shared<Buffer<std::byte>>(file.record().payload + 1);
   std::memcpy(copy->data(), file.data(), file.record().payload);
   file.check_unchanged();
-  const std::byte* next = copy->data();
-  for (const TensorEntry& entry : manifest_.tensors) {
-    tensors[entry.name] = {entry.dtype, entry.shape, {next, entry.bytes()}, copy};
-    next += round_up(entry.bytes(), kTensorAlignment);
-  }
-  return tensors;
+  return tensors_at(manifest_, copy->data(), copy);
+}
+
+std::pair<Tensors, std::shared_ptr<const BlockFile>> MappedExport::mapped_tensors() const {
+  if (!manifest_.tensor_file) return {};
+  const std::shared_ptr<const BlockFile> file = file_named(manifest_.tensor_file->name);
+  return {tensors_at(manifest_, reinterpret_cast<const std::byte*>(file->data()), file), file};
 }
 
 void MappedExport::verify() const {

@@ -29,6 +29,10 @@ class MappedExport final : public Export {
   Tensors tensors() const override;
   void verify() const override;
 
+  // The same tensors in place. Their bytes must be verified before they are used. Without
+  // tensors, there is no file.
+  std::pair<Tensors, std::shared_ptr<const BlockFile>> mapped_tensors() const;
+
   // Verifies the files that `other` does not share, and those in which damage has been seen.
   void verify_changes(const MappedExport& other) const;
   bool has_files_of(const MappedExport& other) const { return files_ == other.files_; }

@@ -75,7 +75,8 @@ class RecordsParser {
   // The fields of an object that is null are missing values.
   void read_null_object(std::string_view name) {
     if (!has_objects_) index_objects();
-    auto [first, last] = std::ranges::equal_range(objects_, name, {}, &ObjectField::object);
+    const auto first = std::ranges::lower_bound(objects_, name, {}, &ObjectField::object);
+    const auto last = std::ranges::upper_bound(objects_, name, {}, &ObjectField::object);
     if (first == last || first->null_in == record_) return;
     for (ObjectField& field : std::span(first, last)) field.null_in = record_;
   }

@@ -110,6 +110,8 @@ Scorer::Scorer(std::shared_ptr<const Export> source) : source_(std::move(source)
     if (description == nullptr) {
       fail("Scorer", "the export has tables and no model; `keyrow export` writes one of a run");
     }
+    if ((*description)["kind"].text() == "graphrank")
+      fail("Scorer", "the export is of a retrieval model, which scores no records");
     const ModelParts parts(*source_, *description);
     if (const std::size_t version = parts.count("version", 1); version > 1) {
       fail("Scorer", "the export's model has version ", version, ", and needs a newer Keyrow");

@@ -223,8 +223,7 @@ TEST(Exports, WhatCannotBeStoredIsRefusedAndChangesNothing) {
     rows.resize(keys.size() * spec.dim);
     const std::array sources = {good.tables[0].source(),
                                 serve::source_of(spec, keys, {rows.data(), keys.size(), spec.dim})};
-    const std::string message =
-        message_of([&] { serve::write_export_to(disk, sources, {}, "{}"); });
+    std::string message = message_of([&] { serve::write_export_to(disk, sources, {}, "{}"); });
     EXPECT_EQ(disk.list(), names);
     return message;
   };

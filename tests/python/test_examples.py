@@ -14,11 +14,19 @@ from serve.http_servers import serving
 pytestmark = pytest.mark.cpu_engine
 
 
-@pytest.mark.parametrize("name", ["two_tower", "next_item", "preferences"])
+@pytest.mark.parametrize("name", ["next_item", "preferences"])
 @pytest.mark.slow
 def test_an_example_learns(name):
-    # Guessing would get 1 in 20 of the first, 1 in 500 of the second and half of the third.
+    # Guessing would get 1 in 500 of the first and half of the second.
     assert runpy.run_path(ROOT / "examples" / f"{name}.py")["main"]() > 0.8
+
+
+@pytest.mark.parametrize("ratings", [None, "movietweetings/ratings.dat.gz"])
+@pytest.mark.slow
+def test_the_two_towers_beat_popularity(ratings, request):
+    path = ratings and str(request.getfixturevalue("real_data") / ratings)
+    ours, popular = runpy.run_path(ROOT / "examples/two_tower.py")["main"](path)
+    assert ours > 1.05 * popular > 0.05
 
 
 @pytest.mark.parametrize(
@@ -29,6 +37,7 @@ def test_an_example_learns(name):
         "docs/arrays.md",
         "docs/estimators.md",
         "docs/migrating.md",
+        "docs/retrieval.md",
         "docs/data.md",
     ],
 )

@@ -10,12 +10,25 @@ from keyrow._learn.countnet.backend import CountNetBackend
 from keyrow._learn.model import Backend, Model
 from keyrow._learn.process_group import local_place
 from keyrow._learn.restore import restore
+from keyrow._readers.options import Task
 from keyrow._runs.directory import resume_point
 from keyrow._runs.record import Record, read_record
 from keyrow._runs.settings import TORCH_SETTINGS, Job, ModelName, Place, flag_of
 
 
+def is_retrieval_run(run: Path) -> bool:
+    return read_record(run).settings.model is ModelName.GRAPHRANK
+
+
+def is_retrieval(job: Job) -> bool:
+    """Whether the job asks for it, or goes on from a run of it."""
+    asked = job.flags.get("model"), _earlier_model(job)[1]
+    return job.read_options.task is Task.RETRIEVAL or ModelName.GRAPHRANK in asked
+
+
 def backend_of(model: ModelName, place: Place) -> Backend:
+    if model is ModelName.GRAPHRANK:
+        raise UserError("--model: graphrank predicts no labels; use kr.Recommender")
     if model is ModelName.COUNTNET:
         return CountNetBackend()
     from keyrow._torch.training.backend import TorchBackend
@@ -26,6 +39,8 @@ def backend_of(model: ModelName, place: Place) -> Backend:
 def open_model(run: Path, place: Place, notice: Notice) -> tuple[Model, Record]:
     """A run's trained model, for scoring."""
     record = read_record(run)
+    if record.settings.model is ModelName.GRAPHRANK:
+        raise UserError(f"{run}: is a retrieval run, which scores no rows; use `keyrow recommend`")
     if record.settings.model is ModelName.COUNTNET and (flag := _gpu_flag(place)):
         raise UserError(f"{flag}: {run} is a run of countnet, which works on the CPU only")
     model = backend_of(record.settings.model, place).model(record)
@@ -61,7 +76,7 @@ def _earlier_model(job: Job) -> tuple[Path | None, ModelName | None]:
     """The run that the job goes on from, and its model. Errors wait until the job starts."""
     own = resume_point(job.out) if job.out else None
     # Without --resume, a restart by torchrun still goes on from its own checkpoint.
-    source = own if own and (job.resume or _is_under_torchrun()) else job.init_from
+    source = own if own and (job.resume or is_under_torchrun()) else job.init_from
     with suppress(UserError):
         if source is not None:
             return job.out if source == own else source, read_record(source).settings.model
@@ -72,7 +87,7 @@ def _reason_for_torch(job: Job, joins_ranks: bool) -> str | None:
     """What the job asks for that only the PyTorch models have."""
     reasons = [flag_of(name) for name in TORCH_SETTINGS if job.flags.get(name, False) is not False]
     reasons += ["--placement"] * (job.placement is not None)
-    reasons += ["torchrun"] * (joins_ranks and _is_under_torchrun())
+    reasons += ["torchrun"] * (joins_ranks and is_under_torchrun())
     return _gpu_flag(job.place) or next(iter(reasons), None)
 
 
@@ -80,5 +95,5 @@ def _gpu_flag(place: Place) -> str | None:
     return "--device" if place.device != "cpu" else "--tables-on-cpu" * place.tables_on_cpu or None
 
 
-def _is_under_torchrun() -> bool:
+def is_under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ or os.environ.get("WORLD_SIZE", "1") != "1"

@@ -68,6 +68,12 @@ def array_of(texts: Iterable[str]) -> pa.Array:
     return text_array(np.cumsum([0, *map(len, cells)], dtype=np.int64), b"".join(cells))
 
 
+def numbers_array(values: npt.NDArray[Any]) -> pa.Array:
+    """Of a contiguous array of numbers."""
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+
+
 def nullable_floats(values: npt.NDArray[np.float64]) -> pa.Array:
     """NaN becomes null."""
     present = np.packbits(~np.isnan(values), bitorder="little")

@@ -8,6 +8,10 @@ from keyrow._base.escaping import escaped
 from keyrow._base.public import public
 
 _MAX_CHARACTERS = 1500
+_FILE_OPERATIONS = (
+    "load|save|read|shard|CountNet|GraphRank|Interactions|Ranker|Recommender|export|Scorer|score|"
+    "Model"
+)
 
 Notice = Callable[[str], None]  # Tells the user of something that is not an error.
 
@@ -37,11 +41,7 @@ def as_user_error() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise UserError(
-            re.sub(
-                r"^\[(load|save|read|shard|CountNet|export|Scorer|score|Model)\] ", "", str(error)
-            )
-        ) from None
+        raise UserError(re.sub(rf"^\[({_FILE_OPERATIONS})\] ", "", str(error))) from None
     except BrokenPipeError:
         raise
     except OSError as error:

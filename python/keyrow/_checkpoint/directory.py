@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from keyrow._base import _core
 
 MANIFEST = "keyrow.json"
+EXPORT_MANIFEST = "keyrow-export.json"
 Path = str | os.PathLike[str]
 _Access = TypeVar("_Access", _core.Saver, _core.Loader)
 _open: set[tuple[int, str]] = set()  # Threads, and the directories that they have open.

@@ -14,6 +14,7 @@ from keyrow._cli.convert import convert
 from keyrow._cli.export import export
 from keyrow._cli.generate import generate
 from keyrow._cli.inspect import inspect
+from keyrow._cli.recommend import recommend, similar
 from keyrow._cli.scoring import evaluate, predict
 from keyrow._cli.serve import serve
 from keyrow._cli.startup import import_numpy, quick_start
@@ -30,9 +31,11 @@ class _Commands(TyperGroup):
 app = typer.Typer(
     cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-app.command(short_help="Train a model on click logs.")(train)
-app.command("eval", short_help="Report a trained model's AUC and log-loss.")(evaluate)
+app.command(short_help="Train a model on click logs or on interactions.")(train)
+app.command("eval", short_help="Report a trained model's quality.")(evaluate)
 app.command(short_help="Write each row's probability of a click.")(predict)
+app.command(short_help="Write each user's best items.")(recommend)
+app.command(short_help="List the items that are most like others.")(similar)
 app.command(short_help="Write what scoring needs of a run, for serving.")(export)
 app.command(short_help="Score requests over HTTP with an export.")(serve)
 app.command(short_help="List and verify a checkpoint or an export.")(inspect)

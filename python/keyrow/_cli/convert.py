@@ -6,8 +6,10 @@ from typing import Annotated
 
 import typer
 
+from keyrow._base.errors import UserError
 from keyrow._cli import options
 from keyrow._cli.options import Json, check_engine
+from keyrow._readers.options import Task
 
 
 def convert(
@@ -37,6 +39,8 @@ def convert(
     """Write a split-binary data set, as NVIDIA's DLRM reads them."""
     options.check_test_files(data)
     read_options = options.read_options_of(context)
+    if read_options.task is Task.RETRIEVAL:
+        raise UserError("--task: a split-binary data set holds labelled rows, not interactions")
 
     from keyrow._cli.progress import notice, writing
     from keyrow._readers import conversion

@@ -42,6 +42,14 @@ def export(
         Path | None,
         typer.Option(metavar="FILE", help="Also write the ids' keys and vectors, as Parquet."),
     ] = None,
+    index: Annotated[
+        bool | None,
+        typer.Option(
+            "--index/--no-index",
+            help="For retrieval: add a Faiss index of the items' vectors.",
+            show_default="from 100,000 items, if Faiss is installed",
+        ),
+    ] = None,
     label: options.Label = None,
     task: options.TaskName = None,
     threshold: options.Threshold = None,
@@ -62,8 +70,18 @@ def export(
         if getattr(read_options, name) != default:
             raise UserError(f"{flag_of(name)}: it says how to read the rows of --check; name some")
 
-    from keyrow._cli.exporting import export_with_checks
+    from keyrow._api.runs import is_retrieval_run
 
     check_engine()
-    report = export_with_checks(run, out, dtype.value, check or [], read_options, vectors)
+    recommends = is_retrieval_run(run)
+    options.check_task_flags(context, recommends, "out", "dtype", "check", "vectors", "index")
+    arguments = run, out, dtype.value, check or [], read_options, vectors
+    if recommends:
+        from keyrow._cli.retrieval_exporting import export_retrieval
+
+        report = export_retrieval(*arguments, index)
+    else:
+        from keyrow._cli.exporting import export_with_checks
+
+        report = export_with_checks(*arguments)
     print(json.dumps(report.to_json()) if as_json else report)

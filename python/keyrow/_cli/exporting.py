@@ -1,7 +1,6 @@
 """`keyrow export`: its steps, and what it reports."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,37 +13,35 @@ from keyrow._readers.options import ReadOptions
 from keyrow._readers.scoring_data import open_scoring
 from keyrow._readers.splits import DataSplit
 from keyrow._runs.score_files import PARQUET, check_not_an_input
-from keyrow._serve.export_check import CheckResult, ExportCheck
+from keyrow._serve.export_check import ExportCheck
 from keyrow._serve.run_export import LoadedRun, check_destination
 from keyrow._serve.vectors import holds_vectors, write_vectors
 from keyrow._serve.writing import Written
 
 
-@dataclass(frozen=True)
 class ExportReport:
-    out: Path
-    model: str
-    dtype: str
-    written: Written
-    check: CheckResult | None
+    def __init__(self, out: Path, model: str, dtype: str, written: Written) -> None:
+        self._figures: dict[str, Any] = {"model": model, "dtype": dtype, **written._asdict()}
+        _, size, new = written
+        change = "it was up to date" if new == 0 else f"{new:,} of them new"
+        self._lines = [f"Exported {model} to {out} as {dtype}: {size:,} bytes, {change}."]
+
+    def add(self, name: str, figures: dict[str, Any], text: str) -> None:
+        self._figures[name] = figures
+        self._lines += text.splitlines()
 
     def to_json(self) -> dict[str, Any]:
-        result = {"model": self.model, "dtype": self.dtype, **self.written._asdict()}
-        if (check := self.check) is not None:
-            qualities = {"run": check.run.figures, "export": check.export.figures}
-            result["check"] = vars(check) | qualities
-        return result
+        return self._figures
 
     def __str__(self) -> str:
-        _, size, new = self.written
-        change = "it was up to date" if new == 0 else f"{new:,} of them new"
-        lines = [f"Exported {self.model} to {self.out} as {self.dtype}: {size:,} bytes, {change}."]
-        if (check := self.check) is not None:
-            lines += [
-                f"Run:    {check.run} on {check.rows:,} rows",
-                f"Export: {check.export}; its scores differ by at most {check.max_difference:.2g}",
-            ]
-        return "\n".join(map(escaped, lines))
+        return "\n".join(map(escaped, self._lines))
+
+
+def check_destinations(run: Path, out: Path, data: list[Path], vectors: Path | None) -> None:
+    with as_user_error():
+        check_destination(out)
+        if vectors is not None:
+            _check_vectors_file(vectors, run, out, data)
 
 
 def export_with_checks(
@@ -56,25 +53,28 @@ def export_with_checks(
     vectors: Path | None,
 ) -> ExportReport:
     """The run, the data and the destinations are all checked before `out` changes."""
-    with as_user_error():
-        check_destination(out)
-        if vectors is not None:
-            _check_vectors_file(vectors, path, out, data)
-    run, check, result = LoadedRun(path), None, None
+    check_destinations(path, out, data, vectors)
+    run, check = LoadedRun(path), None
     with sharing_cores():
         if data:
             rows = _open_rows(run, data, read_options)
             with RowProgress("Testing the run", len(rows)) as bar:
                 check = ExportCheck(run, rows, bar.advance)
-        written = run.export(out, dtype)
+        report = ExportReport(out, run.record.settings.model.value, dtype, run.export(out, dtype))
         if check is not None:
             with RowProgress("Testing the export", len(rows)) as bar:
                 result = check.result(out, bar.advance)
+            report.add(
+                "check",
+                vars(result) | {"run": result.run.figures, "export": result.export.figures},
+                f"Run:    {result.run} on {result.rows:,} rows\nExport: {result.export}; its "
+                f"scores differ by at most {result.max_difference:.2g}",
+            )
     if vectors is not None:
         with as_user_error():
             write_vectors(out, vectors, run.parts.description["ids"])
         notice(f"Wrote the vectors to {vectors}.")
-    return ExportReport(out, run.record.settings.model.value, dtype, written, result)
+    return report
 
 
 def _open_rows(run: LoadedRun, data: list[Path], read_options: ReadOptions) -> DataSplit:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from keyrow._base.errors import UserError
-from keyrow._readers.options import ReadOptions, Task, comma_separated
+from keyrow._readers.options import PairColumns, ReadOptions, Task, comma_separated
 from keyrow._runs.settings import flag_of
 
 
@@ -40,10 +40,29 @@ Missing = Annotated[list[str] | None, _data("Cells that count as empty.", metava
 Threshold = Annotated[float | None, _data("A label of X or more is a click.", metavar="X")]
 TaskName = Annotated[
     Task | None,
-    _data("Predict one of two classes, or a number.", case_sensitive=False, show_default="binary"),
+    _data(
+        "Predict one of two classes or a number, or recommend items.",
+        case_sensitive=False,
+        show_default="binary",
+    ),
 ]
 Positive = Annotated[str | None, _data("Which of two labels is a click.", metavar="VALUE")]
 Weight = Annotated[str | None, _data("The column of the rows' weights.", metavar="COL")]
+
+_retrieval = panel("Retrieval")
+User = Annotated[
+    str | None, _retrieval("The users' column.", metavar="COL", show_default="a usual name")
+]
+Item = Annotated[
+    str | None, _retrieval("The items' column.", metavar="COL", show_default="a usual name")
+]
+Time = Annotated[str | None, _retrieval("The column of dates or times.", metavar="COL")]
+TestK = Annotated[
+    int | None,
+    _retrieval("The length of the lists that are tested.", "-k", "--k", show_default="20"),
+]
+RETRIEVAL_FLAGS = ("user", "item", "time", "k")
+_READING_FLAGS = ("task", "missing", "skip_bad_lines", "separator", "decimal", "encoding")
 
 Data = Annotated[
     list[Path],
@@ -69,6 +88,40 @@ def check_engine() -> None:
         raise UserError(str(error)) from None
 
 
+def given_flags(context: typer.Context) -> list[str]:
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return [name for name, source in sources.items() if getattr(source, "name", 0) != "DEFAULT"]
+
+
+def check_task_flags(context: typer.Context, is_retrieval: bool, *for_both: str) -> None:
+    """Raises for a flag that the task would ignore. Retrieval takes its own flags, those that say
+    how to split a file, and `for_both`."""
+    given, task = given_flags(context), context.params.get("task")
+    if task is not None and (Task(task) is Task.RETRIEVAL) != is_retrieval:
+        raise UserError(f"--task: the model's task is {'' if is_retrieval else 'not '}retrieval")
+    usable = (*RETRIEVAL_FLAGS, *_READING_FLAGS, *for_both, "run", "data", "as_json")
+    for name in given:
+        if name in (*RETRIEVAL_FLAGS, "index") and not is_retrieval:
+            raise UserError(f"{flag_of(name)}: it is only for models of --task retrieval")
+        is_usual = name == "device" and context.params[name] == "cpu"
+        if is_retrieval and name not in usable and not is_usual:
+            raise UserError(f"{flag_of(name)}: retrieval has no use for it; leave it out")
+
+
+def checked_k(k: int) -> int:
+    if k < 1:
+        raise UserError(f"-k: {k} must be at least 1, since it is the length of a list")
+    return min(k, 2**62)
+
+
+def pair_columns_of(context: typer.Context) -> PairColumns:
+    names = {name: context.params.get(name) for name in ("user", "item", "time", "weight")}
+    for role, name in names.items():
+        if name is not None and not name.strip():
+            raise UserError(f"--{role}: {name!r} must not be empty")
+    return PairColumns(**names)
+
+
 def read_options_of(context: typer.Context) -> ReadOptions:
     """Collects and validates the command's flags for reading logs."""
     flags = context.params
@@ -82,7 +135,7 @@ def read_options_of(context: typer.Context) -> ReadOptions:
         separator=_typed(flags["separator"]),
         decimal=flags["decimal"],
         encoding=flags["encoding"],
-        bag_separator=_typed(flags["bag_separator"]),
+        bag_separator=_typed(flags.get("bag_separator")),
         threshold=flags.get("threshold"),
         task=Task(task) if (task := flags.get("task")) else None,
         weight=flags.get("weight"),

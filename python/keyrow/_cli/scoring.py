@@ -13,6 +13,15 @@ from keyrow._readers.options import comma_separated
 from keyrow._runs.settings import Place
 
 Run = Annotated[Path, typer.Argument(help="A directory that `keyrow train --out` has made.")]
+Output = Annotated[
+    Path,
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="Where to write, in the format that the name says; - for standard output.",
+    ),
+]
 
 
 def evaluate(
@@ -39,6 +48,9 @@ def evaluate(
     threshold: options.Threshold = None,
     positive: options.Positive = None,
     weight: options.Weight = None,
+    user: options.User = None,
+    item: options.Item = None,
+    k: options.TestK = None,
     missing: options.Missing = None,
     skip_bad_lines: options.SkipBadLines = False,
     separator: options.Separator = None,
@@ -49,12 +61,21 @@ def evaluate(
     tables_on_cpu: TablesOnCpu = False,
     as_json: Json = False,
 ) -> None:
-    """Report a trained model's AUC and log-loss, or RMSE and MAE, on all rows of logs."""
+    """Report a trained model's AUC and log-loss, RMSE and MAE, or recall and NDCG, on logs."""
     read_options = options.read_options_of(context)
+
+    from keyrow._api.runs import is_retrieval_run
+
+    check_engine()
+    options.check_task_flags(context, recommends := is_retrieval_run(run))
+    if recommends:
+        from keyrow._cli.retrieval_training import evaluate_retrieval
+
+        k, columns = k if k is None else options.checked_k(k), options.pair_columns_of(context)
+        return evaluate_retrieval(run, data, read_options, columns, k, as_json)
 
     from keyrow._cli.evaluation import Evaluation
 
-    check_engine()
     place = Place(device, tables_on_cpu)
     evaluation = Evaluation(run, data, read_options, place, group_by, importance, against, seed)
     sections = evaluation.sections()
@@ -69,15 +90,7 @@ def predict(
     context: typer.Context,
     run: Run,
     data: Data,
-    output: Annotated[
-        Path,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="Where to write, in the format that the name says; - for standard output.",
-        ),
-    ],
+    output: Output,
     keep: Annotated[
         list[str] | None,
         typer.Option(metavar="COLS", help="Columns of the data to write before the score."),
@@ -106,7 +119,7 @@ def predict(
     from keyrow._readers.sample_columns import gaps_of, kept_columns
     from keyrow._readers.scoring_data import open_scoring
     from keyrow._runs.metrics import predictions
-    from keyrow._runs.score_files import ScoreWriter, check_finite, check_output
+    from keyrow._runs.score_files import ScoreWriter, check_finite, check_output, formula_notice
 
     check_engine()
     with as_user_error():
@@ -129,11 +142,8 @@ def predict(
             writer.write(predictions(scores.outputs, is_regression))
             bar.advance(len(scores.outputs))
     notice(describe_unknown(shares := unknown.shares()))
-    if count := writer.formulas:
-        notice(
-            f"Put an apostrophe before {count:,} cell{'s' * (count > 1)} that a spreadsheet could "
-            "run as a formula. Parquet and JSON Lines keep such cells as they are."
-        )
+    if writer.formulas:
+        notice(formula_notice(writer.formulas))
     empty = f", and {len(gaps):,} empty ones for the skipped lines" * (len(gaps) > 0)
     notice(f"Wrote {writer.scores:,} scores{empty}.")
     if as_json:

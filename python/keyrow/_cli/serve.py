@@ -28,7 +28,8 @@ def serve(
 ) -> None:
     """Score requests over HTTP, and switch to each new export by itself.
 
-    It speaks the Open Inference Protocol, and POST /predict takes a JSON list of records.
+    It speaks the Open Inference Protocol, and POST /predict takes a JSON list of records. A
+    retrieval model answers POST /recommend and /similar.
     """
     if name is None:
         name = os.path.basename(os.path.abspath(directory))

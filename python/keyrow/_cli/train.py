@@ -28,6 +28,10 @@ from keyrow._runs.settings import (
 )
 
 _MAX_COUNT = 2**62  # Checked here, since as each option's `max` it would clutter the help.
+_FOR_RETRIEVAL = (
+    *("test", "no_test", "weight", "model", "dim", "epochs", "seed"),
+    *("out", "save_every", "resume", "init_from"),
+)
 
 
 def _listed(defaults: dict[Any, float]) -> str:
@@ -55,6 +59,10 @@ def train(
     threshold: options.Threshold = None,
     positive: options.Positive = None,
     weight: options.Weight = None,
+    user: options.User = None,
+    item: options.Item = None,
+    time: options.Time = None,
+    k: options.TestK = None,
     missing: options.Missing = None,
     skip_bad_lines: options.SkipBadLines = False,
     separator: options.Separator = None,
@@ -64,7 +72,8 @@ def train(
     model: Annotated[
         ModelName,
         _model(
-            "auto is countnet, unless a GPU, torchrun or a flag needs dlrm.", case_sensitive=False
+            "auto is countnet or graphrank, unless a GPU, torchrun or a flag needs dlrm.",
+            case_sensitive=False,
         ),
     ] = ModelName.AUTO,
     dim: Annotated[
@@ -170,7 +179,7 @@ def train(
     tables_on_cpu: TablesOnCpu = False,
     as_json: Json = False,
 ) -> None:
-    """Train a model on click logs, and report its quality on held-out rows."""
+    """Train a model on click logs or on interactions, and report its quality on held-out rows."""
     options.check_test_files(data)
     for name, given in (("--save-every", save_every), ("--resume", resume)):
         if given and out is None:
@@ -178,11 +187,8 @@ def train(
     if drop_features and init_from is None:
         raise UserError("--drop-features: name the run to start from with --init-from")
     # Only the flags that were given: the others may come from a saved run.
-    flags = {
-        field.name: context.params[field.name]
-        for field in dataclasses.fields(Settings)
-        if getattr(context.get_parameter_source(field.name), "name", None) != "DEFAULT"
-    }
+    names = {field.name for field in dataclasses.fields(Settings)}
+    flags = {name: context.params[name] for name in options.given_flags(context) if name in names}
     if model is ModelName.AUTO:
         flags.pop("model", None)
     for name, value in flags.items():
@@ -202,11 +208,24 @@ def train(
         drop_features,
         placement,
         rank_timeout,
+        pair_columns=options.pair_columns_of(context),
+        k=None if k is None else options.checked_k(k),
     )
 
-    from keyrow._cli.training import run_job
+    from keyrow._api.runs import is_retrieval, is_under_torchrun
 
-    run_job(job, as_json)
+    options.check_task_flags(context, recommends := is_retrieval(job), *_FOR_RETRIEVAL)
+    if not recommends:
+        from keyrow._cli.training import run_job
+
+        return run_job(job, as_json)
+    if model not in (ModelName.AUTO, ModelName.GRAPHRANK):
+        raise UserError(f"--model: {model.value} cannot recommend; for retrieval, leave it out")
+    if is_under_torchrun():
+        raise UserError("retrieval trains in one process; run it without torchrun")
+    from keyrow._cli.retrieval_training import run_retrieval
+
+    run_retrieval(job, as_json)
 
 
 def _sizes(name: str, text: str) -> tuple[int, ...]:

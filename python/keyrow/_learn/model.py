@@ -64,7 +64,22 @@ class Model(Predictor, Protocol):
         ...
 
 
-class Learner(Model, Protocol):
+class Trainable(Protocol):
+    """What the loop itself needs."""
+
+    def losses(self, at_once: bool) -> list[tuple[int, float]]:
+        """The rows and the mean loss of the steps that have not been reported yet. Where reading a
+        loss means waiting, it may hold them back unless asked `at_once`. Raises `DivergedError`."""
+        ...
+
+    def check_health(self, batches: Iterable[ArrayBatch]) -> None:
+        """Raises `DivergedError` if the weights, or the loss on these batches, are not finite."""
+        ...
+
+    def save(self, path: Path, extra: Any, incremental: bool) -> None: ...
+
+
+class Learner(Model, Trainable, Protocol):
     """A model with its optimizers. Under torchrun, all ranks make each call together."""
 
     @property
@@ -79,17 +94,6 @@ class Learner(Model, Protocol):
     def restart(self, record: Record, data: TrainingData) -> None:
         """A warm start from itself. `record` has the same features, sizes and optimizers."""
         ...
-
-    def losses(self, at_once: bool) -> list[tuple[int, float]]:
-        """The rows and the mean loss of the steps that have not been reported yet. Where reading a
-        loss means waiting, it may hold them back unless asked `at_once`. Raises `DivergedError`."""
-        ...
-
-    def check_health(self, batches: Iterable[ArrayBatch]) -> None:
-        """Raises `DivergedError` if the weights, or the loss on these batches, are not finite."""
-        ...
-
-    def save(self, path: Path, extra: Any, incremental: bool) -> None: ...
 
 
 @runtime_checkable

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from keyrow._base.errors import Notice, UserError
 from keyrow._learn.inherited_settings import resumed_settings, warm_start_settings
-from keyrow._learn.loop import Trainer
 from keyrow._learn.model import Backend, Learner
 from keyrow._learn.process_group import ProcessGroup
 from keyrow._learn.restore import restore
+from keyrow._learn.trainer import Trainer
 from keyrow._learn.training_data import TrainingData, open_training
 from keyrow._learn.unknown_ids import unknown_before_training
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.names import format_names, normalized
 from keyrow._readers.logs.sources import paths_of
 from keyrow._readers.scoring_data import scaling_notice
-from keyrow._runs.directory import TESTED, FollowerDirectory, RunDirectory, resume_point
+from keyrow._runs.directory import TESTED, FollowerDirectory, RunDirectory
 from keyrow._runs.record import Progress, Record, read_record
 from keyrow._runs.settings import Job, Settings
 
@@ -36,7 +36,7 @@ def start(
         run = _directory(job, group, stack)
         is_restart = group.broadcast("the start", bool(run and run.is_of_this_job()), last=False)
         job = replace(job, resume=job.resume or is_restart)
-        checkpoint = _checkpoint_to_resume(job, run)
+        checkpoint = None if run is None else run.checkpoint_to_resume(job.resume)
         resumed = None if checkpoint is None else _resumable_record(checkpoint)
         parent = None if resumed or job.init_from is None else read_record(job.init_from)
         settings = _settings(job, resumed, parent)
@@ -101,16 +101,6 @@ def _directory(job: Job, group: ProcessGroup, stack: ExitStack) -> RunDirectory 
     if group.rank > 0:
         return FollowerDirectory(job.out)
     return stack.enter_context(RunDirectory.claimed(job.out))
-
-
-def _checkpoint_to_resume(job: Job, run: RunDirectory | None) -> Path | None:
-    if run is None:
-        return None
-    if (checkpoint := resume_point(run.path)) is None:
-        run.check_free()
-    elif not job.resume:
-        raise UserError(f"--out: {run.path} holds a run; add --resume, or choose another directory")
-    return checkpoint
 
 
 def _resumable_record(checkpoint: Path) -> Record:

@@ -12,6 +12,17 @@ FRAME = Path("the frame")  # In messages about a table in memory, in place of a 
 class Task(str, Enum):
     BINARY = "binary"
     REGRESSION = "regression"
+    RETRIEVAL = "retrieval"
+
+
+@dataclass(frozen=True)
+class PairColumns:
+    """The columns that retrieval reads. Each has a flag of the same name."""
+
+    user: str | None = None
+    item: str | None = None
+    time: str | None = None
+    weight: str | None = None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 
 from keyrow._base.errors import UserError, as_user_error
 from keyrow._base.files import replacing
-from keyrow._checkpoint.directory import MANIFEST
+from keyrow._checkpoint.directory import EXPORT_MANIFEST, MANIFEST
 from keyrow._runs.record import Record, read_record
 
 SETTINGS, METRICS, PICTURE = "settings.json", "metrics.jsonl", "report.png"
@@ -57,6 +57,16 @@ class RunDirectory:
             return (self.path / _LAUNCHER).read_text() == _launcher()
         return False
 
+    def checkpoint_to_resume(self, may_resume: bool) -> Path | None:
+        """Raises unless it is free, or holds a run that may be resumed."""
+        if (checkpoint := resume_point(self.path)) is None:
+            self.check_free()
+        elif not may_resume:
+            raise UserError(
+                f"--out: {self.path} holds a run; add --resume, or choose another directory"
+            )
+        return checkpoint
+
     def check_free(self) -> None:
         """Raises unless a new run may write here. Without a checkpoint, only the files of a run
         that never finished a save are replaced."""
@@ -69,6 +79,8 @@ class RunDirectory:
                 f"--out: {self.path} holds a checkpoint's files without their {MANIFEST}, and they "
                 "would be deleted; put that file back, or choose another directory"
             )
+        if EXPORT_MANIFEST in names:
+            raise UserError(f"--out: {self.path} holds an export; choose another directory")
         for name in (SETTINGS, METRICS, PICTURE, TESTED):
             if name in names:
                 raise UserError(

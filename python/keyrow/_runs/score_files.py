@@ -1,4 +1,4 @@
-"""Where `keyrow predict` may write, and the rows that it writes there."""
+"""Where a command may write its scores, and the rows that `keyrow predict` writes there."""
 
 import sys
 from collections.abc import Iterator
@@ -83,23 +83,8 @@ class ScoreWriter:
 
     @contextmanager
     def opened(self, output: Path) -> Iterator[None]:
-        """A file is written atomically."""
-        suffix, compression = _format_of(output)
-        with ExitStack() as stack:
-            file = _opened(output, stack)
-            if compression:
-                from xopen import xopen
-
-                file = stack.enter_context(xopen(file, "wb", threads=0, format=compression[1:]))
-            if suffix in PARQUET:
-                self._sink = ParquetSink(file, self._schema, stack)
-            elif suffix in _JSON_LINES:
-                self._sink = JsonSink(file)
-            else:
-                self._sink = CsvSink(file, self._schema, "\t" if suffix in _TABS else ",")
+        with opened_sink(output, self._schema) as self._sink:
             yield
-            self._sink.finish()
-            file.flush()
 
     def write(self, scores: npt.NDArray[np.float64]) -> None:
         done, self.scores = self.scores, self.scores + len(scores)
@@ -107,6 +92,35 @@ class ScoreWriter:
         column = nullable_floats(np.insert(scores, self._gaps[first:last] - done, np.nan))
         kept = [] if self._kept is None else self._kept.take(len(column)).columns
         self._sink.write(pa.Table.from_arrays([*kept, column], schema=self._schema))
+
+
+@contextmanager
+def opened_sink(output: Path, schema: pa.Schema) -> Iterator[Sink]:
+    """A file is written atomically."""
+    suffix, compression = _format_of(output)
+    with ExitStack() as stack:
+        file = _opened(output, stack)
+        if compression:
+            from xopen import xopen
+
+            file = stack.enter_context(xopen(file, "wb", threads=0, format=compression[1:]))
+        sink: Sink
+        if suffix in PARQUET:
+            sink = ParquetSink(file, schema, stack)
+        elif suffix in _JSON_LINES:
+            sink = JsonSink(file)
+        else:
+            sink = CsvSink(file, schema, "\t" if suffix in _TABS else ",")
+        yield sink
+        sink.finish()
+        file.flush()
+
+
+def formula_notice(count: int) -> str:
+    return (
+        f"Put an apostrophe before {count:,} cell{'s' * (count > 1)} that a spreadsheet could "
+        "run as a formula. Parquet and JSON Lines keep such cells as they are."
+    )
 
 
 def _format_of(output: Path) -> tuple[str, str | None]:

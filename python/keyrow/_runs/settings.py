@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keyrow._base.errors import Notice, UserError
-from keyrow._readers.options import FRAME, ReadOptions
+from keyrow._readers.options import FRAME, PairColumns, ReadOptions
 
 if TYPE_CHECKING:  # The command's help needs no pyarrow.
     from keyrow._readers.logs.sources import Source
@@ -20,6 +20,7 @@ class ModelName(str, Enum):
     DLRM = "dlrm"
     DCN = "dcn"
     DEEPFM = "deepfm"
+    GRAPHRANK = "graphrank"
 
 
 class OptimizerName(str, Enum):
@@ -97,7 +98,7 @@ class Settings:
     decay_power: float = 2.0
     amp: bool = False
     batch_size: int = 256
-    epochs: int = 1  # 0 stands for as many as help, which only countnet chooses.
+    epochs: int = 1  # 0 stands for as many as help, which only the native models choose.
     shuffle_buffer: int = 0
     seed: int = 0
     eval_every: int | None = None
@@ -188,6 +189,8 @@ class Job:
     model_note: str | None = None  # Tells the user which model `auto` took, and why.
     report_leak: Notice | None = None  # Without it, a column that gives the label away is an error.
     expects_more_rows: bool = False  # If so, these may all have the same label.
+    pair_columns: PairColumns = dataclasses.field(default_factory=PairColumns)  # For retrieval.
+    k: int | None = None
 
     @property
     def data_name(self) -> Path:
@@ -196,4 +199,4 @@ class Job:
 
 
 def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "-k" if name == "k" else "--" + name.replace("_", "-")

@@ -1,11 +1,11 @@
-"""An exported model, which scores raw values."""
+"""An exported model, which scores raw values or recommends items."""
 
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence, Set, Sized
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import numpy.typing as npt
@@ -15,6 +15,12 @@ from keyrow._base.errors import InputError
 from keyrow._base.public import public
 from keyrow._serve.cell_values import plain_value
 from keyrow._serve.fields import Positions
+from keyrow._serve.retrieval.served import catalog_of, description_of, open_served
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from keyrow._serve.retrieval.catalog import Catalog
 
 Scores = npt.NDArray[np.float32]
 _IdCounts = npt.NDArray[np.uint64]  # For each column, its ids and then the unknown ones.
@@ -35,30 +41,42 @@ class Column:
 @public("keyrow.serving")
 class Model:
     """The model that `keyrow export` wrote to `path`. With `verify`, the whole export is
-    checksummed now, and not each block at its first use.
+    checksummed now, and not each block at its first use. With `exact`, a retrieval model leaves its
+    index unused.
 
     Threads and forked processes may share a model. It is pickled as its path."""
 
-    def __init__(self, path: str | os.PathLike[str], verify: bool = False) -> None:
-        self.path = Path(path).absolute()
-        self._native = _core.ServedModel(self.path, verify)
-        self._inputs = _Inputs(self._native.current())
+    def __init__(
+        self, path: str | os.PathLike[str], verify: bool = False, exact: bool = False
+    ) -> None:
+        self.path, self._exact = Path(path).absolute(), exact
+        self._native: _core.ServedModel | _core.ServedRecommender
+        self._inputs: _Inputs | None = None
+        if _core.is_recommender(_core.Export(self.path)):
+            self._native = open_served(self.path, verify, exact)
+        else:
+            self._native = _core.ServedModel(self.path, verify)
+            self._inputs = _Inputs(self._native.current())
 
-    def __reduce__(self) -> tuple[type["Model"], tuple[str]]:
-        return type(self), (str(self.path),)
+    def __reduce__(self) -> tuple[type["Model"], tuple[str, bool, bool]]:
+        return type(self), (str(self.path), False, self._exact)
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
 
     @property
     def columns(self) -> tuple[Column, ...]:
-        """What a record must have: the numbers, then the ids."""
-        return self._inputs_of(self._native.current()).columns
+        """What a record must have: the numbers, then the ids. For retrieval, the columns that held
+        the users and the items."""
+        if isinstance(version := self._native.current(), _core.RecommenderVersion):
+            return tuple(Column(description_of(version)[role], "id") for role in ("user", "item"))
+        return self._inputs_of(version).columns
 
     @property
     def output(self) -> str:
-        """What a score is: "probability", or for a regression "prediction"."""
-        return self._native.current().output
+        """What a score is: "probability", for a regression "prediction", or "recommendation"."""
+        version = self._native.current()
+        return version.output if isinstance(version, _core.ModelVersion) else "recommendation"
 
     @property
     def version(self) -> str:
@@ -75,17 +93,17 @@ class Model:
 
         None and NaN are missing values, and other fields are ignored. A column that is absent, or
         a value that does not suit its column, raises `InputError`."""
-        score = self._inputs.scorer.try_record(self._native, x)
-        if score is not None:
+        inputs = self._inputs
+        if inputs is not None and (score := inputs.scorer.try_record(self._native, x)) is not None:
             return score
-        version = self._native.current()
+        version = self._scoring_version()
         return self._inputs_of(version).predict(version, x)
 
     def unknown_shares(self, x: Any) -> dict[str, float]:
         """For each column of ids or bags, the share of the ids in `x` that the model has no row
         for. `x` is what `predict` takes. A high share means a stale model, or ids that are written
         differently than in training, as when leading zeros were dropped."""
-        version = self._native.current()
+        version = self._scoring_version()
         inputs = self._inputs_of(version)
         counts = np.zeros((len(inputs.columns), 2), np.uint64)
         inputs.predict(version, x, counts.reshape(-1))
@@ -95,15 +113,37 @@ class Model:
             if column.kind not in _NUMBER_KINDS
         }
 
+    def recommend(self, users: Any, k: int = 20, *, include_seen: bool = False) -> "pa.Table":
+        """For a retrieval model, as `kr.Recommender.recommend`."""
+        return self._catalog().recommend(users, k, include_seen)
+
+    def recommend_for(self, items: Any, k: int = 20, *, include_seen: bool = False) -> "pa.Table":
+        """For a retrieval model, as `kr.Recommender.recommend_for`."""
+        return self._catalog().recommend_for(items, k, include_seen)
+
+    def similar(self, items: Any, k: int = 10) -> "pa.Table":
+        """For a retrieval model, as `kr.Recommender.similar`."""
+        return self._catalog().similar(items, k)
+
     def refresh(self) -> bool:
         """Switches to a newer export in the directory, if there is one, and says whether it did.
         If that export is damaged, it raises and keeps the old one. Calls on other threads go on
         meanwhile, and each is scored by one export."""
         return self._native.refresh()
 
+    def _scoring_version(self) -> _core.ModelVersion:
+        if not isinstance(version := self._native.current(), _core.ModelVersion):
+            raise InputError("a retrieval model scores no records; call recommend")
+        return version
+
+    def _catalog(self) -> "Catalog":
+        if not isinstance(version := self._native.current(), _core.RecommenderVersion):
+            raise InputError("only a retrieval model recommends; call predict")
+        return catalog_of(version)
+
     def _inputs_of(self, version: _core.ModelVersion) -> "_Inputs":
         inputs = self._inputs
-        if inputs.scorer.id != version.id:
+        if inputs is None or inputs.scorer.id != version.id:
             inputs = self._inputs = _Inputs(version)
         return inputs
 

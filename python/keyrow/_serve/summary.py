@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from keyrow._base import _core
-from keyrow._serve.writing import MANIFEST
+from keyrow._checkpoint.directory import EXPORT_MANIFEST
+from keyrow._serve.retrieval.served import open_served
 
 
 def is_export(path: Path) -> bool:
-    return (path / MANIFEST).exists()
+    return (path / EXPORT_MANIFEST).exists()
 
 
 def verified_export_summary(path: Path) -> dict[str, Any]:
@@ -19,7 +20,10 @@ def verified_export_summary(path: Path) -> dict[str, Any]:
     export.verify()
     metadata, model = json.loads(export.metadata), None
     if isinstance(metadata, dict) and "model" in metadata:
-        _core.Scorer(export)
+        if _core.is_recommender(export):
+            open_served(path, exact=True)
+        else:
+            _core.Scorer(export)
         model = metadata["model"]["kind"]
     tables = [
         {"name": name, "dim": table.dim, "dtype": table.dtype, "rows": table.rows}

@@ -15,6 +15,7 @@ from keyrow._tables.batches import batch_of
 _SCHEMA = pa.schema(
     [("table", pa.string()), ("key", pa.int64()), ("vector", pa.list_(pa.float32()))]
 )
+ID_SCHEMA = _SCHEMA.insert(1, pa.field("id", pa.string()))  # Of a retrieval model.
 _GROUP_BYTES = 16 << 20
 
 
@@ -38,10 +39,10 @@ def write_vectors(
 
 
 def holds_vectors(file: Path) -> bool:
-    """Whether `write_vectors` could have written it."""
+    """Whether `keyrow export` could have written it."""
     try:
         with file.open("rb") as stream:
-            return bool(pq.read_schema(stream).equals(_SCHEMA))
+            return pq.read_schema(stream) in (_SCHEMA, ID_SCHEMA)
     except pa.ArrowException:
         return False
 

@@ -13,7 +13,6 @@ from keyrow._base import _core
 from keyrow._checkpoint.directory import checked_path
 from keyrow._tables.config import POOLINGS
 
-MANIFEST = "keyrow-export.json"
 DTYPES = ("float32", "float16", "int8", "int4")
 
 KeysAndRows = tuple[npt.NDArray[np.int64], npt.NDArray[np.float32]]

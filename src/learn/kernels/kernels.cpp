@@ -271,7 +271,8 @@ bool update_layer(const learn::LayerUpdateTask& shared) {
 }  // namespace
 
 extern const learn::Kernels kLearnKernels;
-constinit const learn::Kernels kLearnKernels = {.count_features = count_features,
+constinit const learn::Kernels kLearnKernels = {.multiply = multiply,
+                                                .count_features = count_features,
                                                 .forward = forward,
                                                 .backward = backward,
                                                 .update_layer = update_layer,

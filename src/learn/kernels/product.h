@@ -2,23 +2,11 @@
 #pragma once
 
 #include "cpu/kernels/lanes.h"
+#include "learn/kernels.h"
 
 namespace keyrow::cpu::KEYROW_ISA {
 
-// c[m][n] is the sum over k of a[m * a_stride + k * a_step] * b[k][n].
-struct Product {
-  const float* a;
-  std::size_t a_stride;
-  std::size_t a_step;
-  const float* b;
-  std::size_t b_stride;
-  float* c;
-  std::size_t c_stride;
-  std::size_t m;
-  std::size_t n;
-  std::size_t k;
-  bool adds = false;  // To what `c` holds.
-};
+using learn::Product;
 
 // A block of results that stays in registers.
 template <class L, int kRows, int kVectors>

@@ -18,7 +18,7 @@ import keyrow as kr
 from helpers import FIXTURES, checksums, figures, metrics_of
 from keyrow._base import _core
 from keyrow._learn.countnet import backend
-from keyrow._learn.loop import Trainer
+from keyrow._learn.trainer import Trainer
 from keyrow._runs.record import read_record
 from logs import write_log
 

@@ -14,7 +14,8 @@ import pytest
 import xxhash
 
 import keyrow as kr
-from keyrow._serve.writing import DTYPES, MANIFEST, TableSource, write_export
+from keyrow._checkpoint.directory import EXPORT_MANIFEST as MANIFEST
+from keyrow._serve.writing import DTYPES, TableSource, write_export
 
 pytestmark = pytest.mark.cpu_engine
 

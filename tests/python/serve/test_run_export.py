@@ -291,6 +291,8 @@ def test_a_mistake_replaces_nothing(keyrow, run, logs, tmp_path):
         assert message in refusal(keyrow, "export", run, "--out", out, *flags)
     assert "there is no run here" in refusal(keyrow, "export", out, "--out", out)
     assert (files_of(out), files_of(run), files_of(tmp_path)) == before
+    assert "holds an export" in refusal(keyrow, "train", logs[0], "--out", out)
+    assert files_of(out).keys() - {".lock"} == before[0].keys()
     assert export(keyrow, run, out, "--check", broken, "--skip-bad-lines")["check"]["rows"] == 601
 
 

@@ -23,17 +23,19 @@ def not_fitted(estimator: object) -> Exception:
     return error
 
 
-def with_arguments(message: str) -> str:
+def with_arguments(message: str, **names: str) -> str:
+    """`names` are the arguments that stand for some flags."""
+
     def argument(flag: re.Match[str]) -> str:
-        name, rest = _ARGUMENTS.get(flag[1], flag[1].replace("-", "_")), flag[2] or ""
+        name, rest = (_ARGUMENTS | names).get(flag[1], flag[1].replace("-", "_")), flag[2] or ""
         return _PHRASES.get(flag[0]) or name + (rest if rest == ":" else f"={rest.strip()}")
 
     return _FLAG.sub(argument, message)
 
 
 @contextmanager
-def naming_arguments() -> Iterator[None]:
+def naming_arguments(**names: str) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise ValueError(with_arguments(str(error))) from None
+        raise ValueError(with_arguments(str(error), **names)) from None

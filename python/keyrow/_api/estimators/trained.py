@@ -1,23 +1,22 @@
 """A trained model in memory, with its record: what an estimator holds once it is fitted."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keyrow._api.estimators.pickled_runs import files_of, opened_files
 from keyrow._api.runs import backend_of, with_backend
 from keyrow._base.errors import Notice, UserError
 from keyrow._learn.countnet.learner import CountNetLearner
-from keyrow._learn.loop import Trainer
 from keyrow._learn.model import SCORING_BATCH, DivergedError, Learner, finite
 from keyrow._learn.process_group import ProcessGroup
 from keyrow._learn.restore import restore
 from keyrow._learn.scoring import all_scores
 from keyrow._learn.start import restart, start
+from keyrow._learn.trainer import Trainer
 from keyrow._learn.training_data import TrainingData
 from keyrow._readers.logs.columns import Columns, positions_in
 from keyrow._readers.logs.files import LogFiles
@@ -90,16 +89,11 @@ class TrainedModel:
 
     @staticmethod
     def from_files(files: dict[str, bytes], place: Place, notice: Notice) -> "TrainedModel":
-        with _scratch_folder() as folder:
-            for name, content in files.items():
-                (folder / Path(name).name).write_bytes(content)
+        with opened_files(files) as folder:
             return TrainedModel.open(folder, place, notice)
 
     def to_files(self) -> dict[str, bytes]:
-        """Its checkpoint, which later releases open as they open a run."""
-        with _scratch_folder() as folder:
-            self.model.save(folder, self.record.to_json(), False)
-            return {path.name: path.read_bytes() for path in sorted(folder.glob("[!.]*"))}
+        return files_of(lambda folder: self.model.save(folder, self.record.to_json(), False))
 
     def save(self, path: Path) -> None:
         with RunDirectory.claimed(path) as run:
@@ -165,9 +159,3 @@ def _other_columns(source: Source, columns: Columns, options: ReadOptions) -> tu
     positions = set(positions_in(file, [name for name in used if name is not None]))
     others = (name for position, name in enumerate(file.names) if position not in positions)
     return tuple({normalized(name): name for name in others}.values())
-
-
-@contextmanager
-def _scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="keyrow-") as folder:
-        yield Path(folder)

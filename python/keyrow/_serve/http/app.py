@@ -23,7 +23,15 @@ from keyrow._serve.http.bodies import (
 )
 from keyrow._serve.http.deployment import DAMAGED, JSON_LENGTH, Deployment
 from keyrow._serve.http.errors import HttpError
-from keyrow._serve.http.metrics import CONTENT_TYPE, INFER, OTHER, PREDICT, Metrics
+from keyrow._serve.http.metrics import (
+    CONTENT_TYPE,
+    INFER,
+    OTHER,
+    PREDICT,
+    RECOMMEND,
+    SIMILAR,
+    Metrics,
+)
 from keyrow._serve.model import Model
 
 Send = Callable[[Message], Awaitable[None]]
@@ -39,7 +47,12 @@ class App:
     def __init__(self, model: Model, name: str, metrics: Metrics, worker: int) -> None:
         self._model, self._name, self._metrics = model, name, metrics
         self._counts = metrics.of_worker(worker)
-        self._routes = {"/predict": PREDICT, f"/v2/models/{name}/infer": INFER}
+        self._routes = {
+            "/predict": PREDICT,
+            f"/v2/models/{name}/infer": INFER,
+            "/recommend": RECOMMEND,
+            "/similar": SIMILAR,
+        }
         self._buffers = Buffers()
         self._pool = ThreadPoolExecutor(
             _SCORING_THREADS, "keyrow-scoring", _core.set_num_threads, (1,)
@@ -72,7 +85,7 @@ class App:
             elif scope["method"] != "POST":
                 raise HttpError(405, "the method must be POST", (b"allow", b"POST"))
             else:
-                if len(body) <= SMALL_BYTES and b"content-encoding" not in fields:
+                if len(body) <= deployment.small_bytes and b"content-encoding" not in fields:
                     reply, rows, json_bytes = deployment.score(route, body, fields)
                 else:
                     reply, rows, json_bytes = await asyncio.get_running_loop().run_in_executor(
@@ -115,7 +128,7 @@ class App:
         model = f"/v2/models/{self._name}"
         ready = ("/v2/health/ready", f"{model}/ready")
         if path not in ("/v2", "/v2/health/live", "/metrics", model, *ready):
-            raise HttpError(404, f"there is no such route. POST to /predict or {model}/infer")
+            raise HttpError(404, deployment.no_such_route)
         if method not in ("GET", "HEAD"):
             raise HttpError(405, "the method must be GET", (b"allow", b"GET, HEAD"))
         if path == "/metrics":

@@ -2,18 +2,20 @@
 
 import json
 import logging
+from collections.abc import Callable
 
 from keyrow._base import _core
 from keyrow._base.errors import InputError
 from keyrow._base.escaping import escaped
-from keyrow._serve.http.bodies import decompressed
+from keyrow._serve.http.bodies import SMALL_BYTES, decompressed
 from keyrow._serve.http.errors import HttpError
-from keyrow._serve.http.metrics import PREDICT, WorkerMetrics
+from keyrow._serve.http.metrics import INFER, PREDICT, RECOMMEND, SIMILAR, WorkerMetrics
 from keyrow._serve.model import Column, Model
 
 JSON_LENGTH = b"inference-header-content-length"
 DAMAGED = "the model's files are damaged; export it again"
 
+_Endpoint = Callable[..., tuple[bytes, int, int | None]]
 _MAX_LENGTH_DIGITS = 18
 _log = logging.getLogger("keyrow.serve")
 
@@ -44,7 +46,18 @@ class Deployment:
         ).encode()
         self._metrics, self._is_damaged = metrics, False
         totals = metrics.switch(model.version, [column.name for column in model.columns])
-        self._endpoint = _core.Endpoint(self._native, name, totals)
+        self._endpoints: dict[int, _Endpoint]
+        self.small_bytes = SMALL_BYTES  # A longer body is handed to another thread.
+        if isinstance(self._native, _core.ModelVersion):
+            endpoint = _core.Endpoint(self._native, name, totals)
+            self._endpoints = {PREDICT: endpoint.predict, INFER: endpoint.infer}
+            usage = f"scores records: POST to /predict or /v2/models/{name}/infer"
+        else:
+            lists = _core.RecommenderEndpoint(self._native, totals)
+            self._endpoints = {RECOMMEND: lists.recommend, SIMILAR: lists.similar}
+            usage = "recommends items: POST to /recommend or /similar"
+            self.small_bytes = -1  # A few bytes can ask for a scan of all items.
+        self.no_such_route = f"there is no such route. This model {usage}"
 
     def is_current(self) -> bool:
         """False once the model has another export, or has opened mended files of this one."""
@@ -57,16 +70,16 @@ class Deployment:
         self, route: int, body: bytes, headers: dict[bytes, bytes]
     ) -> tuple[bytes, int, int | None]:
         """The reply's body, its rows, and the length of its JSON if a binary tensor follows."""
+        if (answer := self._endpoints.get(route)) is None:
+            raise HttpError(404, self.no_such_route)
         try:
             if b"content-encoding" in headers:
                 body = decompressed(body, headers[b"content-encoding"])
-            if route == PREDICT:
-                return self._endpoint.predict(body)
-            if (length := headers.get(JSON_LENGTH)) is None:
-                return self._endpoint.infer(body)
+            if route != INFER or (length := headers.get(JSON_LENGTH)) is None:
+                return answer(body)
             if not length.isdigit() or len(length) > _MAX_LENGTH_DIGITS:
                 raise HttpError(400, "Inference-Header-Content-Length: must be a number of bytes")
-            return self._endpoint.infer(body, int(length))
+            return answer(body, int(length))
         except _core.RequestTooLarge as error:
             raise HttpError(413, str(error)) from None
         except InputError as error:

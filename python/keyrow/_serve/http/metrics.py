@@ -22,9 +22,9 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
-PREDICT, INFER, OTHER = range(3)
+PREDICT, INFER, OTHER, RECOMMEND, SIMILAR = range(5)
 
-_ROUTES = ("predict", "infer", "other")
+_ROUTES = ("predict", "infer", "other", "recommend", "similar")
 _STATUSES = 600
 _BOUNDS = tuple(float(f"{lead}e{power}") for power in range(-5, 1) for lead in (1, 2.5, 5))[2:]
 _MAX_COLUMNS = 1 << 15  # Several models' worth. Pages that are not written cost nothing.

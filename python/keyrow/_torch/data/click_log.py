@@ -75,7 +75,7 @@ class ClickLog(ResumableDataset):
             count("ClickLog", "seed", seed),
         )
         self._drops_last, self._log_dense = drop_last_batch, log_dense
-        if task not in (None, *Task):
+        if task not in (None, Task.BINARY, Task.REGRESSION):
             raise ValueError(f"[ClickLog] task = {task!r} must be 'binary' or 'regression'")
         self._read_options = ReadOptions(
             label=label,

@@ -22,6 +22,7 @@ class FrameFile:
         if len(self.names) > MAX_COLUMNS:
             raise too_many_columns(self.path)
         self.decimals = (_core.Decimal.LIKELY_POINT,) * len(self.names)
+        self.types: list[pa.DataType] = table.schema.types
         self.declared = declared_types(table.schema)
 
     def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:

@@ -25,6 +25,7 @@ from keyrow._readers.logs.roles.rules import (
     named_role,
 )
 from keyrow._readers.logs.roles.survey import Survey
+from keyrow._readers.options import FRAME
 
 IGNORED_BY_USER = "as asked"
 _EARLIER_WEIGHTS = "earlier weights"
@@ -172,10 +173,12 @@ class Inference:
             )
         if file.names == CRITEO_DENSE + CRITEO_SPARSE:
             raise UserError(f"{file.path}: is a Criteo log of 39 columns, which has no labels")
+        is_pairs = file.path != FRAME and sum(map(names.is_key, file.names)) == 2
+        retrieval = " To recommend items to users, add --task retrieval." * is_pairs
         has_ratings = not is_regression and ("rating" in self._places or self._is_movielens())
         raise UserError(
             f"{file.path}: no column has a label's usual name; name one with --label. It has "
-            f"{format_names(file.names, 45)}.{f' {RATINGS_ADVICE}' * has_ratings}"
+            f"{format_names(file.names, 45)}.{f' {RATINGS_ADVICE}' * has_ratings}{retrieval}"
         )
 
     def _is_movielens(self) -> bool:

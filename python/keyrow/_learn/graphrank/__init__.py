@@ -1,0 +1,1 @@
+"""`graphrank`, the retrieval model."""

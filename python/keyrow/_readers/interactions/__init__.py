@@ -1,0 +1,1 @@
+"""Lists of which user has which item, for retrieval."""

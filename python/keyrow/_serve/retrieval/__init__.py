@@ -1,0 +1,1 @@
+"""A retrieval model as it answers, from a run or from an export."""
