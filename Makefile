@@ -22,7 +22,7 @@ TENSORFLOW_TESTS := tests/python/tf
 brief_pytest = KEYROW_TEST_DATA= $(pytest) -m 'not slow' --hypothesis-profile brief
 # Their subject is the engine or pyarrow, and the other tests cover what they use of torch.
 NOT_ABOUT_TORCH := $(addprefix tests/python/,$(patsubst %,readers/test_%.py,click_log frames log_formats roles) \
-  learn/test_scoring.py runs/test_metrics.py 'serve/*' 'learn/test_countnet*' '*estimator*' test_cpp_layers.py test_extras.py)
+  learn/test_scoring.py runs/test_metrics.py 'serve/*' 'retrieval/*' 'learn/test_countnet*' '*estimator*' test_cpp_layers.py test_extras.py)
 HARNESS := tests/gpu/keyrow_tests_harness --gtest_brief=1
 CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
@@ -112,7 +112,7 @@ sanitize: .venv/base.stamp
 	KEYROW_TEST_DEVICE=cuda build/asan/$(HARNESS) --gtest_filter='-KeyIndex.*:CheckpointFaults.*'
 	$(call sanitized,tsan,thread)
 	setarch -R build/tsan/tests/cpp/keyrow_tests --gtest_brief=1 \
-	  --gtest_filter='Threads.*:Gather.*:Shard.*:ServedModel.*:Scorer.*OnAnyThread'
+	  --gtest_filter='Threads.*:Gather.*:Shard.*:ServedModel.*:Scorer.*OnAnyThread:Retrieval.*OnAnyThreads'
 	KEYROW_TEST_DEVICE=cuda setarch -R build/tsan/$(HARNESS) \
 	  --gtest_filter='Threads.*:Gather.*:Twins.*:Faults.*:Harness.*'
 

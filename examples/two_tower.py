@@ -62,7 +62,7 @@ def train(histories: list[list[int]]) -> TwoTowers:
             steps = 1 + (torch.rand(len(rows), HISTORY) * (count - 1)).long()
             others = items[start + (at - start + steps) % count]  # Never the target itself.
             scores = model.user(others) @ model.item(items[rows]).T
-            torch.autograd.backward(cross_entropy(scores, torch.arange(len(rows))))
+            cross_entropy(scores, torch.arange(len(rows))).backward()
             optimizer.step()
             optimizer.zero_grad()
     return model.eval()

@@ -36,7 +36,7 @@ enum FeatureIndex : std::uint8_t {
   kCosineByActivity,
   kHalfCosine,    // Of the first half of the dimensions.
   kEighthCosine,  // Of the first eighth.
-  kLengthCosine,  // With the sources weighted by their lengths.
+  kSkewedCosine,  // With the sources weighted by their lengths and their recency.
   kScaledCosine,  // Times the root of the item's length.
 };
 static_assert(kScaledCosine + 1 == kFeatures);
@@ -150,7 +150,7 @@ void Candidates::describe_walks(const ModelArrays& model, const History& history
     const ItemStats stats = model.stats[history.sources[s]];
     const float weight = history.weights[s];
     const float overlap = std::sqrt(0.02F + overlaps_[s]);
-    const float recency = model.has_times ? 1 / (2 + static_cast<float>(s)) : overlap;
+    const float recency = model.has_times ? recency_of(s) : overlap;
     const Quad low_factors = weight * Quad{stats.walk_scale, 1, 1 / overlap, stats.plain_scale};
     const Quad high_factors = {weight * stats.plain_scale * stats.plain_scale, weight, 1,
                                weight * recency};
@@ -237,7 +237,7 @@ void Candidates::describe_vectors(const ModelArrays& model, const History& histo
     line(kCosineByActivity)[c] = cosine * activity;
     line(kHalfCosine)[c] = second * half_scale * inverse_root(second_square);
     line(kEighthCosine)[c] = first * eighth_scale * inverse_root(first_square);
-    line(kLengthCosine)[c] = dot(query + dim, row, dim);
+    line(kSkewedCosine)[c] = dot(query + dim, row, dim);
     line(kScaledCosine)[c] *= cosine;
   }
 }

@@ -48,13 +48,14 @@ void History::read_keys(const ModelArrays& model, std::span<const Key> oldest_fi
   for (const std::uint32_t item : items) add_item(*this, item, damped(counts[item], 1));
 }
 
-void History::direction(const ModelArrays& model, bool by_length, std::span<float> result) const {
+void History::direction(const ModelArrays& model, bool is_skewed, std::span<float> result) const {
   std::array<const float*, kMaxHistory> rows;
   std::vector<float> buffer;
   model.storage->read_vectors(model, sources, rows.data(), buffer);
   std::ranges::fill(result, 0);
   for (std::size_t s = 0; s < sources.size(); ++s) {
-    const float weight = weights[s] * (by_length ? model.stats[sources[s]].length : 1);
+    float weight = weights[s];
+    if (is_skewed) weight *= model.stats[sources[s]].length * (model.has_times ? recency_of(s) : 1);
     for (std::size_t d = 0; d < result.size(); ++d) result[d] += weight * rows[s][d];
   }
   const float scale = inverse_root(dot(result.data(), result.data(), result.size()));

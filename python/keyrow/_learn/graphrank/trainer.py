@@ -29,6 +29,7 @@ class RetrievalTrainer(TrainingLoop):
 
     def fit(self, advance: Advance, notice: Notice) -> None:
         self._take_steps(self._learner, advance, notice)
+        self._save_if_signalled()
         self._learner.finish()
         self._save_if_signalled()
 
@@ -36,7 +37,6 @@ class RetrievalTrainer(TrainingLoop):
         if self.test_rows == 0:
             return None
         quality = RetrievalQuality.of(self.model.native.ranker(), self._test, self.model.recipe.k)
-        self._save_if_signalled()
         self._log(**quality.figures)
         return quality
 
