@@ -148,15 +148,13 @@ def _listed(runs: Mapping[str, Runs]) -> str:
     )
 
 
-def _needs_samples(row: Callable[[], Iterator[Result]]) -> Callable[[], Iterator[Result]]:
+def needs_samples(row: Callable[[], Iterator[Result]]) -> Callable[[], Iterator[Result]]:
     @wraps(row)
     def checked() -> Iterator[Result]:
         if os.environ.get("KEYROW_TEST_DATA"):
             yield from row()
         else:
-            print(
-                f"job/{row.__name__}: skipped, since KEYROW_TEST_DATA is not set", file=sys.stderr
-            )
+            print(f"{row.__name__}: skipped, since KEYROW_TEST_DATA is not set", file=sys.stderr)
 
     return checked
 
@@ -185,7 +183,7 @@ def _sample_races() -> dict[str, dict[str, Runs]]:
     return {name: _race(write(), turns) for name, write in job_data.SAMPLES.items()}
 
 
-@_needs_samples
+@needs_samples
 def small() -> Iterator[Result]:
     races = _sample_races()
     gains = {name: _seconds(r, "CatBoost") / _seconds(r, "Keyrow") for name, r in races.items()}
@@ -194,7 +192,7 @@ def small() -> Iterator[Result]:
     yield Result("job/small", measure, min(gains.values()), 5, 20, details=details, raw=dict(races))
 
 
-@_needs_samples
+@needs_samples
 def quality() -> Iterator[Result]:
     races = _sample_races()
     worst = min(runs["Keyrow"].quality - max(_peer_qualities(runs)) for runs in races.values())
@@ -203,7 +201,7 @@ def quality() -> Iterator[Result]:
     yield Result("job/quality", measure, worst, -0.005, 0, details=details, raw=dict(races))
 
 
-@_needs_samples
+@needs_samples
 def ratings() -> Iterator[Result]:
     runs = _race(job_data.ratings(), dict.fromkeys(PEERS, 1))
     yield Result(

@@ -3,7 +3,6 @@
 import json
 import os
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 import keyrow as kr
-from bench.job import run_python
+from bench.job import needs_samples, run_python
 from bench.results import Result
 from keyrow._base import _core
 
@@ -26,17 +25,13 @@ BEST_PUBLISHED = {"gowalla": 0.194, "amazon-cds": 0.176}  # Recall@20 of ChebyCF
 CATALOG_ITEMS = 1_000_000
 
 
-def _folder(name: str) -> Path | None:
-    if (root := os.environ.get("KEYROW_TEST_DATA")) and Path(root, name).is_dir():
-        return Path(root, name)
-    print(f"Skipped: $KEYROW_TEST_DATA has no {name}", file=sys.stderr)
-    return None
+def _folder(name: str) -> Path:
+    return Path(os.environ["KEYROW_TEST_DATA"], name)
 
 
-def beside_implicit(name: str) -> Iterator[Result]:
+def _beside_implicit(name: str) -> Iterator[Result]:
     """Keyrow's time is that of its whole command. The peer's best run counts."""
-    if (folder := _folder(name)) is None:
-        return
+    folder = _folder(name)
     train, test = (str(folder / f"{part}.csv.gz") for part in ("train", "test"))
     command = ("-m", "keyrow", "train", train, "--task", "retrieval", "--test", test, "--json")
     ours, theirs = [], []
@@ -62,6 +57,16 @@ def beside_implicit(name: str) -> Iterator[Result]:
     yield Result(f"retrieval/{name}", "time over ALS's", ratio, 10, 3, False, details=details)
 
 
+@needs_samples
+def gowalla() -> Iterator[Result]:
+    return _beside_implicit("gowalla")
+
+
+@needs_samples
+def amazon_cds() -> Iterator[Result]:
+    return _beside_implicit("amazon-cds")
+
+
 def _epoch_and_fit_seconds(users: Keys, items: Keys) -> tuple[float, float]:
     """Of an epoch after the first, and of a whole fit with four."""
     times = [time.perf_counter()]
@@ -74,10 +79,10 @@ def _epoch_and_fit_seconds(users: Keys, items: Keys) -> tuple[float, float]:
     return float(np.median(np.diff(times)[1:])), time.perf_counter() - times[0]
 
 
+@needs_samples
 def growth() -> Iterator[Result]:
     """Ten copies of Gowalla's users. In each, a fifth of the rows have had their items shuffled."""
-    if (folder := _folder("gowalla")) is None:
-        return
+    folder = _folder("gowalla")
     users, items = (column.to_numpy() for column in csv.read_csv(folder / "train.csv.gz").columns)
     random = np.random.default_rng(0)
     copies = [
@@ -89,7 +94,9 @@ def growth() -> Iterator[Result]:
     large = _epoch_and_fit_seconds(more_users, np.concatenate(copies))
     for what, one, ten in zip(("an epoch", "a fit"), small, large, strict=True):
         details = f"{ten:.2f} and {one:.2f} s"
-        yield Result("retrieval/growth", f"time of {what}", ten / one, 13, 10, False, details=details)
+        yield Result(
+            "retrieval/growth", f"time of {what}", ten / one, 13, 10, False, details=details
+        )
 
 
 def _catalog_pairs() -> pa.Table:
@@ -137,19 +144,23 @@ def catalog() -> Iterator[Result]:
         f"{report['bytes'] / 1e9:.2f} GB; {index['searching_users']:.0%} of the users need a search, "
         f"which finds {index['search_recall']:.3f} of the nearest"
     )
-    yield Result("retrieval/catalog", "the index's recall", index["recall"], None, 0.95, details=details)
+    yield Result(
+        "retrieval/catalog", "the index's recall", index["recall"], None, 0.95, details=details
+    )
     details = "; ".join(
         f"{name}: median {np.median(ms):.2f} ms, mean {ms.mean():.2f}, 99th percentile "
         f"{np.percentile(ms, 99):.2f}"
         for name, ms in (("with the index", indexed), ("exact", exact))
     )
     slowest = float(np.percentile(indexed, 99))
-    yield Result("retrieval/catalog", "99th percentile, ms", slowest, None, 10, False, details=details)
+    yield Result(
+        "retrieval/catalog", "99th percentile, ms", slowest, None, 10, False, details=details
+    )
 
 
 ROWS: dict[str, Callable[[], Iterator[Result]]] = {
-    "retrieval/gowalla": lambda: beside_implicit("gowalla"),
-    "retrieval/amazon-cds": lambda: beside_implicit("amazon-cds"),
+    "retrieval/gowalla": gowalla,
+    "retrieval/amazon-cds": amazon_cds,
     "retrieval/growth": growth,
     "retrieval/catalog": catalog,
 }

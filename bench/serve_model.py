@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from bench import job_data
 from bench.harness import THREADS, Remote, race
+from bench.job import needs_samples
 from bench.job_peers import JobData
 from bench.results import Result, speed_up
 
@@ -113,6 +114,7 @@ def _resident_bytes(data: JobData) -> int:
     return int(result.stdout) * 1024
 
 
+@needs_samples
 def served_model() -> Iterator[Result]:
     data = job_data.SAMPLES["Criteo"]()
     _keyrow("train", data.file("train"), "--no-test", "--out", data.file("run"))

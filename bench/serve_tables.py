@@ -131,9 +131,10 @@ def opening() -> Iterator[Result]:
     yield Result("serve/open", "time ratio", large / small, 3, 1.2, False, details=details)
 
 
-def _longest_call(table: "kr.serving.ExportedTable", other_work: Callable[[], object]) -> float:
+def _longest_call(
+    table: "kr.serving.ExportedTable", keys: np.ndarray, other_work: Callable[[], object]
+) -> float:
     """While another thread does `other_work`, and for a tenth of a second in all."""
-    keys = spread(torch.randint(REFRESHED_ROWS, (256, CALL_KEYS))).numpy()
     thread = threading.Timer(0.02, other_work)
     thread.start()
     times: list[float] = []
@@ -147,6 +148,8 @@ def _longest_call(table: "kr.serving.ExportedTable", other_work: Callable[[], ob
 def refreshing() -> Iterator[Result]:
     """The exporter is another process, and has finished when the calls begin."""
     quiet, busy, exports = [], [], []
+    # Made once, since torch's threads spin afterwards on the core that a refresh needs.
+    keys = spread(torch.randint(REFRESHED_ROWS, (4096, CALL_KEYS))).numpy()
     with (
         tempfile.TemporaryDirectory() as folder,
         Remote(Exporter, Path(folder), REFRESHED_ROWS) as exporter,
@@ -156,10 +159,10 @@ def refreshing() -> Iterator[Result]:
         for _ in range(4 * ROUNDS):
             exports.append(exporter("export"))
             # Its threads spin for some milliseconds, and it has emptied the caches.
-            _longest_call(tables["item"], lambda: None)
+            _longest_call(tables["item"], keys, lambda: None)
             version = tables.version
-            quiet.append(_longest_call(tables["item"], lambda: None))
-            busy.append(_longest_call(tables["item"], tables.refresh))
+            quiet.append(_longest_call(tables["item"], keys, lambda: None))
+            busy.append(_longest_call(tables["item"], keys, tables.refresh))
             if tables.version == version:
                 raise AssertionError("the refresh found no new version")
     during, without = statistics.median(busy), statistics.median(quiet)

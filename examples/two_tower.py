@@ -54,7 +54,10 @@ def train(histories: list[list[int]]) -> TwoTowers:
     optimizer = kr.optim.RowwiseAdagrad(model, lr=0.01)
     items = torch.tensor([item for history in histories for item in history])
     sizes = torch.tensor(list(map(len, histories)))
-    first, size = ((sizes.cumsum(0) - sizes).repeat_interleave(sizes), sizes.repeat_interleave(sizes))
+    first, size = (
+        (sizes.cumsum(0) - sizes).repeat_interleave(sizes),
+        sizes.repeat_interleave(sizes),
+    )
     targets = (size > 1).nonzero()[:, 0]
     for _ in range(EPOCHS):
         for rows in targets[torch.randperm(len(targets))].split(BATCH):

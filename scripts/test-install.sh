@@ -58,6 +58,9 @@ assert len(scores) == trained["train_rows"] + trained["test_rows"] and 0 < score
 print(trained)
 PYTHON
   serves . . "$log"
+  printf 'user,item\nann,007\nann,42\nbo,42\n' >pairs.csv
+  bin/keyrow train pairs.csv --task retrieval --no-test --out pairs 2>/dev/null
+  bin/keyrow recommend pairs -o - 2>/dev/null | grep '^bo,007,1,'
   status=0
   bin/keyrow train "$log" --model dlrm 2>notices || status=$?
   tail -n 1 notices | grep -F "pip install '.[torch]'"

@@ -59,13 +59,16 @@ def commands_of(page):
     ]
 
 
-@pytest.mark.parametrize(("page", "count"), [("README.md", 4), ("docs/command-line.md", 9)])
+@pytest.mark.parametrize(
+    ("page", "count"), [("README.md", 4), ("docs/command-line.md", 9), ("docs/retrieval.md", 4)]
+)
 def test_the_commands_in_the_docs_run(page, count, keyrow, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for day in range(24):
         assert keyrow("generate", "day.tsv", "--rows", 60, "--seed", day)[0] == 0
         Path(f"day_{day}.gz").write_bytes(gzip.compress(Path("day.tsv").read_bytes()))
         Path("day.tsv").unlink()
+    Path("plays.csv").write_text("user,item\nann,007\nann,42\nbo,007\nbo,9\n")
     commands = commands_of(page)
     assert len(commands) == count
     for _, *words in commands:

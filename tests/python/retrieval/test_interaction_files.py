@@ -23,7 +23,9 @@ MOMENTS = [datetime(2023, 11, 1) + timedelta(minutes=DRAW.randrange(200_000)) fo
 def read(source, notices=None, *, options=None, **columns):
     source = source if isinstance(source, pa.Table) else [source]
     notice = (lambda _: None) if notices is None else notices.append
-    return read_pairs(source, options or ReadOptions(), PairColumns(**columns), PairColumns(), notice)
+    return read_pairs(
+        source, options or ReadOptions(), PairColumns(**columns), PairColumns(), notice
+    )
 
 
 def checksum(source, **arguments):
@@ -90,12 +92,16 @@ def test_repeated_rows_are_weights(tmp_path):
 def test_dates_in_any_spelling(tmp_path, spelling):
     seconds = [moment.replace(tzinfo=timezone.utc).timestamp() for moment in MOMENTS]
     written = timed(tmp_path / "a.csv", [moment.strftime(spelling) for moment in MOMENTS])
-    assert checksum(written, time="when") == checksum(timed(tmp_path / "b.csv", seconds), time="when")
+    assert checksum(written, time="when") == checksum(
+        timed(tmp_path / "b.csv", seconds), time="when"
+    )
 
 
 def test_zones_and_typed_times(tmp_path):
     moments = [moment.replace(tzinfo=timezone.utc) for moment in MOMENTS]
-    local = [m.astimezone(timezone(timedelta(minutes=90 * (i % 9 - 4)))) for i, m in enumerate(moments)]
+    local = [
+        m.astimezone(timezone(timedelta(minutes=90 * (i % 9 - 4)))) for i, m in enumerate(moments)
+    ]
     sources = [
         timed(tmp_path / "a.csv", [moment.timestamp() for moment in moments]),
         timed(tmp_path / "b.csv", [moment.isoformat() for moment in local]),

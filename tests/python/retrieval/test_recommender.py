@@ -92,7 +92,9 @@ def test_similar_items_share_a_taste(model):
 def test_strength_counts(model, liked):
     items = [["0000", "0008", "0016"], ["0001", "0009", "0017"]]
     rows = [(*pair, 1) for pair in TRAIN]
-    rows += [("ann", item, 50 if taste == liked else 1) for taste in (0, 1) for item in items[taste]]
+    rows += [
+        ("ann", item, 50 if taste == liked else 1) for taste in (0, 1) for item in items[taste]
+    ]
     rows += [("ann", f"{24 + liked:04}", 0)]
     fitted = kr.Recommender().fit(frame_of(rows, ("user", "item", "n")), weight="n")
     found = fitted.recommend("ann", 5)["item"].to_pylist()
@@ -104,7 +106,9 @@ def test_strength_counts(model, liked):
 def test_with_times_it_learns_that_tastes_change():
     draw, rows = random.Random(0), []
     for user in range(600):
-        tastes = [draw.randrange(8)] * draw.randrange(3, 12) + [draw.randrange(8)] * draw.randrange(7, 16)
+        tastes = [draw.randrange(8)] * draw.randrange(3, 12) + [draw.randrange(8)] * draw.randrange(
+            7, 16
+        )
         rows += [(user, 8 * draw.randrange(50) + taste, at) for at, taste in enumerate(tastes)]
     model = kr.Recommender().fit(frame_of(rows, ("user", "item", "at")), time="at")
     old, new = [0, 8, 16, 24, 32, 40], [1, 9, 17, 25]

@@ -213,7 +213,11 @@ def test_init_from_takes_in_new_users_and_items(train, lists, keyrow):
 
 @pytest.mark.parametrize(
     "text",
-    ["user\nu7\nnobody at all\nu3\nu7\n", "u7\nnobody at all\n\nu3\n", "N;User ID\n1;u7\n2;nobody at all\n3; u3"],
+    [
+        "user\nu7\nnobody at all\nu3\nu7\n",
+        "u7\nnobody at all\n\nu3\n",
+        "N;User ID\n1;u7\n2;nobody at all\n3; u3",
+    ],
 )
 def test_a_list_of_users(train, keyrow, text):
     train("--out", "run", "--no-test")

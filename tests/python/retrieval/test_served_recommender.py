@@ -45,7 +45,9 @@ def shop(tmp_path_factory):
 
 @pytest.fixture
 def export(keyrow, shop, tmp_path):
-    return lambda *flags: figures(keyrow("export", shop.run, "--out", tmp_path / "e", "--json", *flags))
+    return lambda *flags: figures(
+        keyrow("export", shop.run, "--out", tmp_path / "e", "--json", *flags)
+    )
 
 
 def test_an_export_gives_the_bits_of_its_run(shop, keyrow):
@@ -74,7 +76,9 @@ def test_vectors_give_the_recall_that_is_reported(export, shop, tmp_path):
     for _ in range(2):
         report = export("--vectors", tmp_path / "v.parquet", "--check", shop.test)["vectors"]
     rows = pq.read_table(tmp_path / "v.parquet").to_pylist()
-    users, items = ({r["id"]: r["vector"] for r in rows if r["table"] == t} for t in ("user", "item"))
+    users, items = (
+        {r["id"]: r["vector"] for r in rows if r["table"] == t} for t in ("user", "item")
+    )
     assert [r["key"] for r in rows] == kr.arrays.hash_keys([r["id"] for r in rows]).tolist()
     names, matrix, lists = list(items), np.array(list(items.values())), {}
     for user, seen in by_user(TRAIN).items():

@@ -38,9 +38,10 @@ def require_faiss() -> ModuleType:
 
 def build_index(items: Vectors, users: Vectors) -> Bytes:
     """Inverted lists of 8-bit codes. It searches as many lists as these users need to get 95% of
-    what a search of all lists gives them."""
+    what a search of all lists gives them, but in a large index at most an eighth."""
     faiss = require_faiss()
     lists = max(min(math.isqrt(len(items)), len(items) // _TRAINING_ROWS_PER_LIST), 1)
+    items, users = _padded(items), _padded(users[:_QUERIES])
     index = faiss.index_factory(items.shape[1], f"IVF{lists},SQ8", faiss.METRIC_INNER_PRODUCT)
     index.cp.max_points_per_centroid, index.cp.min_points_per_centroid = _TRAINING_ROWS_PER_LIST, 1
     index.train(items)
@@ -48,11 +49,11 @@ def build_index(items: Vectors, users: Vectors) -> Bytes:
 
     def found(probes: int) -> Any:
         index.nprobe = probes
-        return index.search(users[:_QUERIES], min(_NEAREST, len(items)))[1]
+        return index.search(users, min(_NEAREST, len(items)))[1]
 
-    wanted, probes = found(lists), 1
-    while probes < lists and np.mean(list(map(np.isin, wanted, found(probes)))) < _MIN_RECALL:
-        probes = min(2 * probes, lists)
+    wanted, probes, max_probes = found(lists), 1, min(max(lists // 8, 64), lists)
+    while probes < max_probes and np.mean(list(map(np.isin, wanted, found(probes)))) < _MIN_RECALL:
+        probes = min(2 * probes, max_probes)
     index.nprobe = probes
     return np.asarray(faiss.serialize_index(index))
 
@@ -71,6 +72,11 @@ def load_index(stored: Bytes) -> Search | None:
         raise ValueError("[export] this version of Faiss cannot read the index") from None
 
     def search(queries: Vectors, items: npt.NDArray[np.int64]) -> None:
-        items[:] = index.search(queries, items.shape[1])[1]
+        items[:] = index.search(_padded(queries), items.shape[1])[1]
 
     return search
+
+
+def _padded(vectors: Vectors) -> Vectors:
+    """Faiss's fast kernels take whole SIMD vectors."""
+    return np.pad(vectors, [(0, 0), (0, -vectors.shape[1] % 16)])
