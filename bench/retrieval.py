@@ -141,8 +141,8 @@ def catalog() -> Iterator[Result]:
     index = report["index"]
     details = (
         f"{len(pairs):,} rows, fitted in {fit:.0f} s, exported in {exported.seconds:.0f} s to "
-        f"{report['bytes'] / 1e9:.2f} GB; {index['searching_users']:.0%} of the users need a search, "
-        f"which finds {index['search_recall']:.3f} of the nearest"
+        f"{report['bytes'] / 1e9:.2f} GB; {index['searching_users']:.0%} of the users need a "
+        f"search, which finds {index['search_recall']:.3f} of the nearest"
     )
     yield Result(
         "retrieval/catalog", "the index's recall", index["recall"], None, 0.95, details=details

@@ -1,7 +1,7 @@
 """A two-tower retrieval model in PyTorch, tested beside recommending the most popular items.
 
-Usage: python examples/two_tower.py [RATINGS], where RATINGS has lines of `user::item::rating::time`,
-as MovieTweetings and MovieLens do. Without it, the interactions are generated.
+Usage: python examples/two_tower.py [RATINGS], where RATINGS has lines of
+`user::item::rating::time`, as MovieTweetings and MovieLens do. Without it, pairs are generated.
 
 Three things make it beat popularity:
 

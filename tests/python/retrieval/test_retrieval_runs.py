@@ -151,8 +151,8 @@ def test_any_thread_count_and_instruction_set_gives_the_same_bits():
     code = """
         import sys
         from keyrow._cli import app
-        app(["train", "train.csv", "--task", "retrieval", "--out", sys.argv[1]], standalone_mode=False)
-        app(["recommend", sys.argv[1], "-o", "-"], standalone_mode=False)
+        for line in ("train train.csv --task retrieval --out {}", "recommend {} -o -"):
+            app(line.format(sys.argv[1]).split(), standalone_mode=False)
     """
     one = run_python(code, "a", OMP_NUM_THREADS="1", KEYROW_ISA="baseline")
     assert run_python(code, "b", OMP_NUM_THREADS="5") == one
