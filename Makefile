@@ -63,7 +63,7 @@ test-python: .venv/dev.stamp package-with-tests
 test-tensorflow: .venv/tensorflow.stamp package-with-tests
 	$(call pytest,.venv) $(TENSORFLOW_TESTS)
 
-bench: .venv/bench.stamp build/tfra/stamp package
+bench: .venv/bench.stamp build/tfra/stamp package-with-tests
 	@$(NEED) wrk
 	$(BIN)/python -m bench $(ONLY)
 

@@ -47,24 +47,27 @@ KeySet::KeySet(const Call& call, bool keeps_usage)
 KeySet::~KeySet() {
   context_.clean_up([this] {
     platform::release_shared(mirror_);
+    victims = {};
     if (--context_.sets == 0) context_.pool.clear();
   });
 }
 
 SetView KeySet::view() const {
-  return {.slots = slots_.data<Slot>(),
-          .slot_count = slot_count_,
-          .salt = salt_,
-          .members = members_.data<Member>(),
-          .usage = usage_.data<Usage>(),
-          .saved = log_size_ > 0 ? saved_.data<std::uint32_t>() : nullptr,
-          .removed = removed_.data<Key>(),
-          .log_size = log_size_,
-          .counters = counters_.data(),
-          .mirror = mirror_,
-          .promised = promised_,
-          .epoch = epoch,
-          .clock = clock};
+  SetView view = {.slots = slots_.data<Slot>(),
+                  .slot_count = slot_count_,
+                  .salt = salt_,
+                  .members = members_.data<Member>(),
+                  .usage = usage_.data<Usage>(),
+                  .saved = log_size_ > 0 ? saved_.data<std::uint32_t>() : nullptr,
+                  .removed = removed_.data<Key>(),
+                  .log_size = log_size_,
+                  .counters = counters_.data(),
+                  .mirror = mirror_,
+                  .promised = promised_,
+                  .epoch = epoch,
+                  .clock = clock};
+  victims.show_joins_in(view);
+  return view;
 }
 
 std::size_t KeySet::bytes() const {

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "cuda/array.h"
+#include "cuda/victim_lists.h"
 
 namespace keyrow::gpu {
 
@@ -49,6 +50,7 @@ class KeySet {
   // As of the latest report or read_counters().
   std::uint64_t known_skipped_updates() const;
 
+  VictimLists victims;  // It must be reset if a count or a last use falls.
   std::uint64_t epoch = 1;
   std::uint64_t clock = std::uint64_t{1} << 63;  // High, so that subtracting an age cannot wrap.
 

@@ -85,6 +85,8 @@ void GpuStore::finish_loading(const TableStats& counters) {
 }
 
 void GpuStore::note_usage(std::span<const KeyUsage> usage) {
+  keys_.victims = {};
+  if (waiting_) waiting_->victims = {};
   for (const KeyUsage& item : usage) {
     max_count = std::max<std::uint64_t>(max_count, item.count);
     horizon = std::min(horizon, keys_.clock - std::min<std::uint64_t>(item.age, kOldestAge));

@@ -181,7 +181,7 @@ Gradient keep(const Call& call, const Gradient& gradient) {
 }
 
 void step(const Call& call, std::span<const StepJob> jobs, const std::function<void()>& ready) {
-  const Retention retention(call, jobs);  // First, since it may move the rows.
+  Retention retention(call, jobs);  // First, since it may move the rows.
   const std::vector<UpdateGroup> groups = update_groups_of(jobs);
   std::vector<Summation> summations;
   summations.reserve(groups.size());

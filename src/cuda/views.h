@@ -72,7 +72,15 @@ struct SetView {
   std::uint64_t promised;
   std::uint64_t epoch;  // Rises with each call that may remove members.
   std::uint64_t clock;  // Rises with each step.
+  // With shortlists: a ring, in which the member of insert n is listed at n % join_count.
+  std::uint64_t* joins = nullptr;
+  std::uint64_t join_count = 0;
 };
+
+// A member in a list. The low half of its epoch tells it from later members with its number.
+KEYROW_INLINE std::uint64_t listed(RowId row, std::uint64_t join_epoch) {
+  return join_epoch << 32 | row;
+}
 
 // Rows and each kind of their state are padded with zeros to `pitch`, a multiple of four elements.
 struct RowsView {

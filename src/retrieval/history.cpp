@@ -39,8 +39,8 @@ void History::read_keys(const ModelArrays& model, std::span<const Key> oldest_fi
   forget_items(*this);
   std::unordered_map<std::uint32_t, float> counts;
   std::vector<std::uint32_t> items;
-  for (auto key = oldest_first.rbegin(); key != oldest_first.rend(); ++key) {
-    const std::int32_t item = model.find(Side::kItem, *key);
+  for (std::size_t i = oldest_first.size(); i-- > 0;) {
+    const std::int32_t item = model.find(Side::kItem, oldest_first[i]);
     if (item >= 0 && ++counts[item] == 1) items.push_back(item);
   }
   if (!model.has_times && items.size() <= kMaxHistory) std::ranges::sort(items);

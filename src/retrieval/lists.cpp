@@ -99,7 +99,7 @@ std::size_t recommended_list(const ListRequest& request, std::vector<Scored>& li
   rank_candidates(request, list);
   const std::size_t excluded = excluded_items(request).size();
   const auto is_complete = [&] {
-    return list.size() == options.k || list.size() + excluded >= model.item_count();
+    return list.size() == request.options.k || list.size() + excluded >= request.model.item_count();
   };
   if (is_complete()) return 0;
   append(request, sorted_best(candidates.reach(model, history), options.k + list.size()), list);

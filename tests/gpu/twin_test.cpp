@@ -1,4 +1,5 @@
 // A GPU, given arrays in its own memory, against the CPU.
+#include <algorithm>
 #include <cmath>
 
 #include "gpu_support.h"
@@ -114,6 +115,43 @@ TEST_F(Twins, TrainToTheSameBits) {
         }
       }
     }
+  }
+}
+
+// The tables are many times the batch, so victims come from shortlists and from a calendar. Large
+// batches, erasing and loading come in between.
+TEST_F(Twins, LargeTablesEvictTheSameKeys) {
+  const std::vector<TableOptions> cases = {
+      {.dim = 1, .max_rows = 5000},
+      {.dim = 1, .max_rows = 5000, .eviction = Eviction::kLfu},
+      {.dim = 1, .ttl_steps = 90},
+      {.dim = 1, .max_rows = 700, .eviction = Eviction::kLfu, .ttl_steps = 150},
+      {.dim = 1, .min_count = 2, .max_rows = 600, .ttl_steps = 200}};
+  for (std::size_t c = 0; c < cases.size(); ++c) {
+    Random random(c);
+    std::vector tables = {Table(cases[c]), Table(cases[c], device())};
+    Optimizer optimizer(tables, Sgd{.lr = 1});
+    for (int step = 0; step < 420; ++step) {
+      const std::size_t size = step < 12 ? 600 : step % 130 == 0 ? 300 : random() % 12;
+      Keys keys(size + 1);
+      for (Key& key : keys) key = static_cast<Key>(random() % (random() % 3 != 0 ? 12'000 : 900));
+      // The next victims of an LRU table, which must now stay.
+      if (step % 50 > 40 && c == 0) {
+        const TableSnapshot snapshot = take_snapshot(tables[0]);
+        keys.push_back(std::ranges::max(snapshot.usage, {}, &KeyUsage::age).key);
+      }
+      for (Table& table : tables) {
+        if (step == 333) restore(table, take_snapshot(table));
+        if (step % 97 == 96) table.erase(keys);
+        if (step % 7 == 3) const Rows unused(table, {-step});
+        Rows(table, keys).backward(1);
+      }
+      optimizer.step();
+      if (step % 10 != 9) continue;
+      ASSERT_EQ(tables[1].keys(), tables[0].keys()) << "case " << c << ", step " << step;
+    }
+    ASSERT_EQ(contents_of(optimizer, tables[1]), contents_of(optimizer, tables[0]));
+    EXPECT_GT(tables[0].stats().evictions, 300U);
   }
 }
 

@@ -10,6 +10,7 @@ namespace keyrow::gpu::platform {
 std::size_t sort_pairs(Stream stream, void* scratch, std::size_t& scratch_bytes,
                        std::uint32_t* keys, std::uint32_t* values, std::uint32_t count, int bits) {
   scratch_bytes = 17 * sizeof(std::uint32_t);
+  if (scratch != nullptr) harness::count_launch(std::size_t{16} * count * ((bits + 7) / 8));
   std::size_t from = 0;
   for (int bit = 0; scratch != nullptr && bit < bits; bit += 4, from = count - from) {
     harness::enqueue(stream, [=] {
@@ -34,6 +35,7 @@ std::size_t sort_keys(Stream stream, void* scratch, std::size_t& scratch_bytes, 
                       std::uint32_t count) {
   scratch_bytes = 1;
   if (scratch == nullptr) return 0;
+  harness::count_launch(std::size_t{16} * count * sizeof(std::int64_t));
   harness::enqueue(stream,
                    [=] { std::sort(keys + count, std::copy_n(keys, count, keys + count)); });
   return count;
@@ -43,6 +45,7 @@ void running_sums(Stream stream, void* scratch, std::size_t& scratch_bytes, std:
                   std::size_t count) {
   scratch_bytes = 1;
   if (scratch == nullptr) return;
+  harness::count_launch(8 * count);
   harness::enqueue(stream, [=] {
     std::partial_sum(values, values + count, values, [](std::uint64_t sum, std::uint64_t value) {
       return static_cast<std::uint32_t>(std::min<std::uint64_t>(sum + value, kSaturated));

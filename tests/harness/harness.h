@@ -12,8 +12,17 @@ namespace keyrow::harness {
 // Streams 1 to 3. Null is the default one.
 void* stream(int number);
 
-// How often the host has waited for a stream or a GPU to run dry.
-std::uint64_t waits();
+// Since the process began.
+struct Counts {
+  std::uint64_t launches = 0;  // Kernels, sorts, sums and clears.
+  std::uint64_t copies = 0;
+  std::uint64_t bytes_to_host = 0;
+  std::uint64_t waits = 0;  // Of the host, for a stream or a GPU to run dry.
+  // Those that sorts, sums, clears and copies read and write. A sort counts a pass for each byte.
+  std::uint64_t bulk_bytes = 0;
+};
+Counts counts();
+inline std::uint64_t waits() { return counts().waits; }
 
 std::size_t used_bytes();
 void limit_memory(std::size_t bytes);

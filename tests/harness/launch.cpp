@@ -52,6 +52,7 @@ void scramble(std::size_t count, void (*body)(const void*, std::size_t), const v
 
 template <class Task>
 void launch(Stream stream, std::size_t count, const Task& task) {
+  harness::count_launch(0);
   harness::enqueue(stream, [count, task] {
     std::size_t items = thread_count(task, count);
     if constexpr (Limited<Task>) {

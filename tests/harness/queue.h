@@ -30,5 +30,6 @@ void enqueue(gpu::platform::Stream stream, const Function& function) {
 }
 
 int current_device();
+void count_launch(std::size_t bulk_bytes);
 
 }  // namespace keyrow::harness

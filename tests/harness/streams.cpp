@@ -34,7 +34,7 @@ std::array<std::array<Queue, kStreams>, kDevices> queues;
 std::array<char, kStreams> handles;
 std::array<Mark, 64> events;
 std::size_t event_count = 0;
-std::uint64_t wait_count = 0;
+Counts totals;
 thread_local int device = -1;
 
 Queue& queue_of(gpu::platform::Stream stream) {
@@ -58,9 +58,15 @@ void run_until(Mark mark) {
 int current_device() { return device; }
 void* stream(int number) { return &handles.at(number); }
 
-std::uint64_t waits() {
+Counts counts() {
   const std::lock_guard lock(mutex);
-  return wait_count;
+  return totals;
+}
+
+void count_launch(std::size_t bulk_bytes) {
+  const std::lock_guard lock(mutex);
+  ++totals.launches;
+  totals.bulk_bytes += bulk_bytes;
 }
 
 void push(gpu::platform::Stream stream, Work* work) {
@@ -107,7 +113,7 @@ bool has_happened(Event event) {
   const Mark mark = *static_cast<Mark*>(event);
   if (mark.reached()) return true;
   harness::run_until({mark.queue, mark.queue->done + 1});
-  harness::wait_count += mark.reached() ? 1 : 0;
+  harness::totals.waits += mark.reached() ? 1 : 0;
   return false;
 }
 
@@ -124,7 +130,7 @@ void wait(Stream stream) {
   const std::lock_guard lock(harness::mutex);
   harness::Queue& queue = harness::queue_of(stream);
   harness::run_until({&queue, queue.pushed});
-  ++harness::wait_count;
+  ++harness::totals.waits;
 }
 
 void wait_for_device() noexcept {
@@ -132,10 +138,16 @@ void wait_for_device() noexcept {
 }
 
 void clear(Stream stream, void* data, std::size_t bytes) {
+  harness::count_launch(bytes);
   harness::enqueue(stream, [=] { std::memset(data, 0, bytes); });
 }
 
 void copy(Stream stream, void* to, const void* from, std::size_t bytes) {
+  const bool leaves = device_of(to) == kHost;
+  const std::lock_guard lock(harness::mutex);
+  ++harness::totals.copies;
+  harness::totals.bytes_to_host += leaves ? bytes : 0;
+  harness::totals.bulk_bytes += 2 * bytes;
   harness::enqueue(stream, [=] { std::memcpy(to, from, bytes); });
 }
 

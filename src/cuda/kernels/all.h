@@ -65,5 +65,6 @@ KEYROW_INLINE std::size_t thread_count(const Task& task, std::size_t max_threads
   X(UpdateRows<math::SgdRule>) X(UpdateRows<math::AdagradRule>) X(UpdateRows<math::FtrlRule>)    \
   X(UpdateRows<math::AdamRule<false>>) X(UpdateRows<math::AdamRule<true>>) X(UpdateRowwise)      \
   X(AddSquares) X(CountUses) X(CountWaiting) X(AdmitKeys) X(EvictExpired) X(StartSelection)      \
-  X(CountRanks) X(ChooseByte) X(EvictSelected) X(MultiplyVectors) X(InteractionGradients)
+  X(CountExpiries) X(ListExpiries) X(CountRanks) X(ChooseByte) X(TakeSelected)                   \
+  X(MultiplyVectors) X(InteractionGradients)
 // clang-format on

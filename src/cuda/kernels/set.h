@@ -34,13 +34,17 @@ KEYROW_INLINE void note_change(std::uint32_t* saved, RowId row) {
 
 // The numbers that are not in use form a stack, which lies in `spare` from the set's size upward.
 KEYROW_INLINE RowId join(const SetView& set, Key key, std::uint64_t count) {
-  const std::uint64_t place = increment(set.counters->inserts) - set.counters->removals + 1;
+  const std::uint64_t insert = increment(set.counters->inserts);
+  const std::uint64_t place = insert - set.counters->removals + 1;
   const RowId spare = set.members[place].spare;
   const RowId row = spare != kNoRow ? spare : static_cast<RowId>(place);
   set.members[row].key = key;
   set.members[row].join_epoch = set.epoch;
   if (set.usage != nullptr) set.usage[row] = {count, set.clock};
   note_change(set.saved, row);
+  // Two threads meet here only if the ring overflows, and then it is not read.
+  if (set.joins != nullptr)
+    atomic(set.joins[insert % set.join_count]).store(listed(row, set.epoch), kRelaxed);
   return row;
 }
 
@@ -52,7 +56,7 @@ KEYROW_INLINE bool erase(const SetView& set, Key key) {
     if (tag == kTombstone || at->key != key) continue;
     const auto row = static_cast<RowId>(tag);
     if (!atomic(at->tag).compare_exchange_strong(tag, kTombstone, kRelaxed)) return false;
-    set.members[row].join_epoch = 0;
+    atomic(set.members[row].join_epoch).store(0, kRelaxed);
     if (set.usage != nullptr) set.usage[row].last = 0;
     const std::uint64_t number = increment(set.counters->removals);
     set.members[set.counters->inserts - number].spare = row;
