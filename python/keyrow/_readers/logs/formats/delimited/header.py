@@ -10,6 +10,7 @@ from keyrow._readers.logs.names import normalized
 
 _VALUE = re.compile(r"[-+]?[.,]*\d[\d.,]*(e[-+]?\d+)?|true|false|yes|no", re.IGNORECASE)
 _RULE = re.compile(r"[-+=:|,;\s]*")
+_MAX_TITLE_LINES = 10
 _RECBOLE_TYPES = {
     "token": DeclaredType.ID,
     "float": DeclaredType.NUMBER,
@@ -22,6 +23,8 @@ def after_titles(sample: Sample, hints: Hints) -> int:
     """The index of the first line after any titles. That is the first full line, if it names a
     known column. Otherwise, titles are recognized by having hardly any cells."""
     lines, width = sample.lines, sample.width
+    if (only := _header_of_one_column(lines, hints)) is not None:
+        return only
     for i, line in enumerate(lines):
         if len(line.cells) >= width and len(_filled(line)) > width / 2:
             if known_names(line, hints) and is_header(lines[i:], hints):
@@ -107,6 +110,18 @@ def bare_names(written: Sequence[str]) -> tuple[str, ...]:
 def declared_by(written: str) -> DeclaredType | None:
     name, _, kind = written.rpartition(":")
     return _RECBOLE_TYPES.get(kind.lower()) if name else None
+
+
+def _header_of_one_column(lines: Sequence[Line], hints: Hints) -> int | None:
+    """Above one column, a title has as many cells as a row. So it must be a comment, or have an
+    empty line between it and the header."""
+    for i, line in enumerate(lines[:_MAX_TITLE_LINES]):
+        if len(cells := _filled(line)) == 1 and hints.is_wanted(cells[0]):
+            are_comments = all(title.text.startswith(("#", "sep=")) for title in lines[:i])
+            above = lines[i - 1]
+            is_apart = are_comments or line.last > above.last + 1 or not _filled(above)
+            return i if is_apart and all(len(_filled(row)) <= 1 for row in lines[i:]) else None
+    return None
 
 
 def _filled(line: Line) -> list[str]:
