@@ -42,4 +42,7 @@ def serve(
     from keyrow._serve.http.server import run_server
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("faiss").setLevel(
+        logging.WARNING
+    )  # It logs each build that it does not find.
     run_server(directory, name, host, port, workers, lambda url: print(url, flush=True))

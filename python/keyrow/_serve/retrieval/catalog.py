@@ -1,6 +1,6 @@
 """Raw ids in, and tables of raw ids out."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -95,11 +95,13 @@ class Catalog:
 
 def keys_and_ids(field: str, values: Any) -> tuple[Keys, pa.Array]:
     """Of one id or of many."""
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+    if isinstance(values, np.ndarray) and values.ndim == 0:
+        values = values.reshape(1)
+    elif isinstance(values, str | bytes) or not isinstance(values, Iterable):
         values = [values]
     elif isinstance(values, Mapping) or len(getattr(values, "shape", "1")) > 1:
         raise TypeError(f"{field} must be ids or one column of them, not a table")
-    given = as_column(list(values) if isinstance(values, set | frozenset) else values, field)
+    given = as_column(list(values) if isinstance(values, Set) else values, field)
     given = given.combine_chunks() if isinstance(given, pa.ChunkedArray) else given
     if pa.types.is_nested(given.type):
         raise InputError(f"{field} must be single ids, not of the type {given.type}", field)
