@@ -164,6 +164,7 @@ void bind_retrieval(nb::module_& module) {
       .def("converged", &GraphRank::converged)
       .def("finish", &GraphRank::finish, ReleaseGil())
       .def("add", &GraphRank::add, ReleaseGil())
+      .def("copy", &GraphRank::copy, ReleaseGil())
       .def("interactions", &GraphRank::interactions, ReleaseGil())
       .def("texts", &GraphRank::texts, ReleaseGil())
       .def("is_finished", &GraphRank::is_finished)

@@ -196,6 +196,18 @@ void GraphRank::add(const Interactions& more, const PairTexts& texts, std::size_
   parts_->build(all, all_texts, parts_->model->weights, parts_->vectors, iterations);
 }
 
+GraphRank GraphRank::copy() const {
+  GraphRank other(parts_->options);
+  Parts& parts = *other.parts_;
+  parts.tuning_vectors = copy_of(parts_->tuning_vectors);
+  parts.weights = parts_->weights;
+  parts.losses = parts_->losses;
+  // Learning replaces these two, and never changes them.
+  parts.vectors = parts_->vectors;
+  parts.model = parts_->model;
+  return other;
+}
+
 Interactions GraphRank::interactions() const {
   const ModelArrays& model = parts_->finished();
   std::vector<Key> users;

@@ -56,6 +56,9 @@ class GraphRank {
   // they are for so many iterations, and the weights stay. If it throws, nothing has changed.
   void add(const Interactions& more, const PairTexts& texts = {}, std::size_t iterations = 2);
 
+  // A model in the same state, less the pairs of start(), that learns apart from this one.
+  GraphRank copy() const;
+
   // All that a finished model has learnt from.
   Interactions interactions() const;
   PairTexts texts() const;

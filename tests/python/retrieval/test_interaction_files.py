@@ -116,6 +116,8 @@ def test_zones_and_typed_times(tmp_path):
     ("cells", "column", "message"),
     [
         (["01/02/2024", "02/01/2024"], "time", "could have the day first or the month first"),
+        (["15/01/24", "15/02/24", "15/01/25"], "time", "the day first or the year first"),
+        (["23-12-02", "24-01-01"], "time", "the day first or the year first"),
         (["13/02/2024", "02/13/2024"], "time", "others with the month first"),
         (["2024-01-01", "17"], "time", "both dates and numbers"),
         (["2024-01-01", "soon"], "time", r"line 3, column 3 \(when\): 'soon' is neither"),

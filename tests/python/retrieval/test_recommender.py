@@ -12,6 +12,7 @@ import pytest
 
 import keyrow as kr
 from helpers import checksums, run_python
+from keyrow._learn.graphrank.learner import GraphRankLearner
 from retrieval.interaction_logs import (
     by_user,
     frame_of,
@@ -126,6 +127,62 @@ def test_partial_fit_keeps_up_with_fit():
     assert (model.users_, model.items_) == (whole.users_, whole.items_)
     recalls = [each.evaluate(frame_of(test))["recall"] for each in (model, whole)]
     assert recalls[0] == pytest.approx(recalls[1], rel=0.05)
+
+
+def test_an_interrupted_partial_fit_adds_nothing(monkeypatch):
+    model, original = kr.Recommender().fit(frame_of(TRAIN)), GraphRankLearner.finish
+
+    def interrupted(learner):
+        original(learner)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(GraphRankLearner, "finish", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            model.partial_fit(frame_of(TEST))
+    once = kr.Recommender().fit(frame_of(TRAIN)).partial_fit(frame_of(TEST))
+    assert model.partial_fit(frame_of(TEST)).recommend(USERS) == once.recommend(USERS)
+
+
+def dated(*days):
+    return {"user": ["ann"] * len(days), "item": list(days), "day": list(days)}
+
+
+@pytest.mark.parametrize(
+    ("parts", "iso"),
+    [
+        ([("02/28/2024",), ("03/04/2024",), ("03/13/2024",)], ["02-28", "03-04", "03-13"]),
+        (
+            [("28/02/24", "01/03/24"), ("2024-03-02",), ("04/03/24",)],
+            ["02-28", "03-01", "03-02", "03-04"],
+        ),
+    ],
+)
+def test_later_dates_are_read_in_the_order_of_the_first(parts, iso):
+    model = kr.Recommender()
+    for days in parts:
+        model = pickle.loads(pickle.dumps(model.partial_fit(dated(*days), time="day")))
+    times = model._parts[1].ranker.tensors()["history.times"]
+    assert [str(np.datetime64(int(time), "s"))[5:10] for time in sorted(times)] == iso
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ("2024-03-20", "03/04/2024", "could have the day first or the month first"),
+        ("03/04/2024", "04/01/2024", "could have the day first or the month first"),
+        ("03/04/2024", "03/13/2024", "the model's were ambiguous"),
+    ],
+)
+def test_later_dates_of_no_clear_order_are_refused(first, second, message):
+    model = kr.Recommender().fit(dated(first), time="day")
+    with pytest.raises(ValueError, match=message):
+        model.partial_fit(dated(second))
+
+
+def test_ids_may_be_the_keys_of_a_dict_or_an_array_of_no_dimensions(model):
+    assert model.recommend(SEEN.keys()) == model.recommend(USERS)
+    assert model.recommend(np.array("u1")) == model.recommend("u1")
 
 
 def test_lists_are_served_while_it_learns():

@@ -151,7 +151,8 @@ def test_any_thread_count_and_instruction_set_gives_the_same_bits():
     code = """
         import sys
         from keyrow._cli import app
-        app(["train", "train.csv", "--task", "retrieval", "--out", sys.argv[1]], standalone_mode=False)
+        flags = ["--task", "retrieval", "--out", sys.argv[1]]
+        app(["train", "train.csv", *flags], standalone_mode=False)
         app(["recommend", sys.argv[1], "-o", "-"], standalone_mode=False)
     """
     one = run_python(code, "a", OMP_NUM_THREADS="1", KEYROW_ISA="baseline")
@@ -174,6 +175,32 @@ def test_a_stopped_run_resumes_to_the_same_bits(train, keyrow, monkeypatch):
     assert figures(keyrow("train", "train.csv", "--out", "run", "--resume", "--json")) == whole
     assert checksums(Path("run")) == checksums(Path("whole"))
     assert metrics_of(Path("run")) == metrics_of(Path("whole"))
+
+
+@pytest.mark.parametrize(
+    ("method", "flags"),
+    [
+        ("finish", []),
+        ("read", ["--init-from", "old"]),
+        ("finish", ["--init-from", "old"]),
+        ("train", ["--init-from", "old", "--dim", 4]),
+    ],
+)
+def test_a_stopped_run_that_lacks_pairs_is_not_finished(train, keyrow, monkeypatch, method, flags):
+    train("--out", "old")
+    whole = train("--out", "whole", *flags, data="test.csv")
+    original = getattr(GraphRankLearner, method)
+
+    def signalled(*arguments):
+        os.kill(os.getpid(), signal.SIGTERM)
+        return original(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(GraphRankLearner, method, signalled)
+        assert keyrow("train", "test.csv", "--task", "retrieval", "--out", "run", *flags)[0] == 143
+    assert "has not finished" in refusal(keyrow("recommend", "run", "-o", "-"))
+    assert train("--out", "run", "--resume", *flags[:2], data="test.csv") == whole
+    assert checksums(Path("run")) == checksums(Path("whole"))
 
 
 def test_more_epochs_go_on_from_before_the_held_out_pairs(train, keyrow):
@@ -217,6 +244,11 @@ def test_init_from_takes_in_new_users_and_items(train, lists, keyrow):
         "user\nu7\nnobody at all\nu3\nu7\n",
         "u7\nnobody at all\n\nu3\n",
         "N;User ID\n1;u7\n2;nobody at all\n3; u3",
+        "user_id,\nu7,\nnobody at all,\nu3,\n",
+        'March mailing\n""\nuser\nu7\nnobody at all\nu3\n',
+        "Sent in March, 2024\n\nUser\nu7\nnobody at all\nu3\n",
+        "# Exported: 2024-03-01\n# By: shop\nuser\nu7\nnobody at all\nu3\n",
+        "sep=,\nuser\nu7\nnobody at all\nu3\n",
     ],
 )
 def test_a_list_of_users(train, keyrow, text):
@@ -227,6 +259,12 @@ def test_a_list_of_users(train, keyrow, text):
     found = by_user(read_rows("a.csv"))
     assert list(found) == ["u7", "nobody at all", "u3"]
     assert found["nobody at all"] == [i for i, _ in Counter(i for _, i in TRAIN).most_common(2)]
+
+
+def test_a_user_who_is_called_user_is_no_header(train, lists):
+    train("--out", "run", "--no-test")
+    Path("users.txt").write_text("u7\nuser\nu3\n")
+    assert list(by_user(lists("--users", "users.txt"))) == ["u7", "user", "u3"]
 
 
 def test_ids_come_back_as_they_were_written(train, keyrow):

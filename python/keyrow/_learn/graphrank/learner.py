@@ -25,6 +25,8 @@ class GraphRankLearner:
         self.model, self.rows = model, len(pairs)
         self._pairs, self._texts, self._is_warm = pairs, texts, is_warm
         self._losses: list[tuple[int, float]] = []
+        # A ranker that lacks some of the run's pairs is not saved, or it would pass for the run's.
+        self.lacks_pairs = is_warm
         if not is_warm:
             model.native.start(pairs)
 
@@ -42,6 +44,7 @@ class GraphRankLearner:
 
     def finish(self) -> None:
         """Makes the model ready to rank."""
+        self.lacks_pairs = True
         if self._is_warm:
             epochs = self.model.record.settings.epochs or WARM_EPOCHS
             self.model.native.add(self._pairs, self._texts, epochs)
@@ -60,7 +63,7 @@ class GraphRankLearner:
         """Nothing can diverge: vectors are normalized, and weights move only to a lower loss."""
 
     def save(self, path: Path, extra: Any, incremental: bool) -> None:
-        self.model.save(path, extra, incremental)
+        self.model.save(path, extra, incremental, with_ranker=not self.lacks_pairs)
 
     def _advance(self, epochs: int) -> None:
         progress = self.model.record.progress

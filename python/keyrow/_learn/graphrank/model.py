@@ -43,12 +43,15 @@ class GraphRankModel:
     def recipe(self) -> Recipe:
         return Recipe.of(self.record)
 
-    def save(self, path: Path, extra: Any, incremental: bool) -> None:
-        """Always in full, since an epoch changes every row."""
-        files = [
-            ValueFile("model", self.native.state(), ArraySource.of_any),
-            ValueFile("extra", extra),
-        ]
+    def save(self, path: Path, extra: Any, incremental: bool, with_ranker: bool = True) -> None:
+        """Always in full, since an epoch changes every row. Without its ranker, the saved model
+        is not finished."""
+        state = {
+            name: array
+            for name, array in self.native.state().items()
+            if with_ranker or name.startswith("tuning.")
+        }
+        files = [ValueFile("model", state, ArraySource.of_any), ValueFile("extra", extra)]
         write_checkpoint(path, self._tables(), files, False, SingleProcess())
 
     def _tables(self) -> list[NamedTable]:

@@ -19,6 +19,7 @@ class Recipe:
     has_dates: bool
     k: int
     tuned_pairs: int  # How many the model had when its weights were fitted.
+    date_orders: list[int] | None = None  # As in `Pairs`.
 
     @staticmethod
     def of(record: Record, run: Path | None = None) -> "Recipe":

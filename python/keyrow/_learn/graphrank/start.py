@@ -26,7 +26,7 @@ def start(
     job: Job, stack: ExitStack, notice: Notice, parent: GraphRankModel | None = None
 ) -> RetrievalTrainer:
     """The run's directory stays locked until `stack` closes. `parent` takes the place of
-    `job.init_from`, and its engine may go on as the new model's."""
+    `job.init_from`, and stays as it is."""
     run = None if job.out is None else stack.enter_context(RunDirectory.claimed(job.out))
     checkpoint = None if run is None else run.checkpoint_to_resume(job.resume)
     resumed = None if checkpoint is None else GraphRankModel.load(checkpoint)
@@ -35,7 +35,8 @@ def start(
     earlier = resumed or parent
     settings = _settings(job, resumed, parent)
     saved = PairColumns() if earlier is None else earlier.recipe.columns
-    pairs = read_pairs(job.data, job.read_options, job.pair_columns, saved, notice)
+    orders = None if parent is None else parent.recipe.date_orders
+    pairs = read_pairs(job.data, job.read_options, job.pair_columns, saved, notice, orders)
     notice(_described(pairs.columns))
     known = _core.Interactions() if parent is None else parent.native.interactions()
     train, test = _split(job, settings, pairs, known, notice)
@@ -49,13 +50,14 @@ def start(
             "the same --init-from; or go on with new data by --init-from and a new --out."
         )
     k = job.k or (DEFAULT_K if earlier is None else earlier.recipe.k)
-    recipe = Recipe(pairs.columns, pairs.types, pairs.has_dates, k, len(every))
+    recipe = Recipe(pairs.columns, pairs.types, pairs.has_dates, k, len(every), pairs.date_orders)
     is_warm = False
     if parent is not None:
         recipe = _joined(job, parent.recipe, recipe)
         is_alike = all(
             getattr(settings, name) == getattr(parent.record.settings, name)
-            for name in {"dim", "seed"} & job.flags.keys()
+            for name in ("dim", "seed")
+            if resumed is not None or name in job.flags
         )
         is_warm = is_alike and len(every) < _GROWTH_TO_TUNE * parent.recipe.tuned_pairs
 
@@ -63,7 +65,7 @@ def start(
         settings = replace(settings, dim=parent.record.settings.dim)
         recipe = replace(recipe, tuned_pairs=parent.recipe.tuned_pairs)
         model = GraphRankModel(recipe.record(settings, identity, Progress()))
-        model.native, texts = parent.native, pairs.texts
+        model.native, texts = parent.native.copy(), pairs.texts
         notice("Going on from the earlier model, with its weights.")
     else:
         if resumed is None and "dim" not in job.flags:

@@ -45,6 +45,7 @@ class RetrievalTrainer(TrainingLoop):
         if self.run is not None and self._is_held_out and self.test_rows:
             self._learner.learn(self._test)
             self._progress.has_learnt_held_out = True
+        self._learner.lacks_pairs = False
         self._save([], last=True)
 
     def _save_if_signalled(self) -> None:

@@ -35,6 +35,7 @@ _MONTHS = "january february march april may june july august september october n
 _FILLERS = re.compile(
     r"(?i)\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\b(of|at)\b"
 )
+_DECADES = 20 * 365 * 86400
 _RULES = Conventions().rules(_core.Decimal.POINT)
 
 
@@ -66,13 +67,20 @@ def seconds_in(texts: pa.Array) -> Seconds:
     return np.asarray(86400 * distinct[places].T + 60 * minutes + number("second"))
 
 
+def possible_orders(seconds: Seconds) -> list[Order]:
+    """The orders in which all cells are dates."""
+    return [order for order in Order if not np.isnan(seconds[order]).any()]
+
+
 def likely_orders(seconds: Seconds) -> list[Order]:
-    """The orders in which all cells are dates. The year is taken to vary less than the day."""
-    orders = [order for order in Order if not np.isnan(seconds[order]).any()]
-    if Order.YEAR_FIRST in orders and len(orders) > 1:
-        spans = [np.ptp(seconds[order]) for order in orders]
-        return orders[-1:] if spans[-1] < min(spans[:-1]) else orders[:-1]
-    return orders
+    """Days that are taken for years spread the dates over decades, which rules that order out."""
+    orders = possible_orders(seconds)
+    if Order.YEAR_FIRST not in orders or len(orders) == 1:
+        return orders
+    *others, year_first = (np.ptp(seconds[order]) for order in orders)
+    if year_first > max(min(others), _DECADES):
+        return orders[:-1]
+    return orders[-1:] if min(others) > max(year_first, _DECADES) else orders
 
 
 def _days_of(text: str) -> list[float]:

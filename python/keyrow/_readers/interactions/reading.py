@@ -10,12 +10,12 @@ import pyarrow as pa
 from keyrow._base import _core
 from keyrow._base.arrow import cells_of
 from keyrow._base.errors import Notice, UserError, as_user_error
-from keyrow._base.escaping import shortened
 from keyrow._base.threads import on_reader_threads
 from keyrow._readers.interactions.blocks import PairParser, ParsedPairs
 from keyrow._readers.interactions.columns import open_pairs
-from keyrow._readers.interactions.dates import Order, Seconds, likely_orders
+from keyrow._readers.interactions.dates import Seconds
 from keyrow._readers.interactions.ids import INT64, SIDES, STRING, UINT64, common_type
+from keyrow._readers.interactions.times import joined_times
 from keyrow._readers.logs.columns import positions_in
 from keyrow._readers.logs.files import LogFiles
 from keyrow._readers.logs.names import format_names, is_time
@@ -32,11 +32,18 @@ class Pairs:
     has_dates: bool  # Whether the times are dates, and not numbers.
     rows: int
     unused_time: str | None  # A column that is named like a time.
+    date_orders: list[int] | None  # As `joined_times` gives them.
 
 
 def read_pairs(
-    source: Source, options: ReadOptions, given: PairColumns, saved: PairColumns, notice: Notice
+    source: Source,
+    options: ReadOptions,
+    given: PairColumns,
+    saved: PairColumns,
+    notice: Notice,
+    earlier_orders: list[int] | None = None,
 ) -> Pairs:
+    """`earlier_orders` are the `date_orders` of the pairs that these will be added to."""
     files, columns = open_pairs(source, options, given, saved)
     names = {role: name for role, name in asdict(columns).items() if name is not None}
     texts, types = _core.PairTexts(), {role: set[str]() for role in SIDES}
@@ -60,7 +67,7 @@ def read_pairs(
     users, items = (np.concatenate(keys.pop(role)) for role in SIDES)
     if len(users) == 0:
         raise files.user_error("there are no rows")
-    times = _times(files, columns.time or "", numbers, dates)
+    times, orders = joined_times(files, columns.time or "", numbers, dates, earlier_orders)
     with as_user_error():
         interactions = _core.Interactions(users, items, np.concatenate(weights), times)
     id_types = {
@@ -69,7 +76,7 @@ def read_pairs(
     }
     unused = next((n for n in files.first.names if is_time(n) and n not in names.values()), None)
     has_dates = any(part.size for part in dates)
-    return Pairs(interactions, texts, columns, id_types, has_dates, len(users), unused)
+    return Pairs(interactions, texts, columns, id_types, has_dates, len(users), unused, orders)
 
 
 def valid_blocks(
@@ -92,30 +99,6 @@ def valid_blocks(
         yield block
     if count:
         notice(f"Skipped {count:,} bad line{'s' * (count > 1)}. The first: {first}.")
-
-
-def _times(files: LogFiles, name: str, numbers: list[Seconds], dates: list[Seconds]) -> Seconds:
-    plain, column = np.concatenate([np.empty(0), *numbers]), f"the column '{shortened(name)}'"
-    seconds = np.concatenate([np.empty((len(Order), 0)), *dates], axis=1)
-    if seconds.size == 0:
-        return plain
-    if plain.size:
-        raise files.user_error(f"{column} has both dates and numbers; write all in one way")
-    if not (orders := likely_orders(seconds)):
-        raise files.user_error(
-            f"{column} has dates with the day first and others with the month first; write them "
-            "as 2024-03-01"
-        )
-    chosen: Seconds = np.ascontiguousarray(seconds[orders[0]])
-    for other in orders[1:]:
-        if (seconds[other] != chosen).any() and (
-            np.diff(seconds[other][chosen.argsort()]) < 0
-        ).any():
-            raise files.user_error(
-                f"the dates in {column} could have the day first or the month first, and their "
-                "order depends on that; write them as 2024-03-01"
-            )
-    return chosen
 
 
 def _is_unsigned(files: LogFiles, name: str) -> bool:
