@@ -176,6 +176,32 @@ def test_a_stopped_run_resumes_to_the_same_bits(train, keyrow, monkeypatch):
     assert metrics_of(Path("run")) == metrics_of(Path("whole"))
 
 
+@pytest.mark.parametrize(
+    ("method", "flags"),
+    [
+        ("finish", []),
+        ("read", ["--init-from", "old"]),
+        ("finish", ["--init-from", "old"]),
+        ("train", ["--init-from", "old", "--dim", 4]),
+    ],
+)
+def test_a_stopped_run_that_lacks_pairs_is_not_finished(train, keyrow, monkeypatch, method, flags):
+    train("--out", "old")
+    whole = train("--out", "whole", *flags, data="test.csv")
+    original = getattr(GraphRankLearner, method)
+
+    def signalled(*arguments):
+        os.kill(os.getpid(), signal.SIGTERM)
+        return original(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(GraphRankLearner, method, signalled)
+        assert keyrow("train", "test.csv", "--task", "retrieval", "--out", "run", *flags)[0] == 143
+    assert "has not finished" in refusal(keyrow("recommend", "run", "-o", "-"))
+    assert train("--out", "run", "--resume", *flags[:2], data="test.csv") == whole
+    assert checksums(Path("run")) == checksums(Path("whole"))
+
+
 def test_more_epochs_go_on_from_before_the_held_out_pairs(train, keyrow):
     train("--out", "run", "--epochs", 2)
     assert train("--out", "run", "--resume", "--epochs", 4) == train("--out", "a", "--epochs", 4)
@@ -217,6 +243,11 @@ def test_init_from_takes_in_new_users_and_items(train, lists, keyrow):
         "user\nu7\nnobody at all\nu3\nu7\n",
         "u7\nnobody at all\n\nu3\n",
         "N;User ID\n1;u7\n2;nobody at all\n3; u3",
+        "user_id,\nu7,\nnobody at all,\nu3,\n",
+        'March mailing\n""\nuser\nu7\nnobody at all\nu3\n',
+        "Sent in March, 2024\n\nUser\nu7\nnobody at all\nu3\n",
+        "# Exported: 2024-03-01\n# By: shop\nuser\nu7\nnobody at all\nu3\n",
+        "sep=,\nuser\nu7\nnobody at all\nu3\n",
     ],
 )
 def test_a_list_of_users(train, keyrow, text):
@@ -227,6 +258,12 @@ def test_a_list_of_users(train, keyrow, text):
     found = by_user(read_rows("a.csv"))
     assert list(found) == ["u7", "nobody at all", "u3"]
     assert found["nobody at all"] == [i for i, _ in Counter(i for _, i in TRAIN).most_common(2)]
+
+
+def test_a_user_who_is_called_user_is_no_header(train, lists):
+    train("--out", "run", "--no-test")
+    Path("users.txt").write_text("u7\nuser\nu3\n")
+    assert list(by_user(lists("--users", "users.txt"))) == ["u7", "user", "u3"]
 
 
 def test_ids_come_back_as_they_were_written(train, keyrow):
