@@ -152,7 +152,7 @@ def test_the_list_of_commands_does_not_load_rich():
         app(["--help"], standalone_mode=False)
         print("rich" in sys.modules)
     """)
-    assert "Train a model on click logs." in output
+    assert "Train a model on click logs or on interactions." in output
     assert output.endswith("False\n")
 
 
