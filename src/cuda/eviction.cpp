@@ -151,7 +151,7 @@ void Evictions::run() {
   }
   call_.launch(expiries_.threads,
                EvictExpired{runs_of(expiries_.on_gpu, expiries_.targets.size())});
-  for (auto round = rounds_.rbegin(); round != rounds_.rend(); ++round) select(*round);
+  for (std::size_t level = rounds_.size(); level-- > 0;) select(rounds_[level]);
   for (Planned& planned : planned_) planned.set->victims = std::move(planned.lists);
 }
 
