@@ -1,6 +1,9 @@
 """The data loaders, against the libraries that they replace or build on."""
 
+import os
 import random
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +24,7 @@ from keyrow._readers.criteo_generator import generate_criteo
 
 LOG_ROWS, BINARY_ROWS, BATCH = 2 * MILLION, 2 * MILLION, 4096
 _TORCHREC_ROWS = 50_000
+_RANKS, _SHARED_ROWS = 4, 100_000
 
 
 class _Epoch:
@@ -96,7 +100,40 @@ def click_log() -> Iterator[Result]:
         with Remote(_Epoch, _torchrec_log, short) as remote:
             torchrec = _TORCHREC_ROWS / min(remote("seconds", THREADS) for _ in range(2))
     note = f"{LOG_ROWS / figures['Keyrow'].median:,.0f} rows/s; TorchRec {torchrec:,.0f}"
-    yield speed_up("data/log", figures, (0.5, 1), note)
+    yield speed_up("data/log", figures, (0.5, 2), note)
+
+
+def _converted_cells(log: Path, ranks: int) -> list[int]:
+    """What the engine of each rank has counted, from the start of `keyrow train` to its end."""
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node", ranks, "--standalone"]
+    launcher += ["--local-addr", "127.0.0.1"]
+    flags = ["--model", "dlrm", "--dim", 4, "--top", 8, "--batch-size", BATCH, "--no-amp"]
+    with tempfile.TemporaryDirectory() as notes:
+        words = [sys.executable, *launcher * (ranks > 1), "-m", "bench.converted_cells", notes]
+        words += ["train", log, *flags, "--shuffle-buffer", 30_000]
+        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        subprocess.run(list(map(str, words)), env=environment, check=True, capture_output=True)
+        return [int(Path(notes, str(rank)).read_text()) for rank in range(ranks)]
+
+
+def cells_of_a_rank() -> Iterator[Result]:
+    """Under other names than Criteo's, the columns get their roles from a survey of all cells."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "log.tsv")
+        generate_criteo(path, _SHARED_ROWS, 0, lambda _: None)
+        header = "\t".join(["label", *(f"field{i}" for i in range(39))])
+        path.write_text(f"{header}\n{path.read_text()}")
+        [alone], by_rank = _converted_cells(path, 1), _converted_cells(path, _RANKS)
+    yield Result(
+        "data/ranks",
+        "cells that a rank converts, over a quarter",
+        max(by_rank) / (alone / _RANKS),
+        1.3,
+        1.05,
+        higher_is_better=False,
+        details=f"one process {alone:,}; four ranks {', '.join(f'{n:,}' for n in by_rank)}",
+        raw={"one_process": alone, "ranks": by_rank},
+    )
 
 
 def _keyrow_binary(path: Path) -> Iterable[kr.Batch]:

@@ -50,6 +50,7 @@ ROWS: dict[str, Callable[[], Iterator[Result]]] = {
     **{f"gather/{shape}": partial(gather.gather, shape) for shape in gather.SHAPES},
     "save/load/increment": checkpoints.save_and_load,
     "data/log": data.click_log,
+    "data/ranks": data.cells_of_a_rank,
     "data/binary": data.binary,
     "data/pairs": data.pairs,
     **{f"sharded/{n}": partial(sharded.sharded, n) for n in ("onehot16", "onehot64", "multihot")},

@@ -1,6 +1,7 @@
 // Columns of a log: their keys, numbers, lists and profiles.
 #include "keyrow/data/cells.h"
 
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -8,6 +9,7 @@
 
 #include "arrays.h"
 #include "arrow_cells.h"
+#include "cell_count.h"
 #include "keyrow/data/conventions_v1.h"
 #include "keyrow/data/json_lines.h"
 #include "keyrow/data/lists.h"
@@ -24,7 +26,15 @@ using data::Profile;
 using ArrowColumn = std::pair<ArrowCells, const CellRules*>;
 
 data::Column column_of(const ArrowColumn& column) {
-  return {cells_of(column.first), column.second};
+  const data::Column view = {cells_of(column.first), column.second};
+  converted_cells() += view.size();
+  return view;
+}
+
+data::TypedCells lists_of(const ArrowLists& cells) {
+  const data::TypedCells view = typed_cells(cells);
+  converted_cells() += data::checked_size(view);
+  return view;
 }
 
 std::vector<data::Column> columns_of(const std::vector<ArrowColumn>& columns) {
@@ -45,8 +55,10 @@ void bind_reading(nb::module_& module) {
       "read_keys",
       [](const ArrowCells& cells, const MutableArray& keys) {
         data::read_keys(text_cells(cells), span_of<Key>({"read", "keys"}, keys));
+        converted_cells() += keys.size();
       },
       ReleaseGil());
+  module.def("converted_cells", [] { return converted_cells().load(); });
   module.def(
       "read_ids",
       [](const std::vector<ArrowColumn>& columns, const MutableArray& keys) {
@@ -79,7 +91,7 @@ void bind_lists(nb::module_& module) {
                              const std::string& separator, bool reads_brackets, bool may_be_empty) {
     data::Bags bags;
     const auto offsets = numpy_of([&] {
-      bags = data::read_bags(typed_cells(cells), {&rules, separator, reads_brackets}, may_be_empty);
+      bags = data::read_bags(lists_of(cells), {&rules, separator, reads_brackets}, may_be_empty);
       return std::move(bags.offsets);
     });
     return nb::make_tuple(offsets, numpy_of([&] { return std::move(bags.keys); }), bags.rounded);
@@ -88,7 +100,7 @@ void bind_lists(nb::module_& module) {
       "read_vectors",
       [](const ArrowLists& cells, const CellRules& rules, const std::string& separator,
          bool logarithm, const MutableArray& vectors) {
-        data::read_vectors(typed_cells(cells), {&rules, separator, true}, logarithm,
+        data::read_vectors(lists_of(cells), {&rules, separator, true}, logarithm,
                            matrix_of<float>({"read", "vectors"}, vectors));
       },
       ReleaseGil());
@@ -112,11 +124,16 @@ void bind_lists(nb::module_& module) {
 }
 
 void bind_json_lines(nb::module_& module) {
-  module.def("json_field_names", [](const nb::bytes& lines, std::size_t max_names) {
+  // Returns the names and the broken lines.
+  module.def("json_fields", [](const nb::bytes& lines, std::size_t max_names) {
+    data::JsonFields fields = data::json_fields({lines.c_str(), lines.size()}, max_names);
     nb::list names;
-    for (const std::string& name : data::json_field_names({lines.c_str(), lines.size()}, max_names))
-      names.append(bytes_of(name));
-    return names;
+    for (const std::string& name : fields.names) names.append(bytes_of(name));
+    return nb::make_tuple(names, numpy_of([&] { return std::move(fields.broken_lines); }));
+  });
+  module.def("nonblank_lines", [](const nb::bytes& lines) {
+    const std::string_view text(lines.c_str(), lines.size());
+    return numpy_of([&] { return data::nonblank_lines(text); });
   });
   // Returns each row's line, the broken lines and the columns.
   module.def("read_json_lines",
@@ -139,7 +156,24 @@ void bind_json_lines(nb::module_& module) {
 
 void bind_profile(nb::module_& module) {
   using data::NumberRange;
+  using PackedRange = std::array<double, 7>;
   nb::class_<NumberRange>(module, "NumberRange")
+      .def(nb::init<>())
+      .def("packed",
+           [](const NumberRange& self) {
+             return PackedRange{static_cast<double>(self.count),
+                                self.min,
+                                self.max,
+                                self.first,
+                                self.last,
+                                self.ascends ? 1.0 : 0.0,
+                                self.counts_up ? 1.0 : 0.0};
+           })
+      .def("append_packed",
+           [](NumberRange& self, const PackedRange& next) {
+             self.append({static_cast<std::size_t>(next[0]), next[1], next[2], next[3], next[4],
+                          next[5] != 0, next[6] != 0});
+           })
       .def_ro("count", &NumberRange::count)
       .def_ro("min", &NumberRange::min)
       .def_ro("max", &NumberRange::max)
@@ -147,7 +181,12 @@ void bind_profile(nb::module_& module) {
       .def_ro("counts_up", &NumberRange::counts_up);
   nb::class_<Profile>(module, "Profile")
       .def(nb::init<std::size_t>())
-      .def("sequel", &Profile::for_next_block)
+      .def("for_block", &Profile::for_block)
+      .def("packed", [](const Profile& self) { return bytes_of(self.packed()); })
+      .def_static("unpacked",
+                  [](const nb::bytes& bytes) {
+                    return Profile::unpacked({bytes.c_str(), bytes.size()});
+                  })
       .def(
           "add", [](Profile& self, const ArrowColumn& column) { self.add(column_of(column)); },
           ReleaseGil())
@@ -158,7 +197,7 @@ void bind_profile(nb::module_& module) {
       .def_ro("fractions", &Profile::fractions)
       .def_ro("padded", &Profile::padded)
       .def_ro("rounded", &Profile::rounded)
-      .def_ro("numbers", &Profile::numbers)
+      .def_rw("numbers", &Profile::numbers)
       .def_prop_ro("median", &Profile::median)
       .def_prop_ro("distinct", [](const Profile& self) { return self.sample.distinct(); })
       .def("examples", [](const Profile& self) {

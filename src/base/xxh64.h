@@ -2,12 +2,56 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
+#include <cstring>
 #include <string_view>
 
 namespace keyrow {
 
+namespace xxh {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::uint64_t kPrime1 = 0x9E3779B185EBCA87;
+constexpr std::uint64_t kPrime2 = 0xC2B2AE3D27D4EB4F;
+constexpr std::uint64_t kPrime3 = 0x165667B19E3779F9;
+constexpr std::uint64_t kPrime4 = 0x85EBCA77C2B2AE63;
+constexpr std::uint64_t kPrime5 = 0x27D4EB2F165667C5;
+
+template <class Word>
+std::uint64_t take(std::string_view& bytes) {
+  Word word;
+  std::memcpy(&word, bytes.data(), sizeof word);
+  bytes.remove_prefix(sizeof word);
+  return word;
+}
+
+inline std::uint64_t absorb(std::uint64_t lane, std::uint64_t word) {
+  return std::rotl(lane + word * kPrime2, 31) * kPrime1;
+}
+
+[[gnu::always_inline]] inline std::uint64_t finish(std::uint64_t hash, std::string_view bytes) {
+  while (bytes.size() >= 8) {
+    hash = std::rotl(hash ^ absorb(0, take<std::uint64_t>(bytes)), 27) * kPrime1 + kPrime4;
+  }
+  if (bytes.size() >= 4) {
+    hash = std::rotl(hash ^ take<std::uint32_t>(bytes) * kPrime1, 23) * kPrime2 + kPrime3;
+  }
+  while (!bytes.empty()) hash = std::rotl(hash ^ take<std::uint8_t>(bytes) * kPrime5, 11) * kPrime1;
+  hash = (hash ^ (hash >> 33)) * kPrime2;
+  hash = (hash ^ (hash >> 29)) * kPrime3;
+  return hash ^ (hash >> 32);
+}
+
+}  // namespace xxh
+
 std::uint64_t xxh64(std::string_view bytes);
+
+// The same, for a loop over short texts.
+inline std::uint64_t xxh64_inline(std::string_view bytes) {
+  return bytes.size() < 32 ? xxh::finish(bytes.size() + xxh::kPrime5, bytes) : xxh64(bytes);
+}
 
 // The same, for bytes that come in pieces.
 class Xxh64 {

@@ -110,18 +110,26 @@ void for_each_line(std::string_view lines, const Read& read) {
 
 }  // namespace
 
-std::vector<std::string> json_field_names(std::string_view lines, std::size_t max_names) {
-  std::vector<std::string> names;
+JsonFields json_fields(std::string_view lines, std::size_t max_names) {
+  JsonFields fields;
+  std::vector<std::string>& names = fields.names;
   std::unordered_set<std::string> known;
   FieldScanner scanner(JsonValues::kCells, [&](const std::string& name, const std::string&) {
     if (names.size() < max_names && known.insert(name).second) names.push_back(name);
   });
-  for_each_line(lines, [&](std::uint32_t, std::string_view line) {
+  for_each_line(lines, [&](std::uint32_t number, std::string_view line) {
     const std::size_t before = names.size();
     if (scanner.scan(line)) return;
     for (; names.size() > before; names.pop_back()) known.erase(names.back());
+    fields.broken_lines.push_back(number);
   });
-  return names;
+  return fields;
+}
+
+std::vector<std::uint32_t> nonblank_lines(std::string_view lines) {
+  std::vector<std::uint32_t> numbers;
+  for_each_line(lines, [&](std::uint32_t number, std::string_view) { numbers.push_back(number); });
+  return numbers;
 }
 
 JsonRows read_json_lines(std::string_view lines, std::span<const std::string> names,

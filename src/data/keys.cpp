@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <cstring>
 #include <string>
 
 #include "base/xxh64.h"
+#include "data/short_cells.h"
 #include "data/text.h"
 #include "keyrow/text.h"
 
@@ -18,15 +18,6 @@ namespace data {
 namespace {
 
 constexpr double kExactDoubles = 0x1p53;
-
-// Rules out hexadecimal ids and words without a branch for each character: their first eight bytes
-// have a letter, and neither a point nor a sign.
-bool starts_like_a_word(std::string_view text) {
-  std::uint64_t start = 0;
-  if (text.size() < sizeof start) return false;
-  std::memcpy(&start, text.data(), sizeof start);
-  return (start & 0xc0c0c0c0c0c0c0c0) != 0 && (~start & ~start >> 2 & 0x1010101010101010) == 0;
-}
 
 std::string_view take_digits(std::string_view& text) {
   const std::string_view digits(text.begin(), std::ranges::find_if_not(text, is_digit));

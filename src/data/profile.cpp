@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <map>
 #include <type_traits>
 
+#include "base/error.h"
 #include "base/random.h"
 #include "data/text.h"
 
@@ -33,16 +35,27 @@ bool is_surely_a_word(std::string_view text) {
   return has_digit && has_letter;
 }
 
+std::string_view take_bytes(std::string_view& bytes, std::size_t size) {
+  if (size > bytes.size()) fail("read", "a packed profile is cut short");
+  const std::string_view taken = bytes.substr(0, size);
+  bytes.remove_prefix(size);
+  return taken;
+}
+
 }  // namespace
 
 template <class Text>
-void DistinctSample::add(std::uint64_t hash, std::size_t count, const Text& text) {
+void DistinctSample::add(std::uint64_t hash, std::size_t count, std::size_t block,
+                         const Text& text) {
   if (std::countl_zero(hash) < halvings_) return;
-  const auto [entry, is_new] = entries_.try_emplace(hash);
-  entry->second.second += count;
-  if (!is_new) return;
-  entry->second.first = text();
-  bytes_ += entry->second.first.size();
+  const auto [found, is_new] = entries_.try_emplace(hash);
+  Entry& entry = found->second;
+  entry.count += count;
+  if (!is_new && entry.block <= block) return;
+  bytes_ -= entry.text.size();
+  entry.text = text();
+  entry.block = block;
+  bytes_ += entry.text.size();
   while (entries_.size() > kMinExamples &&
          (entries_.size() > capacity_ || bytes_ > capacity_ * kBytesPerExample)) {
     halve();
@@ -53,7 +66,7 @@ void DistinctSample::halve() {
   ++halvings_;
   std::erase_if(entries_, [&](const auto& entry) {
     const bool is_dropped = std::countl_zero(entry.first) < halvings_;
-    bytes_ -= is_dropped ? entry.second.first.size() : 0;
+    bytes_ -= is_dropped ? entry.second.text.size() : 0;
     return is_dropped;
   });
 }
@@ -61,14 +74,14 @@ void DistinctSample::halve() {
 void DistinctSample::merge(const DistinctSample& other) {
   while (halvings_ < other.halvings_) halve();
   for (const auto& entry : other.entries_)
-    add(entry.first, entry.second.second, [&] { return entry.second.first; });
+    add(entry.first, entry.second.count, entry.second.block, [&] { return entry.second.text; });
 }
 
 std::vector<std::pair<std::string, std::size_t>> DistinctSample::examples() const {
   std::vector<std::pair<std::string, std::size_t>> examples;
   examples.reserve(entries_.size());
   for (auto& entry : std::map(entries_.begin(), entries_.end()))
-    examples.push_back(std::move(entry.second));
+    examples.emplace_back(std::move(entry.second.text), entry.second.count);
   return examples;
 }
 
@@ -83,10 +96,50 @@ void NumberRange::append(const NumberRange& next) {
   count += next.count;
 }
 
-Profile Profile::for_next_block() const {
+Profile Profile::for_block(std::size_t block) const {
   Profile next(sample.capacity_);
   next.sample.halvings_ = sample.halvings_;
+  next.block_ = block;
   return next;
+}
+
+template <class Self, class Visit>
+void Profile::for_each_count(Self& profile, const Visit& visit) {
+  for (auto* count : {&profile.cells, &profile.marks, &profile.words, &profile.fractions,
+                      &profile.padded, &profile.rounded, &profile.sample.capacity_}) {
+    visit(*count);
+  }
+  visit(profile.numbers);
+  visit(profile.bit_widths);
+  visit(profile.sample.halvings_);
+}
+
+std::string Profile::packed() const {
+  std::string bytes;
+  const auto put = [&](const auto& value) {
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+  };
+  for_each_count(*this, put);
+  for (const auto& [hash, entry] : sample.entries_) {
+    put(std::array<std::uint64_t, 4>{hash, entry.count, entry.block, entry.text.size()});
+    bytes += entry.text;
+  }
+  return bytes;
+}
+
+Profile Profile::unpacked(std::string_view bytes) {
+  Profile profile(0);
+  const auto get = [&](auto& value) {
+    std::memcpy(&value, take_bytes(bytes, sizeof value).data(), sizeof value);
+  };
+  for_each_count(profile, get);
+  while (!bytes.empty()) {
+    std::array<std::uint64_t, 4> entry = {};
+    get(entry);
+    const std::string_view text = take_bytes(bytes, entry[3]);
+    profile.sample.add(entry[0], entry[1], entry[2], [&] { return std::string(text); });
+  }
+  return profile;
 }
 
 template <class AnyCells>
@@ -96,7 +149,7 @@ void Profile::add_cell(const CellRules& rules, const AnyCells& column, std::size
   ++cells;
   rounded += id.is_rounded ? 1 : 0;
   // Without the constant, key 0 would hash to 0 and be in every sample.
-  sample.add(mix64(static_cast<std::uint64_t>(id.key) + 0x9e3779b97f4a7c15), 1,
+  sample.add(mix64(static_cast<std::uint64_t>(id.key) + 0x9e3779b97f4a7c15), 1, block_,
              [&] { return cell_text(column, i); });
   if constexpr (std::is_same_v<AnyCells, TextCells>) {
     if (is_surely_a_word(column[i])) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace keyrow::data {
 namespace {
 
@@ -171,6 +173,9 @@ Records scan_records(std::string_view text, const RecordShape& shape, bool is_la
   Finder quotes(text, '"');
   // A carriage return at the very end may yet get its line feed.
   const auto is_open = [&](std::size_t end) { return !is_last && end + 1 >= text.size(); };
+  const auto next_offset = [&] {
+    return static_cast<std::int64_t>(records.rows ? records.rows->size() : records.bytes);
+  };
   for (std::size_t& at = records.bytes; at < text.size(); ++records.lines) {
     const std::size_t line_end = std::min(feeds.next(at), returns.next(at));
     const std::string_view line = text.substr(at, line_end - at);
@@ -213,6 +218,7 @@ Records scan_records(std::string_view text, const RecordShape& shape, bool is_la
       records.rows = text.substr(0, at);
     if (is_row) {
       records.row_lines.push_back(static_cast<std::uint32_t>(records.lines));
+      records.row_offsets.push_back(next_offset());
       records.lines += extent.inner_lines;
       if (is_literal) {
         append_in_quotes(*records.rows, line, shape.separator);
@@ -224,6 +230,23 @@ Records scan_records(std::string_view text, const RecordShape& shape, bool is_la
     }
     at = next;
   }
+  records.row_offsets.push_back(next_offset());
+  return records;
+}
+
+std::string take_records(std::string_view text, std::span<const std::int64_t> starts,
+                         std::span<const std::int64_t> ends) {
+  if (starts.size() != ends.size()) fail("read", "the sizes differ");
+  std::size_t size = 0;
+  for (std::size_t i = 0; i < starts.size(); ++i) {
+    if (starts[i] < 0 || starts[i] > ends[i] || ends[i] > std::ssize(text))
+      fail("read", "record ", i, " is not in the text");
+    size += ends[i] - starts[i];
+  }
+  std::string records;
+  records.reserve(size);
+  for (std::size_t i = 0; i < starts.size(); ++i)
+    records += text.substr(starts[i], ends[i] - starts[i]);
   return records;
 }
 

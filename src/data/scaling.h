@@ -9,9 +9,11 @@
 
 namespace keyrow::data {
 
+constexpr std::size_t kSmallNumbers = 1024;  // Whole numbers below this are looked up.
+
 inline double signed_log(double x) {
   static const auto kSmall = [] {
-    std::array<double, 1024> logs = {};
+    std::array<double, kSmallNumbers> logs = {};
     for (std::size_t n = 0; n < logs.size(); ++n) logs[n] = std::log1p(n);
     return logs;
   }();

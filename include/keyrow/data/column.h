@@ -85,6 +85,7 @@ class CellRules {
 
   // A missing cell has this key, which is that of the empty text.
   Key missing_key() const { return missing_key_; }
+  bool has_marks() const { return !marks_.empty(); }
 
   Id id(const TextCells& cells, std::size_t i) const;
   Id id(const IntegerCells& cells, std::size_t i) const;

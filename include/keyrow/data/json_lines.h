@@ -20,9 +20,17 @@ struct JsonRows {
   std::vector<TextBuilder> columns;
 };
 
-// The names of all fields in the order of their first use, but no more than `max_names`. The field
-// b of an object a is named a.b.
-std::vector<std::string> json_field_names(std::string_view lines, std::size_t max_names);
+struct JsonFields {
+  // In the order of their first use. The field b of an object a is named a.b.
+  std::vector<std::string> names;
+  std::vector<std::uint32_t> broken_lines;
+};
+
+// Finds no more than `max_names`.
+JsonFields json_fields(std::string_view lines, std::size_t max_names);
+
+// The lines that are rows, or broken. It does not look into them.
+std::vector<std::uint32_t> nonblank_lines(std::string_view lines);
 
 enum class JsonValues : std::uint8_t {
   kCells,  // As a CSV file would have them: a boolean is True or False.

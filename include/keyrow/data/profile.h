@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -31,15 +32,21 @@ class DistinctSample {
  private:
   friend struct Profile;
 
-  // `text()` is called only for a value that joins the sample.
+  struct Entry {
+    std::string text;  // The first of the value's spellings.
+    std::size_t count = 0;
+    std::size_t block = 0;  // Where that spelling is.
+  };
+
+  // `text()` is called only for a spelling that joins the sample.
   template <class Text>
-  void add(std::uint64_t hash, std::size_t count, const Text& text);
+  void add(std::uint64_t hash, std::size_t count, std::size_t block, const Text& text);
   void halve();
 
   std::size_t capacity_;
   int halvings_ = 0;
   std::size_t bytes_ = 0;
-  std::unordered_map<std::uint64_t, std::pair<std::string, std::size_t>> entries_;
+  std::unordered_map<std::uint64_t, Entry> entries_;
 };
 
 // The finite numbers of a column, in their order.
@@ -59,12 +66,16 @@ struct NumberRange {
 struct Profile {
   // The sample holds at most `capacity` distinct values.
   explicit Profile(std::size_t capacity) : sample(capacity) {}
-  // An empty profile for the next block of rows, which another thread can fill before a merge().
-  // It skips at once the values that the merge would drop from the sample.
-  Profile for_next_block() const;
+  // An empty profile for a block of rows, which another thread can fill before a merge(). It skips
+  // at once the values that the merge would drop from the sample. Later rows have a higher `block`.
+  Profile for_block(std::size_t block) const;
+
+  // For another process of the same build. unpacked() throws if its bytes are cut short.
+  std::string packed() const;
+  static Profile unpacked(std::string_view bytes);
 
   void add(const Column& column);
-  // `next` is the profile of the rows that follow this one's.
+  // Only `numbers` depends on the order of the merges: it takes `next` for the rows that follow.
   void merge(const Profile& next);
   // The median of the numbers' absolute values, to within 50%.
   double median() const;
@@ -82,6 +93,11 @@ struct Profile {
  private:
   template <class AnyCells>
   void add_cell(const CellRules& rules, const AnyCells& column, std::size_t i);
+  // Calls `visit` with each member that is plain data.
+  template <class Self, class Visit>
+  static void for_each_count(Self& profile, const Visit& visit);
+
+  std::size_t block_ = 0;
 };
 
 }  // namespace keyrow::data

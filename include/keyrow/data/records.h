@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -42,10 +43,17 @@ struct Records {
   std::vector<BrokenRecord> broken;  // Each takes one line. One that is too long ends the scan.
   // The valid rows as standard CSV, unless the input is that already.
   std::optional<std::string> rows;
+  // Where each row starts in `rows`, or else in the input; and then where the last one ends.
+  std::vector<std::int64_t> row_offsets;
 };
 
 // Lines with nothing but separators and white space are no rows, unless the shape keeps them.
 // `is_last` says that the file ends with this text.
 Records scan_records(std::string_view text, const RecordShape& shape, bool is_last);
+
+// The text from each of `starts` up to its place in `ends`, end to end. Throws unless all are in
+// it.
+std::string take_records(std::string_view text, std::span<const std::int64_t> starts,
+                         std::span<const std::int64_t> ends);
 
 }  // namespace keyrow::data

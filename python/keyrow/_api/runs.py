@@ -1,14 +1,14 @@
 """Chooses the back end that trains or scores a run."""
 
 import os
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from keyrow._base.errors import Notice, UserError
 from keyrow._learn.countnet.backend import CountNetBackend
 from keyrow._learn.model import Backend, Model
-from keyrow._learn.process_group import local_place
+from keyrow._learn.process_group import ProcessGroup, local_place
 from keyrow._learn.restore import restore
 from keyrow._readers.options import Task
 from keyrow._runs.directory import resume_point
@@ -36,15 +36,29 @@ def backend_of(model: ModelName, place: Place) -> Backend:
     return TorchBackend(place)
 
 
-def open_model(run: Path, place: Place, notice: Notice) -> tuple[Model, Record]:
-    """A run's trained model, for scoring."""
+def scoring_group(place: Place, timeout: float) -> AbstractContextManager[ProcessGroup]:
+    """The ranks that torchrun has started. They talk through PyTorch, whatever the model."""
+    if not has_other_ranks():
+        return nullcontext(ProcessGroup())
+    from keyrow._torch.training.backend import TorchBackend
+
+    return TorchBackend(local_place(place)).process_group(timeout)
+
+
+def open_model(
+    run: Path, place: Place, notice: Notice, group: ProcessGroup | None = None
+) -> tuple[Model, Record]:
+    """A run's trained model, for scoring. All ranks of a `group` open it together."""
+    group = group or ProcessGroup()
     record = read_record(run)
     if record.settings.model is ModelName.GRAPHRANK:
         raise UserError(f"{run}: is a retrieval run, which scores no rows; use `keyrow recommend`")
     if record.settings.model is ModelName.COUNTNET and (flag := _gpu_flag(place)):
         raise UserError(f"{flag}: {run} is a run of countnet, which works on the CPU only")
-    model = backend_of(record.settings.model, place).model(record)
-    restore(run, model, notice)
+    place = local_place(place) if group.size > 1 else place
+    model = backend_of(record.settings.model, place).model(record, group)
+    # Some shards hold more than their part of --max-rows, but scoring evicts nothing.
+    restore(run, model, (lambda _: None) if model.is_sharded else notice)
     return model, record
 
 
@@ -96,4 +110,8 @@ def _gpu_flag(place: Place) -> str | None:
 
 
 def is_under_torchrun() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ or os.environ.get("WORLD_SIZE", "1") != "1"
+    return "TORCHELASTIC_RUN_ID" in os.environ or has_other_ranks()
+
+
+def has_other_ranks() -> bool:
+    return os.environ.get("WORLD_SIZE", "1") != "1"

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from keyrow._base.errors import UserError, as_user_error
+from keyrow._base.errors import UserError
 from keyrow._cli import options
 from keyrow._cli.options import Data, Device, Json, TablesOnCpu, check_engine
 from keyrow._readers.options import comma_separated
-from keyrow._runs.settings import Place
+from keyrow._runs.settings import RANK_TIMEOUT, Place
 
 Run = Annotated[Path, typer.Argument(help="A directory that `keyrow train --out` has made.")]
 Output = Annotated[
@@ -20,6 +20,15 @@ Output = Annotated[
         "-o",
         metavar="FILE",
         help="Where to write, in the format that the name says; - for standard output.",
+    ),
+]
+RankTimeout = Annotated[
+    int,
+    typer.Option(
+        help="Under torchrun, how long a rank waits for another.",
+        min=1,
+        max=10**6,
+        metavar="SECONDS",
     ),
 ]
 
@@ -59,15 +68,18 @@ def evaluate(
     encoding: options.Encoding = None,
     device: Device = Place.device,
     tables_on_cpu: TablesOnCpu = False,
+    rank_timeout: RankTimeout = RANK_TIMEOUT,
     as_json: Json = False,
 ) -> None:
     """Report a trained model's AUC and log-loss, RMSE and MAE, or recall and NDCG, on logs."""
     read_options = options.read_options_of(context)
 
-    from keyrow._api.runs import is_retrieval_run
+    from keyrow._api.runs import has_other_ranks, is_retrieval_run
 
     check_engine()
     options.check_task_flags(context, recommends := is_retrieval_run(run))
+    if recommends and has_other_ranks():
+        raise UserError("retrieval is tested in one process; run it without torchrun")
     if recommends:
         from keyrow._cli.retrieval_training import evaluate_retrieval
 
@@ -75,10 +87,14 @@ def evaluate(
         return evaluate_retrieval(run, data, read_options, columns, k, as_json)
 
     from keyrow._cli.evaluation import Evaluation
+    from keyrow._cli.ranks import scoring_together
 
     place = Place(device, tables_on_cpu)
     evaluation = Evaluation(run, data, read_options, place, group_by, importance, against, seed)
-    sections = evaluation.sections()
+    with scoring_together(place, rank_timeout) as group:
+        sections = evaluation.sections(group)
+    if group.rank > 0:
+        return
     if as_json:
         print(json.dumps({k: v for section in sections for k, v in section.to_json().items()}))
     else:
@@ -103,6 +119,7 @@ def predict(
     encoding: options.Encoding = None,
     device: Device = Place.device,
     tables_on_cpu: TablesOnCpu = False,
+    rank_timeout: RankTimeout = RANK_TIMEOUT,
     as_json: Json = False,
 ) -> None:
     """Write each row's probability of a click, or its prediction. Rows need no labels."""
@@ -110,42 +127,13 @@ def predict(
     if as_json and str(output) == "-":
         raise UserError("--json: standard output holds the scores; name a file with -o")
 
-    from keyrow._api.runs import open_model
-    from keyrow._cli.progress import RowProgress, notice
-    from keyrow._learn.cores import sharing_cores
-    from keyrow._learn.model import SCORING_BATCH
-    from keyrow._learn.scoring import reporting_overflow
-    from keyrow._learn.unknown_ids import UnknownIds, describe_unknown
-    from keyrow._readers.sample_columns import gaps_of, kept_columns
-    from keyrow._readers.scoring_data import open_scoring
-    from keyrow._runs.metrics import predictions
-    from keyrow._runs.score_files import ScoreWriter, check_finite, check_output, formula_notice
+    from keyrow._cli.prediction import Prediction
+    from keyrow._cli.ranks import scoring_together
 
     check_engine()
-    with as_user_error():
-        check_output(output, run, data)
-    model, record = open_model(run, Place(device, tables_on_cpu), notice)
-    context.with_resource(sharing_cores())
-    split = open_scoring(data, record.columns, record.log_dense, read_options, False, notice)
-    names, is_regression = comma_separated(keep or ()), record.columns.is_regression
-    kept = kept_columns(data, split, names) if names else None
-    gaps, unknown = gaps_of(split), UnknownIds(model)
-    writer = ScoreWriter("prediction" if is_regression else "probability", gaps, kept)
-    with (
-        as_user_error(),
-        reporting_overflow(run),
-        writer.opened(output),
-        RowProgress("Scoring", len(split)) as bar,
-    ):
-        for scores in model.predict(unknown.counted(split.batches(SCORING_BATCH))):
-            check_finite(run, scores.outputs, writer.scores)
-            writer.write(predictions(scores.outputs, is_regression))
-            bar.advance(len(scores.outputs))
-    notice(describe_unknown(shares := unknown.shares()))
-    if writer.formulas:
-        notice(formula_notice(writer.formulas))
-    empty = f", and {len(gaps):,} empty ones for the skipped lines" * (len(gaps) > 0)
-    notice(f"Wrote {writer.scores:,} scores{empty}.")
-    if as_json:
-        rows = writer.scores + len(gaps)
-        print(json.dumps({"rows": rows, "skipped": len(gaps), "unknown": shares}))
+    place = Place(device, tables_on_cpu)
+    prediction = Prediction(run, data, read_options, place, output, comma_separated(keep or ()))
+    with scoring_together(place, rank_timeout) as group:
+        summary = prediction.write(group)
+    if as_json and summary is not None:
+        print(json.dumps(summary))

@@ -15,6 +15,7 @@ from keyrow._runs.settings import (
     DEFAULT_DENSE_LR,
     DEFAULT_LR,
     MIN_AMP_BATCH,
+    RANK_TIMEOUT,
     DenseOptimizerName,
     Eviction,
     Job,
@@ -173,7 +174,7 @@ def train(
     ] = None,
     rank_timeout: Annotated[
         int, _run("How long a rank waits for another.", min=1, max=10**6, metavar="SECONDS")
-    ] = 1800,
+    ] = RANK_TIMEOUT,
     seed: Seed = Settings.seed,
     device: Device = Place.device,
     tables_on_cpu: TablesOnCpu = False,

@@ -2,23 +2,20 @@
 
 import importlib.util
 import json
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import typer
 
 from keyrow._api.runs import with_backend
 from keyrow._base.errors import UserError, as_user_error
-from keyrow._base.escaping import escaped
-from keyrow._base.processes import RankError
 from keyrow._cli.options import check_engine
 from keyrow._cli.progress import RowProgress, notice
+from keyrow._cli.ranks import reported_once, reporting_lost_ranks
 from keyrow._learn.cores import sharing_cores
 from keyrow._learn.heap import keep_freed_memory
 from keyrow._learn.model import DivergedError
-from keyrow._learn.process_group import ProcessGroup
+from keyrow._learn.process_group import ProcessGroup, ReadError
 from keyrow._learn.signals import StoppedError
 from keyrow._learn.start import Started, start
 from keyrow._runs.directory import PICTURE, RunDirectory
@@ -30,29 +27,16 @@ def run_job(job: Job, as_json: bool) -> None:
     check_engine()
     job, backend = with_backend(job)
     keep_freed_memory()
-    try:
-        with (
-            sharing_cores(),
-            backend.process_group(job.rank_timeout) as group,
-            ExitStack() as stack,
-        ):
-            with _reported_once(group):
-                started = start(job, backend, group, stack, notice)
+    with (
+        reporting_lost_ranks(),
+        sharing_cores(),
+        backend.process_group(job.rank_timeout) as group,
+        ExitStack() as stack,
+    ):
+        with reported_once(group):
+            started = start(job, backend, group, stack, notice)
+        with reported_once(group, ReadError):
             _train(started, group, as_json)
-    except RankError as error:
-        print(f"error: {escaped(str(error)).removeprefix('[shard] ')}", file=sys.stderr)
-        raise typer.Exit(1) from None
-
-
-@contextmanager
-def _reported_once(group: ProcessGroup) -> Iterator[None]:
-    """Surrounds work whose errors reach all ranks. Only rank 0 prints them."""
-    try:
-        yield
-    except UserError:
-        if group.rank > 0:
-            raise typer.Exit(2) from None
-        raise
 
 
 def _train(started: Started, group: ProcessGroup, as_json: bool) -> None:
@@ -77,7 +61,7 @@ def _train(started: Started, group: ProcessGroup, as_json: bool) -> None:
             if trainer.saved_step is None
             else f" The checkpoint is that of step {trainer.saved_step:,}."
         )
-        with _reported_once(group):
+        with reported_once(group):
             raise UserError(
                 f"training diverged: the model gave {error}. Lower --lr or --dense-lr.{kept}"
             ) from None

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from keyrow._learn.model import SCORING_BATCH, Model
+from keyrow._learn.model import SCORING_BATCH, Predictor
 from keyrow._learn.scoring import all_scores
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.logs.columns import Columns
@@ -113,7 +113,7 @@ class Samples:
 
 
 def importances(
-    model: Model,
+    model: Predictor,
     columns: Columns,
     samples: Samples,
     scores: Scores,

@@ -66,8 +66,11 @@ class TrainingLoop:
 
     def _take_steps(self, feed: Feed, advance: Advance, notice: Notice) -> None:
         progress = self._progress
-        while (coming := feed.read(self._steps_until_due())) is not None:
-            rows = self._synchronize(sum(len(batch.labels) for batch in coming))
+        while True:
+            with self._group.reading():
+                if (coming := feed.read(self._steps_until_due())) is None:
+                    return
+                rows = self._synchronize(sum(len(batch.labels) for batch in coming))
             if self._is_due(self._eval_every):
                 self._test_between_steps(notice)
             self._save_between_steps(coming, advance)

@@ -46,12 +46,15 @@ class Predictor(Protocol):
 
 
 class Model(Predictor, Protocol):
+    is_sharded: bool  # Whether each rank holds only some of the keys.
+
     def key_counts(self) -> dict[str, int]:
         """The keys that it knows on this rank, by the name of each id column's table."""
         ...
 
     def misses(self) -> list[int]:
-        """For each id column, how many of the ids that it has looked up so far were unknown."""
+        """For each id column, how many of the ids that it has looked up so far were unknown. It
+        is exact only if the model is not sharded."""
         ...
 
     def count_known(self, batch: ArrayBatch) -> list[int]:
@@ -124,8 +127,9 @@ class Backend(Protocol):
         """A new run's record, with what its flags leave open filled in."""
         ...
 
-    def model(self, record: Record) -> Model:
-        """An untrained model, as the record describes it."""
+    def model(self, record: Record, group: ProcessGroup) -> Model:
+        """An untrained model, as the record describes it. All ranks of the group call it, and it
+        may shard its tables among them."""
         ...
 
     def learner(

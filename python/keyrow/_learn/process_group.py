@@ -1,21 +1,29 @@
 """The processes of a run: one, or those that torchrun has started."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy.typing as npt
 
 from keyrow._base.errors import UserError
 from keyrow._base.processes import Processes, RankError, SingleProcess
+from keyrow._readers.ranks import Ranks
 from keyrow._runs.settings import Place
 
+_Item = TypeVar("_Item")
 
-class ProcessGroup:
-    """This class serves one process. For several, a back end overrides the two `gather` calls. Each
-    call takes a `what` that names it, so that a rank in another call is detected."""
+
+class ReadError(UserError):
+    """One rank has met a mistake in its own rows, and all raise this."""
+
+
+class ProcessGroup(Ranks):
+    """This class serves one process. For several, a back end overrides the three `gather` calls.
+    Each call takes a `what` that names it, so that a rank in another call is detected."""
 
     def __init__(self, processes: Processes | None = None) -> None:
         self._processes = processes or SingleProcess()
@@ -32,6 +40,27 @@ class ProcessGroup:
             if isinstance(error, ValueError):
                 raise UserError(str(error)) from None
             raise
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Surrounds a read of this rank's own rows, and the `gather_integers` that follows it."""
+        try:
+            with self._processes.collective():
+                yield
+        except (UserError, RankError) as error:
+            if self.size == 1 or not isinstance(error, ValueError):
+                raise
+            raise ReadError(re.sub(r"^rank \d+ failed: ", "", str(error))) from None
+
+    def read_by_all(self, batches: Iterator[_Item]) -> Iterator[_Item]:
+        """Yields each of this rank's batches once all ranks have read theirs."""
+        while True:
+            with self.reading():
+                batch = next(batches, None)
+                self.gather_integers("a read", 0)
+            if batch is None:
+                return
+            yield batch
 
     def broadcast(self, what: str, value: Any, *, last: bool = True) -> Any:
         """Rank 0's value, which JSON must be able to hold. Inside `together`, it is not `last`."""

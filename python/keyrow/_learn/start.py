@@ -16,6 +16,7 @@ from keyrow._learn.unknown_ids import unknown_before_training
 from keyrow._readers.logs.columns import Columns
 from keyrow._readers.logs.names import format_names, normalized
 from keyrow._readers.logs.sources import paths_of
+from keyrow._readers.ranks import reading_together
 from keyrow._readers.scoring_data import scaling_notice
 from keyrow._runs.directory import TESTED, FollowerDirectory, RunDirectory
 from keyrow._runs.record import Progress, Record, read_record
@@ -32,7 +33,7 @@ def start(
     job: Job, backend: Backend, group: ProcessGroup, stack: ExitStack, notice: Notice
 ) -> Started:
     """The run's directory stays locked until `stack` closes."""
-    with group.together("the start"):
+    with group.together("the start"), reading_together(group):
         run = _directory(job, group, stack)
         is_restart = group.broadcast("the start", bool(run and run.is_of_this_job()), last=False)
         job = replace(job, resume=job.resume or is_restart)
@@ -72,7 +73,8 @@ def start(
         fresh_layers = restore(source, model, notice, parent)
         notice(f"Starting from {job.init_from}.")
         _report_changes(parent.columns, data.columns, fresh_layers, notice)
-        unknown = unknown_before_training(model, data.train, group, notice)
+        with group.together("the known ids"), reading_together(group):
+            unknown = unknown_before_training(model, data.train, group, notice)
     if job.resume and resumed is None:
         notice(f"There is no checkpoint in {job.out} yet, so this is the first step.")
     if run is not None:

@@ -87,7 +87,8 @@ class Trainer(TrainingLoop):
 
         size = SCORING_BATCH * group.size
         max_rows = min(self.test_rows, -(-self.test_rows // size) * SCORING_BATCH)
-        local = all_scores(self.model, self._test.batches(size), max_rows, scored)
+        batches = group.read_by_all(self._test.batches(size))
+        local = all_scores(self.model, batches, max_rows, scored)
         finite(*group.sums("the scores", [float(np.abs(local.outputs).max(initial=0))]))
         scores = Scores(
             group.gather_array(local.outputs),

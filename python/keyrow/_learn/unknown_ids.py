@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
+import numpy as np
+import numpy.typing as npt
+
 from keyrow._base.errors import Notice
 from keyrow._base.escaping import shortened
 from keyrow._learn.model import Model
@@ -17,19 +20,33 @@ _BATCH, _MAX_BATCHES = 16_384, 16  # Before training, the first rows are enough 
 
 
 class UnknownIds:
-    """Counts the unknown ids among those that the model looks up from now on."""
+    """Counts the unknown ids in the batches that the model scores from now on. Every rank passes
+    all batches."""
 
-    def __init__(self, model: Model) -> None:
-        self._model, self._before, self._ids = model, model.misses(), Counter[str]()
+    def __init__(self, model: Model, group: ProcessGroup) -> None:
+        self._model, self._group, self._ids = model, group, Counter[str]()
+        self._before = np.array(model.misses(), np.int64)
+        self._known = np.zeros_like(self._before)  # Of a sharded model: those that this rank owns.
 
     def counted(self, batches: Iterable[ArrayBatch]) -> Iterator[ArrayBatch]:
         for batch in batches:
             self._ids.update(dict(zip(batch.features, batch.id_counts(), strict=True)))
+            if self._model.is_sharded:
+                self._known += self._model.count_known(batch)
             yield batch
 
     def shares(self) -> dict[str, float]:
-        counts = zip(self._ids.items(), self._before, self._model.misses(), strict=True)
-        return {name: (now - before) / max(ids, 1) for (name, ids), before, now in counts}
+        if self._model.is_sharded:
+            unknown = np.array(list(self._ids.values())) - self._sum(self._known)
+        else:
+            unknown = self._sum(np.array(self._model.misses(), np.int64) - self._before)
+        counts = zip(self._ids.items(), unknown.tolist(), strict=True)
+        return {name: misses / max(ids, 1) for (name, ids), misses in counts}
+
+    def _sum(self, counts: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:
+        return np.asarray(
+            np.sum(self._group.all_gather_arrays("the unknown ids", [counts]), (0, 1))
+        )
 
 
 def unknown_before_training(

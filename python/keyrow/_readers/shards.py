@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from keyrow._base.processes import shard_bounds
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.binary.files import BinaryFiles, BinarySplit
-from keyrow._readers.splits import DataSplit, Worker
+from keyrow._readers.logs.rows import Array, RowQueue, join
+from keyrow._readers.splits import DataSplit, LogSplit, Worker
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,13 @@ class InputShard:
     features: list[str] | None = None
 
     def of(self, split: DataSplit) -> DataSplit:
+        """A log's reader must allow selections."""
         if self.size == 1:
             return split
         if isinstance(split, BinarySplit) and isinstance(split.files, BinaryFiles):
             return replace(split, files=_ShardedFiles(self, split.files))
+        if isinstance(split, LogSplit) and self.features is None:
+            return _LogShard(self, split)
         return _SlicedSplit(self, split)
 
     def samples(self, count: int) -> slice:
@@ -38,6 +44,13 @@ class FeatureShard:
 
     features: list[str]
     has_dense: bool
+
+    def of_log(self, split: LogSplit) -> DataSplit:
+        """Converts no other columns than `select` keeps. The reader must allow selections."""
+        if split.is_interleaved and split.reader.columns.is_regression:
+            return split  # All ranks must agree on whether it fits in memory.
+        reader = split.reader.with_features(self.features, self.has_dense)
+        return _LogShard(InputShard(), replace(split, reader=reader))
 
     def select(self, batch: ArrayBatch) -> ArrayBatch:
         batch = batch.with_features(self.features)
@@ -57,6 +70,35 @@ class _ShardedFiles:
         if self._of_all_samples is None:
             return local
         return replace(self._of_all_samples.read(rows), labels=local.labels, dense=local.dense)
+
+
+@dataclass(frozen=True)
+class _LogShard:
+    """Works out which rows the rank gets from their positions alone, and converts only those."""
+
+    shard: InputShard
+    split: LogSplit
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def batches(
+        self, batch_size: int, epoch: int = 0, skipped: int = 0, worker: Worker = (0, 1)
+    ) -> Iterator[ArrayBatch]:
+        shard, reader, total = self.shard, self.split.reader, len(self.split)
+        batch_size = min(batch_size, max(total, 1))
+
+        def is_local(positions: Array) -> Array:
+            batch, sample = np.divmod(positions - skipped, batch_size)
+            sizes = np.minimum(total - skipped - batch * batch_size, batch_size)
+            is_read = (batch >= 0) & (batch % worker[1] == worker[0])
+            return np.asarray(is_read & (sample * shard.size // sizes == shard.rank))
+
+        queue = RowQueue(self.split.selected(epoch, skipped, is_local))
+        for first in range(skipped, total, batch_size)[worker[0] :: worker[1]]:
+            local = shard.samples(min(batch_size, total - first))
+            parts = list(queue.take(local.stop - local.start))
+            yield join(parts or [reader.no_rows()]).as_batch(reader.columns.sparse)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice
 from typing import Protocol
 
@@ -10,9 +10,9 @@ import numpy as np
 
 from keyrow._base.errors import UserError
 from keyrow._readers.batch import ArrayBatch
-from keyrow._readers.logs.ordering import interleaved, scattered, shuffled
+from keyrow._readers.logs.ordering import interleaved, scattered, shuffled, shuffled_selection
 from keyrow._readers.logs.reader import LogReader
-from keyrow._readers.logs.rows import Rows, in_groups, join
+from keyrow._readers.logs.rows import Rows, Selection, in_groups, join
 from keyrow._readers.logs.summary import Moments
 
 # A DataLoader worker's index and the number of workers. It takes batch i if i % workers == index.
@@ -69,14 +69,24 @@ class LogSplit:
         for parts in islice(in_groups(stream, batch_size), worker[0], None, worker[1]):
             yield join(parts).as_batch(self.reader.columns.sparse)
 
-    def in_order(self, skipped: int = 0) -> Iterator[Rows]:
+    def selected(self, epoch: int, skipped: int, select: Selection) -> Iterator[Rows]:
+        """The rows that `select` wants, by their positions in the epoch. It must want none of the
+        first `skipped`."""
+        if (buffer := self.shuffle_buffer) <= 1:
+            return self.in_order(skipped, select)
+        rows = range(skipped - skipped % buffer, len(self))
+        read = partial(self.in_order, rows.start)
+        return shuffled_selection(read, rows, buffer, (self.seed, epoch), select)
+
+    def in_order(self, skipped: int = 0, select: Selection | None = None) -> Iterator[Rows]:
         if self.rows is None:
-            return self.reader.rows(skipped, None)
-        start, stop = self.rows.start + skipped, self.rows.stop
+            return self.reader.rows(skipped, None, select)
+        first, stop = self.rows.start, self.rows.stop
+        in_log = None if select is None else lambda positions: select(positions - first)
         if self.is_interleaved:
             mixed = scattered if self.reader.columns.is_regression else interleaved
-            return mixed(self.reader, start, stop)
-        return self.reader.rows(start, stop)
+            return mixed(self.reader, first + skipped, stop, in_log)
+        return self.reader.rows(first + skipped, stop, in_log)
 
     def moments(self, count: int) -> Moments:
         """Of the first `count` rows of a split that starts with the log's first row."""

@@ -69,6 +69,7 @@ MIN_AMP_BATCH = 1024  # Below it, conversions to bfloat16 cost more than they ga
 # A resumed run may change these, and a run that starts from another does not take them over.
 DURATION = ("epochs", "eval_every", "target_auc")
 SCHEDULE = ("warmup_steps", "decay_start", "decay_steps", "decay_power")
+RANK_TIMEOUT = 1800  # Seconds that a rank waits for another, by default.
 TORCH_SETTINGS = ("bottom", "top", "cross_layers", "cross_rank", "amp")  # Countnet has none.
 
 

@@ -9,6 +9,7 @@ import io
 import re
 from unittest import mock
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -19,7 +20,9 @@ from torch.testing import assert_close
 import keyrow as kr
 from helpers import ROOT, contents, figures, jagged
 from keyrow._base import _core
+from keyrow._readers.batch import ArrayBatch
 from keyrow._torch import devices
+from keyrow._torch.training.staging import Staging
 from ranks import on_ranks
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -277,6 +280,33 @@ def test_a_steady_step_on_a_side_stream_does_not_wait():
         step()
         assert not stream.query()
     assert module.tables["b"].get(3).tolist() == [-12] * 4
+
+
+@needs_gpu
+@pytest.mark.parametrize("moves_ids", [True, False])
+def test_the_trainers_batches_arrive_while_the_gpu_is_busy(moves_ids):
+    def arrays(number):
+        values = np.full(4096, number, np.float32)
+        lengths = np.ones((1, 4096), np.int32)
+        return ArrayBatch(["a"], np.full(4096, number), lengths, values, values[:, None], values)
+
+    def totals(count):
+        staged = staging.staged(map(arrays, range(count)))
+        return [
+            (b.labels.sum() + b.dense_features.sum() + b.weights.sum(), b.sparse_features.values())
+            for b in map(staging.tensors, staged)
+        ]
+
+    staging = Staging(torch.device("cuda"), moves_ids, weight_mean=1)
+    totals(8)  # The first allocations may wait for the GPU.
+    torch.cuda.synchronize()
+    torch.cuda._sleep(4_000_000_000)
+    found = totals(4)
+    assert not torch.cuda.current_stream().query()
+    assert [total.item() for total, _ in found] == [3 * 4096 * n for n in range(4)]
+    assert [(ids.is_cuda, ids.unique().item()) for _, ids in found] == [
+        (moves_ids, n) for n in range(4)
+    ]
 
 
 @needs_gpu

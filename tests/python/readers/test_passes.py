@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from helpers import run_python
 from keyrow._base import _core
+from keyrow._base.arrow import array_of, cells_of
 from keyrow._readers.command_logs import validated
 from keyrow._readers.logs import reader
 from keyrow._readers.logs.formats import text_stream
@@ -22,7 +23,7 @@ pytestmark = pytest.mark.cpu_engine
 
 def split_fields(text, fields, wanted, rows):
     offsets = np.empty((len(wanted), rows + 1), np.int32)
-    cells = _core.split_fields(np.frombuffer(text, np.uint8), ",", fields, wanted, offsets)
+    cells = _core.Fields(np.frombuffer(text, np.uint8), ",", fields, rows).split(wanted, offsets)
     return [[bytes(cells[at[i] : at[i + 1]]) for i in range(rows)] for at in offsets]
 
 
@@ -54,6 +55,39 @@ def test_the_engine_splits_lines_into_the_cells_that_they_were_joined_from(seed,
 def test_the_engine_refuses_text_of_another_shape(text, wanted, rows):
     with pytest.raises(ValueError, match=r"\[read\]"):
         split_fields(text, 2, wanted, rows)
+
+
+@pytest.mark.parametrize("missing", [[], ["7", "abcdefgh"]])
+@pytest.mark.parametrize("decimal", list(_core.Decimal))
+def test_cells_read_where_they_lie_give_what_a_column_of_them_gives(decimal, missing):
+    random = np.random.default_rng(0)
+    cells = [
+        "",
+        "0",
+        "07",
+        "1023",
+        "1024",
+        "99999999",
+        "abcdefgh",
+        "abcdefgh ",
+        "\\N",
+        "4.00000E+11",
+    ]
+    for letters in ("0123456789", "0123456789abcdef", "0011223344/:.,+-eE é\v"):
+        cells += ["".join(random.choice(list(letters), size % 40)) for size in range(400)]
+        cells += ["".join(random.choice(list(letters), size % 10)) for size in range(400)]
+    cells.append("7")  # Fewer than eight bytes follow its start.
+    text = np.frombuffer("\n".join(f"x;{cell}" for cell in cells).encode(), np.uint8)
+    fields, column = _core.Fields(text, ";", 2, len(cells)), cells_of(array_of(cells))
+    for reads_exponents in (True, False):
+        rules = _core.CellRules(missing, decimal, reads_exponents)
+        ours, theirs = np.empty((2, 1, len(cells)), np.int64)
+        assert fields.read_ids([(1, rules)], ours) == _core.read_ids([(column, rules)], theirs)
+        np.testing.assert_array_equal(ours, theirs)
+        ours, theirs = np.empty((2, len(cells), 1), np.float32)
+        fields.read_numbers([(1, rules)], reads_exponents, -5, ours)
+        _core.read_numbers([(column, rules)], reads_exponents, -5, theirs)
+        np.testing.assert_array_equal(ours, theirs)
 
 
 @pytest.mark.parametrize("buffer_bytes", [0, 3000, 2**20])

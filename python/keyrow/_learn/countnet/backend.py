@@ -34,7 +34,8 @@ class CountNetBackend:
             notice("The earlier run has learnt rows that this one tests on, which flatters it.")
         return replace(record, settings=settings, recipe=recipe)
 
-    def model(self, record: Record) -> CountNetModel:
+    def model(self, record: Record, group: ProcessGroup) -> CountNetModel:
+        """Every rank holds all of it, as the one process that trained it did."""
         return CountNetModel(record)
 
     def learner(

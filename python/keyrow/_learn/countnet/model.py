@@ -30,6 +30,8 @@ _COUNTS = "counts"  # The module of the tables that have a row for each known id
 class CountNetModel:
     """Implements `Model`."""
 
+    is_sharded = False
+
     def __init__(self, record: Record) -> None:
         self.record = record
         try:

@@ -79,7 +79,7 @@ def _chunk_rows(spec: FeatureSpec, chunk: dict[str, Any], columns: Columns) -> I
         file = TextFile(TextStream.of(spec.base_directory / path, Hints(ReadOptions())), dialect)
         parser = Parser(file, columns, logarithm=False)
         for parsed in map(parser.parse, file.blocks(parser.positions)):
-            rows, _ = validator.valid_rows(0, parsed)
+            rows = validator.validate(0, parsed).rows
             for feature, name in enumerate(columns.sparse):
                 size = spec.feature_spec[name]["cardinality"]
                 end = 2**40 if size == "auto" else int(size)

@@ -1,18 +1,27 @@
 """Finds the bad lines of a log, and raises an error or skips them."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from keyrow._base import _core
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
-from keyrow._readers.logs.cells import is_list, keys_of
+from keyrow._readers.logs.cells import is_binary
+from keyrow._readers.logs.formats.log_file import changed_while_read
 from keyrow._readers.logs.labels import RATINGS_ADVICE, two_classes_advice
 from keyrow._readers.logs.parsing import MISSING_NUMBER, Parsed
 from keyrow._readers.logs.rows import Array, Rows
 
-_NO_GAPS = np.empty(0, np.int64)
+_NONE = np.empty(0, np.int64)
+
+
+class Validated(NamedTuple):
+    """A block, without its bad lines."""
+
+    rows: Rows
+    gaps: Array  # For each skipped line, the number of valid rows before it.
+    bad_lines: Array  # The numbers of those that were skipped for a cell, not for their shape.
 
 
 class LineValidator:
@@ -29,10 +38,9 @@ class LineValidator:
         self._counted = (0, 0)  # The last file and line that `skipped` includes.
         self._labels = self._graded = 0  # Counts of all labels, and of those of a further class.
 
-    def valid_rows(self, number: int, parsed: Parsed) -> tuple[Rows, Array]:
-        """The block's valid rows, and for each skipped line the number of valid rows before it.
-        `number` is the file's index."""
-        rows, block, gaps = parsed.rows, parsed.block, _NO_GAPS
+    def validate(self, number: int, parsed: Parsed) -> Validated:
+        """`number` is the file's index."""
+        rows, block, gaps = parsed.rows, parsed.block, _NONE
         _reject_ambiguous(parsed)
         bad_labels = self._bad_labels(parsed)
         bad = bad_labels.copy()
@@ -49,11 +57,7 @@ class LineValidator:
             self.skipped += sum((number, line) > self._counted for line in lines)
             self._counted = max(self._counted, (number, lines[-1]))
             rows, gaps = rows[np.flatnonzero(~bad)], np.searchsorted(block.lines[~bad], lines)
-        if parsed.parser.columns.conventions.missing_is_nan:
-            np.putmask(rows.dense, rows.dense == MISSING_NUMBER, np.nan)
-        if parsed.parser.columns.is_regression:
-            return replace(rows, labels=rows.labels.astype(np.float32)), gaps
-        return replace(rows, labels=np.maximum(rows.labels, 0).astype(np.float32)), gaps
+        return Validated(_finished(parsed, rows), gaps, block.lines[bad])
 
     def _bad_labels(self, parsed: Parsed) -> Array:
         labels, conventions = parsed.rows.labels, parsed.parser.columns.conventions
@@ -75,10 +79,7 @@ class LineValidator:
 
     def _reject_further_classes(self, parsed: Parsed) -> None:
         """Raises if other labels are too common to be slips: skipping would drop a whole class."""
-        others = np.flatnonzero(np.isnan(parsed.rows.labels))
-        if len(others) and not is_list(parsed.cells[0]):
-            rules = parsed.parser.columns.conventions.rules(_core.Decimal.LIKELY_POINT)
-            others = others[keys_of(parsed.cells[0], rules)[0][others] != rules.missing_key]
+        others = np.flatnonzero(parsed.has_other_class)
         self._labels, self._graded = self._labels + len(parsed.rows), self._graded + len(others)
         if len(others) and self._graded > max(self._labels / 20, 2):
             raise UserError(
@@ -138,6 +139,27 @@ class LineValidator:
                 f"{what}. Correct it, or skip such lines with --skip-bad-lines.{advice}"
             )
         self.first_skipped, self.advice = what, advice
+
+
+def known_valid(parsed: Parsed) -> Rows:
+    """For rows that an earlier pass has validated. They may come in any order, on any thread."""
+    rows, columns = parsed.rows, parsed.parser.columns
+    is_label = np.isfinite if columns.is_regression else is_binary
+    if not (
+        (columns.label is None or is_label(rows.labels).all())
+        and (rows.weights is None or np.isfinite(rows.weights).all() & (rows.weights >= 0).all())
+        and np.isfinite(rows.dense).all()
+    ):
+        raise changed_while_read(parsed.parser.file.path)
+    return _finished(parsed, rows)
+
+
+def _finished(parsed: Parsed, rows: Rows) -> Rows:
+    """Valid rows as a model takes them."""
+    if parsed.parser.columns.conventions.missing_is_nan:
+        np.putmask(rows.dense, rows.dense == MISSING_NUMBER, np.nan)
+    labels = rows.labels if parsed.parser.columns.is_regression else np.maximum(rows.labels, 0)
+    return replace(rows, labels=labels.astype(np.float32))
 
 
 def _reject_ambiguous(parsed: Parsed) -> None:

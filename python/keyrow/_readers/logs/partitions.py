@@ -1,6 +1,6 @@
 """Columns that are in the names of folders, such as `site=0/`, as Hive and Spark write them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from keyrow._readers.logs.columns import positions_by_name
 from keyrow._readers.logs.formats.log_file import Block, LogFile
 from keyrow._readers.logs.hints import Hints
 from keyrow._readers.logs.names import normalized
+from keyrow._readers.logs.rows import Array
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -58,13 +59,16 @@ class PartitionedFile:
     def blocks(self, wanted: Sequence[int], offset: int = 0, line: int = 0) -> Iterator[Block]:
         inner = [position for position in wanted if position < len(self._file.names)]
         for block in self._file.blocks(inner, offset, line):
-            yield replace(block, cells=partial(self._all, block.cells, len(block.lines), wanted))
+            yield replace(block, cells=partial(self._all, block, wanted))
 
     def _all(
-        self, inner: Callable[[], list[pa.Array]], rows: int, wanted: Sequence[int]
+        self, block: Block, wanted: Sequence[int], rows: Array | None = None
     ) -> list[pa.Array]:
-        file_cells, first = iter(inner()), len(self._file.names)
+        file_cells, first = iter(block.cells(rows)), len(self._file.names)
+        count = len(block.lines if rows is None else rows)
         return [
-            next(file_cells) if position < first else _repeated(self._cells[position - first], rows)
+            next(file_cells)
+            if position < first
+            else _repeated(self._cells[position - first], count)
             for position in wanted
         ]

@@ -1,6 +1,6 @@
 """Parsed rows, and how they are cut, joined and turned into batches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,8 @@ import numpy.typing as npt
 from keyrow._readers.batch import ArrayBatch
 
 Array = npt.NDArray[Any]
+# Takes one or more ascending positions in a stream of rows, and says of each whether it is wanted.
+Selection = Callable[[Array], Array]
 
 _LONG_ROW = 64
 
@@ -134,3 +136,17 @@ def in_groups(stream: Iterable[Rows], size: int) -> Iterator[list[Rows]]:
                 waiting, missing = [], size
     if waiting:
         yield waiting
+
+
+class RowQueue:
+    """Hands out a stream's rows in any amounts."""
+
+    def __init__(self, parts: Iterator[Rows]) -> None:
+        self._parts = parts
+        self._rest: Rows | None = None
+
+    def take(self, count: int) -> Iterator[Rows]:
+        while count > 0:
+            part = self._rest or next(self._parts)
+            yield part[:count]
+            self._rest, count = part[count:], count - len(part)

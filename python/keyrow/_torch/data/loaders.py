@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from keyrow._base.public import public
 from keyrow._readers.binary.files import binary_splits
 from keyrow._readers.binary.spec import FeatureSpec, is_spec
 from keyrow._readers.logs.folders import Paths
+from keyrow._readers.ranks import reading_together
 from keyrow._readers.shards import FeatureShard
 from keyrow._readers.splits import DataSplit, Worker, batch_order, split_log
 from keyrow._torch.data.batch import Batch, batch_of
@@ -42,6 +44,7 @@ def make_loaders(
     device_mapping: Mapping[str, Any] | None = None,
     rank: int | None = None,
     world_size: int | None = None,
+    group: "torch.distributed.ProcessGroup | None" = None,
     **options: Any,
 ) -> tuple["Loader", "Loader"]:
     """The training and the test loader, with this rank's shard of each batch.
@@ -57,6 +60,8 @@ def make_loaders(
             holds, and only the `bottom_mlp` rank gets the numerical features. Without one, it gets
             a slice of the samples with all features.
         rank, world_size: By default, those of torch.distributed or torchrun.
+        group: In place of `rank` and `world_size`. Its ranks must all make this call, and divide
+            the first passes over a log among them. Without it, each makes those passes alone.
         options: Those of `ClickLog`, for a source of paths.
     """
     if batch_size is None and not hasattr(source, "batch_size"):
@@ -72,12 +77,17 @@ def make_loaders(
         if test_batch_size is None
         else count("make_loaders", "test_batch_size", test_batch_size, minimum=1)
     )
+    if group is not None:
+        if rank is not None or world_size is not None:
+            raise TypeError("[make_loaders] give either group, or rank and world_size")
+        rank, world_size = group.rank(), group.size()
     layout = RankLayout.resolve("make_loaders", rank, world_size, device_mapping)
     seed = count("make_loaders", "seed", seed)
     if isinstance(source, str | os.PathLike) and is_spec(Path(source)):
         source = FeatureSpec.from_yaml(source)
     if not isinstance(source, ClickLog | FeatureSpec | RandomRecDataset):
-        source, options = ClickLog(source, size, seed=seed, **options), {}
+        with _passes_on(group):
+            source, options = ClickLog(source, size, seed=seed, **options), {}
     if options or (test is not None and not isinstance(source, ClickLog)):
         raise TypeError(
             f"[make_loaders] {next(iter(options), 'test')} is only for the paths of click logs"
@@ -91,8 +101,8 @@ def make_loaders(
             raise ValueError("[make_loaders] this log has been resumed; resume its loader instead")
         shard = layout.feature_shard(list(source.columns.sparse))
         buffer = source._buffer or (SHUFFLE_BUFFER if shuffle else 0)
-        test_reader = None if test is None else source._reader_of(test)
-        splits = split_log(source._reader, test_reader, (buffer, source._seed or seed))
+        with _passes_on(group):
+            splits = _log_splits(source, test, (buffer, source._seed or seed), layout, shard)
     elif isinstance(source, FeatureSpec):
         shard = layout.feature_shard(source.get_categorical_feature_names())
         splits = binary_splits(source, shard.has_dense, shard.features, shuffle, seed)
@@ -116,6 +126,37 @@ def make_loaders(
         train_loader._cache_batches(shuffle, seed)
         test_loader._cache_batches(False, seed)
     return train_loader, test_loader
+
+
+@contextmanager
+def _passes_on(group: "torch.distributed.ProcessGroup | None") -> Iterator[None]:
+    if group is None or group.size() == 1:
+        yield
+        return
+    from keyrow._torch.training.process_group import TorchGroup
+
+    ranks = TorchGroup(group)
+    with ranks.together("make_loaders"), reading_together(ranks):
+        yield
+
+
+def _log_splits(
+    log: ClickLog,
+    test: Paths | None,
+    shuffle: tuple[int, int],
+    layout: RankLayout,
+    shard: FeatureShard,
+) -> tuple[DataSplit, DataSplit]:
+    """With several ranks, every cell is checked first. An epoch converts only this rank's cells,
+    so a bad one would stop this rank alone."""
+    test_reader = None if test is None else log._reader_of(test)
+    if layout.world_size > 1:
+        for reader in filter(None, [log._reader, test_reader]):
+            reader.prepare_selections()
+    train, rest = split_log(log._reader, test_reader, shuffle)
+    if layout.world_size > 1 and layout.device_mapping is not None:
+        return shard.of_log(train), shard.of_log(rest)
+    return train, rest
 
 
 class Loader(ResumableDataset):

@@ -45,8 +45,11 @@ class TorchBackend:
             return replace(record, settings=replace(record.settings, amp=True))
         return record
 
-    def model(self, record: Record) -> TorchModel:
-        return TorchModel(record, self._device, self._tables_on_cpu)
+    def model(self, record: Record, group: ProcessGroup) -> TorchModel:
+        model = TorchModel(record, self._device, self._tables_on_cpu)
+        if group.size > 1:
+            model.shard_for_scoring(group)
+        return model
 
     def learner(
         self, record: Record, job: Job, data: TrainingData, group: ProcessGroup, notice: Notice

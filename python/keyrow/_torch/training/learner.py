@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,6 @@ from keyrow._readers.splits import DataSplit
 from keyrow._runs.record import Record
 from keyrow._runs.settings import DenseOptimizerName, OptimizerName, Placement
 from keyrow._torch.checkpoint import calls
-from keyrow._torch.devices import CPU
 from keyrow._torch.distributed.placement import device_mapping
 from keyrow._torch.distributed.shard import shard
 from keyrow._torch.optim import rules
@@ -60,6 +60,7 @@ class TorchLearner(TorchModel):
         if group.size > 1:
             with as_user_error():
                 self.input_shard = self._shard(placement, data.sizes)
+            self.is_sharded = True
             self._trained = DistributedDataParallel(self.network)
         try:
             sparse = _OPTIMIZERS[settings.optimizer](self.network, lr=settings.table_lr)
@@ -76,14 +77,14 @@ class TorchLearner(TorchModel):
         self._unread: list[tuple[int, torch.Tensor, float]] = []
         self._last_loss = 0.0
         # Dividing by each batch's own mean would undo weights that change slowly, such as by age.
-        self._weight_mean = data.weight_mean
+        self._staging = replace(self._staging, weight_mean=data.weight_mean)
 
     def restart(self, record: Record, data: TrainingData) -> None:
         self._record, self._settings = record, record.settings
-        self._weight_mean = data.weight_mean
+        self._staging = replace(self._staging, weight_mean=data.weight_mean)
 
     def feed(self, train: DataSplit) -> StreamFeed:
-        return StreamFeed(self.step, train, self._record)
+        return StreamFeed(self.step, self._staging.ahead(train), self._record)
 
     def step(self, number: int, batch: ArrayBatch, rows: int) -> None:
         factor = self._settings.lr_factor(number)
@@ -98,8 +99,8 @@ class TorchLearner(TorchModel):
         # A table's skipped update is a divergence too. All ranks learn of it through the loss.
         loss = loss.detach() + math.inf if self._overflowed else loss.detach()
         weight = float(self._group.rank == 0)
-        if batch.weights is not None:
-            weight = float(batch.weights.sum(dtype=np.float64)) / (self._weight_mean * rows)
+        if batch.weights is not None and (mean := self._staging.weight_mean):
+            weight = float(batch.weights.sum(dtype=np.float64)) / (mean * rows)
         self._unread.append((rows, loss, weight))
 
     def losses(self, at_once: bool) -> list[tuple[int, float]]:
@@ -134,7 +135,6 @@ class TorchLearner(TorchModel):
         rank, size = self._group.rank, self._group.size
         if placement is not Placement.TABLES or sizes is None:
             shard(self.network, placement.value)
-            self._ids_device = CPU  # Ids are routed to their owners on the CPU.
             return InputShard(rank, size)
         mapping, names = device_mapping(sizes, size)["embedding"], list(self.network.sparse.tables)
         owners = {names[table]: owner for owner, held in enumerate(mapping) for table in held}
@@ -142,11 +142,7 @@ class TorchLearner(TorchModel):
         return InputShard(rank, size, [self._record.columns.sparse[t] for t in mapping[rank]])
 
     def _loss_sum(self, network: torch.nn.Module, arrays: ArrayBatch) -> torch.Tensor:
-        batch = self._on_device(arrays)
+        batch = self._staging.tensors(arrays)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._settings.amp):
             values = network(batch)
-        weights = None
-        if arrays.weights is not None:
-            relative = (arrays.weights.astype(np.float64) / self._weight_mean).astype(np.float32)
-            weights = torch.from_numpy(relative).to(self._device, non_blocking=True)
-        return self._objective.loss_sum(values, batch.labels, weights)
+        return self._objective.loss_sum(values, batch.labels, batch.weights)

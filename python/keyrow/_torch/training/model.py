@@ -7,15 +7,16 @@ from typing import Any
 import torch
 
 from keyrow._base.errors import as_user_error
-from keyrow._learn.model import Loaded
+from keyrow._learn.model import SCORING_BATCH, Loaded
+from keyrow._learn.process_group import ProcessGroup
 from keyrow._readers.batch import ArrayBatch
 from keyrow._runs.metrics import Scores
 from keyrow._runs.record import Record
 from keyrow._runs.settings import ModelName
 from keyrow._runs.table_configs import table_configs
 from keyrow._torch.checkpoint.calls import load_without_warning
-from keyrow._torch.data.batch import Batch, batch_of
 from keyrow._torch.devices import CPU
+from keyrow._torch.distributed.shard import shard
 from keyrow._torch.models.dcn import DCN
 from keyrow._torch.models.deepfm import DeepFM
 from keyrow._torch.models.dlrm import DLRM
@@ -24,6 +25,7 @@ from keyrow._torch.table import Table
 from keyrow._torch.training.linear import use_onednn_on_amd
 from keyrow._torch.training.memory import ModelSize, require_floats
 from keyrow._torch.training.objective import LogLoss, SquaredError
+from keyrow._torch.training.staging import Staging
 from keyrow._torch.training.warm_start import load_what_fits
 
 _NETWORKS = {ModelName.DLRM: DLRM, ModelName.DCN: DCN, ModelName.DEEPFM: DeepFM}
@@ -34,6 +36,7 @@ class TorchModel:
     """Implements `Model`. `device` is that of the dense layers."""
 
     optimizer: Any = None  # A learner's, whose state is loaded with the weights.
+    is_sharded = False
 
     def __init__(
         self,
@@ -57,7 +60,16 @@ class TorchModel:
         )
         use_onednn_on_amd(self.network)
         keep_on_cpu(self.network, tables_on_cpu).to(device)
-        self._ids_device = self.network.sparse.device
+        self._staging = Staging(device, moves_ids=not tables_on_cpu)
+
+    def shard_for_scoring(self, group: ProcessGroup) -> None:
+        """By rows, so that even one table may be larger than a rank's memory. What can fail on one
+        rank comes first, while the others can still be told."""
+        self._require_memory_for(SCORING_BATCH)
+        group.all_gather_arrays("the model", [])
+        with as_user_error():
+            shard(self.network)
+        self.is_sharded = True
 
     @property
     def tables(self) -> dict[str, Table]:
@@ -80,11 +92,9 @@ class TorchModel:
         self.network.eval()
         try:
             for batch in batches:
-                if (rows := len(batch.labels)) > self._fitting_rows:
-                    floats, self._fitting_rows = self._size.scoring_floats(rows), rows
-                    require_floats(floats, self._device, f"scoring {rows:,} rows at once", _REMEDY)
+                self._require_memory_for(len(batch.labels))
                 with torch.no_grad():
-                    outputs = self._objective.outputs(self.network(self._on_device(batch)))
+                    outputs = self._objective.outputs(self.network(self._staging.tensors(batch)))
                 yield Scores(outputs.cpu().numpy(), batch.labels, batch.weights)
         finally:
             self.network.train()
@@ -96,14 +106,10 @@ class TorchModel:
             load_without_warning(path, self.network, self.optimizer, True).excess_rows, []
         )
 
-    def _on_device(self, arrays: ArrayBatch) -> Batch:
-        batch = batch_of(arrays)
-        dense = batch.dense_features
-        return Batch(
-            batch.sparse_features.to(self._ids_device, non_blocking=True),
-            batch.labels.to(self._device, non_blocking=True),
-            None if dense is None else dense.to(self._device, non_blocking=True),
-        )
+    def _require_memory_for(self, rows: int) -> None:
+        if rows > self._fitting_rows:
+            floats, self._fitting_rows = self._size.scoring_floats(rows), rows
+            require_floats(floats, self._device, f"scoring {rows:,} rows at once", _REMEDY)
 
 
 def _network_of(record: Record, click_rate: float) -> Any:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -16,13 +16,24 @@ from torch.distributed.rendezvous import rendezvous
 from keyrow._base.errors import UserError
 from keyrow._base.processes import RankError
 from keyrow._learn.process_group import ProcessGroup
+from keyrow._readers.ranks import Arrays, packed, unpacked
 from keyrow._torch.distributed.communicator import Communicator
 
 
-class _TorchGroup(ProcessGroup):
-    def __init__(self) -> None:
-        self._communicator = Communicator(None, 2)
+class TorchGroup(ProcessGroup):
+    """The ranks of `parent`, by default all. They make it together."""
+
+    def __init__(self, parent: dist.ProcessGroup | None = None) -> None:
+        self._communicator = Communicator(parent, 2)
         super().__init__(self._communicator)
+
+    def all_gather_arrays(self, what: str, arrays: Sequence[npt.NDArray[Any]]) -> list[Arrays]:
+        message, size = packed(arrays), self.size
+        header = np.full((size, 1), len(message))
+        sizes = self._communicator.exchange_headers(what, header, last=False)[:, 0].tolist()
+        sent = torch.from_numpy(np.tile(message, size))
+        received = self._communicator.all_to_all(sent, [len(message)] * size, sizes)
+        return [unpacked(part.numpy()) for part in received.split(sizes)]
 
     def gather_integers(self, what: str, *numbers: int) -> list[list[int]]:
         rows = self._communicator.exchange_headers(what, np.tile(numbers, (self.size, 1)))
@@ -59,7 +70,7 @@ def joined_group(device: torch.device, timeout: float) -> Iterator[ProcessGroup]
             world_size=size,
             timeout=limit,
         )
-        yield _TorchGroup()
+        yield TorchGroup()
     except RuntimeError as error:
         # DDP has no error type for a lost rank.
         is_lost = isinstance(error, dist.DistError) or re.search("gloo|NCCL|by peer", str(error))

@@ -1,13 +1,15 @@
 """Converts Arrow's many types to the few that the engine reads."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import numpy.typing as npt
 import pyarrow as pa
 from pyarrow import types
 
-from keyrow._base.arrow import array_of, items_of, list_array
+from keyrow._base.arrow import array_of, items_of, list_array, numbers_array
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
 from keyrow._readers.logs.formats.log_file import DeclaredType
@@ -42,6 +44,23 @@ def read_chunks(column: pa.ChunkedArray, path: Path, name: str) -> pa.Array:
     if len({part.type for part in parts}) != 1:  # Only some hold a uint64 beyond int64.
         parts = [read_column(column.combine_chunks(), path, name)]
     return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+
+
+def read_rows(
+    read: Callable[[Any], list[pa.Array]],
+    table: pa.Table | pa.RecordBatch,
+    rows: npt.NDArray[Any] | None,
+) -> list[pa.Array]:
+    """The cells that `read` gives for these ascending rows. Rows with gaps between them are taken
+    afterwards, since Arrow cannot take from every type."""
+    if rows is None:
+        return read(table)
+    first, stop = (int(rows[0]), int(rows[-1]) + 1) if len(rows) else (0, 0)
+    columns = read(table[first:stop])
+    if len(rows) == stop - first:
+        return columns
+    indices = numbers_array(rows - first)
+    return [column.take(indices) for column in columns]
 
 
 def is_nested(kind: pa.DataType) -> bool:

@@ -7,8 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from keyrow._base import _core
-from keyrow._readers.logs.formats.arrow_types import block_rows, declared_types, read_chunks
+from keyrow._readers.logs.formats.arrow_types import (
+    block_rows,
+    declared_types,
+    read_chunks,
+    read_rows,
+)
 from keyrow._readers.logs.formats.log_file import MAX_COLUMNS, Block, too_many_columns
+from keyrow._readers.logs.rows import Array
 from keyrow._readers.options import FRAME
 
 
@@ -33,8 +39,13 @@ class FrameFile:
             cells = partial(self._cells, start, stop, wanted)
             yield Block(start, start, np.arange(start + 1, stop + 1), [], cells)
 
-    def _cells(self, start: int, stop: int, wanted: Sequence[int]) -> list[pa.Array]:
-        rows = self._table.select(wanted).slice(start, stop - start)
+    def _cells(
+        self, start: int, stop: int, wanted: Sequence[int], rows: Array | None = None
+    ) -> list[pa.Array]:
+        table = self._table.select(wanted).slice(start, stop - start)
+        return read_rows(partial(self._read, wanted), table, rows)
+
+    def _read(self, wanted: Sequence[int], rows: pa.Table) -> list[pa.Array]:
         return [
             read_chunks(column, self.path, self.names[position])
             for position, column in zip(wanted, rows.columns, strict=True)

@@ -1,8 +1,9 @@
 """The interface that every file format implements, and the limits that they share."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -28,6 +29,12 @@ class DeclaredType(Enum):
     NESTED = "nested"
 
 
+class ReadCells(Protocol):
+    def __call__(self, rows: npt.NDArray[Any] | None = None, /) -> Sequence[pa.Array]:
+        """The wanted columns of all of a block's rows, or of those at these ascending indices."""
+        ...
+
+
 @dataclass(frozen=True)
 class Block:
     """Consecutive rows of a file. `offset` and `first_line`, passed to `LogFile.blocks`, resume
@@ -37,7 +44,11 @@ class Block:
     first_line: int
     lines: npt.NDArray[Any]  # Each row's line number, from 1.
     broken: list[tuple[int, str]]  # Each malformed line's number, and what is wrong with it.
-    cells: Callable[[], list[pa.Array]]  # Parses the wanted columns, on a reader thread.
+    cells: ReadCells  # For a reader thread.
+
+    def only(self, rows: npt.NDArray[Any]) -> "Block":
+        """The rows at these ascending indices. Its `cells` does not touch the others."""
+        return replace(self, lines=self.lines[rows], broken=[], cells=partial(self.cells, rows))
 
 
 class LogFile(Protocol):
@@ -72,6 +83,10 @@ def describe_cell(file: LogFile, line: int, position: int, cell: pa.Scalar) -> s
 
 def too_many_columns(path: Path) -> UserError:
     return UserError(f"{path}: has more than {MAX_COLUMNS:,} columns, which is the limit")
+
+
+def changed_while_read(path: Path) -> UserError:
+    return UserError(f"{path}: changed while being read; use a finished copy")
 
 
 def line_too_long(path: Path, line: int) -> UserError:

@@ -14,9 +14,15 @@ from keyrow._base import _core
 from keyrow._base.arrow import offsets_of
 from keyrow._base.errors import UserError
 from keyrow._base.escaping import shortened
-from keyrow._readers.logs.formats.arrow_types import block_rows, declared_types, read_column
+from keyrow._readers.logs.formats.arrow_types import (
+    block_rows,
+    declared_types,
+    read_column,
+    read_rows,
+)
 from keyrow._readers.logs.formats.log_file import MAX_COLUMNS, Block, too_many_columns
 from keyrow._readers.logs.formats.text_stream import file_errors
+from keyrow._readers.logs.rows import Array
 
 _BLOCK_BYTES = 32 << 20
 _PREFIXED_CELL_BYTES = 32 << 10  # Assumed of cells that share prefixes: nothing states their size.
@@ -77,7 +83,12 @@ class ParquetFile:
             total = chunk.num_values * cell_bytes + chunk.total_uncompressed_size
             self._row_bytes[group, leaf] = total / rows.num_rows
 
-    def _cells(self, batch: pa.RecordBatch, names: list[str]) -> list[pa.Array]:
+    def _cells(
+        self, batch: pa.RecordBatch, names: list[str], rows: Array | None = None
+    ) -> list[pa.Array]:
+        return read_rows(partial(self._read, names), batch, rows)
+
+    def _read(self, names: list[str], batch: pa.RecordBatch) -> list[pa.Array]:
         counts = Counter(batch.schema.names)
         for name in (name for name in names if counts[name] > 1):
             raise UserError(

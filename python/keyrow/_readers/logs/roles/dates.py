@@ -5,7 +5,7 @@ import time
 from itertools import islice
 
 from keyrow._readers.logs import names
-from keyrow._readers.logs.roles.survey import ColumnSurvey
+from keyrow._readers.logs.roles.column_survey import ColumnSurvey
 
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0?[1-9]|1[0-2])", r"(?:0?[1-9]|[12]\d|3[01])"
 _PADDED_MONTH, _PADDED_DAY = r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"

@@ -12,6 +12,7 @@ from keyrow._base.auc import exact_auc
 from keyrow._readers.logs.cells import is_binary, is_list
 from keyrow._readers.logs.label_order import label_order
 from keyrow._readers.logs.rows import Array, Jagged
+from keyrow._readers.ranks import Ranks
 
 _MAX_ROWS, _MIN_ROWS, _MAX_CELLS = 2500, 200, 1_000_000  # For each label.
 _MIN_ROWS_FOR_AUC = 10
@@ -36,6 +37,7 @@ class RowSample:
                 ("hash", np.uint64),
                 ("rank", np.int64),  # Among the rows of its label.
                 ("is_click", np.bool_),
+                ("is_local", np.bool_),  # Whether this rank has converted its cells.
                 ("label", np.float32),
                 ("keys", np.int64, (len(positions),)),
                 ("numbers", np.float64, (len(positions),)),
@@ -46,7 +48,10 @@ class RowSample:
         self._counts = [0, 0]  # By label.
         self.rows = 0  # The number seen, sampled or not.
 
-    def add(self, labels: Array, cells: Mapping[int, tuple[pa.Array, _core.CellRules]]) -> None:
+    def add(
+        self, labels: Array, cells: Mapping[int, tuple[pa.Array, _core.CellRules]], local: range
+    ) -> None:
+        """Takes all labels of a block, and the cells of its `local` rows."""
         hashes = _mixed(np.arange(self.rows, self.rows + len(labels), dtype=np.uint64))
         is_click = (labels == 1) & (not self._is_regression)
         is_valid = np.isfinite(labels) if self._is_regression else is_binary(labels)
@@ -58,24 +63,25 @@ class RowSample:
             self._counts[label] += len(rows)
             is_wanted[rows] = self._may_be_needed(hashes[rows], label)
         rows = np.flatnonzero(is_wanted)
-        scalars = {p: cells[p] for p in self._places if p in cells and not is_list(cells[p][0])}
         if len(rows):
             new = np.zeros(len(rows), self._kind)
             new["row"], new["hash"], new["rank"] = self.rows + rows, hashes[rows], ranks[rows]
             new["is_click"], new["label"] = is_click[rows], labels[rows]
-            columns = [(_taken(column, rows), rules) for column, rules in scalars.values()]
-            keys, numbers = (
-                np.empty((len(scalars), len(rows)), np.int64),
-                np.empty((len(rows), len(scalars))),
-            )
-            _core.read_ids(columns, keys)
-            _core.read_numbers(columns, False, _MISSING, numbers)
-            places = [self._places[position] for position in scalars]
-            new["keys"][:, places], new["numbers"][:, places] = keys.T, numbers
+            new["is_local"] = (rows >= local.start) & (rows < local.stop)
+            self._convert(new, rows[new["is_local"]] - local.start, cells)
             self._parts.append(new)
         self.rows, self._waiting = self.rows + len(labels), self._waiting + len(rows)
         if self._waiting > self._capacity:
             self._trim()
+
+    def gather(self, ranks: Ranks) -> None:
+        """Fills in the cells that other ranks have converted. All have sampled the same rows."""
+        kept = np.concatenate(self._parts)
+        local = np.flatnonzero(kept["is_local"])
+        sent = [local, kept["keys"][local], kept["numbers"][local]]
+        for rows, keys, numbers in ranks.all_gather_arrays("a sample of the rows", sent):
+            kept["keys"][rows], kept["numbers"][rows] = keys, numbers
+        self._parts = [kept]
 
     def aucs(self, position: int) -> tuple[float, float, float] | None:
         """The column's AUC as ids and as numbers, and the margin that chance could add to either.
@@ -98,6 +104,19 @@ class RowSample:
             for scores in (by_ids, by_numbers)
         )
         return f"has a rank correlation of {best:.4f}" if best >= _LEAK_CORRELATION else None
+
+    def _convert(
+        self, new: Array, rows: Array, cells: Mapping[int, tuple[pa.Array, _core.CellRules]]
+    ) -> None:
+        """Gives the local ones of the `new` entries the cells of these rows."""
+        scalars = {p: cells[p] for p in self._places if p in cells and not is_list(cells[p][0])}
+        columns = [(_taken(column, rows), rules) for column, rules in scalars.values()]
+        keys = np.empty((len(scalars), len(rows)), np.int64)
+        numbers = np.empty((len(rows), len(scalars)))
+        _core.read_ids(columns, keys)
+        _core.read_numbers(columns, False, _MISSING, numbers)
+        places = np.flatnonzero(new["is_local"])[:, None], [self._places[p] for p in scalars]
+        new["keys"][places], new["numbers"][places] = keys.T, numbers
 
     def _aucs(self, rows: Array, position: int) -> tuple[float, float, float] | None:
         kept, place = self._kept, self._places[position]

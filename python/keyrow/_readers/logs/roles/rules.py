@@ -10,9 +10,9 @@ import numpy as np
 from keyrow._readers.logs import names
 from keyrow._readers.logs.cells import numbers_in
 from keyrow._readers.logs.formats.log_file import DeclaredType
+from keyrow._readers.logs.roles.column_survey import ColumnSurvey
 from keyrow._readers.logs.roles.dates import has_numeric_dates, has_text_dates
 from keyrow._readers.logs.roles.lists import SplitCells, has_nested_lists, may_be_grouped, splits_of
-from keyrow._readers.logs.roles.survey import ColumnSurvey
 
 _FEW_BAD_CELLS = 0.02  # Up to this fraction of words in a column of numbers are just bad lines.
 _MANY_VALUES = 20

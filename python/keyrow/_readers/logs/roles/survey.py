@@ -1,10 +1,10 @@
 """The pass over all rows that collects each column's statistics, for inferring its role."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
@@ -12,62 +12,29 @@ import pyarrow as pa
 from keyrow._base import _core
 from keyrow._base.arrow import array_of, cells_of, items_of
 from keyrow._base.threads import on_reader_threads
-from keyrow._readers.logs.cells import is_list, keys_of, numbers_in
+from keyrow._readers.logs.cells import is_list, keys_of
 from keyrow._readers.logs.columns import positions_by_name
 from keyrow._readers.logs.conventions import Conventions
 from keyrow._readers.logs.files import LogFiles
-from keyrow._readers.logs.formats.log_file import Block, DeclaredType, LogFile, describe_cell
+from keyrow._readers.logs.formats.log_file import Block, LogFile, describe_cell
 from keyrow._readers.logs.labels import labels_of
 from keyrow._readers.logs.names import normalized
+from keyrow._readers.logs.roles.column_survey import ColumnSurvey
 from keyrow._readers.logs.roles.row_sample import RowSample
+from keyrow._readers.logs.roles.shared_survey import SharedSurvey
 from keyrow._readers.logs.rows import Array
+from keyrow._readers.logs.sharing import local_rows, local_slice
+from keyrow._readers.ranks import Ranks, current_ranks
 
 _MAX_EXAMPLES, _MIN_EXAMPLES, _TOTAL_EXAMPLES = 1024, 64, 500_000
 
 
-@dataclass
-class ColumnSurvey:
-    name: str
-    declared: DeclaredType | None
-    profile: _core.Profile
-    # For a column of lists:
-    items: _core.Profile
-    lengths: set[int] = field(default_factory=set)  # Each block's minimum and maximum length.
-    has_floats: bool = False
-
-    @cached_property
-    def examples(self) -> dict[str, int]:
-        """An unbiased sample of the distinct cells, with their counts."""
-        return {text.decode(errors="replace"): count for text, count in self.profile.examples()}
-
-    @cached_property
-    def values(self) -> dict[str, float]:
-        """Maps the examples, except marks such as NA, to their number or NaN, most frequent
-        first."""
-        texts = sorted(self.examples, key=self.examples.__getitem__, reverse=True)
-        numbers = numbers_in(texts, missing=-math.inf).tolist()
-        return {text: x for text, x in zip(texts, numbers, strict=True) if x != -math.inf}
-
-    @cached_property
-    def words(self) -> list[str]:
-        """The `values` that are not numbers."""
-        return [text for text, x in self.values.items() if math.isnan(x)]
-
-    def sequel(self) -> "ColumnSurvey":
-        """An empty survey for a later block, to be merged into this one."""
-        return ColumnSurvey(self.name, self.declared, self.profile.sequel(), self.items.sequel())
-
-    def merge(self, later: "ColumnSurvey") -> None:
-        self.profile.merge(later.profile)
-        self.items.merge(later.items)
-        self.lengths |= later.lengths
-        self.has_floats |= later.has_floats
-
-
 @dataclass(frozen=True)
 class _BlockStats:
-    """The statistics and cells of one block."""
+    """The statistics and cells of this rank's slice of a block."""
 
+    file: LogFile
+    block: Block
     columns: dict[int, ColumnSurvey]
     cells: dict[int, tuple[pa.Array, _core.CellRules]]
     labels: Array | None
@@ -93,11 +60,22 @@ class Survey:
         self.columns = {position: self._empty(position) for position in positions}
         self.sample = RowSample(sampled, conventions.is_regression)
         self.separators: Counter[str | None] = Counter()
-        for read in on_reader_threads(self._tasks(first_block_only)) if positions else ():
+        if positions:
+            self._read_all(current_ranks(), first_block_only)
+
+    def _read_all(self, ranks: Ranks, first_block_only: bool) -> None:
+        shared = SharedSurvey(ranks, self.columns) if ranks.size > 1 else None
+        for read in on_reader_threads(self._tasks(ranks, first_block_only)):
             for position, column in read.columns.items():
                 self.columns[position].merge(column)
-            if read.labels is not None:
-                self.sample.add(read.labels, read.cells)
+            labels = read.labels
+            if shared is not None:
+                labels = shared.add(read.file, read.block, read.columns, labels)
+            if labels is not None:
+                self.sample.add(labels, read.cells, local_rows(read.block, ranks))
+        if shared is not None:
+            shared.finish()
+            self.sample.gather(ranks)
 
     def describe(self, position: int, text: str | None) -> str:
         """The first cell with this text, or else the column, as the start of a message."""
@@ -139,9 +117,10 @@ class Survey:
         }
         return {position: matches[0] for position, matches in found.items() if len(matches) == 1}
 
-    def _tasks(self, first_block_only: bool) -> Iterator[Callable[[], _BlockStats]]:
+    def _tasks(self, ranks: Ranks, first_block_only: bool) -> Iterator[Callable[[], _BlockStats]]:
         positions = [*self.columns, *([] if self._label is None else [self._label])]
         by_decimal = {decimal: self._conventions.rules(decimal) for decimal in _core.Decimal}
+        slices = count(ranks.rank, ranks.size)  # This rank's, among those of all in their order.
         for _, file in self._files.starting_at():
             self.separators[file.separator] += 1
             places = self._matching(file, positions)
@@ -150,18 +129,27 @@ class Survey:
                 for position, index in places.items()
             }
             for block in file.blocks(list(places.values())):
-                yield partial(self._read, block, rules)
+                yield partial(
+                    self._read, file, block, local_slice(block, ranks), next(slices), rules
+                )
                 if first_block_only and len(block.lines):
                     return
 
-    def _read(self, block: Block, rules: dict[int, _core.CellRules]) -> _BlockStats:
-        cells = dict(zip(rules, zip(block.cells(), rules.values(), strict=True), strict=True))
+    def _read(
+        self,
+        file: LogFile,
+        block: Block,
+        local: Block,
+        number: int,
+        rules: dict[int, _core.CellRules],
+    ) -> _BlockStats:
+        cells = dict(zip(rules, zip(local.cells(), rules.values(), strict=True), strict=True))
         labels = None
         if self._label in cells:
             labels = labels_of(*cells[self._label], self._conventions)
             if self._label not in self.columns:
                 del cells[self._label]
-        columns = {position: self.columns[position].sequel() for position in cells}
+        columns = {position: self.columns[position].for_block(number) for position in cells}
         for position, (array, array_rules) in cells.items():
             column = columns[position]
             if not is_list(array):
@@ -173,4 +161,4 @@ class Survey:
             lengths = np.diff(offsets)
             if len(lengths := lengths[lengths > 0]):
                 column.lengths = {int(lengths.min()), int(lengths.max())}
-        return _BlockStats(columns, cells, labels)
+        return _BlockStats(file, block, columns, cells, labels)

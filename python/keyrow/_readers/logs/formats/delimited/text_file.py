@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from keyrow._base import _core
-from keyrow._base.arrow import array_of, text_array
+from keyrow._base.arrow import array_of
 from keyrow._readers.logs.formats.delimited.dialect import Dialect
+from keyrow._readers.logs.formats.delimited.fields import FieldColumns
 from keyrow._readers.logs.formats.delimited.header import bare_names, declared_by
 from keyrow._readers.logs.formats.log_file import MAX_LINE_BYTES, Block, DeclaredType, line_too_long
 from keyrow._readers.logs.formats.text_stream import TextStream
+from keyrow._readers.logs.rows import Array
 
 _UNIT_SEPARATOR = "\x1f"
 _COLUMNS_PER_CHUNK, _MAX_CHUNKS = 128, 8
@@ -58,10 +60,9 @@ class TextFile:
         text = b""
         for chunk in chain(self._chunks(offset), [b""]) if self.names else ():
             text = self._delimited(text + chunk)
-            size, lines, row_lines, broken, edited = _core.scan_records(
+            size, lines, row_lines, broken, edited, offsets = _core.scan_records(
                 text, not chunk, *shape, MAX_LINE_BYTES
             )
-            rows = (text, size) if edited is None else (edited, len(edited))
             yield Block(
                 offset,
                 line,
@@ -71,7 +72,7 @@ class TextFile:
                     for b in broken
                     if b.fault is not _core.Fault.LENGTH
                 ],
-                partial(self._parse, *rows, len(row_lines), wanted),
+                partial(self._parse, text if edited is None else edited, offsets, wanted),
             )
             if broken and broken[-1].fault is _core.Fault.LENGTH:
                 raise line_too_long(self.path, line + broken[-1].line + 1)
@@ -92,17 +93,21 @@ class TextFile:
         separator = self._dialect.separator.encode()
         return text.replace(separator, self._delimiter.encode().ljust(len(separator)))
 
-    def _parse(self, text: bytes, size: int, rows: int, wanted: Sequence[int]) -> list[pa.Array]:
-        """Of the first `size` bytes. Every cell stays text until the engine reads it, so that no id
-        passes through a float."""
-        if rows == 0 or not wanted:
+    def _parse(
+        self, text: bytes, offsets: Array, wanted: Sequence[int], rows: Array | None = None
+    ) -> Sequence[pa.Array]:
+        """`offsets` are those of the block's rows. Every cell stays text until the engine reads it,
+        so that no id passes through a float."""
+        size, count = int(offsets[-1]), len(offsets) - 1
+        if rows is not None:
+            text = _core.take_records(text, offsets[rows], offsets[rows + 1])
+            size, count = len(text), len(rows)
+        if count == 0 or not wanted:
             return [array_of([]) for _ in wanted]
         if self._dialect.quoting is not _core.Quoting.NONE and text.find(b'"', 0, size) >= 0:
             return self._parse_quoted(memoryview(text)[:size], wanted)
-        offsets = np.empty((len(wanted), rows + 1), np.int32)
         records = np.frombuffer(text, np.uint8, size)
-        cells = _core.split_fields(records, self._delimiter, len(self.names), wanted, offsets)
-        return [text_array(column, cells) for column in offsets]
+        return FieldColumns(_core.Fields(records, self._delimiter, len(self.names), count), wanted)
 
     def _parse_quoted(self, text: memoryview, wanted: Sequence[int]) -> list[pa.Array]:
         from pyarrow import csv
