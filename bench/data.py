@@ -24,7 +24,7 @@ from keyrow._readers.criteo_generator import generate_criteo
 
 LOG_ROWS, BINARY_ROWS, BATCH = 2 * MILLION, 2 * MILLION, 4096
 _TORCHREC_ROWS = 50_000
-_RANKS, _SHARED_ROWS = 4, 100_000
+_RANKS, _SHARED_ROWS = 4, 400_000
 
 
 class _Epoch:

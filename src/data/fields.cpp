@@ -59,10 +59,9 @@ std::size_t count_bits(std::uint64_t bits) {
 }
 
 // -1, the places of the bytes that end cells, and then the text's size: `count` after the first.
-std::unique_ptr<std::uint32_t[]> cell_ends(std::string_view text, char separator,
-                                           std::size_t count) {
-  auto ends = std::make_unique_for_overwrite<std::uint32_t[]>(1 + count + kStride + kUnrolled);
-  std::uint32_t* next = ends.get();
+Block cell_ends(std::string_view text, char separator, std::size_t count) {
+  Block ends(1 + count + kStride + kUnrolled, sizeof(std::uint32_t));
+  auto* next = static_cast<std::uint32_t*>(ends.data());
   *next++ = ~std::uint32_t{0};
   std::uint32_t* const enough = next + count;
   std::uint32_t at = 0;
@@ -84,14 +83,6 @@ std::unique_ptr<std::uint32_t[]> cell_ends(std::string_view text, char separator
   return ends;
 }
 
-// Calls `visit(c, begin, end)` for each column of each tile of rows.
-template <class Visit>
-void for_each_tile(std::size_t rows, std::size_t columns, const Visit& visit) {
-  for (std::size_t begin = 0; begin < rows; begin += kTileRows) {
-    for (std::size_t c = 0; c < columns; ++c) visit(c, begin, std::min(begin + kTileRows, rows));
-  }
-}
-
 // Whether ShortDigits may read this cell of the text.
 bool is_short(std::string_view cell, std::string_view text) {
   return cell.size() <= kWordBytes &&
@@ -110,8 +101,9 @@ Fields::Fields(std::string_view text, char separator, std::size_t fields, std::s
   std::uint32_t line = 0;
   std::uint32_t first = 0;
   for (std::size_t row = 0; row < rows; ++row) {
-    const std::uint32_t last = ends_[first + fields];
-    const bool is_whole = line < text.size() && (fields == 1 || ends_[first + fields - 1] < last) &&
+    const std::uint32_t last = ends()[first + fields];
+    const bool is_whole = line < text.size() &&
+                          (fields == 1 || ends()[first + fields - 1] < last) &&
                           (last == text.size() || text[last] != separator);
     if (!is_whole) fail("read", "line ", row + 1, " does not have ", fields, " cells");
     const bool is_crlf = last + 1 < text.size() && text[last] == '\r' && text[last + 1] == '\n';
@@ -127,13 +119,34 @@ void Fields::check_field(std::size_t index) const {
 }
 
 template <class Visit>
+void Fields::for_each_tile(std::size_t columns, const Visit& visit) const {
+  const auto start_of = [&](std::size_t row) -> std::size_t {
+    return row < rows() ? ends()[firsts_[row]] + 1U : text_.size();
+  };
+  // A walk down a column is no pattern that the processor foresees. So each column fetches a part
+  // of the next tile, unless the columns are too few to need most of it.
+  const bool fetches = 4 * columns >= fields_;
+  for (std::size_t begin = 0; begin < rows(); begin += kTileRows) {
+    const std::size_t end = std::min(begin + kTileRows, rows());
+    std::size_t ahead = start_of(end);
+    const std::size_t last = start_of(end + kTileRows);
+    const std::size_t part = fetches ? (last - ahead) / columns + 1 : 0;
+    for (std::size_t c = 0; c < columns; ++c) {
+      for (const std::size_t stop = std::min(ahead + part, last); ahead < stop; ahead += kStride)
+        __builtin_prefetch(text_.data() + ahead);
+      visit(c, begin, end);
+    }
+  }
+}
+
+template <class Visit>
 void Fields::for_each_cell(std::size_t index, std::size_t begin, std::size_t end,
                            const Visit& visit) const {
   const char* const text = text_.data();
-  const std::uint32_t* const ends = ends_.get() + index;
+  const std::uint32_t* const column = ends() + index;
   const std::uint32_t* const firsts = firsts_.data();
   for (std::size_t row = begin; row < end; ++row) {
-    const std::uint32_t* const before = ends + firsts[row];
+    const std::uint32_t* const before = column + firsts[row];
     const std::uint32_t start = before[0] + 1;
     visit(row, std::string_view(text + start, before[1] - start));
   }
@@ -149,7 +162,7 @@ ColumnBytes Fields::split(std::span<const std::size_t> wanted,
     is_wanted[column] = true;
   }
   std::vector<std::size_t> sizes(wanted.size());
-  for_each_tile(rows(), wanted.size(), [&](std::size_t c, std::size_t begin, std::size_t end) {
+  for_each_tile(wanted.size(), [&](std::size_t c, std::size_t begin, std::size_t end) {
     std::size_t size = 0;
     for_each_cell(wanted[c], begin, end, [&](auto, std::string_view cell) { size += cell.size(); });
     sizes[c] += size;
@@ -163,7 +176,7 @@ ColumnBytes Fields::split(std::span<const std::size_t> wanted,
   bytes.data = std::make_unique_for_overwrite<char[]>(bytes.size);
   char* const out = bytes.data.get();
   const char* const text_end = text_.data() + text_.size();
-  for_each_tile(rows(), wanted.size(), [&](std::size_t c, std::size_t begin, std::size_t end) {
+  for_each_tile(wanted.size(), [&](std::size_t c, std::size_t begin, std::size_t end) {
     std::int32_t* const column = offsets.data + c * offsets.stride;
     std::size_t at = column[begin];
     for_each_cell(wanted[c], begin, end, [&](std::size_t row, std::string_view cell) {
@@ -187,7 +200,7 @@ std::optional<std::pair<std::size_t, std::size_t>> Fields::read_ids(std::span<co
   for (const Field& column : columns) check_field(column.index);
   std::optional<std::pair<std::size_t, std::size_t>> rounded;
   const std::string_view text = text_;
-  for_each_tile(rows(), columns.size(), [&](std::size_t c, std::size_t begin, std::size_t end) {
+  for_each_tile(columns.size(), [&](std::size_t c, std::size_t begin, std::size_t end) {
     const CellRules& rules = *columns[c].rules;
     const bool is_plain = !rules.has_marks();
     Key* const out = keys.data + c * keys.stride;
@@ -219,7 +232,7 @@ void Fields::read_numbers(std::span<const Field> columns, bool logarithm, double
   for (std::size_t n = 0; n < kSmallNumbers; ++n)
     known[1 + n] = scaled<float>(static_cast<double>(n), logarithm, missing);
   const std::string_view text = text_;
-  for_each_tile(rows(), columns.size(), [&](std::size_t c, std::size_t begin, std::size_t end) {
+  for_each_tile(columns.size(), [&](std::size_t c, std::size_t begin, std::size_t end) {
     const CellRules& rules = *columns[c].rules;
     const bool is_plain = !rules.has_marks();
     float* const out = values.data + c;

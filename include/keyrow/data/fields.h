@@ -13,6 +13,7 @@
 
 #include "keyrow/arrays.h"
 #include "keyrow/data/column.h"
+#include "keyrow/frontend/memory.h"
 
 namespace keyrow::data {
 
@@ -48,7 +49,11 @@ class Fields {
                     MatrixView<float> values) const;
 
  private:
+  const std::uint32_t* ends() const { return static_cast<const std::uint32_t*>(ends_.data()); }
   void check_field(std::size_t index) const;
+  // Calls `visit(c, begin, end)` for each of so many columns, for one tile of rows after another.
+  template <class Visit>
+  void for_each_tile(std::size_t columns, const Visit& visit) const;
   // Calls `visit(row, cell)` for one field of the rows from `begin` up to `end`.
   template <class Visit>
   void for_each_cell(std::size_t index, std::size_t begin, std::size_t end,
@@ -56,8 +61,8 @@ class Fields {
 
   std::string_view text_;
   std::size_t fields_;
-  std::unique_ptr<std::uint32_t[]> ends_;  // -1, and then the place of each byte that ends a cell.
-  std::vector<std::uint32_t> firsts_;      // For each row, the entry before its first cell's.
+  Block ends_;                         // -1, and then the place of each byte that ends a cell.
+  std::vector<std::uint32_t> firsts_;  // For each row, the entry before its first cell's.
 };
 
 }  // namespace keyrow::data

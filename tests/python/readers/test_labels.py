@@ -181,6 +181,7 @@ def test_a_weight_stays_with_its_row(write, monkeypatch, is_sorted, buffer_bytes
     path = write({"click": clicks, "user": ids, "w": ids})
     data = opened(path, shuffle_buffer=50, weight="w")
     assert data.train.is_interleaved == is_sorted
+    data.train.reader.prepare_selections()
     seen = []
     for split in (data.train, data.test):
         for rank in range(3):
@@ -244,7 +245,7 @@ def test_no_held_out_label_changes_the_figures_that_decide_a_role(monkeypatch, i
     def aucs(labels, block):
         sample = row_sample.RowSample([0], is_regression)
         for at in range(0, 5000, block):
-            sample.add(labels[at : at + block], {0: (cells[at : at + block], rules)})
+            sample.add(labels[at : at + block], {0: (cells[at : at + block], rules)}, range(block))
         return sample.aucs(0)
 
     others = np.append(labels[:4000], random.random(1000) < 0.25)

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-import numpy.typing as npt
 
 from keyrow._base import _core
 from keyrow._base.errors import UserError, as_user_error
 from keyrow._base.threads import in_order
 from keyrow._readers.batch import ArrayBatch
 from keyrow._readers.binary.spec import FeatureSpec
+from keyrow._readers.pooled import pooled_empty
 from keyrow._readers.splits import Worker, batch_order, held_out
 
 
@@ -79,8 +79,11 @@ class BinaryFiles:
 
     def read(self, rows: range) -> ArrayBatch:
         size, ids = len(rows), len(rows) * len(self.names)
-        labels, dense = _empty(size, np.float32), _empty(size * self._width, np.float32)
-        keys, lengths = _empty(ids, np.int64), _empty(ids, np.int32)
+        labels, dense = (
+            pooled_empty((size,), np.float32),
+            pooled_empty((size * self._width,), np.float32),
+        )
+        keys, lengths = pooled_empty((ids,), np.int64), pooled_empty((ids,), np.int32)
         with as_user_error():
             _core.read_batch(
                 self._columns, rows.start, labels, dense, keys, lengths, self._must_be_finite
@@ -133,8 +136,3 @@ def binary_splits(
         )
     train, rest = held_out(files.rows, spec.base_directory)
     return BinarySplit(files, train, shuffle, seed), BinarySplit(files, rest)
-
-
-def _empty(count: int, dtype: type[np.generic]) -> npt.NDArray[Any]:
-    """An uninitialized array from the engine's pool, whose pages are already mapped."""
-    return _core.empty_bytes(count * np.dtype(dtype).itemsize).view(dtype)

@@ -1,5 +1,6 @@
 """Reads a column of labels: clicks, a regression's numbers, or two named classes."""
 
+import json
 import math
 import unicodedata
 from collections import Counter
@@ -22,8 +23,10 @@ from keyrow._readers.logs.cells import (
 )
 from keyrow._readers.logs.columns import positions_in
 from keyrow._readers.logs.conventions import Conventions
-from keyrow._readers.logs.formats.log_file import LogFile, text_of
+from keyrow._readers.logs.formats.log_file import Block, LogFile, text_of
 from keyrow._readers.logs.rows import Array
+from keyrow._readers.logs.slices import gather_slices, local_slice
+from keyrow._readers.ranks import current_ranks
 
 RATINGS_ADVICE = (
     "For ratings or counts, --threshold X makes X and above a click, and --task regression "
@@ -103,12 +106,27 @@ def _values_so_far(
         [position] = positions_in(file, [label])
         rules = conventions.rules(conventions.decimal_in(file, position))
         for block in file.blocks([position]):
-            texts, indices = _spellings(block.cells()[0], rules)
-            sizes = np.bincount(indices, minlength=len(texts)).tolist()
-            for text, value, size in zip(texts, _values(texts), sizes, strict=False):
+            texts, sizes = _counted_spellings(file, block, rules)
+            for text, value, size in zip(texts, _values(texts), sizes, strict=True):
                 counts[value] += size
                 spelled.setdefault(value, text)
             yield [spelled[value] for value, _ in counts.most_common()]
+
+
+def _counted_spellings(
+    file: LogFile, block: Block, rules: _core.CellRules
+) -> tuple[list[str], list[int]]:
+    """Under several ranks, a spelling comes once for each slice that has it."""
+    ranks = current_ranks()
+    texts, indices = _spellings(local_slice(block, ranks).cells()[0], rules)
+    sizes = np.bincount(indices, minlength=len(texts))[: len(texts)]
+    parts = gather_slices(
+        ranks, file, block, [np.frombuffer(json.dumps(texts).encode(), np.uint8), sizes]
+    )
+    return (
+        [text for listed, _ in parts for text in json.loads(listed.tobytes())],
+        [size for _, counts in parts for size in counts.tolist()],
+    )
 
 
 def _spellings(column: pa.Array, rules: _core.CellRules) -> tuple[list[str], Array]:

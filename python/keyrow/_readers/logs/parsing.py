@@ -17,6 +17,7 @@ from keyrow._readers.logs.formats.log_file import Block, LogFile, describe_cell
 from keyrow._readers.logs.labels import labels_of
 from keyrow._readers.logs.names import normalized
 from keyrow._readers.logs.rows import Array, Jagged, Rows
+from keyrow._readers.pooled import pooled_empty
 
 ROUNDED_ID_MESSAGE = (
     "is an id that has lost digits as a floating-point number, so different ids may have become "
@@ -101,7 +102,7 @@ class Parser:
 
     def _numbers(self, cells: Sequence[pa.Array], count: int) -> Array:
         singles = [c for c in self._places if c not in self._vectors and not _is_list(cells, c)]
-        values = np.empty((count, len(singles)), np.float32)
+        values = pooled_empty((count, len(singles)), np.float32)
         missing = MISSING_NUMBER if self._conventions.missing_is_nan else 0
         if isinstance(cells, FieldColumns):
             cells.fields.read_numbers(self._fields(singles), self._logarithm, missing, values)
@@ -125,7 +126,7 @@ class Parser:
             if self._has_lists(cells, c)
         }
         singles = [column for column in columns if column - first not in bags]
-        values = np.empty((len(singles), count), np.int64)
+        values = pooled_empty((len(singles), count), np.int64)
         if isinstance(cells, FieldColumns):
             rounded = cells.fields.read_ids(self._fields(singles), values)
         else:

@@ -17,8 +17,8 @@ from keyrow._readers.logs.files import LogFiles
 from keyrow._readers.logs.formats.log_file import Block
 from keyrow._readers.logs.parsing import Parsed, Parser
 from keyrow._readers.logs.row_index import RowIndex
-from keyrow._readers.logs.rows import Array, Rows, Selection
-from keyrow._readers.logs.sharing import NumberedBlock, parse_together
+from keyrow._readers.logs.rows import Array, Rows, Selection, join
+from keyrow._readers.logs.shared_parsing import NumberedBlock, parse_together
 from keyrow._readers.logs.summary import LogSummary
 from keyrow._readers.ranks import current_ranks
 
@@ -115,7 +115,7 @@ class LogReader:
                 break
             self.add_seek_point(point)
             block = self.validator.validate(number, parsed)
-            self._kept.append((point.row, block.rows))
+            self._kept.append((point.row, join([block.rows])))  # A copy, outside the pool.
             self._add_to(summary, point, block)
         return self._after_kept
 

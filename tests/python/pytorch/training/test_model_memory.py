@@ -81,14 +81,16 @@ def test_the_library_refuses_layers_that_cannot_fit(model, options):
     ],
 )
 def test_the_weights_are_counted_exactly(flags, dense):
-    from keyrow._runs.record import Progress, Record
+    from keyrow._learn.process_group import ProcessGroup
+from keyrow._runs.record import Progress, Record
     from keyrow._runs.settings import Place, Settings
     from keyrow._torch.training.backend import TorchBackend
     from keyrow._torch.training.linear import OneDnnLinear
     from keyrow._torch.training.memory import ModelSize
 
     settings, columns = Settings().updated(flags), kr.data.Columns("click", dense, list("abcde"))
-    model = TorchBackend(Place()).model(Record(settings, columns, {}, Progress(), True))
+    record = Record(settings, columns, {}, Progress(), True)
+    model = TorchBackend(Place()).model(record, ProcessGroup())
     layers = [m for m in model.network.modules() if isinstance(m, torch.nn.Linear | OneDnnLinear)]
     weights = sum(p.numel() for layer in layers for p in layer.parameters())
     assert ModelSize.of(settings, columns).weights == weights

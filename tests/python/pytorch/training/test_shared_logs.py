@@ -14,9 +14,12 @@ from pyarrow import parquet
 
 import keyrow as kr
 from helpers import figures
+from keyrow._api.runs import open_model
 from keyrow._base import _core
 from keyrow._cli import main
 from keyrow._readers.logs import reader
+from keyrow._runs.settings import Place
+from keyrow._torch.training.process_group import TorchGroup
 from logs import drawn, planted, write_log
 from ranks import free_port, on_ranks
 
@@ -78,8 +81,10 @@ def alone(monkeypatch):
     torch.set_num_threads(threads)
 
 
+@pytest.mark.slow
 def test_each_of_four_ranks_converts_a_quarter_of_the_cells(alone, tmp_path):
-    columns = planted(9000) | drawn(9000, count=lambda d: d.randrange(9), tags=lambda d: "a|b")
+    columns = drawn(9000, count=lambda d: d.randrange(9), tags=lambda d: "a|b") | planted(9000)
+    columns["price"] = list(map(round, columns["price"]))
     columns["click"][::700] = [""] * 13
     log = write_log(tmp_path / "log", columns)
     words = ["train", log, *SMALL, *SGD, "--skip-bad-lines", "--shuffle-buffer", 2500]
@@ -91,7 +96,10 @@ def test_each_of_four_ranks_converts_a_quarter_of_the_cells(alone, tmp_path):
     resumed = ["train", tmp_path / "b", "--out", tmp_path / "run", "--resume", "--epochs", 2]
     # A resumed run checks no ids beyond its buffer, so only the last rank meets this one.
     write_log(tmp_path / "b", lost | {"user": [*["ann"] * 47, "4.00000E+11", *["ann"] * 12]})
-    buffered, streamed, failed = on(4, [words], [words, 0], [resumed, 0])
+    newer = write_log(tmp_path / "c", lost | {"user": ["ann", "bo", "bo"] * 20})
+    warm = ["train", newer, "--init-from", tmp_path / "run", "--json"]
+    buffered, streamed, failed, started = on(4, [words], [words, 0], [resumed, 0], [warm, 0])
+    assert figures(started[0][:3])["unknown"] == {"user": pytest.approx(2 / 3)}
     for outcomes, one in ((buffered, alone(words)), (streamed, alone(words, 0))):
         assert figures(outcomes[0][:3]) == pytest.approx(figures(one[:3]), abs=1e-5)
         assert "Skipped 13 bad lines" in outcomes[0].errors
@@ -102,6 +110,7 @@ def test_each_of_four_ranks_converts_a_quarter_of_the_cells(alone, tmp_path):
     assert (failed[0].status, failed[0].errors.splitlines()[-1]) == (2, error)
 
 
+@pytest.mark.slow
 def test_ranks_score_as_one_process_does(alone, tmp_path):
     """The last of the four batches is short, and leaves two ranks without one."""
     tags = {"tags": lambda draw: "|".join(draw.sample("abcde", draw.randrange(4)))}
@@ -128,12 +137,33 @@ def test_ranks_score_as_one_process_does(alone, tmp_path):
     for (first, *_), words in zip(by_command, commands(one), strict=True):
         expected = alone(words)
         assert first[:2] == expected[:2]
-        assert first.errors.splitlines()[-1] == expected.errors.splitlines()[-1] or not first.status
+        if first.status:
+            assert first.errors == expected.errors
     assert [outcomes[0].status for outcomes in by_command] == [0, 0, 0, 2, 2]
     assert json.loads(by_command[0][0].output)["unknown"]["user"] > 0.1
     assert sorted(path.name for path in many.iterdir()) == ["scores.csv", "scores.parquet"]
     assert (many / "scores.csv").read_bytes() == (one / "scores.csv").read_bytes()
     assert parquet.read_table(many / "scores.parquet") == parquet.read_table(one / "scores.parquet")
+
+
+def _keys_to_score_with(rank, size, run):
+    return open_model(run, Place(), print, TorchGroup())[0].key_counts()["user"]
+
+
+def test_a_rank_that_scores_holds_only_its_own_keys(alone, tmp_path):
+    log = write_log(tmp_path / "log", planted(600))
+    keys = figures(alone(["train", log, *SMALL, "--out", tmp_path / "run"])[:3])["keys"]
+    by_rank = on_ranks(2, _keys_to_score_with, tmp_path / "run")
+    assert max(by_rank) < sum(by_rank) == keys
+
+
+def test_retrieval_is_not_tested_on_ranks(keyrow, tmp_path, monkeypatch):
+    pairs = drawn(200, user=lambda d: d.randrange(20), item=lambda d: d.randrange(30))
+    log = write_log(tmp_path / "log", {name: pairs[name] for name in ("user", "item")})
+    assert keyrow("train", log, "--task", "retrieval", "--out", tmp_path / "run")[0] == 0
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    status, _, errors = keyrow("eval", tmp_path / "run", log)
+    assert (status, "without torchrun" in errors) == (2, True)
 
 
 def _loaders(rank, size, log):

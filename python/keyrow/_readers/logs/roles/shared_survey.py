@@ -8,7 +8,7 @@ from keyrow._base import _core
 from keyrow._readers.logs.formats.log_file import Block, LogFile
 from keyrow._readers.logs.roles.column_survey import ColumnSurvey
 from keyrow._readers.logs.rows import Array
-from keyrow._readers.logs.sharing import gather_slices
+from keyrow._readers.logs.slices import gather_slices
 from keyrow._readers.ranks import Arrays, Ranks
 
 

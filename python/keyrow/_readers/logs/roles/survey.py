@@ -23,7 +23,7 @@ from keyrow._readers.logs.roles.column_survey import ColumnSurvey
 from keyrow._readers.logs.roles.row_sample import RowSample
 from keyrow._readers.logs.roles.shared_survey import SharedSurvey
 from keyrow._readers.logs.rows import Array
-from keyrow._readers.logs.sharing import local_rows, local_slice
+from keyrow._readers.logs.slices import local_rows, local_slice
 from keyrow._readers.ranks import Ranks, current_ranks
 
 _MAX_EXAMPLES, _MIN_EXAMPLES, _TOTAL_EXAMPLES = 1024, 64, 500_000
