@@ -82,7 +82,7 @@ def test_the_library_refuses_layers_that_cannot_fit(model, options):
 )
 def test_the_weights_are_counted_exactly(flags, dense):
     from keyrow._learn.process_group import ProcessGroup
-from keyrow._runs.record import Progress, Record
+    from keyrow._runs.record import Progress, Record
     from keyrow._runs.settings import Place, Settings
     from keyrow._torch.training.backend import TorchBackend
     from keyrow._torch.training.linear import OneDnnLinear
