@@ -21,5 +21,5 @@ def step_counts() -> Iterator[Result]:
             "{launches:g} launches, {copies:g} copies, {waits:g} waits, {bytes_to_host:g} bytes to "
             "the host; {bytes_per_id:,} bytes an id"
         ).format(**counts)
-        name, measure = f"gpu-counts/{counts['name']}", "bytes at 16 times the rows"
+        name, measure = f"gpu-counts/{counts['name']}", counts["measure"]
         yield Result(name, measure, counts["growth"], 3, 1.2, False, details=details, raw=counts)

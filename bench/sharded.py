@@ -124,4 +124,4 @@ def sharded(name: str) -> Iterator[Result]:
     better, worse = sorted(("rows", "tables"), key=lambda placement: figures[placement].median)
     note = f"by {better}; by {worse} {figures[worse].milliseconds()}"
     raced = {"Keyrow": figures[better], "TorchRec": figures["TorchRec"]}
-    yield speed_up(f"sharded/{name}", raced, (1.5, 3), note)
+    yield speed_up(f"sharded/{name}", raced, (3, 5), note)

@@ -116,7 +116,7 @@ sanitize() {
   local tool=(compute-sanitizer --tool "$1" --error-exitcode 1 --report-api-errors no) command
   if [ -n "$harness" ]; then tool=(); fi
   if [ "$has_gtest" = ON ]; then
-    command=("$cpp_tests" --gtest_filter='Twins.*:Faults.A*')
+    command=("$cpp_tests" --gtest_filter='Twins.*:Routing.*:Faults.A*')
   else
     command=("${pytest[@]}" -m kernels ${harness:+"--engine=$(engine)"} tests/python/pytorch/test_gpu.py)
   fi

@@ -23,13 +23,11 @@ auto as_pair(shard::MessageSizes sizes) {
   return std::pair(std::move(sizes.words), std::move(sizes.floats));
 }
 
-// An array over memory that `owner` keeps alive, or None.
-template <class T>
-nb::object borrowed(nb::handle owner, const T* data, std::initializer_list<std::size_t> shape) {
-  if (data == nullptr) return nb::none();
-  return nb::cast(nb::ndarray<nb::numpy, T>(const_cast<T*>(data), shape, owner),
-                  nb::rv_policy::reference);
-}
+// It keeps the batch's arrays alive.
+struct HeldPacker {
+  Batch batch;
+  shard::Packer packer;
+};
 
 void bind_route(nb::module_& module) {
   nb::class_<Route>(module, "Route")
@@ -39,30 +37,25 @@ void bind_route(nb::module_& module) {
             new (self) Route(features.list, view_of(batch), pooled);
           },
           ReleaseGil())
-      .def("headers",
-           [](nb::pointer_and_handle<Route> self) {
-             const MatrixView<const std::int64_t> headers = self.p->headers();
-             return borrowed(self.h, headers.data, {headers.rows, headers.columns});
-           })
-      .def("keys",
-           [](nb::pointer_and_handle<Route> self) {
-             return borrowed(self.h, self.p->keys().data(), {self.p->keys().size()});
-           })
+      .def(
+          "headers",
+          [](nb::pointer_and_handle<Route> self) {
+            const MatrixView<const std::int64_t> headers = self.p->headers();
+            return nb::ndarray<nb::numpy, std::int64_t>(const_cast<std::int64_t*>(headers.data),
+                                                        {headers.rows, headers.columns}, self.h);
+          },
+          nb::rv_policy::reference)
       .def("sizes", [](const Route& route) { return as_pair(route.sizes()); })
-      .def("feature_rows",
-           [](nb::pointer_and_handle<Route> self) {
-             nb::list features;
-             for (const Route::FeatureRows& rows : self.p->feature_rows()) {
-               features.append(nb::make_tuple(rows.dim, rows.first,
-                                              borrowed(self.h, rows.ids.data(), {rows.ids.size()}),
-                                              borrowed(self.h, rows.offsets, {rows.bags + 1}),
-                                              borrowed<float>(self.h, rows.scales, {rows.bags})));
-             }
-             return features;
-           })
+      .def("zeros", &Route::zeros)
+      .def(
+          "write_keys",
+          [](Route& route, const MutableArray& words) {
+            route.write_keys(span_of<Key>({"lookup", "keys"}, words));
+          },
+          ReleaseGil())
       .def(
           "pool",
-          [](const Route& route, const Array& rows, const std::vector<MutableArray>& outputs) {
+          [](Route& route, const Array& rows, const std::vector<MutableArray>& outputs) {
             route.pool(span_of<const float>({"lookup", "rows"}, rows), outputs_of(outputs));
           },
           ReleaseGil())
@@ -97,16 +90,19 @@ void bind_service(nb::module_& module) {
       .def("sizes", [](const Service& service) { return as_pair(service.sizes()); })
       .def(
           "lookup",
-          [](Service& service, const Array& keys, const MutableArray& rows, LookupMode mode) {
+          [](Service& service, const Array& keys, const MutableArray& local,
+             const MutableArray& remote, LookupMode mode) {
             service.lookup(span_of<const Key>({"lookup", "keys"}, keys),
-                           span_of<float>({"lookup", "rows"}, rows), mode);
+                           span_of<float>({"lookup", "rows"}, local),
+                           span_of<float>({"lookup", "rows"}, remote), mode);
           },
           ReleaseGil())
-      .def("backward", [](const Service& service, const RawMatrix& sums, nb::handle owner,
-                          float scale, const Array& given) {
-        const Gradient gradient = {view_of(sums), keep_alive(owner), scale};
+      .def("backward", [](const Service& service, const RawMatrix& local, const RawMatrix& remote,
+                          nb::handle owner, float scale, const Array& given) {
+        const std::shared_ptr<const void> kept = keep_alive(owner);
         const nb::gil_scoped_release release;
-        service.backward(gradient, matrix_of<const std::int64_t>({"backward", "flags"}, given));
+        service.backward({view_of(local), kept, scale}, {view_of(remote), kept, scale},
+                         matrix_of<const std::int64_t>({"backward", "flags"}, given));
       });
 }
 
@@ -114,35 +110,40 @@ void bind_bags(nb::module_& module) {
   nb::class_<shard::BagSlice>(module, "BagSlice")
       .def(nb::init<std::vector<std::size_t>, std::size_t, std::size_t>());
   nb::class_<MessageShape>(module, "MessageShape")
-      .def(nb::init<std::size_t, std::size_t, std::size_t>())
-      .def_ro("inputs", &MessageShape::inputs)
+      .def(nb::init<std::size_t, std::vector<std::size_t>>())
       .def_ro("samples", &MessageShape::samples)
       .def_ro("ids", &MessageShape::ids)
       .def("words", &MessageShape::words);
-  nb::class_<shard::PackedBags>(module, "PackedBags")
-      .def_ro("shapes", &shard::PackedBags::shapes)
-      .def("words", [](nb::pointer_and_handle<shard::PackedBags> self) {
-        return borrowed<std::int64_t>(self.h, self.p->words.data(), {self.p->words.size()});
-      });
-  module.def(
-      "pack",
-      [](const Batch& batch, const std::vector<shard::BagSlice>& slices) {
-        return shard::pack(view_of(batch), slices);
-      },
-      ReleaseGil());
+  nb::class_<HeldPacker>(module, "Packer")
+      .def(
+          "__init__",
+          [](HeldPacker* self, Device device, const Batch& batch,
+             const std::vector<shard::BagSlice>& slices) {
+            new (self) HeldPacker{batch, shard::Packer(device, view_of(batch), slices)};
+          },
+          ReleaseGil())
+      .def("shapes", [](const HeldPacker& held) { return held.packer.shapes(); })
+      .def(
+          "write",
+          [](const HeldPacker& held, const MutableArray& words) {
+            held.packer.write(span_of<std::int64_t>({"lookup", "messages"}, words));
+          },
+          ReleaseGil());
   module.def(
       "unpack",
-      [](const Array& words, const std::vector<MessageShape>& shapes, bool joins_samples,
-         const MutableArray& keys, const MutableArray& lengths,
+      [](Device device, const Array& words, const std::vector<MessageShape>& shapes,
+         bool joins_samples, const MutableArray& keys, const MutableArray& lengths,
          const std::optional<MutableArray>& weights) {
         shard::UnpackedBags batch = {span_of<Key>({"lookup", "ids"}, keys),
                                      span_of<std::int32_t>({"lookup", "lengths"}, lengths),
                                      std::nullopt};
         if (weights) batch.weights = span_of<float>({"lookup", "weights"}, *weights);
-        shard::unpack(span_of<const std::int64_t>({"lookup", "messages"}, words), shapes,
-                      joins_samples ? shard::Join::kSamples : shard::Join::kInputs, batch);
+        return shard::unpack(device, span_of<const std::int64_t>({"lookup", "messages"}, words),
+                             shapes, joins_samples ? shard::Join::kSamples : shard::Join::kInputs,
+                             batch);
       },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), ReleaseGil());
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+      ReleaseGil());
 }
 
 void bind_columns(nb::module_& module) {
@@ -190,6 +191,12 @@ void bind_shard(nb::module_& module) {
       "check_bags",
       [](const Features& features, const Batch& batch) {
         shard::check_bags(features.list, view_of(batch));
+      },
+      ReleaseGil());
+  module.def(
+      "has_few_keys",
+      [](const Features& features, const Batch& batch, std::size_t bags_per_key) {
+        return shard::has_few_keys(features.list, view_of(batch), bags_per_key);
       },
       ReleaseGil());
   module.def("assign_shard", &shard::assign_shard, nb::arg(), nb::arg(), nb::arg(),

@@ -33,8 +33,10 @@ struct JaggedBatch {
   // inputs whose bags lie on a GPU has to wait for them.
   std::span<const std::size_t> ids_per_input = {};
   // For a batch whose duplicates have been removed: how many more times each key counts towards
-  // admission and eviction. In host memory; or empty.
+  // admission and eviction; or empty.
   std::span<const std::uint32_t> repeats = {};
+  // Needed if `repeats` lie on a GPU: in no input do those of one key add up to more.
+  std::uint64_t max_repeats = 0;
 };
 
 }  // namespace keyrow

@@ -1,6 +1,7 @@
 """Tables over several ranks."""
 
 from keyrow._torch.distributed.placement import device_mapping
+from keyrow._torch.distributed.prefetch import prefetch
 from keyrow._torch.distributed.shard import shard
 
-__all__ = ["device_mapping", "shard"]
+__all__ = ["device_mapping", "prefetch", "shard"]

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/placement.h"
 #include "checkpoint/tensor_file.h"
 #include "checkpoint/usage_estimate.h"
-#include "table/placement.h"
 
 namespace keyrow::checkpoint {
 

@@ -8,6 +8,7 @@
 #include "cuda/gather.h"
 #include "cuda/interaction.h"
 #include "cuda/lookup.h"
+#include "cuda/router.h"
 #include "cuda/step.h"
 
 namespace keyrow {
@@ -16,7 +17,7 @@ namespace {
 
 class GpuBackend final : public Backend {
  public:
-  explicit GpuBackend(int index) : context_(index) {}
+  explicit GpuBackend(int index) : context_(index), router_(context_) {}
 
   std::unique_ptr<Store> make_store(const TableOptions& options,
                                     const math::InitialRule& initial) const override {
@@ -66,6 +67,7 @@ class GpuBackend final : public Backend {
     gpu::interaction_gradient(Call(context_, "dot_interaction"), vectors, upstream, gradients);
   }
 
+  const Router& router() const { return router_; }
   bool in_creating_process() const { return context_.in_creating_process(); }
 
   void synchronize() const {
@@ -76,6 +78,7 @@ class GpuBackend final : public Backend {
 
  private:
   mutable Context context_;
+  GpuRouter router_;
 };
 
 std::array<std::atomic<const GpuBackend*>, 64> backends;
@@ -96,6 +99,10 @@ const Backend& cuda_backend(int index) {
     if (backend == nullptr) gpu::any_backend = backend = new gpu::GpuBackend(index);
   }
   return *backend;
+}
+
+const Router& cuda_router(int index) {
+  return static_cast<const gpu::GpuBackend&>(cuda_backend(index)).router();
 }
 
 bool is_gpu_memory(const void* data) {

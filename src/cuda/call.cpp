@@ -90,7 +90,7 @@ bool Call::is_on_gpu(const void* data) const {
   fail(operation_, "an array is on cuda:", device, ", and the call is for cuda:", context_.index);
 }
 
-void Call::raise_fault() const {
+void Call::raise_fault(bool may_be_own) const {
   Mailbox& mailbox = *context_.faults.mailbox;
   const std::uint64_t posted = std::atomic_ref(mailbox.posted).load(std::memory_order_acquire);
   if (posted == std::atomic_ref(mailbox.taken).load(std::memory_order_relaxed)) return;
@@ -99,7 +99,8 @@ void Call::raise_fault() const {
   const BagFault fault = mailbox.fault;
   const bool is_index = mailbox.is_index;
   std::atomic_ref(mailbox.taken).store(posted, std::memory_order_release);
-  const char* note = " (in an earlier call on the GPU)";
+  const char* note =
+      may_be_own ? " (in this or an earlier call on the GPU)" : " (in an earlier call on the GPU)";
   if (is_index) report_bad_index(fault.value, fault.position, fault.bound, note);
   report(fault, note);
 }

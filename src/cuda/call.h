@@ -116,8 +116,9 @@ class Call {
   // Whether the caller's array lies on this GPU, and not on the host. Another GPU is an error.
   bool is_on_gpu(const void* data) const;
 
-  // Throws what a kernel has found wrong with the input of an earlier call.
-  void raise_fault() const;
+  // Throws what a kernel has found wrong with the input of an earlier call. A call that has
+  // waited for the check of its own input says so.
+  void raise_fault(bool may_be_own = false) const;
 
  private:
   void write_words(void* to, const void* from, std::size_t count) const;

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "cuda/bags.h"
 #include "cuda/store.h"
 #include "cuda/tasks/gradients.h"
 
@@ -20,7 +21,7 @@ struct FeaturePlan {
   Key* keys;                     // A copy of its keys, if they may wait for admission.
   bool counts;                   // Whether its ids count towards admission and eviction.
   const std::uint32_t* repeats;  // Per id; or null.
-  std::uint64_t repeat_count;
+  std::uint64_t repeat_count;    // No key has more.
 };
 
 class GpuPlan final : public DevicePlan {
@@ -30,8 +31,8 @@ class GpuPlan final : public DevicePlan {
 
   RowId* ids() const { return ids_.data(); }
   const float* weights() const { return weights_.data(); }
-  std::uint64_t* refused() const { return flags_.data(); }
-  std::uint64_t* miss_count() const { return flags_.data() + 1; }
+  std::uint64_t* refused() const { return bags_.refused(); }
+  std::uint64_t* miss_count() const { return bags_.counter(); }
 
   // `gradient` is at the feature's first column. The table must be locked.
   Source source(std::size_t feature, const float* gradient, std::size_t stride) const;
@@ -40,12 +41,7 @@ class GpuPlan final : public DevicePlan {
   std::size_t id_count = 0;  // Over all features.
 
  private:
-  std::uint64_t* ragged() const { return flags_.data() + 2; }
-  void check_bags(const Call& call, const JaggedBatch& batch,
-                  const std::vector<std::uint64_t>& starts);
-
-  Buffer<std::uint64_t> flags_;
-  Buffer<std::uint32_t> offsets_;
+  CheckedBags bags_;
   Buffer<RowId> ids_;
   Buffer<float> weights_;
   Buffer<float> scales_;

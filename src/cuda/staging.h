@@ -108,6 +108,17 @@ class StagedInts {
   StagedInput<char> input_;
 };
 
+// A copy that outlives the caller's array. It waits only if that is on the host.
+template <class T>
+Buffer<T> copy_to_gpu(const Call& call, std::span<const T> values) {
+  if (values.empty()) return {};
+  const bool is_there = call.is_on_gpu(values.data());
+  Buffer<T> copy = call.buffer<T>(values.size());
+  platform::copy(call.stream(), copy.data(), values.data(), values.size_bytes());
+  if (!is_there) platform::wait(call.stream());
+  return copy;
+}
+
 // Whether each group of four columns can be reached in one access.
 template <class T>
 bool allows_quads(const T* data, std::size_t stride, std::size_t columns) {

@@ -4,9 +4,9 @@
 // feature on its own in a lookup of sequences, whose outputs get their gradients one by one.
 //
 // From one rank to another go a header and then keys. The header is the place, in floats, at which
-// the asking rank will put the answer, and each group's number of keys. The keys come group by
-// group, and after them the repeats of those groups whose tables count. Rows come back in the same
-// order, and gradients go out in it.
+// the asking rank will put the answer; a bound on the repeats of any key; and each group's number
+// of keys. The keys come group by group, and after them the repeats of those groups whose tables
+// count. Rows come back in the same order, and gradients go out in it.
 #pragma once
 
 #include <cstddef>
@@ -14,20 +14,16 @@
 #include <span>
 #include <vector>
 
+#include "backend/routing.h"
 #include "keyrow/shard/route.h"
-#include "table/placement.h"
 
 namespace keyrow::shard {
 
-struct Group {
-  Table table;
-  std::size_t dim;
-  Placement placement;
-  bool counts;  // Whether the table counts uses, for admission or eviction.
-  std::vector<std::size_t> features;
-};
+constexpr std::size_t kHeaderPlace = 0;
+constexpr std::size_t kHeaderRepeats = 1;
+constexpr std::size_t kHeaderCounts = 2;
 
-std::vector<Group> groups_of(std::span<const Feature> features, bool pooled);
+std::vector<KeyGroup> groups_of(std::span<const Feature> features, bool pooled);
 
 // Where the parts of one rank's messages lie. A group's rows start at a multiple of their dim in
 // the asking rank's memory, so that it can number the rows from all ranks as those of one matrix.
@@ -39,7 +35,7 @@ struct Layout {
     std::size_t rows;
   };
 
-  Layout(std::span<const Group> groups, std::span<const std::int64_t> header);
+  Layout(std::span<const KeyGroup> groups, std::span<const std::int64_t> header);
 
   std::size_t start;
   std::vector<Part> parts;

@@ -1,308 +1,131 @@
 #include "keyrow/shard/route.h"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 
-#include "base/buffer.h"
 #include "base/parallel.h"
 #include "base/shapes.h"
-#include "cpu/kernels.h"
-#include "cpu/pooling.h"
 #include "shard/message.h"
+#include "shard/router.h"
 #include "table/batch.h"
 
 namespace keyrow::shard {
 namespace {
 
-constexpr std::size_t kRouteGrain = 4096;
+constexpr std::size_t kFloatsInALine = 16;
 
-cpu::RowsView as_rows(const float* values, std::size_t dim) {
-  return {const_cast<float*>(values), RowType::kFloat32, dim, nullptr, 0, 0, nullptr};
-}
-
-void fill_scales(const Route::FeatureRows& view) {
-  for (std::size_t bag = 0; bag < view.bags; ++bag) {
-    const auto ids = view.ids.subspan(view.offsets[bag], view.offsets[bag + 1] - view.offsets[bag]);
-    const std::size_t count = ids.size() - std::ranges::count(ids, cpu::kNoRow);
-    view.scales[bag] = 1.0F / static_cast<float>(std::max<std::size_t>(count, 1));
+// Also checks all that can be checked without reading the batch.
+std::vector<RoutedFeature> routed_features(std::span<const Feature> features,
+                                           const JaggedBatch& batch, bool pooled) {
+  check_batch(features, batch);
+  std::vector<RoutedFeature> routed;
+  routed.reserve(features.size());
+  std::size_t column = 0;
+  for (const Feature& feature : features) {
+    routed.push_back({.input = feature.input,
+                      .dim = feature.table.dim(),
+                      .is_mean = pooled && feature.pooling == Pooling::kMean,
+                      .output = pooled ? 0 : routed.size(),
+                      .column = column});
+    column += pooled ? feature.table.dim() : 0;
   }
+  return routed;
 }
-
-// A group's keys in the order of their first occurrence, numbered from 1.
-struct Distinct {
-  std::size_t end = 1;
-  Buffer<Key> keys;
-  Buffer<std::uint32_t> counts;
-  Buffer<std::uint32_t> places;  // First each key's rank, and then its row.
-};
 
 }  // namespace
 
 struct Route::State {
-  State(std::span<const Feature> features, const JaggedBatch& batch, bool pooled);
+  enum class Stage : std::uint8_t { kCounted, kWritten, kPooled };
 
-  void pool(std::span<const float> rows, std::span<const MatrixView<float>> outputs) const;
-  void sum(std::span<const MatrixView<const float>> gradients, std::span<float> sums) const;
-  void weight_gradient(std::span<const float> rows, MatrixView<const float> gradient,
-                       std::span<float> result) const;
+  State(std::span<const Feature> given, const JaggedBatch& batch, bool is_pooled);
 
- private:
-  friend class Route;
-
-  void make_distinct(std::size_t group, IntView keys, Distinct& distinct);
+  std::size_t header_size() const { return kHeaderCounts + groups.size(); }
   void lay_out();
-  void assign_rows(std::size_t group, Distinct& distinct);
-  void check_rows(std::size_t floats) const;
+  void check_stage(Stage wanted) const;
+  void check_rows(std::span<const float> rows) const;
   template <class T>
   void check_outputs(std::span<const MatrixView<T>> outputs) const;
-  const float* weights_of(const FeatureRows& view) const;
 
-  std::vector<Group> groups_;
-  HostBags bags_;
-  std::vector<FeatureRows> feature_rows_;
-  std::size_t id_count_ = 0;  // Over all features.
-  Buffer<cpu::RowId> ids_;
-  Buffer<float> scales_;
-  std::optional<std::size_t> weight_count_;
-  Buffer<float> weights_;
-  std::vector<std::int64_t> headers_;
-  std::vector<Layout> layouts_;
-  std::vector<std::size_t> first_words_;
-  std::size_t words_ = 0;
-  Buffer<Key> keys_;
+  std::vector<RoutedFeature> features;
+  std::vector<KeyGroup> groups;
+  Device device;
+  bool pooled;
+  std::size_t samples;
+  std::optional<std::size_t> weight_count;
+  std::unique_ptr<DeviceRoute> route;
+  Stage stage = Stage::kCounted;
+  std::vector<std::int64_t> headers;
+  std::vector<Layout> layouts;  // By rank.
+  std::size_t zeros = 0;
+  std::size_t words = 0;
+  std::size_t floats = 0;
 };
 
-Route::State::State(std::span<const Feature> features, const JaggedBatch& batch, bool pooled)
-    : groups_(groups_of(features, pooled)), bags_(checked_bags(features, batch)) {
-  const auto needs_scales = [&](const Feature& feature) {
-    return pooled && feature.pooling == Pooling::kMean && bags_[feature.input].offsets != nullptr;
-  };
-  for (const Feature& feature : features) id_count_ += bags_[feature.input].count;
-  if (id_count_ >> 31 != 0)
-    fail("lookup", "the features read ", id_count_,
-         " ids, and when sharded must read fewer than 2^31");
-  ids_ = Buffer<cpu::RowId>(id_count_ + features.size() * cpu::kLookAhead);
-  scales_ = Buffer<float>(std::ranges::count_if(features, needs_scales) * batch.samples);
-  if (pooled && batch.weights) {
-    weights_ = Buffer<float>(weight_count_.emplace(batch.weights->size()));
-    std::ranges::copy(*batch.weights, weights_.data());
-  }
-  cpu::RowId* next_ids = ids_.data();
-  float* next_scales = scales_.data();
-  std::size_t column = 0;
-  feature_rows_.reserve(features.size());
-  for (const Feature& feature : features) {
-    const InputBags& input = bags_[feature.input];
-    feature_rows_.push_back({.dim = feature.table.dim(),
-                             .output = pooled ? 0 : feature_rows_.size(),
-                             .column = column,
-                             .first = input.first,
-                             .ids = {next_ids, input.count},
-                             .bags = pooled ? batch.samples : input.count,
-                             .offsets = pooled ? input.offsets : nullptr,
-                             .scales = needs_scales(feature) ? next_scales : nullptr});
-    next_ids = std::fill_n(next_ids + input.count, cpu::kLookAhead, cpu::kNoRow);
-    next_scales += needs_scales(feature) ? batch.samples : 0;
-    column += pooled ? feature.table.dim() : 0;
-  }
-
-  headers_.resize(groups_[0].placement.ranks * (1 + groups_.size()));
-  std::vector<Distinct> distinct(groups_.size());
-  const int threads = threads_for(id_count_, kRouteGrain);
-  parallel_for(groups_.size(), threads,
-               [&](std::size_t g, int /*worker*/) { make_distinct(g, batch.keys, distinct[g]); });
+Route::State::State(std::span<const Feature> given, const JaggedBatch& batch, bool is_pooled)
+    : features(routed_features(given, batch, is_pooled)),
+      groups(groups_of(given, is_pooled)),
+      device(device_of(given)),
+      pooled(is_pooled),
+      samples(batch.samples) {
+  check_reachable(device, batch);
+  if (pooled && batch.weights) weight_count = batch.weights->size();
+  route = router_of(device).route({groups, features, batch, pooled});
   lay_out();
-  parallel_for(groups_.size(), threads,
-               [&](std::size_t g, int /*worker*/) { assign_rows(g, distinct[g]); });
-}
-
-void Route::State::make_distinct(std::size_t g, IntView keys, Distinct& distinct) {
-  const Group& group = groups_[g];
-  std::size_t count = 0;
-  for (const std::size_t f : group.features) count += feature_rows_[f].ids.size();
-  distinct.keys = Buffer<Key>(count + 2);
-  distinct.counts = Buffer<std::uint32_t>(group.counts ? count + 1 : 0);
-  distinct.places = Buffer<std::uint32_t>(count + 1);
-  const std::size_t mask = std::bit_ceil(4 * count) - 1;
-  const Buffer<std::uint32_t> slots(mask + 1);
-  std::fill_n(slots.data(), mask + 1, 0);
-
-  const std::optional<Key> padding = group.table.options().padding_idx;
-  Key* known = distinct.keys.data();
-  std::uint32_t end = 1;
-  const auto number_of = [&](Key key) {
-    if (key == padding) return cpu::kNoRow;
-    // An empty slot reads as the key itself, so that no branch depends on whether the key is new.
-    known[0] = known[end] = key;
-    std::size_t slot = mix64(key) & mask;
-    while (known[slots[slot]] != key) slot = (slot + 1) & mask;
-    const std::uint32_t is_new = slots[slot] == 0 ? 1 : 0;
-    const std::uint32_t number = slots[slot] |= end & -is_new;
-    end += is_new;
-    return number;
-  };
-  if (group.counts) std::fill_n(distinct.counts.data(), count + 1, 0);
-  for (const std::size_t f : group.features) {
-    const FeatureRows& view = feature_rows_[f];
-    keys.visit([&](const auto* all) {
-      std::transform(all + view.first, all + view.first + view.ids.size(), view.ids.begin(),
-                     number_of);
-    });
-    for (std::size_t i = 0; group.counts && i < view.ids.size(); ++i)
-      ++distinct.counts[view.ids[i]];
-    if (view.scales != nullptr) fill_scales(view);
-  }
-  distinct.end = end;
-
-  std::vector<std::int64_t> counts(group.placement.ranks);
-  for (std::size_t d = 1; d < end; ++d)
-    ++counts[distinct.places[d] = group.placement.owner_of(known[d])];
-  for (std::size_t r = 0; r < counts.size(); ++r)
-    headers_[r * (1 + groups_.size()) + 1 + g] = counts[r];
 }
 
 void Route::State::lay_out() {
-  const auto [narrowest, widest] = std::ranges::minmax_element(groups_, {}, &Group::dim);
-  std::size_t floats = round_up(widest->dim, cpu::kCacheLine / sizeof(float));
-  layouts_.reserve(groups_[0].placement.ranks);
-  first_words_.reserve(groups_[0].placement.ranks);
-  for (std::size_t at = 0; at < headers_.size(); at += 1 + groups_.size()) {
-    headers_[at] = static_cast<std::int64_t>(floats);
-    const Layout& layout = layouts_.emplace_back(groups_, std::span(headers_).subspan(at));
-    first_words_.push_back(words_);
-    words_ += layout.words;
-    floats += layout.floats;
+  std::size_t max_ids = 0;
+  for (const KeyGroup& group : groups) {
+    std::size_t ids = 0;
+    for (const std::size_t f : group.features) ids += route->id_count(f);
+    max_ids = std::max(max_ids, ids);
   }
+  const auto ranks = static_cast<std::size_t>(groups[0].placement.ranks);
+  const auto local = static_cast<std::size_t>(groups[0].placement.rank);
+  headers.resize(ranks * header_size());
+  const auto [narrowest, widest] = std::ranges::minmax_element(groups, {}, &KeyGroup::dim);
+  floats = zeros = round_up(widest->dim, kFloatsInALine);
+  const auto add = [&](std::size_t rank) {
+    const std::span header = std::span(headers).subspan(rank * header_size());
+    header[kHeaderPlace] = static_cast<std::int64_t>(floats);
+    header[kHeaderRepeats] = static_cast<std::int64_t>(max_ids);
+    std::ranges::copy(route->key_counts().subspan(rank * groups.size(), groups.size()),
+                      &header[kHeaderCounts]);
+    Layout layout(groups, header);
+    words += layout.words;
+    floats += layout.floats;
+    return layout;
+  };
+  const Layout first = add(local);
+  layouts.reserve(ranks);
+  for (std::size_t r = 0; r < ranks; ++r) layouts.push_back(r == local ? first : add(r));
   if (floats / narrowest->dim > std::numeric_limits<std::int32_t>::max()) {
     fail("lookup", "the batch's distinct rows have ", floats,
          " values, too many for one sharded lookup with a table of dim ", narrowest->dim);
   }
-  keys_ = Buffer<Key>(words_);
 }
 
-void Route::State::assign_rows(std::size_t g, Distinct& distinct) {
-  struct Cursor {
-    Key* keys;
-    Key* repeats;
-    std::uint32_t row;
-  };
-  const Group& group = groups_[g];
-  std::vector<Cursor> cursors;
-  cursors.reserve(layouts_.size());
-  for (std::size_t r = 0; r < layouts_.size(); ++r) {
-    const Layout::Part& part = layouts_[r].parts[g];
-    Key* message = keys_.data() + first_words_[r];
-    cursors.push_back({message + part.keys, message + part.repeats,
-                       static_cast<std::uint32_t>((layouts_[r].start + part.rows) / group.dim)});
-  }
-  distinct.places[0] = cpu::kNoRow;
-  for (std::size_t d = 1; d < distinct.end; ++d) {
-    Cursor& cursor = cursors[distinct.places[d]];
-    *cursor.keys++ = distinct.keys[d];
-    if (group.counts) *cursor.repeats++ = distinct.counts[d] - 1;
-    distinct.places[d] = cursor.row++;
-  }
-  for (const std::size_t f : group.features) {
-    for (cpu::RowId& id : feature_rows_[f].ids) id = distinct.places[id];
-  }
+void Route::State::check_stage(Stage wanted) const {
+  if (stage == wanted || (wanted == Stage::kWritten && stage == Stage::kPooled)) return;
+  fail<std::logic_error>("lookup", "a route writes its keys once, then pools, and then sums");
 }
 
-void Route::State::check_rows(std::size_t floats) const {
-  const std::size_t wanted = layouts_.back().start + layouts_.back().floats;
-  if (floats != wanted) fail("lookup", "the rows have ", floats, " values, not ", wanted);
+void Route::State::check_rows(std::span<const float> rows) const {
+  if (rows.size() != floats) fail("lookup", "the rows have ", rows.size(), " values, not ", floats);
+  check_reachable(device, {rows.data()});
 }
 
 template <class T>
 void Route::State::check_outputs(std::span<const MatrixView<T>> outputs) const {
-  if (outputs.size() != feature_rows_.back().output + 1)
+  if (outputs.size() != features.back().output + 1)
     fail("lookup", "there are ", outputs.size(), " outputs");
-  for (const FeatureRows& view : feature_rows_) {
-    const FeatureRows& last = outputs.size() == 1 ? feature_rows_.back() : view;
-    if (std::is_const_v<T> && outputs[view.output].data == nullptr) continue;
-    check_shape("lookup", "an output", outputs[view.output], view.bags, last.column + last.dim);
+  for (std::size_t o = 0; o < outputs.size(); ++o) {
+    if (std::is_const_v<T> && outputs[o].data == nullptr) continue;
+    const RoutedFeature& last = pooled ? features.back() : features[o];
+    check_shape("lookup", "an output", outputs[o], pooled ? samples : route->id_count(o),
+                last.column + last.dim);
+    check_reachable(device, {outputs[o].data});
   }
-}
-
-const float* Route::State::weights_of(const FeatureRows& view) const {
-  return weight_count_ ? weights_.data() + view.first : nullptr;
-}
-
-void Route::State::pool(std::span<const float> rows,
-                        std::span<const MatrixView<float>> outputs) const {
-  check_rows(rows.size());
-  check_outputs(outputs);
-  std::vector<cpu::PoolTask> tasks;
-  tasks.reserve(feature_rows_.size());
-  for (const FeatureRows& view : feature_rows_) {
-    const MatrixView<float>& output = outputs[view.output];
-    tasks.push_back({.rows = as_rows(rows.data(), view.dim),
-                     .ids = view.ids.data(),
-                     .offsets = view.offsets,
-                     .weights = weights_of(view),
-                     .scales = view.scales,
-                     .begin = 0,
-                     .end = view.bags,
-                     .output = view.bags > 0 ? output.data + view.column : nullptr,
-                     .stride = output.stride,
-                     .streaming = output.rows * output.columns * 4 >= cpu::kStreamingBytes});
-  }
-  cpu::pool(tasks);
-}
-
-void Route::State::sum(std::span<const MatrixView<const float>> gradients,
-                       std::span<float> sums) const {
-  check_rows(sums.size());
-  check_outputs(gradients);
-  parallel_for(
-      groups_.size(), threads_for(id_count_, kRouteGrain), [&](std::size_t g, int /*worker*/) {
-        for (const Layout& layout : layouts_) {
-          const Layout::Part& part = layout.parts[g];
-          const std::size_t end = g + 1 < groups_.size() ? layout.parts[g + 1].rows : layout.floats;
-          std::ranges::fill(sums.subspan(layout.start + part.rows, end - part.rows), 0.0F);
-        }
-        for (const std::size_t f : groups_[g].features) {
-          const FeatureRows& view = feature_rows_[f];
-          const MatrixView<const float>& gradient = gradients[view.output];
-          if (gradient.data == nullptr || view.bags == 0) continue;
-          cpu::kernels().scatter({.sums = sums.data(),
-                                  .dim = view.dim,
-                                  .ids = view.ids.data(),
-                                  .offsets = view.offsets,
-                                  .weights = weights_of(view),
-                                  .scales = view.scales,
-                                  .bags = view.bags,
-                                  .gradient = gradient.data + view.column,
-                                  .stride = gradient.stride});
-        }
-      });
-}
-
-void Route::State::weight_gradient(std::span<const float> rows, MatrixView<const float> gradient,
-                                   std::span<float> result) const {
-  check_rows(rows.size());
-  check_outputs<const float>({&gradient, 1});
-  if (result.size() != weight_count_)
-    fail("weight_gradient", "the result does not fit the weights");
-  std::ranges::fill(result, 0.0F);
-  parallel_ranges(gradient.rows, gradient.rows * kRouteGrain / (id_count_ + 1),
-                  [&](std::size_t begin, std::size_t end) {
-                    for (const FeatureRows& view : feature_rows_) {
-                      const cpu::RowsView matrix = as_rows(rows.data(), view.dim);
-                      const auto start_of = [&](std::size_t bag) {
-                        return view.offsets != nullptr ? view.offsets[bag] : bag;
-                      };
-                      for (std::size_t bag = begin; bag < end; ++bag) {
-                        const float* upstream = gradient.data + bag * gradient.stride + view.column;
-                        const float scale = view.scales != nullptr ? view.scales[bag] : 1.0F;
-                        for (std::size_t i = start_of(bag); i < start_of(bag + 1); ++i) {
-                          if (view.ids[i] == cpu::kNoRow) continue;
-                          result[view.first + i] +=
-                              scale * cpu::kernels().dot(matrix, view.ids[i], upstream);
-                        }
-                      }
-                    }
-                  });
 }
 
 Route::Route(std::span<const Feature> features, const JaggedBatch& batch, bool pooled)
@@ -312,26 +135,82 @@ Route& Route::operator=(Route&&) noexcept = default;
 Route::~Route() = default;
 
 MatrixView<const std::int64_t> Route::headers() const {
-  return {state_->headers_.data(), state_->layouts_.size(), 1 + state_->groups_.size()};
+  return {state_->headers.data(), state_->layouts.size(), state_->header_size()};
 }
 
-std::span<const Key> Route::keys() const { return {state_->keys_.data(), state_->words_}; }
+MessageSizes Route::sizes() const { return sizes_of(state_->layouts); }
 
-std::span<const Route::FeatureRows> Route::feature_rows() const { return state_->feature_rows_; }
+std::size_t Route::zeros() const { return state_->zeros; }
 
-MessageSizes Route::sizes() const { return sizes_of(state_->layouts_); }
+void Route::write_keys(std::span<Key> words) {
+  State& state = *state_;
+  state.check_stage(State::Stage::kCounted);
+  if (words.size() != state.words)
+    fail("lookup", "the keys have ", words.size(), " words, not ", state.words);
+  check_reachable(state.device, {words.data()});
+  std::vector<KeyPlace> places;
+  places.reserve(state.layouts.size() * state.groups.size());
+  std::size_t first = 0;
+  for (const Layout& layout : state.layouts) {
+    for (std::size_t g = 0; g < layout.parts.size(); ++g) {
+      const Layout::Part& part = layout.parts[g];
+      const std::size_t end =
+          g + 1 < layout.parts.size() ? layout.parts[g + 1].rows : layout.floats;
+      places.push_back({.keys = first + part.keys,
+                        .repeats = first + part.repeats,
+                        .rows = layout.start + part.rows,
+                        .rows_end = layout.start + end});
+    }
+    first += layout.words;
+  }
+  state.route->write_keys(places, words);
+  state.stage = State::Stage::kWritten;
+}
 
-void Route::pool(std::span<const float> rows, std::span<const MatrixView<float>> outputs) const {
-  state_->pool(rows, outputs);
+void Route::pool(std::span<const float> rows, std::span<const MatrixView<float>> outputs) {
+  state_->check_stage(State::Stage::kWritten);
+  state_->check_rows(rows);
+  state_->check_outputs(outputs);
+  state_->route->pool(rows, outputs);
+  state_->stage = State::Stage::kPooled;
 }
 
 void Route::sum(std::span<const MatrixView<const float>> gradients, std::span<float> sums) const {
-  state_->sum(gradients, sums);
+  state_->check_stage(State::Stage::kPooled);
+  state_->check_rows(sums);
+  state_->check_outputs(gradients);
+  state_->route->sum(gradients, sums);
 }
 
 void Route::weight_gradient(std::span<const float> rows, MatrixView<const float> gradient,
                             std::span<float> result) const {
-  state_->weight_gradient(rows, gradient, result);
+  state_->check_stage(State::Stage::kPooled);
+  state_->check_rows(rows);
+  state_->check_outputs<const float>({&gradient, 1});
+  if (result.size() != state_->weight_count)
+    fail("weight_gradient", "the result does not fit the weights");
+  check_reachable(state_->device, {result.data()});
+  if (!result.empty()) state_->route->weight_gradient(rows, gradient, result);
+}
+
+std::vector<bool> has_few_keys(std::span<const Feature> features, const JaggedBatch& batch,
+                               std::size_t bags_per_key) {
+  if (bags_per_key == 0) fail("lookup", "bags_per_key must be at least 1");
+  const std::vector<RoutedFeature> routed = routed_features(features, batch, /*pooled=*/true);
+  const std::vector<KeyGroup> groups = groups_of(features, /*pooled=*/true);
+  const Device device = device_of(features);
+  check_reachable(device, batch);
+  std::vector<std::size_t> limits;
+  limits.reserve(groups.size());
+  for (const KeyGroup& group : groups)
+    limits.push_back(group.features.size() * batch.samples / bags_per_key);
+  const std::vector<bool> few =
+      router_of(device).has_few_keys({groups, routed, batch, true}, limits);
+  std::vector<bool> result(features.size());
+  for (std::size_t g = 0; g < groups.size(); ++g) {
+    for (const std::size_t f : groups[g].features) result[f] = few[g];
+  }
+  return result;
 }
 
 }  // namespace keyrow::shard

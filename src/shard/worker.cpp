@@ -1,16 +1,21 @@
 #include "keyrow/shard/worker.h"
 
 #include <algorithm>
+#include <array>
+#include <limits>
 #include <map>
 #include <mutex>
 #include <utility>
 
 #include "base/buffer.h"
-#include "base/parallel.h"
+#include "base/shapes.h"
 #include "keyrow/shard/placement.h"
 #include "keyrow/shard/route.h"
 #include "shard/mailbox.h"
+#include "shard/message.h"
+#include "shard/router.h"
 #include "shard/wire.h"
+#include "table/batch.h"
 
 namespace keyrow::shard {
 namespace {
@@ -25,6 +30,38 @@ JaggedBatch one_key_a_sample(IntView keys) {
 std::size_t max_keys_requested(const Table& table) {
   return std::min(kMaxPieceBytes / sizeof(Key), kMaxAnswerBytes / sizeof(float) / table.dim());
 }
+
+// A table's distinct keys, by rank. Their rows lie rank after rank, behind the one for padding.
+struct RoutedKeys {
+  RoutedKeys(const Feature& feature, IntView keys) : dim(feature.table.dim()) {
+    const std::vector<KeyGroup> groups = groups_of({&feature, 1}, /*pooled=*/false);
+    const RoutedFeature routed = {0, dim, false, 0, 0};
+    const JaggedBatch batch = one_key_a_sample(keys);
+    check_sizes(batch);
+    check_reachable({}, batch);
+    route = cpu_router().route({groups, {&routed, 1}, batch, /*pooled=*/false});
+    std::size_t word = 0;
+    std::size_t row = 1;
+    for (const std::size_t count : route->key_counts()) {
+      places.push_back({word, word + count, row * dim, (row + count) * dim});
+      word += groups[0].counts ? 2 * count : count;
+      row += count;
+    }
+    words.resize(word);
+    route->write_keys(places, words);
+  }
+
+  // The rank's keys, and then any repeats.
+  std::span<const Key> words_for(std::size_t rank) const {
+    const std::size_t end = rank + 1 < places.size() ? places[rank + 1].keys : words.size();
+    return std::span(words).first(end).subspan(places[rank].keys);
+  }
+
+  std::size_t dim;
+  std::unique_ptr<DeviceRoute> route;
+  std::vector<KeyPlace> places;
+  std::vector<Key> words;
+};
 
 }  // namespace
 
@@ -107,15 +144,13 @@ RowRequests Worker::request_rows(std::int64_t table, IntView keys, LookupMode mo
   if (mode == LookupMode::kInsert) fail("workers", "a worker's lookup cannot insert");
   state_->mailbox.check_job();
   const Feature feature = state_->table(table).feature;
-  const Route route({&feature, 1}, one_key_a_sample(keys), /*pooled=*/false);
-  const MatrixView<const std::int64_t> headers = route.headers();
-  const MessageSizes sizes = route.sizes();
+  const RoutedKeys routed(feature, keys);
   const std::size_t ranks = state_->ranks;
   const std::size_t limit = max_keys_requested(feature.table);
 
   RowRequests result = {Requests(ranks), std::vector<std::int32_t>(keys.size())};
-  for (std::size_t r = 0, first = 0; r < ranks; first += sizes.words[r++]) {
-    auto rest = route.keys().subspan(first, headers.data[r * headers.stride + 1]);
+  for (std::size_t r = 0; r < ranks; ++r) {
+    auto rest = routed.words_for(r).first(routed.route->key_counts()[r]);
     for (std::size_t at = r; !rest.empty(); at += ranks) {
       if (at >= result.requests.size()) result.requests.resize(result.requests.size() + ranks);
       const auto piece = rest.first(std::min(limit, rest.size()));
@@ -125,34 +160,30 @@ RowRequests Worker::request_rows(std::int64_t table, IntView keys, LookupMode mo
       rest = rest.subspan(piece.size());
     }
   }
-  // The route's rows start with some zeros, which the answers lack.
-  const std::size_t dim = feature.table.dim();
-  const std::size_t first_row = round_up(static_cast<std::size_t>(headers.data[0]), dim) / dim;
-  std::ranges::transform(route.feature_rows()[0].ids, result.rows.begin(), [&](std::uint32_t row) {
-    return static_cast<std::int32_t>(row - first_row);
-  });
+  const std::uint32_t* rows = routed.route->rows_of(0);
+  std::transform(rows, rows + keys.size(), result.rows.begin(),
+                 [](std::uint32_t row) { return static_cast<std::int32_t>(row - 1); });
   return result;
 }
 
 std::vector<std::string> Worker::split_gradient(std::int64_t table, IntView keys,
                                                 MatrixView<const float> gradient) const {
   const Feature feature = state_->table(table).feature;
-  const Route route({&feature, 1}, one_key_a_sample(keys), /*pooled=*/false);
-  const MatrixView<const std::int64_t> headers = route.headers();
-  const MessageSizes sizes = route.sizes();
-  const auto end_of = [&](std::size_t r) {
-    return static_cast<std::size_t>(headers.data[r * headers.stride]) + sizes.floats[r];
-  };
-  const Buffer<float> sums(end_of(state_->ranks - 1));
-  route.sum({&gradient, 1}, {sums.data(), end_of(state_->ranks - 1)});
+  const RoutedKeys routed(feature, keys);
+  if (gradient.data != nullptr)
+    check_shape("backward", "the gradient", gradient, keys.size(), routed.dim);
+  const std::size_t floats = routed.places.back().rows_end;
+  const Buffer<float> sums(floats);
+  routed.route->sum({&gradient, 1}, {sums.data(), floats});
 
   std::vector<std::string> messages;
-  for (std::size_t r = 0, first = 0; r < state_->ranks; first += sizes.words[r++]) {
-    const std::int64_t count = headers.data[r * headers.stride + 1];
-    const std::size_t floats = count * feature.table.dim();
+  for (std::size_t r = 0; r < state_->ranks; ++r) {
+    const KeyPlace& place = routed.places[r];
+    const std::span<const Key> words = routed.words_for(r);
     WireWriter message;
-    message.word(count).word(sizes.words[r]).values(route.keys().subspan(first, sizes.words[r]));
-    messages.push_back(message.values(std::span(sums.data() + end_of(r) - floats, floats)).take());
+    message.word(routed.route->key_counts()[r]).word(words.size()).values(words);
+    message.values(std::span(sums.data() + place.rows, place.rows_end - place.rows));
+    messages.push_back(message.take());
   }
   return messages;
 }
@@ -161,25 +192,30 @@ void Worker::add_gradients(std::int64_t table, std::span<const std::string_view>
   const auto [feature, times] = state_->table(table);
   std::vector<std::int64_t> headers;  // As a Route's, of rows that start at 0.
   std::vector<Key> words;
-  const auto sums = std::make_shared<std::vector<float>>();
+  // Those that the service takes for its own rank's, and the rest.
+  const auto sums = std::make_shared<std::array<std::vector<float>, 2>>();
+  std::size_t senders = 0;
   for (const std::string_view message : messages) {
     if (message.empty()) continue;
     WireReader reader(message);
     const std::uint64_t count = reader.word();
     const std::size_t first = words.size();
     reader.append_to(words, reader.word());
-    reader.append_to(*sums, count, feature.table.dim());
+    reader.append_to((*sums)[senders++ == state_->rank ? 0 : 1], count, feature.table.dim());
     WireReader::require(reader.at_end() && count <= words.size() - first);
-    headers.insert(headers.end(), {0, static_cast<std::int64_t>(count)});
+    constexpr std::int64_t kMaxRepeats = std::numeric_limits<std::uint32_t>::max();
+    headers.insert(headers.end(), {0, kMaxRepeats, static_cast<std::int64_t>(count)});
     if (times) times->note_gradient({words.data() + first, count});
   }
-  const std::size_t senders = headers.size() / 2;
   if (senders == 0) return;
-  Service service({&feature, 1}, /*pooled=*/false, {headers.data(), senders, 2});
-  const Buffer<float> rows(sums->size());
-  service.lookup(words, {rows.data(), sums->size()}, LookupMode::kInsert);
+  Service service({&feature, 1}, /*pooled=*/false, {headers.data(), senders, kHeaderCounts + 1});
+  const auto& [local, remote] = *sums;
+  const Buffer<float> rows(local.size() + remote.size());
+  service.lookup(words, {rows.data(), local.size()}, {rows.data() + local.size(), remote.size()},
+                 LookupMode::kInsert);
   const std::vector<std::int64_t> given(senders, 1);
-  service.backward({{sums->data(), 1, sums->size()}, sums}, {given.data(), senders, 1});
+  service.backward({{local.data(), 1, local.size()}, sums},
+                   {{remote.data(), 1, remote.size()}, sums}, {given.data(), senders, 1});
 }
 
 Requests Worker::post(std::string_view channel, std::string_view activity,

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/placement.h"
 #include "base/shared_mutex.h"
 #include "base/small_blocks.h"
 #include "table/journal.h"
-#include "table/placement.h"
 
 namespace keyrow {
 

@@ -1,12 +1,12 @@
 // The native parts of sharding, with all ranks in one process.
 #include <numeric>
 
+#include "backend/placement.h"
 #include "keyrow/shard/bags.h"
 #include "keyrow/shard/columns.h"
 #include "keyrow/shard/placement.h"
 #include "keyrow/shard/route.h"
 #include "support.h"
-#include "table/placement.h"
 
 namespace keyrow::test {
 namespace {
@@ -69,34 +69,45 @@ void expect_near(const Floats& actual, const Floats& expected) {
   for (std::size_t i = 0; i < actual.size(); ++i) ASSERT_NEAR(actual[i], expected[i], 1e-5) << i;
 }
 
+// The same, without what a rank has for itself.
+template <class Size>
+auto remote(const Size& size) {
+  return [size](int from, int to) { return from == to ? 0 : size(from, to); };
+}
+
 void step_together(Random& random, Holder& whole, std::vector<Holder>& parts) {
   std::vector<RandomBags> bags;
   std::vector<shard::Route> routes;
-  std::vector<std::span<const Key>> keys;
+  std::vector<Keys> keys;
   for (const Holder& part : parts) {
     bags.emplace_back(random, 2, std::vector<std::size_t>{0, 5, 40, 3000}[random() % 4]);
-    keys.push_back(routes.emplace_back(part.features, bags.back().batch(), true).keys());
+    const auto sizes = routes.emplace_back(part.features, bags.back().batch(), true).sizes().words;
+    routes.back().write_keys(keys.emplace_back(std::reduce(sizes.begin(), sizes.end())));
   }
   const auto words = [&](int from, int to) { return routes[from].sizes().words[to]; };
   const auto floats = [&](int from, int to) { return routes[from].sizes().floats[to]; };
   std::vector<shard::Service> services;
+  std::vector<Floats> fetched;
   std::vector<Floats> served;
   for (int r = 0; r < kRanks; ++r) {
     Keys headers;
     std::size_t size = 0;
     for (int from = 0; from < kRanks; ++from) {
-      const std::int64_t* header = routes[from].headers().data + 3 * r;
-      headers.insert(headers.end(), header, header + 3);
-      size += floats(from, r);
+      const std::int64_t* header = routes[from].headers().data + 4 * r;
+      headers.insert(headers.end(), header, header + 4);
+      size += remote(floats)(from, r);
     }
     services.emplace_back(parts[r].features, true,
-                          MatrixView<const Key>{headers.data(), kRanks, 3});
-    services[r].lookup(received_by(r, keys, words), served.emplace_back(size), LookupMode::kInsert);
+                          MatrixView<const Key>{headers.data(), kRanks, 4});
+    fetched.emplace_back(routes[r].zeros() + floats(r, r));
+    services[r].lookup(received_by(r, keys, words), std::span(fetched[r]).last(floats(r, r)),
+                       served.emplace_back(size), LookupMode::kInsert);
   }
   std::vector<Floats> sums;
   for (int r = 0; r < kRanks; ++r) {
-    Floats rows = received_by(r, served, [&](int from, int to) { return floats(to, from); });
-    rows.insert(rows.begin(), routes[r].headers().data[0], 0);
+    Floats rows =
+        received_by(r, served, remote([&](int from, int to) { return floats(to, from); }));
+    rows.insert(rows.begin(), fetched[r].begin(), fetched[r].end());
     const std::size_t samples = bags[r].samples;
     Floats output(samples * 23);
     Floats expected(samples * 23);
@@ -116,9 +127,10 @@ void step_together(Random& random, Holder& whole, std::vector<Holder>& parts) {
   }
   const Keys given(kRanks, 1);
   for (int r = 0; r < kRanks; ++r) {
-    const Floats own = received_by(r, sums, floats);
-    services[r].backward({.values = {own.data(), 1, own.size()}, .scale = 0.5},
-                         {given.data(), kRanks, 1});
+    const Floats others = received_by(r, sums, remote(floats));
+    services[r].backward(
+        {.values = {sums[r].data() + routes[r].zeros(), 1, floats(r, r)}, .scale = 0.5},
+        {.values = {others.data(), 1, others.size()}, .scale = 0.5}, {given.data(), kRanks, 1});
     parts[r].optimizer.step();
   }
   whole.optimizer.step();
@@ -162,17 +174,53 @@ TEST(Shard, MessagesOfABatchJoinToThatBatch) {
       {{0, 1, 2}, 0, 3}, {{0, 1, 2}, 3, 3}, {{0, 1, 2}, 3, 7}};
   const std::vector<shard::BagSlice> by_inputs = {{{0}, 0, 7}, {{}, 0, 7}, {{1, 2}, 0, 7}};
   for (const shard::Join join : {shard::Join::kSamples, shard::Join::kInputs}) {
-    const shard::PackedBags packed =
-        pack(bags.batch(), join == shard::Join::kSamples ? by_samples : by_inputs);
+    const shard::Packer packer(device(), bags.batch(),
+                               join == shard::Join::kSamples ? by_samples : by_inputs);
+    std::size_t size = 0;
+    for (const shard::MessageShape& shape : packer.shapes()) size += shape.words(true);
+    Keys words(size);
+    packer.write(words);
     Keys keys(bags.keys.size());
     std::vector<std::int32_t> lengths(21);
     Floats weights(keys.size());
-    unpack(packed.words, packed.shapes, join, {keys, lengths, weights});
+    const auto counts = unpack(device(), words, packer.shapes(), join, {keys, lengths, weights});
     EXPECT_EQ(std::tie(keys, lengths, weights), std::tie(bags.keys, bags.lengths, bags.weights));
-    EXPECT_THROW(unpack(packed.words.first(packed.words.size() - 1), packed.shapes, join,
+    ASSERT_EQ(counts.size(), 3);
+    EXPECT_EQ(counts[1], std::reduce(lengths.begin() + 7, lengths.begin() + 14));
+    EXPECT_THROW(unpack(device(), std::span(words).first(size - 1), packer.shapes(), join,
                         {keys, lengths, weights}),
                  std::invalid_argument);
   }
+}
+
+TEST(Shard, ATableHasFewKeysUpToItsLimit) {
+  const Table shared = table_of({.name = "a", .dim = 1, .padding_idx = -1});
+  const std::vector<Feature> features = {{shared, 0}, {table_of({.dim = 1}), 1}, {shared, 2}};
+  constexpr std::size_t kSamples = 1200;
+  for (const std::size_t extra : {0, 1}) {
+    // Each table's last id is the one that may be too many. Padding does not count.
+    Keys keys(3 * kSamples, -1);
+    for (std::size_t i = 0; i < kSamples; ++i) {
+      keys[i] = static_cast<Key>(i % 600) << 40;
+      keys[kSamples + i] = static_cast<Key>(i % 300);
+    }
+    keys[(2 + extra) * kSamples - 1] = 12345;
+    const bool first_is_few = extra == 0;
+    EXPECT_EQ(shard::has_few_keys(features, {keys, {}, BagFormat::kUniform, 3, kSamples}, 4),
+              (std::vector{first_is_few, !first_is_few, first_is_few}));
+  }
+}
+
+TEST(Shard, ARouteRefusesCallsOutOfOrder) {
+  const Feature feature = {table_of({.dim = 1})};
+  Keys keys = {7};
+  shard::Route route({&feature, 1}, {keys, {}, BagFormat::kUniform, 1, 1}, true);
+  Floats rows(route.zeros() + 1);
+  EXPECT_THROW(route.pool(rows, std::vector{MatrixView<float>{rows.data(), 1, 1}}),
+               std::logic_error);
+  EXPECT_THROW(route.write_keys({}), std::invalid_argument);
+  route.write_keys(keys);
+  EXPECT_THROW(route.write_keys(keys), std::logic_error);
 }
 
 TEST(Shard, BlocksJoinToColumnsAndSplitAgain) {

@@ -1,5 +1,5 @@
 # The back-end suite of ../cpp, and the tests here, on the harness and on a real GPU.
-add_library(keyrow_gpu_test_objects OBJECT fault_test.cpp twin_test.cpp)
+add_library(keyrow_gpu_test_objects OBJECT fault_test.cpp routing_test.cpp twin_test.cpp)
 add_executable(keyrow_tests_harness harness_test.cpp)
 foreach(target keyrow_gpu_test_objects keyrow_tests_harness)
   keyrow_configure_test(${target})

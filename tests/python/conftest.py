@@ -40,16 +40,10 @@ def pytest_configure(config):
         return
     import torch
 
-    import keyrow._base
+    from engines import use_engine
 
-    if engine != "cuda":
-        spec = importlib.util.spec_from_file_location("keyrow._base._core", engine)
-        keyrow._base._core = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(keyrow._base._core)
-    from keyrow._base import _core
-    from keyrow._torch import devices
-
-    devices.native = lambda device: _core.Device.cuda(0)
+    use_engine(engine)
+    os.environ["KEYROW_TEST_ENGINE"] = engine  # For the processes of `on_ranks`.
     # Inductor takes minutes, and has no part in a table's work.
     torch.compile = partial(torch.compile, backend="aot_eager")
     # A GPU machine may lack it, so a test that reads a text log must be marked cpu_engine.

@@ -114,7 +114,9 @@ def contents(model, optimizer):
     for number, table in enumerate(tables_in(model)):
         own, state = table._state(), optimizer.state_dict()["state"][number]
         slots = [v for name, v in state.items() if name not in ("table", "step", "keys", "shard")]
-        rows = dict(zip(own["keys"].tolist(), torch.cat([own["rows"], *slots], 1), strict=True))
+        # A tensor's row would be pickled with the whole tensor.
+        values = torch.cat([own["rows"], *slots], 1).numpy()
+        rows = dict(zip(own["keys"].tolist(), values, strict=True))
         counts = {
             (name, key): rest for name in ("usage", "waiting") for key, *rest in own[name].tolist()
         }

@@ -1,21 +1,23 @@
 // Packs the bags of a batch into messages for other ranks, and joins the messages into a batch.
 //
 // A message is 64-bit words: all its ids, then the lengths as int32, then any weights as float32.
-// All arrays are in host memory.
+// The work is done on `device`, and arrays may lie where those of a table there may.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "keyrow/frontend/memory.h"
 #include "keyrow/lookup.h"
 
 namespace keyrow::shard {
 
-// Throws as lookup() would for a malformed batch, so that a rank can fail before it sends anything.
+// Throws as lookup() would for a malformed batch in host memory, so that a rank can fail before it
+// sends anything.
 void check_bags(std::span<const Feature> features, const JaggedBatch& batch);
 
 // The bags of these inputs, for the samples from `begin` up to `end`.
@@ -27,23 +29,33 @@ struct BagSlice {
 
 // What the receiver must be told before the message itself.
 struct MessageShape {
-  std::size_t inputs;
   std::size_t samples;
-  std::size_t ids;
+  std::vector<std::size_t> ids;  // Of each input.
 
+  std::size_t id_count() const { return std::reduce(ids.begin(), ids.end()); }
   std::size_t words(bool weighted) const {
-    return ids + (inputs * samples + (weighted ? ids : 0) + 1) / 2;
+    return id_count() + (ids.size() * samples + (weighted ? id_count() : 0) + 1) / 2;
   }
 };
 
-struct PackedBags {
-  std::vector<MessageShape> shapes;
-  std::span<const std::int64_t> words;  // Of all messages, end to end. They lie in `memory`.
-  Block memory;
-};
+// Makes a message of each slice.
+class Packer {
+ public:
+  // Checks the batch, whose arrays must stay as they are until write(). On a GPU it waits, to learn
+  // the shapes.
+  Packer(Device device, const JaggedBatch& batch, std::span<const BagSlice> slices);
+  Packer(Packer&&) noexcept;
+  Packer& operator=(Packer&&) noexcept;
+  ~Packer();
 
-// Checks the batch, and makes a message of each slice.
-PackedBags pack(const JaggedBatch& batch, std::span<const BagSlice> slices);
+  const std::vector<MessageShape>& shapes() const;
+  // Writes the messages end to end.
+  void write(std::span<std::int64_t> words) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
 
 // The caller's arrays for a batch in BagFormat::kLengths, of exactly the size of all messages.
 struct UnpackedBags {
@@ -57,8 +69,9 @@ enum class Join : std::uint8_t {
   kInputs,   // They have the same samples, each for other inputs.
 };
 
-// Makes one batch of the messages, which lie end to end in `words`.
-void unpack(std::span<const std::int64_t> words, std::span<const MessageShape> shapes, Join join,
-            const UnpackedBags& batch);
+// Makes one batch of the messages, which lie end to end in `words`. Returns its `ids_per_input`.
+std::vector<std::size_t> unpack(Device device, std::span<const std::int64_t> words,
+                                std::span<const MessageShape> shapes, Join join,
+                                const UnpackedBags& batch);
 
 }  // namespace keyrow::shard

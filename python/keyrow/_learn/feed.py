@@ -25,9 +25,19 @@ class Feed(Protocol):
 
 
 class StreamFeed:
-    """Reads the rows anew in each epoch, in blocks of `block_steps` batches."""
+    """Reads the rows anew in each epoch, in blocks of `block_steps` batches. With `send_ahead`,
+    it reads one block further, and passes that to it before the steps on the present one."""
 
-    def __init__(self, step: Step, split: DataSplit, record: Record, block_steps: int = 1) -> None:
+    def __init__(
+        self,
+        step: Step,
+        split: DataSplit,
+        record: Record,
+        block_steps: int = 1,
+        send_ahead: Callable[[ArrayBatch], None] | None = None,
+    ) -> None:
+        self._send_ahead = send_ahead
+        self._following: ArrayBatch | None = None
         self._step, self._split, self._block_steps = step, split, block_steps
         self._settings, self._progress = record.settings, record.progress
         self._blocks: Iterator[ArrayBatch] = iter(())
@@ -38,14 +48,16 @@ class StreamFeed:
         progress, batch_size = self._progress, self._settings.batch_size
         if progress.epoch >= self._settings.epochs:
             return None
-        if self._block is None and (block := next(self._blocks, None)) is not None:
-            self._block = block
-        elif self._block is None:
+        if self._block is None:
+            self._block, self._following = self._following or next(self._blocks, None), None
+        if self._block is None:
             skipped = progress.row - progress.row_in_block
             self._blocks = self._split.batches(
                 batch_size * self._block_steps, progress.epoch, skipped
             )
             self._block = next(self._blocks)
+        if self._send_ahead is not None and self._following is None:
+            self._following = next(self._blocks, None)
         rows = slice(progress.row_in_block, progress.row_in_block + max_steps * batch_size)
         is_whole = rows.start == 0 and rows.stop >= len(self._block.labels)
         self._next = self._block if is_whole else self._block.with_samples(rows)
@@ -53,6 +65,8 @@ class StreamFeed:
 
     def train(self, rows: int) -> None:
         progress = self._progress
+        if self._send_ahead is not None and self._following is not None:
+            self._send_ahead(self._following)
         self._step(progress.step + 1, self._next, rows)
         progress.step += -(-rows // self._settings.batch_size)
         progress.row_in_block += len(self._next.labels)

@@ -19,7 +19,9 @@
 #include "cuda/kernels/interaction.h"
 #include "cuda/kernels/members.h"
 #include "cuda/kernels/norm.h"
+#include "cuda/kernels/packing.h"
 #include "cuda/kernels/pool.h"
+#include "cuda/kernels/routing.h"
 #include "cuda/kernels/rows.h"
 #include "cuda/kernels/search.h"
 #include "cuda/kernels/sums.h"
@@ -66,5 +68,7 @@ KEYROW_INLINE std::size_t thread_count(const Task& task, std::size_t max_threads
   X(UpdateRows<math::AdamRule<false>>) X(UpdateRows<math::AdamRule<true>>) X(UpdateRowwise)      \
   X(AddSquares) X(CountUses) X(CountWaiting) X(AdmitKeys) X(EvictExpired) X(StartSelection)      \
   X(CountExpiries) X(ListExpiries) X(CountRanks) X(ChooseByte) X(TakeSelected)                   \
+  X(ReadKeys) X(ClaimKeys) X(LabelKeys) X(FindLabels) X(WriteKeys) X(NumberIds) X(ReadRepeats)   \
+  X(PoolFetched) X(AddFetchedWeightGradients) X(PackBags) X(ClearHalves) X(UnpackBags)           \
   X(MultiplyVectors) X(InteractionGradients)
 // clang-format on

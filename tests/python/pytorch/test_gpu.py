@@ -18,6 +18,7 @@ import torch.distributed as dist
 from torch.testing import assert_close
 
 import keyrow as kr
+import sharded
 from helpers import ROOT, contents, figures, jagged
 from keyrow._base import _core
 from keyrow._readers.batch import ArrayBatch
@@ -218,6 +219,44 @@ def test_the_command_line(device, keyrow, tmp_path):
     for more in ([], ["--tables-on-cpu"]):
         result = figures(keyrow("train", log, *dlrm, "--device", device, *more))
         assert result == pytest.approx(expected, abs=2e-3)
+
+
+def _routes_on_the_device(rank, size, device):
+    options = {"min_count": 2, "ttl_steps": 3}
+    names = {"user": 0, "item": 1, "again": 0, "word": 1, "past": 0, "grid": 1, "weighted": 0}
+    for placement, inputs, learns in [
+        ("rows", "local", True),
+        ("tables", "local", False),
+        (names, "global", False),
+    ]:
+        with cpu_back_end():
+            whole = sharded.model_of(learns_weights=learns, **options)
+        model = sharded.model_of(learns_weights=learns, **options).to(device)
+        kr.distributed.shard(model, placement, inputs=inputs)
+        pairs = [(m, kr.optim.Adagrad(m, initial_accumulator_value=0.1)) for m in (model, whole)]
+        for step in range(6):
+            # The long batches have few keys for their bags, so that tables are replicated.
+            samples = sharded.samples_of(step) * (40 if step % 2 else 1)
+            own = samples if inputs == "global" else sharded.own_part(samples, rank, size)
+            batch = [part.to(device) for part in sharded.batch_of(own)]
+            if step % 3 == 0:
+                kr.distributed.prefetch(model.bags, batch[0])
+            sharded.loss_of(model, batch, len(samples), size).backward()
+            sharded.loss_of(whole, sharded.batch_of(samples), len(samples)).backward()
+            for _, optimizer in pairs:
+                optimizer.step()
+        if inputs == "local":
+            good = batch[0]
+            bad = kr.KeyedJaggedTensor(good.keys(), good.values()[rank:], lengths=good.lengths())
+            with pytest.raises(ValueError, match=r"\d"):
+                model.bags(bad)
+        model.cpu()
+        sharded.assert_same(*pairs)
+
+
+def test_sharded_tables_train_as_one_process_on_the_cpu(device):
+    """Both ranks share the GPU, so they use Gloo."""
+    on_ranks(2, _routes_on_the_device, device)
 
 
 def _shards_over_nccl(rank, size):

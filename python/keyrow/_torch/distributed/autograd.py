@@ -14,8 +14,9 @@ from keyrow._torch.nn.autograd import TRIGGER
 from keyrow._torch.nn.gradient_matrix import with_dense_rows
 from keyrow._torch.table_shard import TableShard
 
+Gradients = Sequence[torch.Tensor | None]
 # Sends the outputs' gradients to the tables. Returns the gradient of the weights, if they need one.
-Backward = Callable[[Sequence[torch.Tensor | None]], torch.Tensor | None]
+Backward = Callable[[Gradients], torch.Tensor | None]
 
 
 @dataclass(frozen=True)

@@ -1,47 +1,94 @@
 """Redistributes the bags of a batch among the ranks."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 
 from keyrow._base import _core
-from keyrow._torch.distributed.communicator import Communicator
+from keyrow._torch import devices
+from keyrow._torch.devices import with_torchs_spare_memory
+from keyrow._torch.distributed.communicator import Communicator, Numbers
+from keyrow._torch.distributed.inputs import Inputs
+from keyrow._torch.nn.batch import LENGTHS
 from keyrow._torch.tensors import capsule, empty
 
-Bags = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]  # Ids, lengths and weights.
 
+class BagExchange:
+    """Sends rank `r` the features and samples of `inputs` that `slices[r]` selects, and joins what
+    comes into one batch. Its methods are called in their order here.
 
-def exchange_bags(
-    communicator: Communicator,
-    what: str,
-    batch: Any,
-    slices: Sequence[_core.BagSlice],
-    joins_samples: bool,
-) -> tuple[list[_core.MessageShape], Bags]:
-    """Sends rank `r` the features and samples of `batch` that `slices[r]` selects. Returns the size
-    of what each rank sent here, and all of that as one batch.
-
-    With `joins_samples`, the ranks have sent different samples of the same features, and no more
-    headers follow in this call. Without it, they have sent different features of the same samples.
+    With `joins_samples`, the ranks send different samples of the same features. This rank's come
+    first in the result, and are not sent. Without it, they send different features of the same
+    samples, which are joined by rank. No slice has more than `max_inputs` features.
     """
-    packed, weighted = _core.pack(batch, slices), batch[5] is not None
-    sent = packed.shapes
-    sizes = np.array([(p.inputs, p.samples, p.ids) for p in sent])
-    headers = communicator.exchange_headers(what, sizes, last=joins_samples)
-    shapes = [_core.MessageShape(*header) for header in headers[:, :3].tolist()]
-    words = communicator.all_to_all(
-        torch.from_numpy(packed.words()),
-        [shape.words(weighted) for shape in sent],
-        [shape.words(weighted) for shape in shapes],
-    )
-    count = sum(shape.ids for shape in shapes)
-    ids, weights = empty([count], torch.int64), empty([count]) if weighted else None
-    lengths = empty([sum(p.inputs * p.samples for p in shapes)], torch.int32)
-    arrays = capsule(ids), capsule(lengths), None if weights is None else capsule(weights)
-    _core.unpack(capsule(words), shapes, joins_samples, *arrays)
-    return shapes, (ids, lengths, weights)
+
+    def __init__(
+        self,
+        communicator: Communicator,
+        inputs: Inputs,
+        slices: Sequence[_core.BagSlice],
+        joins_samples: bool,
+        max_inputs: int,
+    ) -> None:
+        self._communicator, self._joins_samples = communicator, joins_samples
+        self._device, self._is_weighted = inputs.device, inputs.weights is not None
+        ranks = list(range(communicator.size))
+        packed = [*communicator.peers, communicator.rank] if joins_samples else ranks
+        self._unpacked = [communicator.rank, *communicator.peers] if joins_samples else ranks
+        self._packer = with_torchs_spare_memory(
+            lambda: _core.Packer(
+                devices.native(self._device), inputs.native(), [slices[r] for r in packed]
+            )
+        )()
+        self.headers = np.zeros((communicator.size, 2 + max_inputs), np.int64)
+        self._words_out = [0] * communicator.size
+        for rank, shape in zip(packed, self._packer.shapes(), strict=True):
+            ids = shape.ids
+            self.headers[rank, : 2 + len(ids)] = shape.samples, len(ids), *ids
+            self._words_out[rank] = shape.words(self._is_weighted)
+
+    def send_ids(self, headers: Numbers) -> None:
+        """Takes the `headers` of all ranks. It does not wait."""
+        communicator = self._communicator
+        shapes = [_core.MessageShape(h[0], h[2 : 2 + h[1]]) for h in headers.tolist()]
+        self.samples = [shape.samples for shape in shapes]  # By rank.
+        self._shapes = [shapes[rank] for rank in self._unpacked]
+        sizes = self._words_out, [shape.words(self._is_weighted) for shape in shapes]
+        words_out, words_in = (
+            map(communicator.without_self, sizes) if self._joins_samples else sizes
+        )
+        # What is packed and what will be unpacked overlap in the message that stays.
+        sent, packed = sum(words_out), sum(self._words_out)
+        words = empty([packed + sum(words_in)], torch.int64, self._device)
+        with_torchs_spare_memory(lambda: self._packer.write(capsule(words[:packed])))()
+        self._words = words[sent:]
+        self._transfer = communicator.start_all_to_all(
+            words[:sent], words_out, words_in, words[packed:]
+        )
+        del self._packer
+
+    def joined(self) -> Inputs:
+        device, shapes = self._device, self._shapes
+        count = sum(sum(shape.ids) for shape in shapes)
+        ids = empty([count], torch.int64, device)
+        weights = empty([count], device=device) if self._is_weighted else None
+        lengths = empty([sum(len(s.ids) * s.samples for s in shapes)], torch.int32, device)
+        self._transfer.wait()
+        counts = with_torchs_spare_memory(
+            lambda: _core.unpack(
+                devices.native(device),
+                capsule(self._words),
+                shapes,
+                self._joins_samples,
+                capsule(ids),
+                capsule(lengths),
+                None if weights is None else capsule(weights),
+            )
+        )()
+        del self._words, self._transfer
+        samples = sum(self.samples) if self._joins_samples else max(self.samples)
+        return Inputs(ids, (lengths, LENGTHS, len(counts), samples, counts), weights, device)
 
 
 def global_batch_size(

@@ -21,7 +21,7 @@ import torch.distributed as dist
 
 from keyrow._base.processes import RankError
 from keyrow._torch.distributed.gloo_latency import batch_scheduling, poll
-from keyrow._torch.distributed.process_groups import groups_like
+from keyrow._torch.distributed.process_groups import groups_like, hang_up
 from keyrow._torch.tensors import empty
 
 Numbers = npt.NDArray[np.int64]
@@ -42,6 +42,7 @@ class Communicator:
         with batch_scheduling():
             self._groups = groups_like(group)
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
+        self.peers = [rank for rank in range(self.size) if rank != self.rank]
         self._width = 1
         self._headers_are_due = False  # The other ranks will wait for a header from this one.
         self.header_exchanges = 0
@@ -86,8 +87,8 @@ class Communicator:
     def exchange_headers(
         self, what: str, numbers: Numbers | None = None, *, last: bool = True
     ) -> Numbers:
-        """Sends row `r` of `numbers` to rank `r`, and returns a row from each, padded with zeros.
-        `what` names the call, and must be the same on all ranks."""
+        """Sends row `r` of `numbers` to rank `r`, or its only row to all. Returns a row from each,
+        padded with zeros. `what` names the call, and must be the same on all ranks."""
         code = _code_of(what)
         headers = self._exchange_headers(code, numbers)
         if (headers[:, 0] != code).any():
@@ -95,10 +96,15 @@ class Communicator:
         self._headers_are_due = not last
         return headers[:, 1:]
 
+    def end_headers(self) -> None:
+        """Makes the latest exchange of headers the call's last, where all ranks learn that from
+        those headers."""
+        self._headers_are_due = False
+
     def common_error(self, text: str) -> RankError:
         """An error to raise when all ranks find the same fault in the same headers. The group stays
         usable."""
-        self._headers_are_due = False
+        self.end_headers()
         return _error_like(_ERROR_TYPES.index(ValueError))(text)
 
     def all_gather(self, what: str, value: Any, *, last: bool = False) -> list[Any]:
@@ -116,21 +122,35 @@ class Communicator:
     ) -> torch.Tensor:
         """Sends `sent_sizes[r]` items of a 1-D tensor to rank `r`, and receives `sizes[r]`. Empty
         lists of sizes mean equal parts."""
+        return self.start_all_to_all(sent, sent_sizes, sizes, into).wait()
+
+    def start_all_to_all(
+        self,
+        sent: torch.Tensor,
+        sent_sizes: Sequence[int],
+        sizes: Sequence[int],
+        into: torch.Tensor | None = None,
+    ) -> "Transfer":
+        """The same without waiting. Until the transfer is over, neither tensor may be touched."""
         received = empty([sum(sizes)], sent.dtype, sent.device) if into is None else into
         if not self._groups:
             raise RankError("[shard] an earlier call failed halfway; start the job again")
         try:
             work = self._groups[sent.is_cuda].alltoall_base(received, sent, sizes, sent_sizes)
-            if sent.is_cpu:
-                poll(work)
-            work.wait()
         except RuntimeError as error:
-            self._close()
-            raise RankError(
-                f"[shard] rank {self.rank} has lost another rank, which has died, has failed or "
-                f"did not come within the timeout ({error})"
-            ) from None
-        return received
+            raise self._lost_rank(error) from None
+        return Transfer(self, work, received)
+
+    def without_self(self, sizes: Sequence[int]) -> list[int]:
+        """The sizes for an exchange in which what a rank has for itself stays where it is."""
+        return [0 if rank == self.rank else size for rank, size in enumerate(sizes)]
+
+    def _lost_rank(self, cause: RuntimeError) -> RankError:
+        self._close()
+        return RankError(
+            f"[shard] rank {self.rank} has lost another rank, which has died, has failed or "
+            f"did not come within the timeout ({cause})"
+        )
 
     def _exchange_headers(self, code: int, numbers: Numbers | None) -> Numbers:
         self._headers_are_due = False
@@ -158,10 +178,29 @@ class Communicator:
 
     def _close(self) -> None:
         groups, self._groups, self._headers_are_due = self._groups, [], False
+        if groups:
+            hang_up(groups[0], self.peers)
         for group in set(groups):
             with suppress(RuntimeError, ValueError, AssertionError):
                 group.abort()
                 dist.destroy_process_group(group)
+
+
+class Transfer:
+    """An all-to-all that is under way."""
+
+    def __init__(self, communicator: Communicator, work: Any, received: torch.Tensor) -> None:
+        self._communicator, self._work, self._received = communicator, work, received
+
+    def wait(self) -> torch.Tensor:
+        """Returns what has come. On a GPU, only the current stream waits."""
+        try:
+            if self._received.is_cpu:
+                poll(self._work)
+            self._work.wait()
+        except RuntimeError as error:
+            raise self._communicator._lost_rank(error) from None
+        return self._received
 
 
 def _disagreement(explanations: list[Any]) -> RankError:

@@ -2,8 +2,12 @@
 
 import atexit
 from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch.distributed.constants import default_pg_timeout
 
@@ -35,3 +39,13 @@ def groups_like(parent: Any) -> list[Any]:
     nccl = dist.ProcessGroupNCCL(store("cuda"), rank, size, options)
     atexit.register(nccl.abort)  # `destroy_process_group` does not know of it.
     return [gloo, nccl]
+
+
+def hang_up(gloo: Any, peers: Iterable[int]) -> None:
+    """Closes a Gloo group's connections, so that no rank goes on waiting for this one. Aborting it
+    does not, and they would stay open for as long as any of its transfers is referred to. But Gloo
+    closes them all when a receive times out."""
+    for peer in peers:
+        with suppress(RuntimeError):  # At once, if this connection is closed already.
+            never_sent = torch.empty(1, device="cpu")
+            gloo.recv([never_sent], peer, 0).wait(timedelta(milliseconds=1))

@@ -27,9 +27,10 @@ def shard(
     inputs: str = "local",
     group: dist.ProcessGroup | None = None,
     gradient: str = "mean",
+    replicate_small: bool = True,
 ) -> _Model:
     """Spreads the model's tables over the ranks, and returns the model. All ranks call it, before
-    they make optimizers. The tables initial with rank 0's seeds and rows.
+    they make optimizers. The tables start with rank 0's seeds and rows.
 
     Args:
         placement: `"rows"` gives each key an owner. `"tables"` balances whole tables over the
@@ -39,6 +40,8 @@ def shard(
             outputs.
         group: The ranks; by default all. Keyrow makes a group of its own from them.
         gradient: `"mean"` averages the ranks' gradients, as DDP does, and `"sum"` adds them.
+        replicate_small: For whole tables and local inputs. In training, a table in which the
+            batches have few distinct keys sends each rank those rows, and not pooled vectors.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"[shard] model must be a module, not {type(model).__name__}")
@@ -50,14 +53,17 @@ def shard(
     if dist.get_rank(group) < 0:
         raise ValueError("[shard] this process is not in the group")
     modules = {path: m for path, m in model.named_modules() if isinstance(m, TableModule)}
-    # A lookup's header has up to three sizes, and a number for each feature.
+    # A lookup's header has up to four sizes, and a number for each feature.
     communicator = Communicator(
-        group, 3 + max((len(m._feature_tables()) for m in modules.values()), default=0)
+        group, 4 + max((len(m._feature_tables()) for m in modules.values()), default=0)
     )
     with communicator.collective():
         _check(modules, placement, inputs, gradient, communicator.size)
         owners = owners_of(modules, placement, communicator.size)
-        plan = [inputs, gradient, *(_described(modules, table, o) for table, o in owners.items())]
+        if not isinstance(replicate_small, bool):
+            raise TypeError(f"[shard] replicate_small = {replicate_small!r} must be True or False")
+        plan = [inputs, gradient, f"replicate_small={replicate_small}"]
+        plan += [_described(modules, table, owner) for table, owner in owners.items()]
         initial_states = [[table.config.seed, table.requires_grad] for table in owners]
         everyone = communicator.all_gather("shard", [plan, initial_states])
         for rank, (other, _) in enumerate(everyone):
@@ -73,7 +79,9 @@ def shard(
     scale = 1 / communicator.size if gradient == "mean" else 1
     for path, module in modules.items():
         name = path or type(module).__name__
-        module._shards = ModuleShards(module._feature_tables(), name, inputs == "global", scale)
+        module._shards = ModuleShards(
+            module._feature_tables(), name, inputs == "global", scale, replicate_small
+        )
         module._bound = None
     return model
 

@@ -190,11 +190,12 @@ class EmbeddingCollection(_Collection):
         sources = {name: owner for (name, _), owner in zip(self._uses, shards.owners, strict=True)}
         provided = [name for name, owner in sources.items() if owner == shards.communicator.rank]
         inputs = [position_of(name, features.keys()) for name in provided]
-        ids, lengths, samples = shards.local_samples(features.values(), layout, inputs)
+        local = shards.local_samples(features.values(), layout, inputs)
+        lengths, _, _, samples, counts = local.layout
         names = sorted(sources, key=sources.__getitem__)
-        return KeyedJaggedTensor(names, ids, lengths=lengths, stride=samples).to(
-            features.values().device
-        )
+        return KeyedJaggedTensor(
+            names, local.ids, lengths=lengths, stride=samples, length_per_key=list(counts)
+        ).to(features.values().device)
 
     def embedding_configs(self) -> list[TableConfig]:
         return [table.config for table in self._readable_tables.values()]

@@ -120,8 +120,8 @@ class Embedding(_SingleTable):
         if ids.dim() == 0:
             raise ValueError("[lookup] with inputs='global', input needs a dimension of samples")
         layout = None, _core.BagFormat.UNIFORM, 1, len(ids), ()
-        local, _, samples = shards.local_samples(ids.reshape(-1), layout, [0] * shards.has_inputs)
-        return local.view(samples, *ids.shape[1:]).to(ids.device)
+        local = shards.local_samples(ids.reshape(-1), layout, [0] * shards.has_inputs)
+        return local.ids.view(local.samples, *ids.shape[1:]).to(ids.device)
 
 
 @public("keyrow.nn")

@@ -22,6 +22,7 @@ from keyrow._runs.record import Record
 from keyrow._runs.settings import DenseOptimizerName, OptimizerName, Placement
 from keyrow._torch.checkpoint import calls
 from keyrow._torch.distributed.placement import device_mapping
+from keyrow._torch.distributed.prefetch import prefetch
 from keyrow._torch.distributed.shard import shard
 from keyrow._torch.optim import rules
 from keyrow._torch.optim.combined import Combined
@@ -84,7 +85,8 @@ class TorchLearner(TorchModel):
         self._staging = replace(self._staging, weight_mean=data.weight_mean)
 
     def feed(self, train: DataSplit) -> StreamFeed:
-        return StreamFeed(self.step, self._staging.ahead(train), self._record)
+        send_ahead = self._send_ids if self.is_sharded else None
+        return StreamFeed(self.step, self._staging.ahead(train), self._record, 1, send_ahead)
 
     def step(self, number: int, batch: ArrayBatch, rows: int) -> None:
         factor = self._settings.lr_factor(number)
@@ -140,6 +142,9 @@ class TorchLearner(TorchModel):
         owners = {names[table]: owner for owner, held in enumerate(mapping) for table in held}
         shard(self.network, owners, inputs="global")
         return InputShard(rank, size, [self._record.columns.sparse[t] for t in mapping[rank]])
+
+    def _send_ids(self, batch: ArrayBatch) -> None:
+        prefetch(self.network.sparse, self._staging.tensors(batch).sparse_features)
 
     def _loss_sum(self, network: torch.nn.Module, arrays: ArrayBatch) -> torch.Tensor:
         batch = self._staging.tensors(arrays)

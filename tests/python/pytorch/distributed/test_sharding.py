@@ -15,7 +15,8 @@ from torch.utils.checkpoint import checkpoint
 
 import keyrow as kr
 from helpers import ROOT
-from keyrow._torch.distributed import mergers, row_wise, table_wise
+from keyrow._torch.distributed import row_wise
+from keyrow._torch.distributed.columns import OutputColumns
 from keyrow._torch.distributed.communicator import Communicator
 from keyrow._torch.nn.module import tables_in
 from keyrow.distributed import shard
@@ -83,18 +84,6 @@ def test_ranks_train_as_one_process_on_the_joined_batches(size, placement):
     on_ranks(size, _equals_one_process, placement)
 
 
-def _merges_with_torch(rank, size):
-    with mock.patch.object(row_wise, "merger_for", return_value=mergers.DeviceMerger):
-        sharded, whole = pair(rank, "rows", learns_weights=True)
-        train(*sharded, range(8), rank, size)
-    train(*whole, range(8))
-    assert_same(sharded, whole)
-
-
-def test_the_merging_of_gpu_tables_gives_the_same():
-    on_ranks(2, _merges_with_torch)
-
-
 @pytest.mark.parametrize("on_host", [True, False])
 @pytest.mark.parametrize("samples", [0, 1, 9000])
 def test_pooled_vectors_find_their_columns(on_host, samples):
@@ -102,9 +91,11 @@ def test_pooled_vectors_find_their_columns(on_host, samples):
     output = torch.randn(samples, sum(dims), generator=torch.Generator().manual_seed(0))
     ranks = torch.tensor(owners).repeat_interleave(torch.tensor(dims))
     blocks = torch.cat([output[:, ranks == rank].flatten() for rank in range(5)])
-    columns = table_wise.OutputColumns(owners, dims, 5)
+    columns = OutputColumns(owners, dims, 5)
+    parted = torch.empty_like(blocks)
     with mock.patch.object(torch.Tensor, "is_cpu", on_host):
-        joined, parted = columns.from_blocks(blocks, samples), columns.to_blocks(output)
+        joined = columns.from_blocks(blocks, samples)
+        columns.to_blocks(output, parted)
     assert torch.equal(joined, output)
     assert torch.equal(parted, blocks)
 
@@ -244,19 +235,20 @@ def test_rank_0s_rows_are_spread_evenly_and_so_is_max_rows():
     on_ranks(3, _parts)
 
 
-def _traffic(rank, size, placement):
+def _traffic(rank, size, placement, keys):
     """The collectives of a step, and the bytes that this rank sends to others in it."""
     counts = []
     for tables in (2, 30):
         configs = [kr.TableConfig(f"t{t}", 8) for t in range(tables)]
         module = shard(kr.nn.EmbeddingBagCollection(configs), placement)
         optimizer, scaler = kr.optim.SGD(module), torch.amp.GradScaler("cpu")
-        ids = (torch.arange(100) % 10).repeat(tables)
+        ids = (torch.arange(100) % keys).repeat(tables)
         batch = kr.KeyedJaggedTensor(
             [c.name for c in configs], ids, lengths=torch.full([50 * tables], 2)
         )
+        start = Communicator.start_all_to_all
         with mock.patch.object(
-            Communicator, "all_to_all", autospec=True, side_effect=Communicator.all_to_all
+            Communicator, "start_all_to_all", autospec=True, side_effect=start
         ) as spy:
             scaler.scale(module(batch).values().sum()).backward()
             sent = [call.args[1:3] for call in spy.call_args_list if call.args[2]]
@@ -266,10 +258,17 @@ def _traffic(rank, size, placement):
     return sum((len(data) - sizes[rank]) * data.element_size() for data, sizes in sent)
 
 
+def _traffic_of_each_way(rank, size):
+    ways = [("rows", 10), ("tables", 26), ("tables", 25)]
+    return [_traffic(rank, size, *way) for way in ways]
+
+
 def test_tables_travel_together_and_keys_once():
     # The formulas of docs/distributed.md. On two ranks with equal batches, each key is remote once.
-    assert sum(on_ranks(2, _traffic, "rows")) == 300 * (8 + 8 * 8)
-    assert on_ranks(2, _traffic, "tables") == [(8 * 3000 + 4 * 1500 + 8 * 50 * 240) // 2] * 2
+    by_rows, by_tables, replicated = zip(*on_ranks(2, _traffic_of_each_way), strict=True)
+    assert sum(by_rows) == 300 * (8 + 8 * 8)
+    assert by_tables == ((8 * 3000 + 4 * 1500 + 8 * 50 * 240) // 2,) * 2
+    assert replicated == (750 * (8 + 8 * 8) // 2,) * 2
 
 
 def _refusals(rank, size, placement):
@@ -323,6 +322,7 @@ def _misuse(rank, size):
         (kr.nn.Embedding(1), {"placement": {"table": 2}}, "on rank 2, and there are 2"),
         (model_of(), {"inputs": "global"}, "needs whole tables"),
         (model_of(), {"gradient": ["mean", "max"][rank]}, "gradient = 'max'"),
+        (model_of(), {"replicate_small": rank == 0}, "rank 1 has replicate_small=False"),
         (model_of(max_rows=1), {}, "too few for 2 ranks"),
         (kr.nn.Embedding(4 + rank), {}, "rank 0 has .*dim=4.* rank 1 has .*dim=5"),
     ]:
@@ -412,7 +412,7 @@ def _loses_a_rank(rank, size, placement, fate):
     if rank == 1:
         failure = mock.Mock(side_effect=MemoryError)
         with (
-            mock.patch.object(row_wise, "with_torchs_spare_memory", failure),
+            mock.patch.object(row_wise.RowRequest, "serve", failure),
             pytest.raises(MemoryError),
         ):
             train(model, optimizer, range(2), rank, size)
@@ -506,8 +506,7 @@ def _recomputes(rank, size):
     with pytest.raises(RuntimeError, match=r"Call kr\.distributed\.shard"):
         DDP(_Recomputed())(ids).sum().backward()
     module, optimizer = _zeros()
-    with mock.patch.object(row_wise, "merger_for", return_value=mergers.DeviceMerger):
-        checkpoint(module, ids, use_reentrant=False).sum().backward()
+    checkpoint(module, ids, use_reentrant=False).sum().backward()
     optimizer.step()
     assert module(ids).item() == -0.5
 
@@ -562,7 +561,7 @@ def _fails_in_a_subgroup(rank, size):
     module, _ = _zeros(group=dist.new_group([0, 1]))
     failure = mock.Mock(side_effect=MemoryError)
     if rank == 1:
-        mock.patch.object(row_wise, "with_torchs_spare_memory", failure).start()
+        mock.patch.object(row_wise.RowRequest, "serve", failure).start()
     with pytest.raises((RuntimeError, MemoryError)[rank]) as error:  # noqa: PT012
         module(torch.arange(6)[:, None]).sum().backward()
         module(torch.arange(6)[:, None])

@@ -15,6 +15,7 @@ import torch.distributed as dist
 from helpers import figures
 from keyrow._cli import main
 from keyrow._readers.binary.files import BinaryFiles
+from keyrow._torch.distributed.module import ModuleShards
 from logs import planted, write_log
 from ranks import free_port, on_ranks
 
@@ -82,6 +83,19 @@ def test_ranks_train_on_a_log_as_one_process_does(keyrow, log, tmp_path, placeme
         keyrow("predict", tmp_path / run, log, "-o", "-")[1].split()[1:] for run in ("many", "one")
     ]
     assert list(map(float, scores[0])) == pytest.approx(list(map(float, scores[1])), abs=1e-5)
+
+
+def _lookups_that_send_ids(*arguments):
+    send = ModuleShards._send_ids
+    with mock.patch.object(ModuleShards, "_send_ids", autospec=True, side_effect=send) as spy:
+        assert _command(*arguments)[0] == 0
+    return [call.args[1].startswith("the prefetch") for call in spy.call_args_list]
+
+
+def test_only_an_epochs_first_batch_is_not_sent_ahead(log, tmp_path):
+    words = ["train", log, "--model", "dlrm", "--batch-size", 300, "--epochs", 2, "--no-test"]
+    for ahead in on_ranks(2, _lookups_that_send_ids, free_port(), tmp_path, words):
+        assert ahead == [True, False, True, True] * 2
 
 
 def test_ranks_learn_a_weighted_regression_as_one_process_does(keyrow, tmp_path):

@@ -14,7 +14,7 @@ struct Placement {
   int owner = kByKey;  // The rank that holds the whole table, unless it is sharded by key.
 
   // The hash differs from the index's. Otherwise a shard's keys would crowd a part of its index.
-  int owner_of(Key key) const {
+  KEYROW_INLINE int owner_of(Key key) const {
     if (owner != kByKey) return owner;
     return static_cast<int>((derive(0x7368617264, key) >> 32) * ranks >> 32);
   }
