@@ -57,7 +57,7 @@ test-cpp: package-with-tests
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 
 test-python: .venv/dev.stamp package-with-tests
-	@$(NEED) curl
+	@$(NEED) curl namespaces
 	$(call pytest,.venv) --ignore $(TENSORFLOW_TESTS)
 
 test-tensorflow: .venv/tensorflow.stamp package-with-tests

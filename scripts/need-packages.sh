@@ -15,6 +15,7 @@ for need in "$@"; do
     compiler) has_header omp.h || missing+=(g++) ;;
     gtest) has_header gtest/gtest.h || missing+=(libgtest-dev) ;;
     fuzzer) compgen -G "/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer-*" >/dev/null || missing+=(libclang-rt-dev) ;;
+    namespaces) PATH=$PATH:/usr/sbin:/sbin command -v ip >/dev/null || missing+=(iproute2) ;;
     python)
       python_runs 'import ensurepip, venv' || missing+=(python3-venv)
       python_runs 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")' ||
