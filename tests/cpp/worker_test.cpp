@@ -3,10 +3,13 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <cstring>
 #include <functional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+
+#include "support.h"
 
 namespace keyrow::test {
 namespace {
@@ -32,6 +35,42 @@ class TwoWorkers : public testing::Test {
   Worker first_{0, 2, 60};
   Worker second_{1, 2, 60};
 };
+
+TEST_F(TwoWorkers, TrainAndReadAsOneTable) {
+  const TableOptions options = {.dim = 3, .min_count = 3};
+  const std::vector<Table> tables = {Table(options), Table(options), Table(options)};
+  const std::array workers = {&first_, &second_};
+  for (Worker* worker : workers) worker->add_table(7, tables[worker->rank()], std::nullopt);
+  const Feature whole = {tables[2]};
+  Optimizer optimizer(tables, Sgd{.lr = 1});
+  Random random(2);
+  Keys keys(200);
+  const JaggedBatch batch = {keys, {}, BagFormat::kUniform, 1, keys.size()};
+  Floats rows(3 * keys.size());
+  for (int step = 0; step < 3; ++step) {
+    std::array<std::vector<std::string>, 2> sent = {{{"", ""}, {"", ""}}};
+    // In one step, the first worker has no gradient.
+    for (int sender = step == 1 ? 1 : 0; sender < 2; ++sender) {
+      for (Key& key : keys) key = static_cast<Key>(random() % 150);
+      const Floats values = random_floats(random, rows.size());
+      const MatrixView<const float> gradient = {values.data(), keys.size(), 3};
+      sent[sender] = workers[sender]->split_gradient(7, keys, gradient);
+      backward(lookup({&whole, 1}, batch, {rows.data(), keys.size(), 3}), {gradient});
+    }
+    for (int r = 0; r < 2; ++r)
+      workers[r]->add_gradients(7, std::array<std::string_view, 2>{sent[0][r], sent[1][r]});
+    optimizer.step();
+  }
+  const shard::RowRequests asked = second_.request_rows(7, keys, LookupMode::kFind);
+  const std::string answers = first_.answer(asked.requests[0]) + second_.answer(asked.requests[1]);
+  Floats fetched(answers.size() / sizeof(float));
+  std::memcpy(fetched.data(), answers.data(), answers.size());
+  rows = rows_of(tables[2], keys);
+  for (std::size_t i = 0; i < rows.size(); ++i)
+    ASSERT_NEAR(fetched.at(3 * asked.rows[i / 3] + i % 3), rows[i], 1e-5);
+  EXPECT_EQ(tables[0].size() + tables[1].size(), tables[2].size());
+  EXPECT_GT(tables[2].size(), 100);
+}
 
 TEST_F(TwoWorkers, AFailureStopsLookupsAndExchanges) {
   post(first_, second_, "step", "is in a step");
