@@ -20,7 +20,7 @@ import torch
 import torch.distributed as dist
 
 from keyrow._base.processes import RankError
-from keyrow._torch.distributed.gloo_latency import batch_scheduling, poll
+from keyrow._torch.distributed.gloo_latency import GlooThreads, batch_scheduling, poll
 from keyrow._torch.distributed.process_groups import groups_like, hang_up
 from keyrow._torch.tensors import empty
 
@@ -39,8 +39,10 @@ class Communicator:
 
     def __init__(self, parent: dist.ProcessGroup | None, width: int = 1) -> None:
         group = parent or dist.group.WORLD
+        self._threads = GlooThreads()
         with batch_scheduling():
             self._groups = groups_like(group)
+        self._threads.find()
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
         self.peers = [rank for rank in range(self.size) if rank != self.rank]
         self._width = 1
@@ -135,6 +137,7 @@ class Communicator:
         received = empty([sum(sizes)], sent.dtype, sent.device) if into is None else into
         if not self._groups:
             raise RankError("[shard] an earlier call failed halfway; start the job again")
+        self._threads.follow_caller()
         try:
             work = self._groups[sent.is_cuda].alltoall_base(received, sent, sizes, sent_sizes)
         except RuntimeError as error:

@@ -1,14 +1,50 @@
 """Keeps Gloo's latency down where ranks fill a machine's cores."""
 
+import ctypes
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from keyrow._base import _core
 
 _POLLING_SECONDS = 0.005
+_THREADS = Path("/proc/self/task")
+_current_core = ctypes.CDLL(None).sched_getcpu
+
+
+class GlooThreads:
+    """Those that are started under `batch_scheduling`, from now until `find`.
+
+    Where a machine has a rank for each core, they are kept on the core of the thread that calls
+    them, which yields it while it waits. Otherwise one may wake on another rank's core, and wait
+    there for a time slice while that rank computes.
+    """
+
+    def __init__(self) -> None:
+        self._earlier = _thread_ids()
+        self._threads: list[str] = []
+        self._core = -1
+
+    def find(self) -> None:
+        ranks = os.environ.get("LOCAL_WORLD_SIZE", "")  # Torchrun sets it.
+        if not ranks.isdecimal() or int(ranks) < len(os.sched_getaffinity(0)):
+            return
+        for thread in _thread_ids() - self._earlier:
+            with suppress(OSError):
+                if os.sched_getscheduler(int(thread)) == os.SCHED_BATCH:
+                    self._threads.append(thread)
+
+    def follow_caller(self) -> None:
+        if not self._threads or (core := _current_core()) in (self._core, -1):
+            return
+        self._core = core
+        for thread in self._threads:
+            with suppress(OSError):
+                if (_THREADS / thread).exists():  # Its id may be another process's by now.
+                    os.sched_setaffinity(int(thread), [core])
 
 
 @contextmanager
@@ -36,3 +72,9 @@ def poll(work: Any) -> None:
 def _set_policy(policy: int) -> None:
     with suppress(OSError):  # Some sandboxes refuse.
         os.sched_setscheduler(0, policy, os.sched_param(0))
+
+
+def _thread_ids() -> set[str]:
+    with suppress(OSError):
+        return {path.name for path in _THREADS.iterdir()}
+    return set()

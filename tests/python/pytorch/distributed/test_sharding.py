@@ -109,9 +109,23 @@ def _policies(rank, size):
     with mock.patch.object(os, "sched_setscheduler", side_effect=PermissionError):
         assert shard(kr.nn.Embedding(4))(torch.tensor([rank])).shape == (1, module.table.dim)
 
+    cores = os.sched_getaffinity(0)
+    for ranks, follows in ((len(cores) - 1, False), (len(cores), True)):
+        os.environ["LOCAL_WORLD_SIZE"] = str(ranks)
+        earlier = set(os.listdir("/proc/self/task"))
+        module = shard(kr.nn.Embedding(4))
+        started = set(os.listdir("/proc/self/task")) - earlier
+        for core in (min(cores), max(cores)):
+            os.sched_setaffinity(0, [core])
+            module(torch.tensor([rank]))
+            os.sched_setaffinity(0, cores)
+            places = [os.sched_getaffinity(int(thread)) for thread in started]
+            assert places == [{core} if follows else cores] * len(started) != []
+        assert all(os.sched_getaffinity(int(thread)) == cores for thread in threads)
+
 
 @pytest.mark.skipif(os.sched_getscheduler(0) != os.SCHED_OTHER, reason="another policy is kept")
-def test_only_our_own_threads_get_the_batch_policy():
+def test_only_our_own_threads_get_the_batch_policy_and_follow_their_caller():
     on_ranks(2, _policies)
 
 
