@@ -31,26 +31,35 @@ inline std::uint64_t absorb(std::uint64_t lane, std::uint64_t word) {
   return std::rotl(lane + word * kPrime2, 31) * kPrime1;
 }
 
-[[gnu::always_inline]] inline std::uint64_t finish(std::uint64_t hash, std::string_view bytes) {
-  while (bytes.size() >= 8) {
-    hash = std::rotl(hash ^ absorb(0, take<std::uint64_t>(bytes)), 27) * kPrime1 + kPrime4;
-  }
+inline std::uint64_t mix_word(std::uint64_t hash, std::string_view& bytes) {
+  return std::rotl(hash ^ absorb(0, take<std::uint64_t>(bytes)), 27) * kPrime1 + kPrime4;
+}
+
+inline std::uint64_t avalanche(std::uint64_t hash) {
+  hash = (hash ^ (hash >> 33)) * kPrime2;
+  hash = (hash ^ (hash >> 29)) * kPrime3;
+  return hash ^ (hash >> 32);
+}
+
+inline std::uint64_t finish(std::uint64_t hash, std::string_view bytes) {
+  while (bytes.size() >= 8) hash = mix_word(hash, bytes);
   if (bytes.size() >= 4) {
     hash = std::rotl(hash ^ take<std::uint32_t>(bytes) * kPrime1, 23) * kPrime2 + kPrime3;
   }
   while (!bytes.empty()) hash = std::rotl(hash ^ take<std::uint8_t>(bytes) * kPrime5, 11) * kPrime1;
-  hash = (hash ^ (hash >> 33)) * kPrime2;
-  hash = (hash ^ (hash >> 29)) * kPrime3;
-  return hash ^ (hash >> 32);
+  return avalanche(hash);
 }
 
 }  // namespace xxh
 
 std::uint64_t xxh64(std::string_view bytes);
 
-// The same, for a loop over short texts.
+// The same, for a loop over texts of 8 to 31 bytes. It takes any other too.
 inline std::uint64_t xxh64_inline(std::string_view bytes) {
-  return bytes.size() < 32 ? xxh::finish(bytes.size() + xxh::kPrime5, bytes) : xxh64(bytes);
+  if (bytes.size() < 8 || bytes.size() >= 32) return xxh64(bytes);
+  const std::uint64_t start = bytes.size() + xxh::kPrime5;
+  const std::uint64_t hash = xxh::mix_word(start, bytes);
+  return bytes.empty() ? xxh::avalanche(hash) : xxh::finish(hash, bytes);
 }
 
 // The same, for bytes that come in pieces.

@@ -29,7 +29,6 @@ constexpr std::size_t kMaxBytes = std::size_t{1} << 30;
 std::uint64_t end_bits(const char* bytes, char separator) {
   std::uint64_t bits = 0;
 #ifdef __SSE2__
-  // NOLINTBEGIN(portability-simd-intrinsics)
   for (std::size_t i = 0; i < kStride; i += 16) {
     const __m128i part = _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes + i));
     const auto is = [&](char c) { return _mm_cmpeq_epi8(part, _mm_set1_epi8(c)); };
@@ -37,7 +36,6 @@ std::uint64_t end_bits(const char* bytes, char separator) {
         _mm_movemask_epi8(_mm_or_si128(is(separator), _mm_or_si128(is('\n'), is('\r'))));
     bits |= static_cast<std::uint64_t>(found) << i;
   }
-  // NOLINTEND(portability-simd-intrinsics)
 #else
   std::array<char, kStride> flags;  // NOLINT(*-member-init)
   for (std::size_t i = 0; i < kStride; ++i) {
