@@ -66,6 +66,12 @@ void bind_lookup(nb::module_& module) {
           },
           nb::arg("values"), nb::arg("owner").none(), nb::arg("output"), nb::arg("scale") = 1.0F)
       .def(
+          "copy_gradient",
+          [](const Plan& plan, const RawMatrix& values, std::size_t output) {
+            copy_gradient(plan, view_of(values), output);
+          },
+          ReleaseGil())
+      .def(
           "weight_gradient",
           [](const Plan& plan, const RawMatrix& values, const MutableArray& result) {
             weight_gradient(plan, view_of(values), span_of<float>({"backward", "result"}, result));

@@ -26,6 +26,8 @@ void bind_optimizer(nb::module_& module) {
   module.def(
       "gradient_norm", [](Tables tables) { return gradient_norm(tables); }, ReleaseGil());
   module.def(
+      "gradient_norms", [](Tables tables) { return gradient_norms(tables); }, ReleaseGil());
+  module.def(
       "scale_gradients", [](Tables tables, double factor) { scale_gradients(tables, factor); },
       ReleaseGil());
   module.def(

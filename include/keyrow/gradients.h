@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "keyrow/table.h"
 
@@ -12,6 +13,9 @@ namespace keyrow {
 // The 2-norm over these tables, taken after each key's gradients are summed; nothing if none of
 // them has a gradient. It is not finite if any gradient that would be applied is not.
 std::optional<double> gradient_norm(std::span<const Table> tables);
+
+// The same for each table by itself, all in one pass.
+std::vector<std::optional<double>> gradient_norms(std::span<const Table> tables);
 
 bool has_gradient(const Table& table);
 

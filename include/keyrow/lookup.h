@@ -65,6 +65,9 @@ struct Gradient {
 // Adds the gradient of an output to what is pending for its tables. No row changes.
 void backward(const Plan& plan, const Gradient& gradient, std::size_t output = 0);
 
+// For values that backward() got with an owner: the tables take a copy, and let go of the owner.
+void copy_gradient(const Plan& plan, MatrixView<const float> values, std::size_t output = 0);
+
 // Writes the gradient of each weight of a pooled lookup, from the rows as they are now.
 void weight_gradient(const Plan& plan, MatrixView<const float> gradient, std::span<float> result);
 

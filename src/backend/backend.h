@@ -75,6 +75,8 @@ class Store {
   // and after a failure none. Waiting keys come last, and those that have a row are ignored.
   virtual void expect_rows(std::size_t count) = 0;
   virtual void put(const Slice& slice) = 0;
+  // For the next `count` keys, if the store has the room for them in host memory; or else null.
+  virtual Appender appender(std::size_t /*count*/) { return nullptr; }
   virtual void finish_loading(const TableStats& counters) = 0;
 
   // For increments. From the first call of track(), each row has eight "saved" bits, one for each
@@ -152,8 +154,8 @@ class Backend {
   // before the first change.
   virtual void step(std::span<const StepJob> jobs, const std::function<void()>& ready) const = 0;
 
-  // Over the summed gradients of all jobs. It does not depend on the order of the rows.
-  virtual double squared_norm(std::span<const StepJob> jobs) const = 0;
+  // Of each job's summed gradients, in one pass. They do not depend on the order of the rows.
+  virtual std::vector<double> squared_norms(std::span<const StepJob> jobs) const = 0;
 
   // See keyrow/frontend/gather.h, which has checked the shapes.
   virtual void gather(MatrixView<const char> matrix, IntView index,

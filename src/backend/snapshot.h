@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "keyrow/snapshot.h"
@@ -23,6 +24,13 @@ struct Slice {
   std::span<const float> state = {};
   std::span<const KeyUsage> usage = {};
 };
+
+// Reads bytes of a slice's rows or state, from this offset on. Several threads may call it at once.
+using FieldReader = std::function<void(std::uint64_t offset, std::span<char> bytes)>;
+
+// Does what Store::put() does, but has the rows and any state read straight into their places.
+using Appender =
+    std::function<void(const Slice& slice, const FieldReader& rows, const FieldReader& state)>;
 
 struct StoreTotals {
   TableStats stats;

@@ -13,6 +13,7 @@ namespace keyrow::checkpoint {
 namespace {
 
 constexpr std::size_t kSliceBytes = std::size_t{4} << 20;  // Small enough to stay in the cache.
+constexpr std::size_t kAppendedKeys = std::size_t{1} << 18;
 
 // A part's keys and usage, in slices. It checks them on the way, since a file may change between
 // its verification and its use.
@@ -121,6 +122,31 @@ class Selection {
   std::vector<Block> copies_;
 };
 
+// Reads the tensor of this name for the slice at which `keys` stands.
+FieldReader field_reader(const TensorReader& file, const char* name, const KeyReader& keys,
+                         std::size_t item_bytes) {
+  return [&file, tensor = &file.tensor(name), &keys, item_bytes](std::uint64_t offset,
+                                                                 std::span<char> bytes) {
+    file.read(*tensor, keys.first() * item_bytes + offset, bytes);
+  };
+}
+
+// For rows that the table takes as they are.
+void append_part(const Directory& directory, const TableRecord& record, const Part& part,
+                 bool with_state, const TableOptions& options, const Appender& append) {
+  KeyReader keys(directory, record, part, options.padding_idx, kAppendedKeys);
+  const FieldReader rows = field_reader(keys.file(), "rows", keys, row_bytes_of(options));
+  std::optional<TensorReader> state_file;
+  FieldReader state;
+  if (with_state && part.state && record.optimizer->width > 0) {
+    state_file.emplace(directory, *part.state).expect(record.state_tensors_of(part));
+    state = field_reader(*state_file, "state", keys, record.optimizer->width * sizeof(float));
+  }
+  while (keys.next()) {
+    append({.key_kind = KeyKind::kRows, .keys = keys.keys(), .usage = keys.usage()}, rows, state);
+  }
+}
+
 }  // namespace
 
 void check_part(const Directory& directory, const TableRecord& record, const Part& part,
@@ -150,8 +176,13 @@ void apply_part(const Directory& directory, const TableRecord& record, const Par
                 bool with_state, const UsageEstimate* estimate, const TableOptions& options,
                 const Placement& placement, Store& store) {
   const bool has_rows = part.kind == PartKind::kRows;
-  const std::size_t dim = has_rows ? options.dim : 0;
   const bool estimates = has_rows && estimate != nullptr;
+  if (has_rows && !estimates && record.options.dtype == options.dtype &&
+      placement.shard_count() == 1) {
+    if (const Appender append = store.appender(part.count))
+      return append_part(directory, record, part, with_state, options, append);
+  }
+  const std::size_t dim = has_rows ? options.dim : 0;
   const std::size_t width = (with_state || estimates) && part.state ? record.optimizer->width : 0;
   KeyReader reader(directory, record, part, options.padding_idx,
                    kSliceBytes / (64 + 4 * (dim + width)));

@@ -79,19 +79,21 @@ class CpuBackend final : public Backend {
     retain(jobs);
   }
 
-  double squared_norm(std::span<const StepJob> jobs) const override {
-    std::vector<ExactSum> sums(num_threads());
+  std::vector<double> squared_norms(std::span<const StepJob> jobs) const override {
+    std::vector<ExactSum> sums(num_threads() * jobs.size());
     for_each_gradient_sum(
         jobs, [] {},
         [&](const SumBlock& block) {
           const std::size_t dim = store_of(jobs[block.job]).dim();
+          ExactSum& sum = sums[block.worker * jobs.size() + block.job];
           for (std::size_t i = 0; i < block.count; ++i) {
-            sums[block.worker].add(sum_of_squares(block.sums + i * dim, dim));
+            sum.add(sum_of_squares(block.sums + i * dim, dim));
           }
         });
-    ExactSum total;
-    for (const ExactSum& sum : sums) total.add(sum);
-    return total.value();
+    for (std::size_t i = jobs.size(); i < sums.size(); ++i) sums[i % jobs.size()].add(sums[i]);
+    std::vector<double> totals(jobs.size());
+    for (std::size_t j = 0; j < jobs.size(); ++j) totals[j] = sums[j].value();
+    return totals;
   }
 
   void gather(MatrixView<const char> matrix, IntView index,

@@ -44,16 +44,21 @@ class KeyIndex {
   }
 
   // Returns the key's row, which is `row` if the key is new.
-  RowId insert(Key key, RowId row) noexcept {
-    for (IndexLine* line = view_.home(key);; ++line) {
+  RowId insert(Key key, RowId row) noexcept { return insert(view_.home(key), key, row); }
+  RowId insert(IndexLine* home, Key key, RowId row) noexcept {
+    for (IndexLine* line = home;; ++line) {
+      // The number of keys in a line cannot be predicted, so no branch depends on it.
+      RowId known = kNoRow;
+      int used = 0;
       for (int slot = 0; slot < kLineSlots; ++slot) {
-        if (line->rows[slot] == kNoRow) {
-          line->keys[slot] = key;
-          ++size_;
-          return line->rows[slot] = row;
-        }
-        if (line->keys[slot] == key) return line->rows[slot];
+        known |= line->rows[slot] & -static_cast<RowId>(line->keys[slot] == key);
+        used += line->rows[slot] != kNoRow ? 1 : 0;
       }
+      if (known != kNoRow) return known;
+      if (used == kLineSlots) continue;
+      line->keys[used] = key;
+      ++size_;
+      return line->rows[used] = row;
     }
   }
 

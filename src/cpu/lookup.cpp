@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::size_t kIdGrain = 768;
 constexpr std::size_t kFindChunk = 4096;
+constexpr std::size_t kShortFeature = 1 << 15;
 
 // Returns each feature's number of misses.
 std::vector<std::size_t> find_rows(const CpuPlan& plan, IntView keys) {
@@ -35,6 +36,51 @@ std::vector<std::size_t> find_rows(const CpuPlan& plan, IntView keys) {
   });
   std::vector<std::size_t> misses(plan.features.size());
   for (const Chunk& chunk : chunks) misses[chunk.feature] += chunk.misses;
+  return misses;
+}
+
+PoolTask pool_task(const LookupRequest& request, const CpuPlan& plan, std::size_t f,
+                   bool streaming) {
+  const FeaturePlan& feature = plan.features[f];
+  const MatrixView<float>& output = request.outputs[request.features[f].output];
+  return {.rows = feature.store->rows().view(),
+          .ids = feature.ids,
+          .offsets = feature.offsets,
+          .weights = feature.weights,
+          .scales = feature.scales,
+          .begin = 0,
+          .end = feature.bags,
+          .output = feature.bags > 0 ? output.data + feature.column : nullptr,
+          .stride = output.stride,
+          .streaming = streaming};
+}
+
+// Whether each feature is so little work that meeting the other threads twice would show.
+bool is_short(const CpuPlan& plan) {
+  return std::ranges::all_of(plan.features, [](const FeaturePlan& feature) {
+    return (feature.count + feature.bags) * (feature.store->dim() + 16) <= kShortFeature;
+  });
+}
+
+// Like find_rows, but also pools each feature that has no misses.
+std::vector<std::size_t> find_and_pool(const LookupRequest& request, const CpuPlan& plan) {
+  const std::size_t count = plan.features.size();
+  std::vector<std::size_t> misses(count);
+  const int threads = threads_for(plan.id_count, kIdGrain);
+  const std::size_t runs = std::min(count, 2 * std::size_t{1} * threads);
+  parallel_for(runs, threads, Scheduling::kWorkStealing, [&](std::size_t run, int /*worker*/) {
+    const std::size_t begin = count * run / runs;
+    const std::size_t end = count * (run + 1) / runs;
+    for (std::size_t f = begin; f < end; ++f) {
+      const FeaturePlan& feature = plan.features[f];
+      const IntView keys = request.batch.keys.subview(feature.first, feature.count);
+      if (const std::size_t missed = feature.store->find(keys, feature.ids)) misses[f] = missed;
+    }
+    for (std::size_t f = begin; f < end; ++f) {
+      if (misses[f] == 0 && plan.features[f].bags > 0)
+        kernels().pool(pool_task(request, plan, f, /*streaming=*/false));
+    }
+  });
   return misses;
 }
 
@@ -90,9 +136,12 @@ void add_insertion(std::vector<Insertion>& insertions, const FeaturePlan& featur
 std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
   auto plan = std::make_shared<CpuPlan>(request);
   const IntView keys = request.batch.keys;
-  std::vector<std::size_t> misses = find_rows(*plan, keys);
+  const bool pools_at_once = request.reads && is_short(*plan);
+  const std::vector<std::size_t> misses =
+      pools_at_once ? find_and_pool(request, *plan) : find_rows(*plan, keys);
 
-  ShortList<PoolTask> tasks(misses.size());
+  ShortList<PoolTask> tasks;
+  tasks.reserve(misses.size());
   std::vector<Insertion> insertions;
   std::vector<std::pair<std::size_t, Preview>> previews;
   for (std::size_t f = 0; f < misses.size(); ++f) {
@@ -102,12 +151,10 @@ std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
     const LookupMode mode = request.features[f].mode;
     if (mode == LookupMode::kFind || feature.store->has_admission()) {
       if (feature.counts) plan->keep_waiting_keys(feature, keys);
-      if (mode == LookupMode::kPreview) misses[f] = 0;
       continue;
     }
     if (mode == LookupMode::kInsert) add_insertion(insertions, feature, keys, misses[f]);
     if (mode == LookupMode::kPreview) previews.emplace_back(f, Preview(feature, keys));
-    misses[f] = 0;
   }
   reserve_missing(insertions);
   insert_reserved(insertions);  // Nothing from here on can fail.
@@ -115,22 +162,18 @@ std::shared_ptr<const CpuPlan> lookup(const LookupRequest& request) {
 
   std::size_t output_bytes = 0;
   for (const auto& output : request.outputs) output_bytes += output.rows * output.columns * 4;
-  for (std::size_t f = 0; f < tasks.size(); ++f) {
-    const FeaturePlan& feature = plan->features[f];
-    const MatrixView<float>& output = request.outputs[request.features[f].output];
-    tasks[f] = {.rows = feature.store->rows().view(),
-                .ids = feature.ids,
-                .offsets = feature.offsets,
-                .weights = feature.weights,
-                .scales = feature.scales,
-                .begin = 0,
-                .end = feature.bags,
-                .output = feature.bags > 0 ? output.data + feature.column : nullptr,
-                .stride = output.stride,
-                .streaming = output_bytes >= kStreamingBytes};
-    if (misses[f] > 0) feature.store->count_misses(misses[f]);
+  auto preview = previews.begin();
+  for (std::size_t f = 0; f < misses.size(); ++f) {
+    if (pools_at_once && misses[f] == 0) continue;
+    tasks.push_back(pool_task(request, *plan, f, output_bytes >= kStreamingBytes));
+    if (preview != previews.end() && preview->first == f)
+      (preview++)->second.replace_source(tasks.back());
+    const CpuStore& store = *plan->features[f].store;
+    const LookupMode mode = request.features[f].mode;
+    const bool stay_missing =
+        mode == LookupMode::kFind || (mode == LookupMode::kInsert && store.has_admission());
+    if (misses[f] > 0 && stay_missing) store.count_misses(misses[f]);
   }
-  for (const auto& [f, preview] : previews) preview.replace_source(tasks[f]);
   pool(tasks);
   return plan;
 }

@@ -19,12 +19,6 @@ void copy_items(std::size_t count, std::size_t bytes, const auto& target, const 
   });
 }
 
-void put_usage(Retention& retention, const Buffer<RowId>& ids, std::span<const KeyUsage> usage) {
-  for (std::size_t i = 0; retention.rows && i < usage.size(); ++i) {
-    retention.rows->overwrite(ids[i], usage[i].count, retention.clock - usage[i].age);
-  }
-}
-
 // Room for them has been reserved.
 void put_waiting(const CpuStore& store, std::span<const KeyUsage> waiting) {
   Retention& retention = *store.retention();
@@ -83,6 +77,7 @@ void CpuStore::read(KeyKind key_kind, Field field, std::span<const Key> keys, vo
 void CpuStore::expect_rows(std::size_t count) {
   reserve(count);
   prepare_inserts(count);
+  expected_rows_ = count;
 }
 
 void CpuStore::put(const Slice& slice) {
@@ -106,7 +101,13 @@ void CpuStore::put(const Slice& slice) {
                           : std::copy_n(&slice.state[i * width], width, state);
     }
   });
-  if (retention_) put_usage(*retention_, ids, slice.usage);
+  put_usage(ids, slice.usage);
+}
+
+void CpuStore::put_usage(const Buffer<RowId>& ids, std::span<const KeyUsage> usage) {
+  for (std::size_t i = 0; retention_ && retention_->rows && i < usage.size(); ++i) {
+    retention_->rows->overwrite(ids[i], usage[i].count, retention_->clock - usage[i].age);
+  }
 }
 
 void CpuStore::finish_loading(const TableStats& counters) {
@@ -162,7 +163,7 @@ void CpuStore::restore(const TableSnapshot& snapshot, const TableOptions& option
   for (std::size_t i = 0; retention_ && retention_->rows && i < snapshot.keys.size(); ++i) {
     retention_->rows->add({snapshot.keys[i], ids[i]}, 0, retention_->clock);
   }
-  if (retention_) put_usage(*retention_, ids, snapshot.usage);
+  put_usage(ids, snapshot.usage);
   if (has_admission()) put_waiting(*this, snapshot.waiting);
   finish_loading(snapshot.counters);
 }

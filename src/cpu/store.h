@@ -42,6 +42,7 @@ class CpuStore final : public Store {
   void read(KeyKind key_kind, Field field, std::span<const Key> keys, void* to) const override;
   void expect_rows(std::size_t count) override;
   void put(const Slice& slice) override;
+  Appender appender(std::size_t count) override;
   void finish_loading(const TableStats& counters) override;
   std::uint64_t track(std::size_t log_size) override;
   void mark_saved(std::uint8_t bit) override;
@@ -69,8 +70,11 @@ class CpuStore final : public Store {
     bool is_new;  // If so, its values and state are the caller's to fill.
   };
   Inserted insert(Key key, std::uint64_t count = 0) noexcept {
+    return insert(index().home(key), key, count);
+  }
+  Inserted insert(IndexLine* home, Key key, std::uint64_t count = 0) noexcept {
     const RowId spare = rows_.next();
-    const RowId row = index_.insert(key, spare);
+    const RowId row = index_.insert(home, key, spare);
     if (row != spare) return {row, false};
     rows_.take(key);
     changes_.note_change(row);
@@ -103,6 +107,8 @@ class CpuStore final : public Store {
   // Like find(), on all threads.
   Buffer<RowId> find_all(IntView keys, std::size_t* misses = nullptr) const;
   Buffer<RowId> find_or_insert(IntView keys, bool fills_rows = true);
+  void append(const Slice& slice, const FieldReader& rows, const FieldReader& state);
+  void put_usage(const Buffer<RowId>& ids, std::span<const KeyUsage> usage);
   void release(Key key, RowId row) noexcept;
   void remove(IntView keys) noexcept;
 
@@ -113,6 +119,7 @@ class CpuStore final : public Store {
   RowStorage rows_;
   ChangeLog changes_;
   std::unique_ptr<Retention> retention_;
+  std::size_t expected_rows_ = 0;
   std::uint64_t inserts_ = 0;
   std::uint64_t evictions_ = 0;
   mutable std::atomic<std::uint64_t> misses_ = 0;

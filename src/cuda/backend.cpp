@@ -42,8 +42,8 @@ class GpuBackend final : public Backend {
     gpu::step(Call(context_, "step"), jobs, ready);
   }
 
-  double squared_norm(std::span<const StepJob> jobs) const override {
-    return gpu::squared_norm(Call(context_, "gradient_norm"), jobs);
+  std::vector<double> squared_norms(std::span<const StepJob> jobs) const override {
+    return gpu::squared_norms(Call(context_, "gradient_norm"), jobs);
   }
 
   void gather(MatrixView<const char> matrix, IntView index,

@@ -48,6 +48,7 @@ struct UpdateGroup {
                        .coefficients = job.coefficients,
                        .noise_seed = derive(table.initial.seed, job.step),
                        .aligned = aligned});
+    jobs.push_back(&job);
     label_end += store.keys().capacity() + 1;
     entries += ids;
     pitch = std::max(pitch, table.rows.pitch);
@@ -57,6 +58,7 @@ struct UpdateGroup {
   int shift;
   std::vector<Source> sources = {};
   std::vector<Target> targets = {};
+  std::vector<const StepJob*> jobs = {};  // Of each target.
   std::size_t label_end = 0;
   std::size_t entries = 0;
   std::size_t last_count = 0;
@@ -156,6 +158,18 @@ std::vector<TableView> unreported_tables(std::span<const StepJob> jobs) {
   return views;
 }
 
+double total_of(std::span<const SquareBins> copies) {
+  ExactSum sum;
+  for (const SquareBins& bins : copies) {
+    for (std::size_t bin = 0; bin < std::size(bins.digits); ++bin) {
+      for (int d = 0; d < 3; ++d) sum.add_digits(bin, bins.digits[bin][d], 32 * d);
+    }
+    if (bins.infinities != 0) sum.add(std::numeric_limits<double>::infinity());
+    if (bins.nans != 0) sum.add(std::numeric_limits<double>::quiet_NaN());
+  }
+  return sum.value();
+}
+
 }  // namespace
 
 Gradient keep(const Call& call, const Gradient& gradient) {
@@ -195,20 +209,24 @@ void step(const Call& call, std::span<const StepJob> jobs, const std::function<v
   call.launch(unreported.size(), ReportCounters{unreported_on_gpu.data()});
 }
 
-double squared_norm(const Call& call, std::span<const StepJob> jobs) {
-  const Buffer<SquareBins> bins = call.zeros<SquareBins>(1);
-  for (const UpdateGroup& group : update_groups_of(jobs))
-    Summation(call, group).run<AddSquares>(bins.data());
-  const SquareBins totals = call.read(bins.data());
-  ExactSum sum;
-  for (const auto& copy : totals.digits) {
-    for (std::size_t bin = 0; bin < std::size(copy); ++bin) {
-      for (int d = 0; d < 3; ++d) sum.add_digits(bin, copy[bin][d], 32 * d);
-    }
+std::vector<double> squared_norms(const Call& call, std::span<const StepJob> jobs) {
+  // Tables that are few get several copies of their bins, so that atomics seldom contend.
+  const std::size_t copies = std::max<std::size_t>(16 / std::max<std::size_t>(jobs.size(), 1), 1);
+  const Buffer<SquareBins> bins = call.zeros<SquareBins>(jobs.size() * copies);
+  std::vector<const StepJob*> measured;
+  for (const UpdateGroup& group : update_groups_of(jobs)) {
+    Summation(call, group)
+        .run<AddSquares>(bins.data() + measured.size() * copies,
+                         static_cast<std::uint32_t>(copies));
+    measured.insert(measured.end(), group.jobs.begin(), group.jobs.end());
   }
-  if (totals.infinities != 0) sum.add(std::numeric_limits<double>::infinity());
-  if (totals.nans != 0) sum.add(std::numeric_limits<double>::quiet_NaN());
-  return sum.value();
+  std::vector<SquareBins> totals(jobs.size() * copies);
+  call.copy(totals.data(), bins.data(), totals.size() * sizeof(SquareBins));
+  std::vector<double> squares(jobs.size());
+  for (std::size_t m = 0; m < measured.size(); ++m) {
+    squares[measured[m] - jobs.data()] = total_of(std::span(totals).subspan(m * copies, copies));
+  }
+  return squares;
 }
 
 }  // namespace keyrow::gpu

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <span>
+#include <vector>
 
 #include "cuda/plan.h"
 
@@ -10,6 +11,6 @@ namespace keyrow::gpu {
 
 Gradient keep(const Call& call, const Gradient& gradient);
 void step(const Call& call, std::span<const StepJob> jobs, const std::function<void()>& ready);
-double squared_norm(const Call& call, std::span<const StepJob> jobs);
+std::vector<double> squared_norms(const Call& call, std::span<const StepJob> jobs);
 
 }  // namespace keyrow::gpu

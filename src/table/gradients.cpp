@@ -2,20 +2,41 @@
 
 #include <cmath>
 
+#include "base/exact_sum.h"
 #include "table/jobs.h"
 #include "table/state.h"
 
 namespace keyrow {
+namespace {
 
-std::optional<double> gradient_norm(std::span<const Table> tables) {
-  const TableLocks locks(tables, Access::kRead);
+std::map<const Store*, double> squared_norms_of(const TableLocks& locks) {
   Jobs jobs(locks.tables().size());
   for (const TableState* table : locks.tables()) {
     if (table->pending.empty() || table->frozen) continue;
     jobs.add(table->device, *table->backend, {table->store.get(), table->pending});
   }
-  if (jobs.empty()) return std::nullopt;
-  return std::sqrt(jobs.squared_norm());
+  return jobs.squared_norms();
+}
+
+}  // namespace
+
+std::optional<double> gradient_norm(std::span<const Table> tables) {
+  const auto squares = squared_norms_of(TableLocks(tables, Access::kRead));
+  if (squares.empty()) return std::nullopt;
+  ExactSum sum;
+  for (const auto& entry : squares) sum.add(entry.second);
+  return std::sqrt(sum.value());
+}
+
+std::vector<std::optional<double>> gradient_norms(std::span<const Table> tables) {
+  const TableLocks locks(tables, Access::kRead);
+  const auto squares = squared_norms_of(locks);
+  std::vector<std::optional<double>> norms(tables.size());
+  for (std::size_t t = 0; t < tables.size(); ++t) {
+    const auto found = squares.find(state_of(tables[t]).store.get());
+    if (found != squares.end()) norms[t] = std::sqrt(found->second);
+  }
+  return norms;
 }
 
 bool has_gradient(const Table& table) {

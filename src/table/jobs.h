@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <vector>
 
 #include "backend/backend.h"
@@ -12,8 +13,6 @@ namespace keyrow {
 class Jobs {
  public:
   explicit Jobs(std::size_t max_jobs) : max_jobs_(max_jobs) {}
-
-  bool empty() const { return parts_.empty(); }
 
   void add(Device device, const Backend& backend, const StepJob& job) {
     // A GPU stays locked while the later devices step. To avoid deadlock, all calls use one order.
@@ -32,10 +31,13 @@ class Jobs {
     parts_[first].backend->step(parts_[first].jobs, [this, first] { step(first + 1); });
   }
 
-  double squared_norm() const {
-    double sum = 0;
-    for (const Part& part : parts_) sum += part.backend->squared_norm(part.jobs);
-    return sum;
+  std::map<const Store*, double> squared_norms() const {
+    std::map<const Store*, double> squares;
+    for (const Part& part : parts_) {
+      const std::vector<double> values = part.backend->squared_norms(part.jobs);
+      for (std::size_t j = 0; j < values.size(); ++j) squares[part.jobs[j].store] = values[j];
+    }
+    return squares;
   }
 
  private:

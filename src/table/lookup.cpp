@@ -122,6 +122,22 @@ void check_passes(const TableState& table) {
   }
 }
 
+Gradient keep(const PlanState& plan, const Gradient& gradient, std::size_t output) {
+  if (output >= plan.outputs.size()) {
+    fail("backward", "there is no output ", output, " among ", plan.outputs.size());
+  }
+  const auto [rows, columns] = plan.outputs[output];
+  check_shape("backward", "the gradient", gradient.values, rows, columns);
+  if (plan.backend == &cpu_backend() && is_gpu_memory(gradient.values.data)) {
+    fail("backward", "the tables are on the CPU, and the gradient is on a GPU");
+  }
+  return plan.backend->keep(gradient);
+}
+
+const float* first_value(MatrixView<const float> gradient, const PlanState::Part& part) {
+  return gradient.rows > 0 ? gradient.data + part.column : nullptr;
+}
+
 }  // namespace
 
 bool Plan::trains(std::size_t output) const {
@@ -174,20 +190,12 @@ double squared_norm(const Plan& plan, const Gradient& gradient) {
   const PendingGradient pending = {
       state.device, 0, gradient.values.data, gradient.values.stride, gradient.scale, nullptr};
   const StepJob job = {state_of(state.parts[0].table).store.get(), {&pending, 1}};
-  return state.backend->squared_norm({&job, 1});
+  return state.backend->squared_norms({&job, 1})[0];
 }
 
 void backward(const Plan& plan, const Gradient& gradient, std::size_t output) {
   const PlanState& state = state_of(plan);
-  if (output >= state.outputs.size()) {
-    fail("backward", "there is no output ", output, " among ", state.outputs.size());
-  }
-  const auto [rows, columns] = state.outputs[output];
-  check_shape("backward", "the gradient", gradient.values, rows, columns);
-  if (state.backend == &cpu_backend() && is_gpu_memory(gradient.values.data)) {
-    fail("backward", "the tables are on the CPU, and the gradient is on a GPU");
-  }
-  const Gradient kept = state.backend->keep(gradient);
+  const Gradient kept = keep(state, gradient, output);
 
   const std::span<const PlanState::Part> parts = state.parts_of(output);
   const TableLocks locks(state.outputs.size() == 1 ? state.tables : tables_of(parts),
@@ -201,7 +209,7 @@ void backward(const Plan& plan, const Gradient& gradient, std::size_t output) {
     if (!part.trains || table.frozen) continue;
     PendingGradient pending = {.plan = state.device,
                                .feature = static_cast<std::size_t>(&part - state.parts.data()),
-                               .values = rows > 0 ? kept.values.data + part.column : nullptr,
+                               .values = first_value(kept.values, part),
                                .stride = kept.values.stride,
                                .scale = gradient.scale,
                                .owner = kept.owner};
@@ -224,6 +232,24 @@ void backward(const Plan& plan, const Gradient& gradient, std::size_t output) {
   for (TableState* table : opened) {
     table->read_since_backward = false;
     ++table->passes_without_optimizer;
+  }
+}
+
+void copy_gradient(const Plan& plan, MatrixView<const float> values, std::size_t output) {
+  const PlanState& state = state_of(plan);
+  const Gradient copy = keep(state, {values}, output);
+  const std::span<const PlanState::Part> parts = state.parts_of(output);
+  // Releasing these may run the caller's code, so they outlive the locks.
+  std::vector<std::shared_ptr<const void>> owners;
+  const TableLocks locks(tables_of(parts), Access::kWrite);
+  for (const PlanState::Part& part : parts) {
+    for (PendingGradient& pending : state_of(part.table).pending) {
+      if (pending.plan != state.device || pending.values != first_value(values, part)) continue;
+      owners.push_back(pending.owner);
+      pending.values = first_value(copy.values, part);
+      pending.stride = copy.values.stride;
+      pending.owner = copy.owner;
+    }
   }
 }
 

@@ -56,6 +56,31 @@ TEST(Checkpoint, AnySequenceOfSavesLoadsExactly) {
   }
 }
 
+// The increment fits the room that is left for the rows, so it too is read straight into the table.
+TEST(Checkpoint, ChangedAndNewRowsOfOneIncrementFindTheirPlaces) {
+  const ThreadCount three(3);
+  Random random(1);
+  Table table = table_of({.dim = 5});
+  Optimizer optimizer({&table, 1}, AdamW{});
+  const auto disk = std::make_shared<FakeDisk>();
+  const auto train_and_save = [&](Key first, Key end, Key stride) {
+    Keys keys;
+    for (Key key = first; key < end; key += stride) keys.push_back(key);
+    Rows(table, keys).backward(random_floats(random, 5 * keys.size()));
+    optimizer.step();
+    checkpoint::save_to(disk, std::vector{CheckpointTable{table, "", &optimizer}},
+                        {.incremental = true});
+  };
+  train_and_save(0, on_gpu() ? 60'000 : 600'000, 2);
+  train_and_save(100, 900, 3);
+  train_and_save(1001, 3001, 2);
+  ASSERT_EQ(parts_on(disk).size(), 3);
+  Table loaded = table_of({.dim = 5});
+  const Optimizer second({&loaded, 1}, AdamW{});
+  checkpoint::load_from(disk, std::vector{CheckpointTable{loaded, "", &second}}, {});
+  EXPECT_TRUE(contents_of(second, loaded) == contents_of(optimizer, table));
+}
+
 TEST(Checkpoint, AnIncrementHoldsOnlyWhatChanged) {
   Table table = table_of({.dim = 1});
   const std::vector<CheckpointTable> entries = {{table}};

@@ -1,4 +1,6 @@
 // A step sums gradients in several ways, by the numbers of ids, rows and columns.
+#include <cmath>
+
 #include "support.h"
 
 namespace keyrow::test {
@@ -48,6 +50,38 @@ TEST(Sums, AreExactOnEitherSideOfEachLimit) {
 TEST(Sums, AreExactWhenThreadsShareALargeTable) {
   const ThreadCount three(3);
   check_sums(2, 600'000, 100'000);
+}
+
+TEST(Sums, EachTableHasItsOwnNorm) {
+  std::vector<Table> tables;
+  std::vector<std::optional<double>> expected;
+  for (const std::int64_t dim : {4, 100, 9, 1, 4, 400}) {
+    const Table& table = tables.emplace_back(table_of({.dim = dim}));
+    const auto value = static_cast<float>(tables.size());
+    if (dim > 1) Rows(table, {7, 7, 7, 8, 8, 8, 8}).backward(value);
+    expected.push_back(dim > 1 ? std::optional(5 * value * std::sqrt(dim)) : std::nullopt);
+  }
+  EXPECT_EQ(gradient_norms(tables), expected);
+}
+
+TEST(Sums, ACopyOfAGradientReleasesItsOwner) {
+  const std::vector tables = {table_of({.dim = 1, .init = Constant{0}}),
+                              table_of({.dim = 2, .init = Constant{0}})};
+  Optimizer optimizer(tables, Sgd{.lr = 1});
+  const Keys keys = {5, 6};
+  Floats output(6);
+  const Plan plan = lookup(std::vector{Feature{tables[0]}, Feature{tables[1]}},
+                           {.keys = keys, .bags = {}, .format = BagFormat::kUniform, .samples = 2},
+                           {output.data(), 2, 3});
+  const auto wide = std::make_shared<Floats>(Floats{9, 1, 2, 3, 9, 4, 5, 6});
+  const MatrixView<const float> values = {wide->data() + 1, 2, 3, 4};
+  backward(plan, {values, wide, 2});
+  copy_gradient(plan, values);
+  EXPECT_EQ(wide.use_count(), 1);
+  wide->assign(8, 0);
+  optimizer.step();
+  EXPECT_EQ(rows_of(tables[0], keys), (Floats{-2, -8}));
+  EXPECT_EQ(rows_of(tables[1], keys), (Floats{-4, -6, -10, -12}));
 }
 
 }  // namespace

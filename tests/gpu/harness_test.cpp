@@ -82,6 +82,25 @@ TEST_F(Harness, SkippedUpdatesAreToldOfWhenNoLookupInserts) {
   EXPECT_EQ(reports, 1);
 }
 
+TEST_F(Harness, TheNormsOfManyTablesTakeNoMoreLaunchesOrWaitsThanOne) {
+  const auto cost = [](std::size_t count) {
+    std::vector<Table> tables;
+    std::vector<GpuRows> batches;
+    for (std::size_t t = 0; t < count; ++t) {
+      const GpuRows& batch =
+          batches.emplace_back(tables.emplace_back(table_of({.dim = 4})), keys_from(0, 225), 1);
+      batch.backward(batch.look_up());
+    }
+    synchronize();
+    const harness::Counts before = harness::counts();
+    EXPECT_EQ(gradient_norms(tables), std::vector<std::optional<double>>(count, 30));
+    return std::pair(harness::counts().launches - before.launches, harness::waits() - before.waits);
+  };
+  const auto one = cost(1);
+  EXPECT_EQ(one.second, 1);
+  EXPECT_EQ(cost(8), one);
+}
+
 TEST_F(Harness, TablesGrowWhileTheHostRunsAhead) {
   const Table table({.dim = 64, .init = Constant{0}}, device());
   Optimizer optimizer({&table, 1}, Sgd{.lr = 1});

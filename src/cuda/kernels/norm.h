@@ -28,11 +28,14 @@ KEYROW_INLINE void finish(const AddSquares& task, const Lane& lane, const NoCarr
   const auto bits = cuda::std::bit_cast<std::uint64_t>(total);
   const std::uint64_t exponent = bits >> 52 & 0x7ff;
   const std::uint64_t fraction = bits & (kOne - 1);
+  const Target& target = task.targets.of(task.segments.items[lane.item].label);
+  SquareBins& bins = task.bins[(&target - task.targets.items) * task.copies +
+                               static_cast<std::uint32_t>(lane.item) % task.copies];
   if (exponent == 0x7ff) {
-    return atomic(fraction == 0 ? task.bins->infinities : task.bins->nans).store(1, kRelaxed);
+    return atomic(fraction == 0 ? bins.infinities : bins.nans).store(1, kRelaxed);
   }
   const __uint128_t value = __uint128_t{fraction | kOne} << exponent % 32;
-  std::uint64_t* digits = task.bins->digits[lane.item % SquareBins::kCopies][exponent / 32];
+  std::uint64_t* digits = bins.digits[exponent / 32];
   KEYROW_UNROLL
   for (int d = 0; d < 3; ++d) {
     atomic(digits[d]).fetch_add(static_cast<std::uint32_t>(value >> 32 * d), kRelaxed);

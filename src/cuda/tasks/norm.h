@@ -1,4 +1,4 @@
-// The arguments of the kernels that compute the norm of the summed gradients.
+// The arguments of the kernels that compute the norms of the summed gradients.
 #pragma once
 
 #include <cstddef>
@@ -8,16 +8,16 @@
 
 namespace keyrow::gpu {
 
-// ExactSum's bins as 32-bit digits, in several copies so that atomics seldom contend.
+// ExactSum's bins as 32-bit digits.
 struct SquareBins {
-  static constexpr int kCopies = 16;
-  std::uint64_t digits[kCopies][64][3];
+  std::uint64_t digits[64][3];
   std::uint64_t infinities;
   std::uint64_t nans;
 };
 
 struct AddSquares : Sums {
-  SquareBins* bins;
+  SquareBins* bins;  // `copies` for each target.
+  std::uint32_t copies;
 };
 
 }  // namespace keyrow::gpu
