@@ -3,23 +3,11 @@
 #include <atomic>
 #include <stdexcept>
 
-#include "arrays.h"
+#include "exchange_api.h"
 #include "module.h"
 
 namespace keyrow::bindings {
 namespace {
-
-// The layout of DLPackExchangeAPI in DLPack 1.x, which a framework's tensor type offers as
-// `__dlpack_c_exchange_api__`.
-struct ExchangeApi {
-  using StreamGetter = int (*)(std::int32_t device_type, std::int32_t index, void** stream);
-
-  std::uint32_t major;
-  std::uint32_t minor;
-  const ExchangeApi* older;  // The table of an earlier major version, or null.
-  void* tensor_functions[4];
-  StreamGetter current_work_stream;
-};
 
 std::atomic<ExchangeApi::StreamGetter> stream_getter = nullptr;
 
@@ -33,12 +21,9 @@ void* current_stream(int index) {
 }
 
 void follow_streams(nb::handle capsule, int index) {
-  const auto* api =
-      static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  if (api == nullptr) throw nb::python_error();
-  while (api != nullptr && api->major != 1) api = api->older;
-  if (api == nullptr || api->current_work_stream == nullptr)
-    throw std::runtime_error("[cuda] the framework does not offer its streams through DLPack 1");
+  const ExchangeApi* api = &ExchangeApi::of(capsule);
+  if (api->current_work_stream == nullptr)
+    throw std::runtime_error("[cuda] the framework does not offer its streams through DLPack");
   void* stream = nullptr;
   if (api->current_work_stream(nb::device::cuda::value, index, &stream) != 0)
     throw nb::python_error();

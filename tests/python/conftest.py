@@ -115,3 +115,9 @@ def no_picture(monkeypatch):
 def log(keyrow, tmp_path):
     assert keyrow("generate", tmp_path / "log.tsv", "--rows", 1001)[0] == 0
     return tmp_path / "log.tsv"
+
+
+@pytest.fixture
+def borrowing(monkeypatch):
+    """Tables hold even the smallest gradients as they hold large ones: without a copy."""
+    monkeypatch.setattr("keyrow._torch.nn.gradient_matrix.BORROWED_FROM", 0)

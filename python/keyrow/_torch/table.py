@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -36,6 +36,9 @@ class Table(BaseTable):
     """
 
     _shard: TableShard | None = None
+    # The tables whose gradients are measured together with its own: those of its optimizer.
+    _measured_with: Iterable["Table"] = ()
+    _norm: tuple[object, float | None] = None, None  # A `_gradient_version`, and the norm at it.
 
     def __init__(self, config: TableConfig, device: Device = None) -> None:
         check_new_table(config)
@@ -190,7 +193,13 @@ class Table(BaseTable):
         """For a sharded table, over all ranks, and so collective."""
         if self._shard is not None:
             return self._shard.gradient_norm()
-        return with_torchs_spare_memory(_core.gradient_norm)([self._native])
+        if self._norm[0] != self._gradient_version():
+            tables = (t for t in (self, *self._measured_with) if t._shard is None)
+            stale = {t: now for t in tables if (now := t._gradient_version()) != t._norm[0]}
+            norms = with_torchs_spare_memory(_core.gradient_norms)([t._native for t in stale])
+            for (table, version), norm in zip(stale.items(), norms, strict=True):
+                table._norm = version, norm
+        return self._norm[1]
 
     def _has_gradient(self) -> bool:
         """For a sharded table the same on all ranks, without asking them."""

@@ -23,6 +23,9 @@ _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 # A DLPack capsule of the very memory of a plain tensor.
 capsule: Callable[[torch.Tensor], object] = dlpack.to_dlpack  # type: ignore[attr-defined]
 
+# The engine's quick calls, which decline all but the plainest tensors on the CPU.
+HOST_TENSORS = _core.HostTensors(torch.Tensor, (torch.Tensor.is_neg, is_zero_tensor))
+
 
 def check_tensor(operation: str, name: str, value: object) -> torch.Tensor:
     if not isinstance(value, torch.Tensor):

@@ -24,7 +24,7 @@ from keyrow._torch.torch_function import listed
 _SUPPORTED = all(
     hasattr(torch._C, name) for name in ("_data_address", "_storage_Use_Count")
 ) and all(hasattr(torch.Tensor, name) for name in ("_lazy_clone", "_use_count"))
-_storage_address: Callable[[torch.Tensor], int] = getattr(
+storage_address: Callable[[torch.Tensor], int] = getattr(
     torch._C, "_data_address", torch.Tensor.data_ptr
 )
 
@@ -33,7 +33,7 @@ def read_only_address(matrix: torch.Tensor) -> int:
     """Of a float32 tensor. `data_ptr()` asks for write access, which copies if there is a clone."""
     if not _SUPPORTED:
         return matrix.data_ptr()
-    return _storage_address(matrix) + 4 * int(matrix.storage_offset())
+    return storage_address(matrix) + 4 * int(matrix.storage_offset())
 
 
 class _Borrowed(torch.Tensor):
@@ -88,17 +88,17 @@ class Clone:
 
     def __del__(self) -> None:
         # The entry goes first: once the clone is freed, another tensor may get its address.
-        _clones.pop(self._address, None)
+        clones.pop(self._address, None)
         del self._clone
         if type(original := self._original()) is _Borrowed:
             original.__class__ = torch.Tensor  # type: ignore[assignment]
-            if _storage_address(original) in _clones:  # It was written to, and has a newer clone.
+            if storage_address(original) in clones:  # It was written to, and has a newer clone.
                 original.__class__ = _Borrowed
             else:
                 original.data_ptr()
 
 
-_clones: dict[int, "weakref.ref[Clone]"] = {}  # By the address of their storage.
+clones: dict[int, "weakref.ref[Clone]"] = {}  # By the address of their storage.
 
 
 def borrow(gradient: torch.Tensor) -> Clone | None:
@@ -109,19 +109,23 @@ def borrow(gradient: torch.Tensor) -> Clone | None:
     return clone
 
 
-def _clone_of(gradient: torch.Tensor) -> Clone | None:
+def can_clone(gradient: torch.Tensor) -> bool:
     if not _SUPPORTED or type(gradient) is not torch.Tensor:
-        return None
+        return False
     # Torch would make the copy on the default stream, without waiting for any other.
-    if gradient.is_cuda and torch.cuda.current_stream(gradient.device).cuda_stream != 0:
+    return not gradient.is_cuda or torch.cuda.current_stream(gradient.device).cuda_stream == 0
+
+
+def _clone_of(gradient: torch.Tensor) -> Clone | None:
+    if not can_clone(gradient):
         return None
-    address = _storage_address(gradient)
-    if (known := _clones.get(address)) is not None:
+    address = storage_address(gradient)
+    if (known := clones.get(address)) is not None:
         return known()
     # A view, or an export through DLPack, is one more reference. Memory that came from elsewhere,
     # or is shared with NumPy, is not resizable.
     storage = gradient.untyped_storage()
-    tensors, storages = _use_counts(gradient, storage)
+    tensors, storages = use_counts(gradient, storage)
     max_tensors, max_storages = _unshared_use_counts()
     if tensors > max_tensors or storages > max_storages or not storage.resizable():
         return None
@@ -129,18 +133,18 @@ def _clone_of(gradient: torch.Tensor) -> Clone | None:
         clone = Clone(gradient, gradient._lazy_clone(), address)
     except RuntimeError:  # As for a tensor in shared memory.
         return None
-    _clones[address] = weakref.ref(clone)
+    clones[address] = weakref.ref(clone)
     return clone
 
 
-def _use_counts(tensor: torch.Tensor, storage: torch.UntypedStorage) -> tuple[int, int]:
+def use_counts(tensor: torch.Tensor, storage: torch.UntypedStorage) -> tuple[int, int]:
     """The numbers of references, within torch, to a tensor and to its storage."""
     return tensor._use_count(), torch._C._storage_Use_Count(storage._cdata)  # type: ignore[attr-defined]
 
 
 @cache
 def _unshared_use_counts() -> tuple[int, int]:
-    """What `_use_counts` gives in a backward for a gradient that one variable holds. Autograd's own
+    """What `use_counts` gives in a backward for a gradient that one variable holds. Autograd's own
     references differ between versions of torch, so they are counted here."""
     seen = []
 
@@ -151,7 +155,7 @@ def _unshared_use_counts() -> tuple[int, int]:
 
         @staticmethod
         def backward(ctx: Any, gradient: torch.Tensor) -> None:
-            seen.append(_use_counts(gradient, gradient.untyped_storage()))
+            seen.append(use_counts(gradient, gradient.untyped_storage()))
 
     with torch.enable_grad():
         leaf = torch.zeros(1, device="cpu", requires_grad=True)

@@ -29,16 +29,16 @@ class KeyedTensor:
 
     @staticmethod
     def _of(keys: list[str], length_per_key: list[int], values: torch.Tensor) -> "KeyedTensor":
-        """For arguments that are known to fit."""
+        """For arguments that are known to fit. It shares the lists, and never hands them out."""
         keyed = object.__new__(KeyedTensor)
-        keyed._keys, keyed._length_per_key, keyed._values = keys[:], length_per_key[:], values
+        keyed._keys, keyed._length_per_key, keyed._values = keys, length_per_key, values
         return keyed
 
     def keys(self) -> list[str]:
-        return self._keys
+        return self._keys[:]
 
     def length_per_key(self) -> list[int]:
-        return self._length_per_key
+        return self._length_per_key[:]
 
     def offset_per_key(self) -> list[int]:
         return list(accumulate(self._length_per_key, initial=0))

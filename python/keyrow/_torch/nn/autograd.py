@@ -7,10 +7,12 @@ import torch
 from torch.autograd.function import once_differentiable
 
 from keyrow._base import _core
-from keyrow._torch.devices import with_torchs_spare_memory
 from keyrow._torch.eager import eager
-from keyrow._torch.nn.gradient_matrix import keep_until_step, raw_matrix, with_dense_rows
-from keyrow._torch.tensors import capsule
+from keyrow._torch.internals.copy_on_write import clones
+from keyrow._torch.internals.gradient_views import loans
+from keyrow._torch.nn import gradient_matrix
+from keyrow._torch.nn.gradient_matrix import hand_over, raw_matrix, with_dense_rows
+from keyrow._torch.tensors import HOST_TENSORS, capsule
 
 # Autograd records a function only if one of its inputs requires a gradient. This is that input.
 with torch.inference_mode(False):
@@ -54,12 +56,13 @@ class _ToTables(torch.autograd.Function):
 
     @staticmethod
     @eager
-    @with_torchs_spare_memory
     def backward(ctx: Any, gradient: torch.Tensor | None) -> tuple[None, ...]:
         if gradient is not None:
             plan, index = ctx.lookup
-            values, owner = keep_until_step(gradient)
-            plan.backward(values, owner, index)
+            # The quick call asks for write access, which would copy memory that has a clone.
+            limit = gradient_matrix.BORROWED_FROM
+            if clones or loans or not HOST_TENSORS.backward(plan, gradient, index, limit):
+                hand_over(plan, index, gradient)
         return None, None, None, None
 
 

@@ -1,20 +1,41 @@
 """Hands an output's gradient to the engine, as a float32 matrix with any stride between rows."""
 
+from functools import partial
+
 import torch
 
+from keyrow._base import _core
+from keyrow._torch.devices import with_torchs_spare_memory
 from keyrow._torch.internals.copy_on_write import borrow, read_only_address, unmark
+from keyrow._torch.internals.gradient_views import borrow_view, is_view
 from keyrow._torch.tensors import in_memory
 
 RawMatrix = tuple[int, int, int, int]  # Address, rows, columns and stride.
 
+# Fewer values are copied in less time than it takes to borrow them.
+BORROWED_FROM = 1 << 17
 
-def keep_until_step(gradient: torch.Tensor) -> tuple[RawMatrix, object]:
-    """The gradient's values, and an object that keeps them unchanged for as long as it lives; or
-    None for that, if the engine must copy them. Call it straight from a `backward`, with its
-    argument: `borrow` counts the references to the tensor."""
+
+@with_torchs_spare_memory
+def hand_over(plan: _core.Plan, output: int, gradient: torch.Tensor) -> None:
+    """Makes it pending for the tables of that output, which read it in place if nothing can change
+    it before the step. Pass a `backward`'s own argument: borrowing counts the references to it."""
     unmark(gradient)  # It may have reached another lookup too.
     dense = with_dense_rows(gradient)
-    return raw_matrix(dense), borrow(gradient) if dense is gradient else dense
+    values = _, rows, columns, stride = raw_matrix(dense)
+    owner: object
+    if dense is not gradient:
+        owner = dense
+    elif (rows if stride else 1) * columns < BORROWED_FROM:
+        owner = None
+    elif not is_view(gradient):
+        owner = borrow(gradient)
+    else:
+        owner = borrow_view(gradient, partial(_copy, plan, values, output))
+    plan.backward(values, owner, output)
+
+
+_copy = with_torchs_spare_memory(_core.Plan.copy_gradient)
 
 
 def with_dense_rows(gradient: torch.Tensor) -> torch.Tensor:

@@ -6,10 +6,11 @@ import torch
 
 from keyrow._base import _core
 from keyrow._tables.config import POOLINGS
-from keyrow._torch.devices import with_torchs_spare_memory
+from keyrow._torch.devices import CPU, with_torchs_spare_memory
+from keyrow._torch.eager import refuse_export
 from keyrow._torch.nn.batch import Layout, native_batch
 from keyrow._torch.table import Table
-from keyrow._torch.tensors import capsule, empty
+from keyrow._torch.tensors import HOST_TENSORS, capsule, empty
 
 
 def native_features(tables: Sequence[Table], inputs: Sequence[int]) -> _core.Features:
@@ -20,8 +21,39 @@ def native_features(tables: Sequence[Table], inputs: Sequence[int]) -> _core.Fea
     return features
 
 
-@with_torchs_spare_memory
 def pool(
+    features: _core.Features,
+    width: int,
+    ids: torch.Tensor,
+    layout: Layout,
+    weights: torch.Tensor | None,
+    mode: _core.LookupMode,
+    device: torch.device,
+) -> tuple[_core.Plan, torch.Tensor]:
+    if device is CPU and weights is None:
+        refuse_export("lookup")
+        if result := HOST_TENSORS.pool(features, ids, layout, width, mode):
+            return result
+    return _pool_any(features, width, ids, layout, weights, mode, device)
+
+
+def read_rows(
+    features: _core.Features,
+    shapes: Sequence[tuple[int, int]],
+    ids: torch.Tensor,
+    layout: Layout,
+    mode: _core.LookupMode,
+    device: torch.device,
+) -> tuple[_core.Plan, list[torch.Tensor]]:
+    if device is CPU:
+        refuse_export("lookup")
+        if result := HOST_TENSORS.read_rows(features, ids, layout, shapes, mode):
+            return result
+    return _read_any_rows(features, shapes, ids, layout, mode, device)
+
+
+@with_torchs_spare_memory
+def _pool_any(
     features: _core.Features,
     width: int,
     ids: torch.Tensor,
@@ -36,7 +68,7 @@ def pool(
 
 
 @with_torchs_spare_memory
-def read_rows(
+def _read_any_rows(
     features: _core.Features,
     shapes: Sequence[tuple[int, int]],
     ids: torch.Tensor,

@@ -1,5 +1,6 @@
 """The base of the optimizers for tables."""
 
+import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
 from operator import is_
@@ -45,6 +46,7 @@ class SparseOptimizer(BaseOptimizer):
         # For each group, the settings that the engine has; None if one is a tensor or a callable,
         # which must be read at each step.
         self._known_values: dict[int, list[Any] | None] = {}
+        self._tables: weakref.WeakSet[Table] = weakref.WeakSet()
         self._sharded_over: dict[Communicator, None] = {}
         self.defaults = defaults
         _core.validate_rule(self._rule(defaults))
@@ -67,6 +69,9 @@ class SparseOptimizer(BaseOptimizer):
         tables = [anchor.table._native for anchor in group["params"]]
         self._native.add_group(tables, self._rule(group))
         self.param_groups.append(group)
+        for anchor in group["params"]:
+            self._tables.add(anchor.table)
+            anchor.table._measured_with = self._tables
         self._sharded_over |= {
             a.table._shard.communicator: None for a in group["params"] if a.table._shard
         }
@@ -100,10 +105,20 @@ class SparseOptimizer(BaseOptimizer):
     def _skip(self) -> None:
         self._native.zero_grad()
 
+    @eager
+    def _step_or_skip(self) -> None:
+        if self._sharded_over or "found_inf" in (scaler := vars(self)) or "grad_scale" in scaler:
+            return super()._step_or_skip()
+        if not self._is_checked:
+            self._read_settings()  # The engine's step makes the other checks itself.
+        return self._apply_step()
+
     def _check_step(self) -> None:
-        if self._is_checked:
-            return
-        self._native.check()
+        if not self._is_checked:
+            self._native.check()
+            self._read_settings()
+
+    def _read_settings(self) -> None:
         for index, group in enumerate(self.param_groups):
             values = list(map(group.get, self.defaults))
             known = self._known_values.get(index)

@@ -251,7 +251,10 @@ def test_existing_rows_get_gradients_in_eval_mode():
 @pytest.mark.parametrize(
     "kind", ["torch", "lent to numpy", "lent by dlpack", "view", "from numpy", "shared"]
 )
-def test_buffers_may_be_reused_at_once(kind):
+@pytest.mark.parametrize("borrows", [False, True])
+def test_buffers_may_be_reused_at_once(kind, borrows, request):
+    if borrows:
+        request.getfixturevalue("borrowing")
     module = kr.nn.EmbeddingBag(2, "sum", init=kr.Constant(0))
     optimizer = kr.optim.SGD(module, lr=1)
     gradient = writer = torch.ones(2, 2)
@@ -277,7 +280,7 @@ def test_buffers_may_be_reused_at_once(kind):
 
 
 @pytest.mark.cpu_engine
-def test_a_gradient_is_held_without_a_copy_and_given_back_as_it_was():
+def test_a_gradient_is_held_without_a_copy_and_given_back_as_it_was(borrowing):
     module = kr.nn.Embedding(2, init=kr.Constant(0))
     optimizer = kr.optim.SGD(module, lr=1)
     gradient = torch.ones(5, 2)
@@ -303,6 +306,27 @@ def test_tensors_whose_memory_does_not_hold_their_values():
     assert module(AsyncCollectiveTensor(IDS[None])).tolist() == [[10, 10]]
     with FakeTensorMode(), pytest.raises(TypeError, match="FakeTensor"):
         module(torch.zeros(1, 5, dtype=torch.int64))
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda t: t.int(),
+        lambda t: torch.cat([t[:1], t])[1:],
+        lambda t: t.repeat_interleave(2)[::2],
+        lambda t: (-t)._neg_view(),
+    ],
+)
+def test_ids_and_offsets_are_read_in_any_layout(spell):
+    weight, offsets = torch.randn(9, 2), torch.tensor([0, 1, 3])
+    ids, bag = torch.tensor([4, 8, 1, 4]), kr.nn.EmbeddingBag.from_pretrained(weight)
+    expected = torch.nn.functional.embedding_bag(ids, weight, offsets)
+    assert torch.equal(bag(spell(ids), offsets), expected)
+    assert torch.equal(bag(ids, spell(offsets)), expected)
+    assert torch.equal(kr.nn.Embedding.from_pretrained(weight)(spell(ids)), weight[ids])
+    assert torch.equal(
+        bag(torch._efficientzerotensor(5, dtype=torch.int64)[1:], offsets)[0], weight[0]
+    )
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -26,6 +26,7 @@ from torch.testing import assert_close
 import keyrow as kr
 import stored
 from helpers import FIXTURES, contents
+from keyrow._base import _core
 from ranks import on_ranks
 from twins import DIM, ROWS, Model, assert_trains_like_torch, batches
 
@@ -398,7 +399,7 @@ def test_torchs_distributed_checkpoint_names_kr_save(tmp_path):
     ],
 )
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
-def test_a_gradient_may_be_enlarged_before_the_step(enlarge):
+def test_a_gradient_may_be_enlarged_before_the_step(enlarge, borrowing):
     module = kr.nn.Embedding(2, init=kr.Constant(0))
     optimizer, gradient = kr.optim.SGD(module, lr=1), torch.ones(1, 2)
     (module(KEY) + module(KEY)).backward(gradient)
@@ -408,12 +409,25 @@ def test_a_gradient_may_be_enlarged_before_the_step(enlarge):
     assert type(gradient) is torch.Tensor
 
 
-def test_a_held_gradient_may_also_reach_a_compiled_function():
+def test_a_held_gradient_may_also_reach_a_compiled_function(borrowing):
     module, dense = kr.nn.Embedding(2, init=kr.Constant(0)), torch.zeros(1, 2, requires_grad=True)
     other = torch.compile(lambda x: x * 5, backend="aot_eager")(dense)
     (other + module(KEY)).backward(torch.ones(1, 2))
     kr.optim.SGD(module, lr=1).step()
     assert (module.table.get(42).tolist(), dense.grad.tolist()) == ([-1, -1], [[5, 5]])
+
+
+def test_an_optimizers_tables_are_measured_in_one_pass(monkeypatch):
+    model = torch.nn.ModuleList(kr.nn.Embedding(dim) for dim in (1, 4, 9, 2))
+    optimizer, passes, measure = kr.optim.SGD(model), [], _core.gradient_norms
+    monkeypatch.setattr(_core, "gradient_norms", lambda t: passes.append(len(t)) or measure(t))
+    sum(module(torch.tensor([5, 5])).sum() for module in model[:3]).backward()
+    assert [p.grad and p.grad.item() for p in model.parameters()] == [2, 4, 6, None]
+    model[1](torch.tensor([5])).sum().backward()
+    assert [p.grad and p.grad.item() for p in model.parameters()] == [2, 6, 6, None]
+    optimizer.step()
+    assert [p.grad for p in model.parameters()] == [None] * 4
+    assert passes == [4, 1, 4]
 
 
 def train_under_ddp(rank, size):
