@@ -63,7 +63,7 @@ test-python: .venv/dev.stamp package-with-tests
 test-tensorflow: .venv/tensorflow.stamp package-with-tests
 	$(call pytest,.venv) $(TENSORFLOW_TESTS)
 
-bench: .venv/bench.stamp build/tfra/stamp package-with-tests
+bench: .venv/bench.stamp build/tfra/stamp build/release/keyrow package-with-tests
 	@$(NEED) wrk
 	$(BIN)/python -m bench $(ONLY)
 
@@ -134,6 +134,10 @@ test-oldest-tensorflow: build/oldest-tensorflow/stamp package-with-tests
 test-newest: build/newest/stamp package-with-tests
 	scripts/copy-package.sh $(BUILD) build/newest
 	$(call brief_pytest,build/newest) --ignore $(TENSORFLOW_TESTS) $(addprefix --ignore-glob ,$(NOT_ABOUT_TORCH))
+
+# The commit whose training steps the benchmark `release` compares with.
+build/release/keyrow: | .venv/base.stamp
+	scripts/build-release.sh 370e650 $(@D)
 
 build/%/stamp: .venv/tools.stamp pyproject.toml CMakeLists.txt requirements/test.txt
 	scripts/make-environment.sh $* $(@D)

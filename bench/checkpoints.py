@@ -110,7 +110,7 @@ def save_and_load() -> Iterator[Result]:
     )
     for name, own, other, targets in (
         ("save", save, write, (0.5, 0.9)),
-        ("load", load, reading, (0.25, 0.5)),
+        ("load", load, reading, (0.5, 0.8)),
     ):
         details = f"Keyrow {own.milliseconds()}, plain {other.milliseconds()}; {size / 1e9:.2f} GB"
         yield Result(name, "speed over plain", other.median / own.median, *targets, details=details)

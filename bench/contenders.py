@@ -45,10 +45,13 @@ class Engine(Contender):
         output = self.forward(batch)
         if self.gradient is not None:
             output.backward(self.gradient)
+        self.update()
+        return output
+
+    def update(self) -> None:
         if self.optimizer is not None:
             self.optimizer.step()
             self.optimizer.zero_grad()
-        return output
 
 
 class Keyrow(Engine):
@@ -65,13 +68,12 @@ class Keyrow(Engine):
             ):
                 table.set(spread(rows), block[: len(rows)])
         if optimizer is not None:
-            kinds = {
-                "adagrad": kr.optim.RowwiseAdagrad,
-                "adamw": kr.optim.AdamW,
-                "sgd": kr.optim.SGD,
-            }
-            self.optimizer = kinds[optimizer](self.module, lr=LR)
+            self.use(optimizer)
         self.batches = [keyed_batch(batch) for batch in workload.batches()]
+
+    def use(self, optimizer: str) -> None:
+        kinds = {"adagrad": kr.optim.RowwiseAdagrad, "adamw": kr.optim.AdamW, "sgd": kr.optim.SGD}
+        self.optimizer = kinds[optimizer](self.module, lr=LR)
 
     def prepare(self) -> None:
         """Runs while the tables are empty, and have no optimizer."""

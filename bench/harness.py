@@ -5,12 +5,15 @@ import multiprocessing
 import os
 import signal
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
+from importlib.machinery import PathFinder
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -31,6 +34,7 @@ class Contender:
     """One way to do a row's work. It is built in its own process."""
 
     batch_count: int
+    untimed_seconds = 0.0  # What `run` has spent on work that is not the row's.
 
     def run(self, batch: int) -> torch.Tensor:
         """Does the work once, and returns its result."""
@@ -45,23 +49,28 @@ class Contender:
         """The mean time of a batch."""
         torch.set_num_threads(threads)
         batches = batches or range(self.batch_count)
+        self.untimed_seconds = 0.0
         start = time.perf_counter()
         for batch in batches:
             self.run(batch)
-        return (time.perf_counter() - start) / len(batches)
+        return (time.perf_counter() - start - self.untimed_seconds) / len(batches)
 
     def steady_seconds(self, threads: int) -> float:
         """The same over at least a quarter of a second. It first waits, since the threads of the
         contender before this one spin for some milliseconds."""
         time.sleep(0.02)
+        end = time.perf_counter() + 0.25
         passes = [self.seconds(threads)]
-        while sum(passes) * self.batch_count < 0.25:
+        while time.perf_counter() < end:
             passes.append(self.seconds(threads))
         return statistics.mean(passes)
 
 
 def _serve(pipe: Connection) -> None:
     torch.set_num_threads(THREADS)
+    if (package := pipe.recv()) is not None:
+        sys.path.insert(0, str(package))
+        sys.meta_path.insert(0, PathFinder)  # Ahead of the finder of an editable install.
     make, arguments = pipe.recv()
     served = make(*arguments)
     while True:
@@ -92,15 +101,20 @@ def _hatchery(tuned: bool) -> Connection:
 
 
 class Remote:
-    """An object in another process."""
+    """An object in another process, which imports Keyrow from the folder `package`, if given."""
 
     def __init__(
-        self, make: Callable[..., object], *arguments: object, tuned: bool = False
+        self,
+        make: Callable[..., object],
+        *arguments: object,
+        tuned: bool = False,
+        package: Path | None = None,
     ) -> None:
         self._pipe, far_end = multiprocessing.Pipe()
         with far_end:
             _hatchery(tuned).send(far_end)
             self._process = _hatchery(tuned).recv()
+        self._pipe.send(package)
         self._pipe.send((make, arguments))
 
     def __call__(self, method: str, *values: object) -> Any:

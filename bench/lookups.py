@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from bench.contenders import Fbgemm, Keyrow, PyTorch
+from bench.contenders import Engine, Fbgemm, Keyrow, PyTorch
 from bench.harness import ROUNDS, Contender, contenders, race, streaming_bandwidth
+from bench.model_step import ModelStep
 from bench.results import Result, speed_up
 from bench.workloads import WORKLOADS
 
@@ -16,11 +17,12 @@ from bench.workloads import WORKLOADS
 STEP_TARGETS: dict[str, dict[str, tuple[float, float]]] = {
     "onehot16": {"adagrad": (4, 10), "adamw": (8, 20), "sgd": (3, 7)},
     "onehot64": {"adagrad": (2, 5), "adamw": (5, 12), "sgd": (2, 4)},
-    "multihot": {"adagrad": (2.5, 6), "adamw": (6, 15), "sgd": (1.5, 4)},
+    "multihot": {"adagrad": (2.5, 10), "adamw": (6, 15), "sgd": (1.5, 4)},
     "uniform": {"adagrad": (2, 5), "adamw": (4, 9), "sgd": (1.4, 3)},
-    "small": {"adagrad": (3, 7), "adamw": (12, 35), "sgd": (2, 4)},
+    "small": {"adagrad": (5.5, 20), "adamw": (12, 35), "sgd": (2, 4)},
 }
-SERVING_TARGETS = (0.7, 1.5)
+SERVING_TARGETS = {"onehot16": (0.7, 1.5), "multihot": (1.1, 2)}
+FLOOR_GOAL = 1.5
 
 bandwidth = cache(streaming_bandwidth)
 
@@ -39,11 +41,15 @@ def _compare(row: str, name: str, optimizer: str | None, targets: tuple[float, f
     workload = WORKLOADS[name]
     state = {"adagrad": 1, "adamw": 2 * workload.dim, "sgd": 0, None: None}[optimizer]
     floor = workload.floor_bytes(state) / bandwidth()
-    peers: dict[str, Callable[..., Contender]] = {"PyTorch": PyTorch}
+
+    def in_model(engine: type[Engine]) -> Callable[..., Contender]:
+        return engine if optimizer is None else partial(ModelStep, engine)
+
+    peers = {"PyTorch": in_model(PyTorch)}
     if optimizer != "adamw":  # FBGEMM has no Adam on a CPU.
-        peers["FBGEMM"] = Fbgemm
+        peers["FBGEMM"] = in_model(Fbgemm)
     check = partial(check_agreement, optimizer)
-    with contenders(Keyrow, peers, (workload, optimizer), check) as remotes:
+    with contenders(in_model(Keyrow), peers, (workload, optimizer), check) as remotes:
         figures = race(remotes, method="steady_seconds")
         # The rounds share the batches out, to save time.
         turns = [
@@ -60,8 +66,12 @@ def _compare(row: str, name: str, optimizer: str | None, targets: tuple[float, f
 
 
 def training_step(name: str, optimizer: str) -> Iterator[Result]:
-    yield _compare(f"{name}/{optimizer}", name, optimizer, STEP_TARGETS[name][optimizer])
+    result = _compare(f"{name}/{optimizer}", name, optimizer, STEP_TARGETS[name][optimizer])
+    yield result
+    if name != "small":
+        excess = statistics.median(result.raw["seconds"]["Keyrow"]) / result.raw["floor_seconds"]
+        yield Result(f"{result.name}/floor", "time over floor", excess, None, FLOOR_GOAL, False)
 
 
 def serving(name: str) -> Iterator[Result]:
-    yield _compare(f"serving/{name}", name, None, SERVING_TARGETS)
+    yield _compare(f"serving/{name}", name, None, SERVING_TARGETS[name])

@@ -23,6 +23,7 @@ from bench import (
     job,
     lookups,
     raw_ids,
+    release,
     retrieval,
     serve_http,
     serve_model,
@@ -42,6 +43,7 @@ ROWS: dict[str, Callable[[], Iterator[Result]]] = {
         for name, optimizers in lookups.STEP_TARGETS.items()
         for optimizer in optimizers
     },
+    "release": release.steps,
     "memory/growth": capacity.memory_and_growth,
     **{f"scale/{name}": partial(capacity.scale, name) for name in ("adagrad", "adamw")},
     **{f"serving/{name}": partial(lookups.serving, name) for name in ("onehot16", "multihot")},

@@ -4,6 +4,8 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ import keyrow as kr
 from bench.contenders import LR, Engine, Keyrow, fill, load_fbgemm
 from bench.harness import Remote, race
 from bench.lookups import check_agreement
+from bench.model_step import ModelStep
 from bench.results import Result, speed_up
 from bench.workloads import WORKLOADS, Workload
 
@@ -33,10 +36,12 @@ def _own(batches: list[Any], rank: int) -> list[Any]:
 
 
 class ShardedKeyrow(Keyrow):
-    def __init__(self, store: str, rank: int, workload: Workload, placement: str) -> None:
+    def __init__(
+        self, store: str, rank: int, placement: str, workload: Workload, optimizer: str
+    ) -> None:
         _join(store, rank)
         self._placement = placement
-        super().__init__(workload, "adagrad")
+        super().__init__(workload, optimizer)
         self.batches = _own(self.batches, rank)
 
     def prepare(self) -> None:
@@ -44,8 +49,8 @@ class ShardedKeyrow(Keyrow):
 
 
 class ShardedTorchRec(Engine):
-    def __init__(self, store: str, rank: int, workload: Workload) -> None:
-        super().__init__(workload, "adagrad")
+    def __init__(self, store: str, rank: int, workload: Workload, optimizer: str) -> None:
+        super().__init__(workload, optimizer)
         ops = load_fbgemm()
         import torchrec
         from torchrec.distributed import DistributedModelParallel, sharding_plan
@@ -91,16 +96,32 @@ class ShardedTorchRec(Engine):
         return output
 
 
+class _RankStep(ModelStep):
+    cores = sorted(os.sched_getaffinity(0))
+
+    def pin(self, is_pinned: bool) -> None:
+        """Keeps all threads of this rank on a core of its own."""
+        own = [self.cores[dist.get_rank() % len(self.cores)]]
+        for thread in os.listdir("/proc/self/task"):
+            os.sched_setaffinity(int(thread), own if is_pinned else self.cores)
+
+
 class _Job:
     """All ranks of one contender. A call returns rank 0's result."""
 
     def __init__(
-        self, stack: ExitStack, make: Callable[..., Engine], *arguments: object, tuned: bool = False
+        self,
+        stack: ExitStack,
+        make: Callable[..., Engine],
+        workload: Workload,
+        *arguments: object,
+        tuned: bool = False,
     ) -> None:
         store = f"{stack.enter_context(tempfile.TemporaryDirectory())}/store"
+        engines = [partial(make, store, rank, *arguments) for rank in range(RANKS)]
         self._ranks = [
-            stack.enter_context(Remote(make, store, rank, *arguments, tuned=tuned))
-            for rank in range(RANKS)
+            stack.enter_context(Remote(_RankStep, engine, workload, "adagrad", tuned=tuned))
+            for engine in engines
         ]
 
     def __call__(self, method: str, *values: object) -> Any:
@@ -108,6 +129,12 @@ class _Job:
             remote.ask(method, *values)
         first, *_ = [remote.answer() for remote in self._ranks]
         return first
+
+
+def _trial_seconds(setting: tuple[_Job, bool]) -> Any:
+    job, is_pinned = setting
+    job("pin", is_pinned)
+    return job("seconds", 1, range(1, 9))
 
 
 def sharded(name: str) -> Iterator[Result]:
@@ -119,9 +146,11 @@ def sharded(name: str) -> Iterator[Result]:
         np.testing.assert_array_equal(expected[0], expected[1])
         for job in jobs.values():
             check_agreement("adagrad", "TorchRec", [job("sample") for _ in range(2)], expected[0])
-        jobs["TorchRec"] = min(peers, key=lambda peer: peer("seconds", 1, range(1, 9)))
+        jobs["TorchRec"], is_pinned = min(product(peers, (False, True)), key=_trial_seconds)
+        jobs["TorchRec"]("pin", is_pinned)
         figures = race(jobs, threads=1)
     better, worse = sorted(("rows", "tables"), key=lambda placement: figures[placement].median)
     note = f"by {better}; by {worse} {figures[worse].milliseconds()}"
+    note += "; TorchRec pinned to cores" if is_pinned else ""
     raced = {"Keyrow": figures[better], "TorchRec": figures["TorchRec"]}
     yield speed_up(f"sharded/{name}", raced, (3, 5), note)

@@ -162,7 +162,7 @@ def speed() -> Iterator[Result]:
             note += (
                 f"; in bfloat16 {min(halved('seconds', THREADS) for _ in range(2)) * 1e3:.3g} ms"
             )
-    yield speed_up("trainer", figures, (1.3, 2.2), note)
+    yield speed_up("trainer", figures, (1.8, 3), note)
 
 
 def quality() -> Iterator[Result]:
