@@ -69,7 +69,7 @@ ROWS: dict[str, Callable[[], Iterator[Result]]] = {
 LONG = {
     *(f"{name}/{rule}" for name in ("onehot64", "uniform") for rule in lookups.STEP_TARGETS[name]),
     *("multihot/adamw", "multihot/sgd", "scale/adamw", "gather/4Mx16", "gather/20Mx1"),
-    *("sharded/onehot64", "sharded/multihot", "crowding", "quality"),
+    *("sharded/onehot64", "sharded/multihot", "crowding", "quality", "release", "data/ranks"),
     *("retrieval/amazon-cds", "retrieval/growth", "retrieval/catalog", "tensorflow/onehot64"),
     *("serve/int8/multihot", "serve/open", "serve/refresh", "job/growth"),
 }

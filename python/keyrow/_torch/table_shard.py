@@ -70,8 +70,8 @@ def _all_gather_norms(communicator: Communicator) -> None:
             for shard in _shards_by_communicator[communicator]
             if not shard._knows_norm()
         }
-        measure = with_torchs_spare_memory(_core.gradient_norm)
-        local = {name: measure([shard.native]) for name, shard in stale.items()}
+        measure = with_torchs_spare_memory(_core.gradient_norms)
+        local = dict(zip(stale, measure([shard.native for shard in stale.values()]), strict=True))
         everyone = communicator.all_gather("the norm of the gradients", local, last=True)
     for name, shard in stale.items():
         # A copy that is no longer used may have been collected on some ranks only.
