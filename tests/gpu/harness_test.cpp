@@ -6,6 +6,7 @@
 
 #include "gpu_support.h"
 #include "keyrow/errors.h"
+#include "keyrow/gradients.h"
 
 namespace keyrow::test {
 namespace {
