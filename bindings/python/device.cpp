@@ -23,7 +23,7 @@ void* current_stream(int index) {
 void follow_streams(nb::handle capsule, int index) {
   const ExchangeApi* api = &ExchangeApi::of(capsule);
   if (api->current_work_stream == nullptr)
-    throw std::runtime_error("[cuda] the framework does not offer its streams through DLPack");
+    throw std::runtime_error("[cuda] the framework does not offer its streams through DLPack 1");
   void* stream = nullptr;
   if (api->current_work_stream(nb::device::cuda::value, index, &stream) != 0)
     throw nb::python_error();

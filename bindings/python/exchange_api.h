@@ -27,7 +27,7 @@ struct ExchangeApi {
         static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
     if (api == nullptr) throw nb::python_error();
     while (api != nullptr && api->major != 1) api = api->older;
-    if (api == nullptr) throw std::runtime_error("the framework does not speak DLPack 1");
+    if (api == nullptr) throw std::runtime_error("the framework offers nothing through DLPack 1");
     return *api;
   }
 

@@ -28,6 +28,14 @@ class Host:
     def run(self, *words):
         subprocess.run(self.command(*words), check=True)
 
+    def slow_down(self):
+        """It sends 1 MB a second from now on."""
+        shaper = ["tbf", "rate", "8mbit", "burst", "32kb", "latency", "1s"]
+        try:
+            self.run(_ip("tc"), "qdisc", "add", "dev", _LINK, "root", *shaper)
+        except subprocess.CalledProcessError:
+            pytest.skip("this kernel cannot limit a link's rate")
+
     def enter(self):
         """Moves this process, which must have one thread, there. Returns its network interface."""
         libc = ctypes.CDLL(None, use_errno=True)
@@ -44,8 +52,9 @@ def cut_link():
     subprocess.run([_ip(), "link", "set", _LINK, "down"], check=True)
 
 
-def _ip():
-    return shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
+def _ip(program="ip"):
+    """One of iproute2's programs."""
+    return shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
 
 
 @contextmanager

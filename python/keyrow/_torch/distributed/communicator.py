@@ -21,7 +21,7 @@ import torch.distributed as dist
 
 from keyrow._base.processes import RankError
 from keyrow._torch.distributed.gloo_latency import GlooThreads, batch_scheduling, poll
-from keyrow._torch.distributed.process_groups import groups_like, hang_up
+from keyrow._torch.distributed.process_groups import groups_like, hang_up, outlasts_a_peer
 from keyrow._torch.tensors import empty
 
 Numbers = npt.NDArray[np.int64]
@@ -29,6 +29,7 @@ Numbers = npt.NDArray[np.int64]
 _FAILED = -1  # In a header, in place of the code of a call.
 # An error of one of these types on one rank has the same type on the others.
 _ERROR_TYPES = (FileNotFoundError, OSError, MemoryError, TypeError, ValueError, KeyError)
+_ONE_PACKET = 1024  # Bytes. Headers may wait for long, and arrive whole or not at all.
 _serials = count()
 _by_serial: "weakref.WeakValueDictionary[int, Communicator]" = weakref.WeakValueDictionary()
 
@@ -142,13 +143,13 @@ class Communicator:
             work = self._groups[sent.is_cuda].alltoall_base(received, sent, sizes, sent_sizes)
         except RuntimeError as error:
             raise self._lost_rank(error) from None
-        return Transfer(self, work, received)
+        return Transfer(self, work, received, sent.nbytes + received.nbytes)
 
     def without_self(self, sizes: Sequence[int]) -> list[int]:
         """The sizes for an exchange in which what a rank has for itself stays where it is."""
         return [0 if rank == self.rank else size for rank, size in enumerate(sizes)]
 
-    def _lost_rank(self, cause: RuntimeError) -> RankError:
+    def _lost_rank(self, cause: object) -> RankError:
         self._close()
         return RankError(
             f"[shard] rank {self.rank} has lost another rank, which has died, has failed or "
@@ -192,18 +193,29 @@ class Communicator:
 class Transfer:
     """An all-to-all that is under way."""
 
-    def __init__(self, communicator: Communicator, work: Any, received: torch.Tensor) -> None:
+    def __init__(
+        self, communicator: Communicator, work: Any, received: torch.Tensor, size: int
+    ) -> None:
         self._communicator, self._work, self._received = communicator, work, received
+        self._size = size  # In bytes, both ways.
 
     def wait(self) -> torch.Tensor:
         """Returns what has come. On a GPU, only the current stream waits."""
+        communicator = self._communicator
+        if self._received.is_cpu and not poll(self._work) and self._is_cut_off():
+            raise communicator._lost_rank("its connection closed in the middle of a message")
         try:
-            if self._received.is_cpu:
-                poll(self._work)
             self._work.wait()
         except RuntimeError as error:
-            raise self._communicator._lost_rank(error) from None
+            raise communicator._lost_rank(error) from None
         return self._received
+
+    def _is_cut_off(self) -> bool:
+        groups, peers = self._communicator._groups, self._communicator.peers
+        if not groups:
+            return True
+        is_split = self._size > _ONE_PACKET * len(peers)
+        return is_split and outlasts_a_peer(self._work, groups[0], peers, self._size)
 
 
 def _disagreement(explanations: list[Any]) -> RankError:

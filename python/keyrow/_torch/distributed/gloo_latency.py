@@ -62,11 +62,13 @@ def batch_scheduling() -> Iterator[None]:
             _set_policy(os.SCHED_OTHER)
 
 
-def poll(work: Any) -> None:
-    """Waits for a short while without sleeping, since an idle core is slow to wake."""
+def poll(work: Any) -> bool:
+    """Waits for a short while without sleeping, since an idle core is slow to wake. Returns whether
+    the work is over."""
     end = time.perf_counter() + _POLLING_SECONDS
     while not work.is_completed() and time.perf_counter() < end:
         _core.yield_core()
+    return bool(work.is_completed())
 
 
 def _set_policy(policy: int) -> None:

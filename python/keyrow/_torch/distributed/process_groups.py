@@ -1,8 +1,11 @@
 """Makes process groups for Keyrow's own traffic, so that it cannot interleave with the user's."""
 
 import atexit
+import ctypes
+import math
+import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -12,6 +15,9 @@ import torch.distributed as dist
 from torch.distributed.constants import default_pg_timeout
 
 from keyrow._torch.internals.group_timeout import nccl_options, timeout_of
+
+_BETWEEN_PROBES = timedelta(seconds=2)
+_SLOWEST_BYTES_PER_SECOND = 1e7
 
 _groups_made = Counter[tuple[int, ...]]()  # For each set of ranks.
 
@@ -41,11 +47,38 @@ def groups_like(parent: Any) -> list[Any]:
     return [gloo, nccl]
 
 
+def outlasts_a_peer(work: Any, gloo: Any, peers: Sequence[int], size: int) -> bool:
+    """Waits until a transfer of `size` bytes is over, or seems to have lost a peer for good.
+
+    Gloo reports a closed connection to the messages that wait for it, but not to the one that it was
+    carrying. A peer may also have finished its part and left, so the others get time to finish too.
+    """
+    deadline = math.inf
+    while True:
+        with suppress(RuntimeError):  # The next wait reports a real failure again.
+            work.wait(_BETWEEN_PROBES)
+        if work.is_completed():
+            return False
+        if time.monotonic() > deadline:
+            return True
+        if deadline == math.inf and any(_listen(gloo, peer) is None for peer in peers):
+            deadline = time.monotonic() + size / _SLOWEST_BYTES_PER_SECOND
+
+
 def hang_up(gloo: Any, peers: Iterable[int]) -> None:
     """Closes a Gloo group's connections, so that no rank goes on waiting for this one. Aborting it
     does not, and they would stay open for as long as any of its transfers is referred to. But Gloo
     closes them all when a receive times out."""
+    # A thread whose message is cut off waits on until the timeout. Freeing the group would join it.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(gloo))
     for peer in peers:
-        with suppress(RuntimeError):  # At once, if this connection is closed already.
-            never_sent = torch.empty(1, device="cpu")
-            gloo.recv([never_sent], peer, 0).wait(timedelta(milliseconds=1))
+        if (receive := _listen(gloo, peer)) is not None:
+            with suppress(RuntimeError):
+                receive.wait(timedelta(milliseconds=1))
+
+
+def _listen(gloo: Any, peer: int) -> Any:
+    """The receive of a message that is never sent, or None if the connection is closed."""
+    with suppress(RuntimeError):
+        return gloo.recv([torch.empty(1, device="cpu")], peer, 0)
+    return None

@@ -1,8 +1,10 @@
 """Jobs over two hosts, each with a network stack of its own, and ranks that are lost there."""
 
+import gc
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 
 import keyrow as kr
 from hosts import cut_link, two_hosts
-from keyrow._torch.distributed.communicator import Transfer
+from keyrow._torch.distributed.communicator import Communicator, Transfer
 from keyrow.distributed import prefetch, shard
 from ranks import gathered, on_ranks
 from sharded import assert_same, batch_of, model_of, optimizer_of, samples_of, train
@@ -93,6 +95,28 @@ def _loses_a_rank(rank, size, folder, fate):
         kr.save("run", model, optimizer)
     if rank == 0 and fate == "stalls":
         Path("wake").write_text("\n")
+
+
+def _is_cut_off(rank, size):
+    communicator = Communicator(None)
+    items = torch.zeros(1 << 20)
+    sizes = [0, len(items)], [0, 0]
+    if rank == 1:
+        transfer = communicator.start_all_to_all(items[:0], [0, 0], [len(items), 0], items.fill_(1))
+        while items[0]:
+            time.sleep(0.01)
+        assert items[-1]
+        _meet("dies")
+    transfer = communicator.start_all_to_all(items, *sizes)
+    with pytest.raises(RuntimeError, match="in the middle of a message"):
+        transfer.wait()
+    del transfer, communicator
+    gc.collect()
+
+
+def test_a_death_in_the_middle_of_a_message_is_noticed_before_the_timeout(hosts):
+    hosts[1].slow_down()
+    on_ranks(2, _is_cut_off, timeout=600, killed=1, hosts=hosts[1:])
 
 
 @pytest.mark.parametrize("fate", ["dies", "stalls", "loses its link"])
