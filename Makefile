@@ -21,8 +21,8 @@ TENSORFLOW_TESTS := tests/python/tf
 # For other versions of the dependencies: no slow tests, no real logs and fewer random examples.
 brief_pytest = KEYROW_TEST_DATA= $(pytest) -m 'not slow' --hypothesis-profile brief
 # Their subject is the engine or pyarrow, and the other tests cover what they use of torch.
-NOT_ABOUT_TORCH := $(addprefix tests/python/,$(patsubst %,readers/test_%.py,click_log frames log_formats roles) \
-  learn/test_scoring.py runs/test_metrics.py 'serve/*' 'retrieval/*' 'learn/test_countnet*' '*estimator*' test_cpp_layers.py test_extras.py)
+NOT_ABOUT_TORCH := $(addprefix tests/python/,$(patsubst %,readers/test_%.py,click_log frames labels log_formats passes roles) \
+  learn/test_keep.py learn/test_scoring.py runs/test_metrics.py 'serve/*' 'retrieval/*' 'learn/test_countnet*' '*estimator*' test_cpp_layers.py test_extras.py)
 HARNESS := tests/gpu/keyrow_tests_harness --gtest_brief=1
 CXX_FILES = $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 

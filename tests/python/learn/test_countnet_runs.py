@@ -105,6 +105,7 @@ def test_torchrun_cannot_go_on_from_countnet(keyrow, log, tmp_path, monkeypatch)
     assert (status, "torchrun needs one of the PyTorch models" in errors) == (2, True)
 
 
+@pytest.mark.slow
 def test_no_flag_is_ignored(keyrow, log, mode):
     changes = "|--seed 1|--dim 3|--lr 0.3|--dense-lr 0.01|--batch-size 21|--epochs 3|--min-count 3"
     changes += "|--row-dtype bfloat16|--max-rows 20|--max-rows 20 --eviction lfu|--ttl-steps 1"
@@ -120,6 +121,7 @@ def test_no_flag_is_ignored(keyrow, log, mode):
     assert len(set(losses.values())) == len(losses), losses
 
 
+@pytest.mark.slow
 def test_the_bits_do_not_depend_on_threads_saves_or_tests(keyrow, log, tmp_path, mode):
     before, runs = _core.num_threads(), []
     try:
@@ -133,6 +135,7 @@ def test_the_bits_do_not_depend_on_threads_saves_or_tests(keyrow, log, tmp_path,
 
 
 @pytest.mark.parametrize("source", ["log", "data set"])
+@pytest.mark.slow
 def test_a_run_that_is_stopped_anywhere_resumes_to_the_same_bits(
     keyrow, log, tmp_path, monkeypatch, mode, source
 ):
@@ -199,6 +202,7 @@ def test_a_run_that_is_killed_at_random_moments_ends_with_the_same_bits(keyrow, 
 
 
 @pytest.mark.parametrize("first", [[], ["--epochs", 1]])
+@pytest.mark.slow
 def test_more_epochs_go_on_from_before_the_held_out_rows(keyrow, log, tmp_path, mode, first):
     keyrow("train", log, "--out", tmp_path / "a", *first)
     more = figures(
@@ -241,6 +245,7 @@ def test_the_test_rows_labels_decide_nothing(keyrow, tmp_path, mode):
 @pytest.mark.parametrize(
     "again", ["", "--epochs 3", "--init-from parent --shuffle-buffer 999", "--init-from other"]
 )
+@pytest.mark.slow
 def test_labels_that_nothing_predicts_get_the_mean(keyrow, tmp_path, monkeypatch, mode, again):
     """A model that saw a row's own label, or a test row's, would trust its counts."""
     columns = noise(20_000)

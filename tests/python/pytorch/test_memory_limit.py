@@ -30,6 +30,7 @@ for line in ("0::/pod/job", "4:memory:/pod/job"):
 
 
 @pytest.mark.cpu_engine
+@pytest.mark.slow
 def test_a_containers_limit_is_a_memory_error_that_loses_nothing(tmp_path):
     limit, cache = 1 << 30, 160 << 20
     files = {

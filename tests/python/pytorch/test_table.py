@@ -207,6 +207,7 @@ def test_exhausted_memory_is_an_error_that_loses_nothing():
 
 
 @pytest.mark.cpu_engine
+@pytest.mark.slow
 def test_instruction_sets_can_be_forced_and_agree():
     code = """
         import torch, keyrow as kr

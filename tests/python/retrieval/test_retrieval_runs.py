@@ -146,6 +146,7 @@ def test_the_last_fifth_by_time_is_held_out(train):
     assert train("--time", "at", data="all.csv") == named
 
 
+@pytest.mark.slow
 def test_any_thread_count_and_instruction_set_gives_the_same_bits():
     write_rows("train.csv", planted(1500, 2000))
     code = """

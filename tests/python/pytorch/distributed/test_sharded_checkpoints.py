@@ -101,6 +101,7 @@ def _dies_in_a_save(rank, size, path, victim, meeting):
 
 
 @pytest.mark.parametrize("victim", [0, 2])
+@pytest.mark.slow
 def test_a_rank_that_is_killed_in_a_save_leaves_a_whole_checkpoint(tmp_path, victim):
     for meeting, steps in enumerate([3, 3, 3, 6]):
         on_ranks(3, _dies_in_a_save, tmp_path, victim, meeting, killed=victim)

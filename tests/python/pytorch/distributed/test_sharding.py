@@ -79,7 +79,7 @@ def _equals_one_process(rank, size, placement):
 
 
 @pytest.mark.parametrize("placement", PLACEMENTS)
-@pytest.mark.parametrize("size", [2, 3, 4])
+@pytest.mark.parametrize("size", [3, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 4))])
 def test_ranks_train_as_one_process_on_the_joined_batches(size, placement):
     on_ranks(size, _equals_one_process, placement)
 

@@ -11,6 +11,7 @@ from helpers import run_python
 pytestmark = pytest.mark.cpu_engine
 
 
+@pytest.mark.slow
 def test_under_a_limit_on_address_space_large_models_are_refused(tmp_path, log):
     names = [f"id_{i}" for i in range(4000)]
     lines = [["click", *names], *([str(i % 2), *[f"v{i % 3}"] * 4000] for i in range(50))]

@@ -109,6 +109,7 @@ def test_ranks_learn_a_weighted_regression_as_one_process_does(keyrow, tmp_path)
     assert re.findall(r"loss \S+", first[2])[-1] == re.findall(r"loss \S+", alone[2])[-1]
 
 
+@pytest.mark.slow
 def test_five_ranks_read_only_their_own_features_and_samples(keyrow, log, tmp_path):
     figures(keyrow("convert", log, "--out", data := tmp_path / "data", "--json"))
     results = train_on(5, tmp_path, data, *FLAGS, "--placement", "tables")
@@ -176,6 +177,7 @@ def result_of(launcher):
     return output, errors
 
 
+@pytest.mark.slow
 def test_two_launchers_run_one_job(keyrow, log):
     job = [
         "--nnodes",
