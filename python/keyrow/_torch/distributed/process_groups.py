@@ -50,8 +50,8 @@ def groups_like(parent: Any) -> list[Any]:
 def outlasts_a_peer(work: Any, gloo: Any, peers: Sequence[int], size: int) -> bool:
     """Waits until a transfer of `size` bytes is over, or seems to have lost a peer for good.
 
-    Gloo reports a closed connection to the messages that wait for it, but not to the one that it was
-    carrying. A peer may also have finished its part and left, so the others get time to finish too.
+    Gloo reports a closed connection to the messages that wait for it, but not to the one under way.
+    A peer may also have finished its part and left, so the others get time to finish too.
     """
     deadline = math.inf
     while True:
