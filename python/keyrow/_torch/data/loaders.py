@@ -133,9 +133,9 @@ def _passes_on(group: "torch.distributed.ProcessGroup | None") -> Iterator[None]
     if group is None or group.size() == 1:
         yield
         return
-    from keyrow._torch.training.process_group import TorchGroup
+    from keyrow._torch.training.process_group import group_of
 
-    ranks = TorchGroup(group)
+    ranks = group_of(group)
     with ranks.together("make_loaders"), reading_together(ranks):
         yield
 

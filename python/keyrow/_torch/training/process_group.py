@@ -2,6 +2,7 @@
 
 import os
 import re
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -46,6 +47,16 @@ class TorchGroup(ProcessGroup):
         return self._communicator.all_to_all(
             torch.from_numpy(values), sent, nothing if self.rank else sizes
         ).numpy()
+
+
+_by_parent = weakref.WeakKeyDictionary[dist.ProcessGroup, TorchGroup]()
+
+
+def group_of(parent: dist.ProcessGroup) -> TorchGroup:
+    """The same one for each call, since its sockets and threads last as long as the job."""
+    if parent not in _by_parent:
+        _by_parent[parent] = TorchGroup(parent)
+    return _by_parent[parent]
 
 
 @contextmanager

@@ -176,6 +176,11 @@ def _loaders(rank, size, log):
     (shared, fewer), (separate, more) = loaded(group=dist.group.WORLD), loaded()
     assert shared == separate
     assert fewer < 0.65 * more
+    descriptors = len(os.listdir("/proc/self/fd"))
+    with pytest.raises(ValueError, match="absent"):
+        kr.data.make_loaders(log, 64, label="absent", group=dist.group.WORLD)
+    assert loaded(group=dist.group.WORLD)[0] == shared
+    assert len(os.listdir("/proc/self/fd")) <= descriptors
 
 
 def test_loaders_with_a_group_share_their_first_passes(tmp_path):
