@@ -87,15 +87,13 @@ class HostTensors {
     return nb::make_tuple(std::move(plan), tensors);
   }
 
-  // The tables take a copy. It is only for a gradient of fewer than `limit` values.
-  bool backward(const Plan& plan, nb::handle gradient, std::size_t output,
-                std::size_t limit) const {
+  // The tables take a copy.
+  bool backward(const Plan& plan, nb::handle gradient, std::size_t output) const {
     const auto tensor = describe(gradient, 2);
     if (!tensor || tensor->dtype != nb::dtype<float>() || tensor->strides[0] < 0) return false;
     const MatrixView<const float> values = {
         first_of<float>(*tensor), static_cast<std::size_t>(tensor->shape[0]),
         static_cast<std::size_t>(tensor->shape[1]), static_cast<std::size_t>(tensor->strides[0])};
-    if (values.rows * values.columns >= limit) return false;
     without_gil([&] { keyrow::backward(plan, {values}, output); });
     return true;
   }

@@ -59,9 +59,9 @@ class _ToTables(torch.autograd.Function):
     def backward(ctx: Any, gradient: torch.Tensor | None) -> tuple[None, ...]:
         if gradient is not None:
             plan, index = ctx.lookup
-            # The quick call asks for write access, which would copy memory that has a clone.
-            limit = gradient_matrix.BORROWED_FROM
-            if clones or loans or not HOST_TENSORS.backward(plan, gradient, index, limit):
+            # The quick call asks for write access, which would move memory that has a clone.
+            may_be_cloned = clones or loans or gradient.numel() >= gradient_matrix.BORROWED_FROM
+            if may_be_cloned or not HOST_TENSORS.backward(plan, gradient, index):
                 hand_over(plan, index, gradient)
         return None, None, None, None
 

@@ -1,6 +1,7 @@
 """A gradient that arrives as a view is read in place, unless someone could still change it."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -120,6 +121,20 @@ def test_a_later_node_may_write_to_the_whole_gradient(copies):
     twins = Twins()
     twins.check_step(dense_backward(twins.joined(Erases.apply)))
     assert not copies
+
+
+def test_threads_may_share_a_gradient(copies):
+    first, second, buffer = Twins(), Twins(), torch.ones(44).view(4, 11)
+    address = buffer.data_ptr()
+
+    def meanwhile(_):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: second.joined().backward(buffer)).result()
+
+    first.joined(lambda x: (x.register_hook(meanwhile), x)[1]).backward(buffer)
+    assert buffer.data_ptr() == address  # Otherwise a third thread could be reading freed memory.
+    first.check_step(torch.ones(4, 11))
+    second.check_step(torch.ones(4, 11))
 
 
 def test_a_pass_that_raises_leaves_the_callers_buffer_ordinary(copies):
