@@ -77,7 +77,13 @@ def evaluate(
     from keyrow._api.runs import has_other_ranks, is_retrieval_run
 
     check_engine()
-    options.check_task_flags(context, recommends := is_retrieval_run(run))
+    try:
+        recommends = is_retrieval_run(run)
+    except UserError:
+        if not has_other_ranks():
+            raise
+        recommends = False  # It is raised again once the ranks have met, or they would wait.
+    options.check_task_flags(context, recommends)
     if recommends and has_other_ranks():
         raise UserError("retrieval is tested in one process; run it without torchrun")
     if recommends:

@@ -130,6 +130,7 @@ def test_ranks_score_as_one_process_does(alone, tmp_path):
             ["predict", native, *data, "--keep", "price", "-o", folder / "scores.parquet"],
             ["predict", dlrm, *data, "--keep", "lacking", "-o", folder / "none.csv"],
             ["eval", dlrm, data[0]],
+            ["eval", tmp_path / "absent", data[0]],
         ]
 
     many, one = tmp_path / "many", tmp_path / "one"
@@ -139,7 +140,7 @@ def test_ranks_score_as_one_process_does(alone, tmp_path):
         assert first[:2] == expected[:2]
         if first.status:
             assert first.errors == expected.errors
-    assert [outcomes[0].status for outcomes in by_command] == [0, 0, 0, 2, 2]
+    assert [outcomes[0].status for outcomes in by_command] == [0, 0, 0, 2, 2, 2]
     assert json.loads(by_command[0][0].output)["unknown"]["user"] > 0.1
     assert sorted(path.name for path in many.iterdir()) == ["scores.csv", "scores.parquet"]
     assert (many / "scores.csv").read_bytes() == (one / "scores.csv").read_bytes()
