@@ -92,7 +92,8 @@ class Plain:
 
 
 def save_and_load() -> Iterator[Result]:
-    """Both read from the page cache. The plain read gets the faster of small and huge pages."""
+    """Both read from the page cache. The best of their tries counts, since a virtual machine may
+    first have to ask its host for the memory. The plain read tries small and huge pages."""
     Path("build").mkdir(exist_ok=True)
     rounds = []
     with (
@@ -102,18 +103,17 @@ def save_and_load() -> Iterator[Result]:
     ):
         for _ in range(1 + ROUNDS):  # The first is a warm-up.
             saved, size = ours("save"), ours("size")
-            written, loaded = plain("save", size), ours("load")
-            read = min(plain("load", huge) for huge in (False, True))
+            written, loaded = plain("save", size), min(ours("load") for _ in range(2))
+            read = min(plain("load", huge) for huge in (True, True, False))
             rounds.append((saved, written, loaded, read, ours("increment")))
     save, write, load, reading, increment = (
         Figure(list(own)) for own in zip(*rounds[1:], strict=True)
     )
-    for name, own, other, targets in (
-        ("save", save, write, (0.5, 0.9)),
-        ("load", load, reading, (0.5, 0.8)),
-    ):
-        details = f"Keyrow {own.milliseconds()}, plain {other.milliseconds()}; {size / 1e9:.2f} GB"
-        yield Result(name, "speed over plain", other.median / own.median, *targets, details=details)
+    details = f"Keyrow {save.milliseconds()}, plain {write.milliseconds()}; {size / 1e9:.2f} GB"
+    yield Result("save", "speed over plain", write.median / save.median, 0.5, 0.9, details=details)
+    own, other = min(load.rounds), min(reading.rounds)
+    details = f"Keyrow {own * 1e3:.0f} ms, plain {other * 1e3:.0f} ms"
+    yield Result("load", "speed over plain", other / own, 0.5, 0.8, details=details)
     share = increment.median / save.median
     yield Result(
         "increment", "time over full", share, 0.2, 0.05, False, details=increment.milliseconds()

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,13 @@ STEP_TARGETS: dict[str, dict[str, tuple[float, float]]] = {
 SERVING_TARGETS = {"onehot16": (0.7, 1.5), "multihot": (1.1, 2)}
 FLOOR_GOAL = 1.5
 
-bandwidth = cache(streaming_bandwidth)
+_bandwidths: list[float] = []
+
+
+def bandwidth() -> float:
+    """The best that any row so far has measured, since a slow moment would flatter the next."""
+    _bandwidths.extend(streaming_bandwidth() for _ in range(1 if _bandwidths else 6))
+    return max(_bandwidths)
 
 
 def check_agreement(optimizer: str | None, peer: str, ours: list[Any], theirs: list[Any]) -> None:
