@@ -5,8 +5,11 @@ import os
 import pickle
 import re
 import signal
+import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +21,7 @@ from recsdk_models import KEYS, Model, adamw, batch
 import keyrow as kr
 import keyrow.tf as mxrec
 from keyrow._base import _core
+from keyrow._tensorflow.workers import rpc
 
 pytestmark = pytest.mark.cpu_engine
 
@@ -172,6 +176,31 @@ def test_a_worker_that_never_comes_and_a_port_that_is_taken(jobs):
     assert worker.code == 1
     assert "worker 0 has lost worker 1 at 127.0.0.1" in worker.log
     assert "init(port_offset=...)" in worker.taken
+
+
+def test_a_server_that_is_stopped_under_load_answers_nothing_more(monkeypatch):
+    monkeypatch.setattr(rpc, "_answer", lambda rank, request: tf.identity(request))
+
+    def ask(client, answered):
+        while True:
+            future, _ = rpc.rpc.rpc_call(client, "keyrow", [tf.constant("x")], 5000)
+            if rpc.rpc.rpc_check_status(future)[0] != 0:
+                return
+            answered.set()
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with ThreadPoolExecutor(3) as pool, tf.Session(graph=tf.Graph()) as session:
+        start, stop = rpc.serve("127.0.0.1", port, 0)
+        session.run(start)
+        client = pool.submit(rpc.rpc.rpc_client, f"127.0.0.1:{port}", 0).result()[0]
+        answered = threading.Event()
+        callers = [pool.submit(ask, client, answered) for _ in range(3)]
+        assert answered.wait(60)
+        session.run(stop)
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.1", port)).close()
+    assert [caller.result() for caller in callers] == [None] * 3
 
 
 def config(kind, index=0, **cluster):

@@ -48,7 +48,8 @@ class WorkerGroup:
         places = cluster.shifted(options.port_offset)
         addresses = [f"{host}:{port}" for host, port in places]
         with _private_graph() as graph:
-            start = _serve(options.host or places[self.rank][0], places[self.rank][1], self.rank)
+            host, port = places[self.rank]
+            start, self._stop = _serve(options.host or host, port, self.rank)
             self.peers = rpc.Peers(addresses, self.rank)
             self._activity, self._text = (tf.compat.v1.placeholder(tf.string, []) for _ in "12")
             self._deadline = tf.compat.v1.placeholder_with_default(
@@ -149,6 +150,7 @@ class WorkerGroup:
                 # A session on a tf.distribute.Server may report only that it was cancelled.
                 if str(failure) not in str(error):
                     print(failure, file=sys.stderr)
+        self._session.run(self._stop)
         self._session.close()
 
 
@@ -158,7 +160,7 @@ def _private_graph() -> Iterator[Any]:
         yield graph
 
 
-def _serve(host: str, port: int, rank: int) -> Any:
+def _serve(host: str, port: int, rank: int) -> tuple[Any, Any]:
     try:
         return rpc.serve(host, port, rank)
     except OSError as error:

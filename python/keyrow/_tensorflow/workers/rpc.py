@@ -22,8 +22,9 @@ _ROUNDS = tf.TensorSpec([None, None], tf.string)
 _MILLISECONDS = tf.TensorSpec([], tf.int64)
 
 
-def serve(host: str, port: int, rank: int) -> Any:
-    """An op that starts the server, which lives as long as the session that runs it."""
+def serve(host: str, port: int, rank: int) -> tuple[Any, Any]:
+    """The ops that start and stop the server. The second must run before their session is closed,
+    since that frees the function which the server may be running."""
     # TensorFlow would crash at an address that it cannot bind, and share a port that is taken.
     family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
     socket.create_server(address, family=family).close()
@@ -31,7 +32,8 @@ def serve(host: str, port: int, rank: int) -> Any:
     answer = _traced(partial(_answer, rank), _TEXT)
     registered = rpc.rpc_server_register(server, _METHOD, [], f=answer, output_specs="")
     with tf.control_dependencies([registered]):
-        return rpc.rpc_server_start(server)
+        start = rpc.rpc_server_start(server)
+    return start, tf.raw_ops.DestroyResourceOp(resource=server)
 
 
 class Peers:
