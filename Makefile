@@ -37,9 +37,9 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 unexport PYTHONDONTWRITEBYTECODE
 
 # Makes two lists of targets side by side, each in its order, once the package is built. The second
-# has a lower priority: it fills the time in which the first leaves a core idle.
+# runs at a niceness, which is chosen so that it does not go on alone while a core is idle.
 in_order = $(MAKE) --no-print-directory --keep-going --old-file=package-with-tests
-side_by_side = @OMP_WAIT_POLICY=passive scripts/side-by-side.sh '$(in_order) $(1)' 'nice -n 5 $(in_order) $(2)'
+side_by_side = @OMP_WAIT_POLICY=passive scripts/side-by-side.sh '$(in_order) $(1)' 'nice -n $(3) $(in_order) $(2)'
 
 .NOTPARALLEL:
 .PHONY: demo test bench fuzz gpu-check check lint tidy format sanitize test-cpp test-python test-isas \
@@ -51,7 +51,7 @@ demo: package
 	$(BIN)/keyrow train build/demo.tsv
 
 test: .venv/dev.stamp package-with-tests
-	$(call side_by_side,test-python,test-cpp)
+	$(call side_by_side,test-python,test-cpp,5)
 
 test-cpp: package-with-tests
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
@@ -77,7 +77,7 @@ gpu-check:
 
 check: .venv/tensorflow.stamp package-with-tests
 	@$(NEED) clang-format clang-tidy git
-	$(call side_by_side,lint test-tensorflow test-harness test-oldest test-oldest-tensorflow test-newest,sanitize test-isas tidy)
+	$(call side_by_side,lint test-tensorflow test-harness test-oldest test-oldest-tensorflow test-newest,sanitize test-isas tidy,0)
 
 lint: .venv/dev.stamp
 	@$(NEED) clang-format
