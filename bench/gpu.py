@@ -94,7 +94,7 @@ def sequence(bench: Bench, optimizer_name: str) -> Result:
 
     figure = bench.race({"Keyrow": step})["Keyrow"]
     floor = workload.floor_bytes(2 * workload.dim if optimizer_name == "adamw" else 0)
-    first, goal, static = (2.19, 1.2, 1.35) if optimizer_name == "adamw" else (1.92, 0.9, 0.96)
+    first, goal, static = (2.19, 1.0, 1.35) if optimizer_name == "adamw" else (1.92, 0.7, 0.96)
     details = (
         f"{figure.milliseconds()}; floor {floor / bench.bandwidth * 1e3:.2g}; NVIDIA's figures for "
         f"an H100: dynamicemb {first}, static FBGEMM {static}"

@@ -37,7 +37,7 @@ NB_MODULE(_core, module) {
   bind_memory(module);
   bind_table(module);
   bind_lookup(module);
-  bind_host_tensors(module);
+  bind_plain_tensors(module);
   bind_optimizer(module);
   bind_snapshot(module);
   bind_checkpoint(module);

@@ -9,7 +9,7 @@ void bind_device(nanobind::module_& module);
 void bind_memory(nanobind::module_& module);
 void bind_table(nanobind::module_& module);
 void bind_lookup(nanobind::module_& module);
-void bind_host_tensors(nanobind::module_& module);
+void bind_plain_tensors(nanobind::module_& module);
 void bind_optimizer(nanobind::module_& module);
 void bind_snapshot(nanobind::module_& module);
 void bind_checkpoint(nanobind::module_& module);

@@ -10,6 +10,7 @@ from keyrow._base.public import public
 from keyrow._torch import devices
 from keyrow._torch.eager import eager, is_exporting, is_traced, refuse_tracing
 from keyrow._torch.tensors import (
+    PLAIN_TENSORS,
     TYPE_CODES,
     capsule,
     check_tensor,
@@ -96,14 +97,15 @@ class _SumByIndex(torch.autograd.Function):
 
 
 def _read(weight: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-    weight = dense_rows(in_memory("gather", "weight", weight))
-    output = empty((*index.shape, weight.shape[1]), weight.dtype, weight.device)
-    _core.gather(
-        devices.native(weight.device),
-        capsule(weight),
-        export("gather", "index", index.reshape(-1), weight.device),
-        capsule(output.view(index.numel(), weight.shape[1])),
-    )
+    device, columns = weight.device, weight.shape[1]
+    output, engine = empty((*index.shape, columns), weight.dtype, device), devices.native(device)
+    if not PLAIN_TENSORS.gather(engine, weight, index, output):
+        _core.gather(
+            engine,
+            capsule(dense_rows(in_memory("gather", "weight", weight))),
+            export("gather", "index", index.reshape(-1), device),
+            capsule(output.view(index.numel(), columns)),
+        )
     return output
 
 

@@ -23,8 +23,8 @@ _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 # A DLPack capsule of the very memory of a plain tensor.
 capsule: Callable[[torch.Tensor], object] = dlpack.to_dlpack  # type: ignore[attr-defined]
 
-# The engine's quick calls, which decline all but the plainest tensors on the CPU.
-HOST_TENSORS = _core.HostTensors(torch.Tensor, (torch.Tensor.is_neg, is_zero_tensor))
+# The engine's quick calls, which decline all but the plainest tensors.
+PLAIN_TENSORS = _core.PlainTensors(_PLAIN_TYPES, (torch.Tensor.is_neg, is_zero_tensor))
 
 
 def check_tensor(operation: str, name: str, value: object) -> torch.Tensor:

@@ -165,9 +165,7 @@ class KeyedJaggedTensor(Bags):
         return self._offset_per_key or []
 
     def length_per_key(self) -> list[int]:
-        if is_traced():
-            return [self._traced_count(k, k + 1) for k in range(len(self._keys))]
-        return [end - start for start, end in pairwise(self.offset_per_key())]
+        return self._counts_at(range(len(self._keys)))
 
     def __getitem__(self, key: str) -> JaggedTensor:
         k = position_of(key, self._keys)
@@ -211,6 +209,13 @@ class KeyedJaggedTensor(Bags):
             f"KeyedJaggedTensor(keys={self._keys}, stride={self._stride}, "
             f"values={list(self._values.shape)})"
         )
+
+    def _counts_at(self, positions: Sequence[int]) -> list[int]:
+        """The numbers of values of these keys."""
+        if is_traced():
+            return [self._traced_count(k, k + 1) for k in positions]
+        offsets = self.offset_per_key()
+        return [offsets[k + 1] - offsets[k] for k in positions]
 
     def _counts_in_bags(self) -> list[int]:
         if self._lengths is not None:

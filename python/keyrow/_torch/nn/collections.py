@@ -164,18 +164,18 @@ class EmbeddingCollection(_Collection):
                 lengths=features.lengths(),
                 length_per_key=layout[4] or None,
             )
-        positions = [position_of(name, features.keys()) for name, _ in self._uses]
-        inputs = [features._tensors(position, position + 1) for position in positions]
-        shapes = [(ids.shape[0], dim) for (ids, _, _), dim in zip(inputs, self._dims, strict=True)]
+        positions = native if isinstance(native, list) else native.inputs()
+        indices = [features._tensors(p, p + 1)[0] for p in positions if self._need_indices]
+        counts = [ids.shape[0] for ids in indices] or features._counts_at(positions)
+        shapes = list(zip(counts, self._dims, strict=True))
         outputs = self._read_rows(native, shapes, features.values(), layout, insert)
         # The results must outlive the batch's buffers.
+        device = outputs[0].device
+        weights = [ids.to(device, copy=True) for ids in indices] or [None] * len(outputs)
+        lengths = features.lengths().to(device, copy=True).view(layout[2], layout[3]).unbind()
         return {
-            name: JaggedTensor(
-                rows,
-                ids.to(rows.device, copy=True) if self._need_indices else None,
-                lengths.to(rows.device, copy=True),
-            )
-            for name, rows, (ids, _, lengths) in zip(self._names, outputs, inputs, strict=True)
+            name: JaggedTensor._from_leaves({"values": rows, "weights": ids, "lengths": lengths[p]})
+            for name, rows, ids, p in zip(self._names, outputs, weights, positions, strict=True)
         }
 
     def _is_traceable(self) -> bool:

@@ -10,7 +10,7 @@ from keyrow._torch.devices import CPU, with_torchs_spare_memory
 from keyrow._torch.eager import refuse_export
 from keyrow._torch.nn.batch import Layout, native_batch
 from keyrow._torch.table import Table
-from keyrow._torch.tensors import HOST_TENSORS, capsule, empty
+from keyrow._torch.tensors import PLAIN_TENSORS, capsule, empty
 
 
 def native_features(tables: Sequence[Table], inputs: Sequence[int]) -> _core.Features:
@@ -32,7 +32,7 @@ def pool(
 ) -> tuple[_core.Plan, torch.Tensor]:
     if device is CPU and weights is None:
         refuse_export("lookup")
-        if result := HOST_TENSORS.pool(features, ids, layout, width, mode):
+        if result := PLAIN_TENSORS.pool(features, ids, layout, width, mode):
             return result
     return _pool_any(features, width, ids, layout, weights, mode, device)
 
@@ -47,7 +47,7 @@ def read_rows(
 ) -> tuple[_core.Plan, list[torch.Tensor]]:
     if device is CPU:
         refuse_export("lookup")
-        if result := HOST_TENSORS.read_rows(features, ids, layout, shapes, mode):
+        if result := PLAIN_TENSORS.read_rows(features, ids, layout, shapes, mode):
             return result
     return _read_any_rows(features, shapes, ids, layout, mode, device)
 

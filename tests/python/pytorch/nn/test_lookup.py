@@ -372,6 +372,20 @@ def test_sequences_match_torch_table_by_table():
     assert module(jagged(a=[], b=[]))["b@c"].values().shape == (0, 17)
 
 
+def test_sequences_of_one_lookup_go_backward_one_at_a_time():
+    module = kr.nn.EmbeddingCollection([kr.TableConfig(n, 1, init=kr.Constant(0)) for n in "abc"])
+    module.tables["b"].requires_grad_(False)
+    batch = jagged(a=[[1, 1]], b=[[2]], c=[[3]])
+    output = module(batch)
+    batch.lengths().zero_()
+    assert [bags.lengths().tolist() for bags in output.values()] == [[2], [1], [1]]
+    assert [bags.values().requires_grad for bags in output.values()] == [True, False, True]
+    output["c"].values().mul_(5).sum().backward()
+    output["a"].values().sum().backward()
+    kr.optim.SGD(module, lr=1).step()
+    assert (module.tables["a"].get(1).item(), module.tables["c"].get(3).item()) == (-2, -5)
+
+
 def test_from_pretrained():
     dense = torch.nn.Embedding(5, 3, padding_idx=2)
     frozen = kr.nn.Embedding.from_pretrained(dense.weight, padding_idx=2)

@@ -1,11 +1,13 @@
-// Lookups and backward passes straight on a framework's tensors, with no capsule and no check in
-// Python, which would take longer than a small batch's work. Each call takes only the plainest
-// tensors in host memory, and otherwise does nothing and says so.
+// Calls straight on a framework's tensors, with no capsule and no check in Python, which would take
+// longer than a small batch's work, or a GPU's. Each call takes only the plainest tensors, and
+// otherwise does nothing and says so. All but `gather` need them in host memory.
 #include <nanobind/stl/pair.h>
 
+#include <algorithm>
 #include <array>
 
 #include "exchange_api.h"
+#include "keyrow/frontend/gather.h"
 #include "keyrow/frontend/memory.h"
 #include "lookup.h"
 #include "module.h"
@@ -54,12 +56,12 @@ class Output {
   ManagedTensor managed_ = {};
 };
 
-class HostTensors {
+class PlainTensors {
  public:
   // A tensor for which one of `is_lazy` is true does not have its values in its memory.
-  HostTensors(const nb::object& type, nb::tuple is_lazy)
-      : api_(&ExchangeApi::of(type.attr("__dlpack_c_exchange_api__"))),
-        type_(type),
+  PlainTensors(const nb::tuple& types, nb::tuple is_lazy)
+      : api_(&ExchangeApi::of(types[0].attr("__dlpack_c_exchange_api__"))),
+        types_(types),
         is_lazy_(std::move(is_lazy)) {}
 
   nb::object pool(const Features& features, nb::handle ids, const Layout& layout, std::size_t width,
@@ -89,16 +91,41 @@ class HostTensors {
 
   // The tables take a copy.
   bool backward(const Plan& plan, nb::handle gradient, std::size_t output) const {
-    const auto tensor = describe(gradient, 2);
+    const auto tensor = on_host(gradient, 2);
     if (!tensor || tensor->dtype != nb::dtype<float>() || tensor->strides[0] < 0) return false;
     const MatrixView<const float> values = {
-        first_of<float>(*tensor), static_cast<std::size_t>(tensor->shape[0]),
+        first_of<const float>(*tensor), static_cast<std::size_t>(tensor->shape[0]),
         static_cast<std::size_t>(tensor->shape[1]), static_cast<std::size_t>(tensor->strides[0])};
     without_gil([&] { keyrow::backward(plan, {values}, output); });
     return true;
   }
 
+  // `output` is contiguous, and has a row of `weight` for each index.
+  bool gather(Device device, nb::handle weight, nb::handle index, nb::handle output) const {
+    const auto matrix = describe(weight);
+    const auto numbers = describe(index);
+    const auto result = describe(output);
+    if (!matrix || !numbers || !result || matrix->ndim != 2 || matrix->strides[1] != 1 ||
+        numbers->device.device_type != matrix->device.device_type ||
+        matrix->dtype.code == static_cast<std::uint8_t>(nb::dlpack::dtype_code::Complex)) {
+      return false;
+    }
+    const std::optional<IntView> rows = ints_of(*numbers);
+    if (!rows) return false;
+    const std::size_t item = matrix->dtype.bits / 8;
+    const std::size_t bytes = matrix->shape[1] * item;
+    without_gil([&] {
+      keyrow::gather(device,
+                     {first_of<const char>(*matrix), static_cast<std::size_t>(matrix->shape[0]),
+                      bytes, matrix->strides[0] * item},
+                     *rows, {first_of<char>(*result), rows->size(), bytes});
+    });
+    return true;
+  }
+
  private:
+  using Tensor = nb::dlpack::dltensor;
+
   template <class Call>
   static std::invoke_result_t<Call> without_gil(const Call& call) {
     const nb::gil_scoped_release release;
@@ -106,36 +133,52 @@ class HostTensors {
   }
 
   template <class T>
-  static const T* first_of(const nb::dlpack::dltensor& tensor) {
-    return reinterpret_cast<const T*>(static_cast<const char*>(tensor.data) + tensor.byte_offset);
+  static T* first_of(const Tensor& tensor) {
+    return reinterpret_cast<T*>(static_cast<char*>(tensor.data) + tensor.byte_offset);
   }
 
-  // If it has `ndim` dimensions, of which the last is contiguous.
-  std::optional<nb::dlpack::dltensor> describe(nb::handle object, int ndim) const {
-    if (!object.type().is(type_) || api_->describe == nullptr) return std::nullopt;
+  std::optional<Tensor> describe(nb::handle object) const {
+    const auto is_its_type = [&](nb::handle type) { return object.type().is(type); };
+    if (std::none_of(types_.begin(), types_.end(), is_its_type) || api_->describe == nullptr)
+      return std::nullopt;
     for (const nb::handle is_lazy : is_lazy_) {
       if (is_lazy(object).is(Py_True)) return std::nullopt;
     }
-    nb::dlpack::dltensor tensor;
+    Tensor tensor;
     if (api_->describe(object.ptr(), &tensor) != 0) {
       PyErr_Clear();
       return std::nullopt;
     }
-    const bool is_plain = tensor.device.device_type == nb::device::cpu::value &&
-                          tensor.data != nullptr && tensor.ndim == ndim &&
-                          tensor.strides != nullptr && tensor.strides[ndim - 1] == 1;
+    const int place = tensor.device.device_type;
+    const bool is_plain = (place == nb::device::cpu::value || place == nb::device::cuda::value) &&
+                          tensor.data != nullptr && tensor.strides != nullptr;
     return is_plain ? std::optional(tensor) : std::nullopt;
   }
 
-  std::optional<IntView> ints_of(nb::handle object) const {
-    const auto tensor = describe(object, 1);
-    if (!tensor) return std::nullopt;
-    const auto count = static_cast<std::size_t>(tensor->shape[0]);
-    if (tensor->dtype == nb::dtype<std::int64_t>())
-      return std::span(first_of<std::int64_t>(*tensor), count);
-    if (tensor->dtype == nb::dtype<std::int32_t>())
-      return std::span(first_of<std::int32_t>(*tensor), count);
+  // If it has `ndim` dimensions, of which the last is contiguous.
+  std::optional<Tensor> on_host(nb::handle object, int ndim) const {
+    const auto tensor = describe(object);
+    const bool fits = tensor && tensor->device.device_type == nb::device::cpu::value &&
+                      tensor->ndim == ndim && tensor->strides[ndim - 1] == 1;
+    return fits ? tensor : std::nullopt;
+  }
+
+  // If it is contiguous.
+  static std::optional<IntView> ints_of(const Tensor& tensor) {
+    std::int64_t count = 1;
+    for (int d = tensor.ndim - 1; d >= 0; count *= tensor.shape[d--]) {
+      if (tensor.strides[d] != count) return std::nullopt;
+    }
+    if (tensor.dtype == nb::dtype<std::int64_t>())
+      return std::span(first_of<const std::int64_t>(tensor), count);
+    if (tensor.dtype == nb::dtype<std::int32_t>())
+      return std::span(first_of<const std::int32_t>(tensor), count);
     return std::nullopt;
+  }
+
+  std::optional<IntView> ints_of(nb::handle object) const {
+    const auto tensor = on_host(object, 1);
+    return tensor ? ints_of(*tensor) : std::nullopt;
   }
 
   std::optional<JaggedBatch> batch_of(nb::handle ids, const Layout& layout) const {
@@ -152,18 +195,19 @@ class HostTensors {
   }
 
   const ExchangeApi* api_;
-  nb::object type_;
+  nb::tuple types_;
   nb::tuple is_lazy_;
 };
 
 }  // namespace
 
-void bind_host_tensors(nb::module_& module) {
-  nb::class_<HostTensors>(module, "HostTensors")
-      .def(nb::init<nb::object, nb::tuple>())
-      .def("pool", &HostTensors::pool)
-      .def("read_rows", &HostTensors::read_rows)
-      .def("backward", &HostTensors::backward);
+void bind_plain_tensors(nb::module_& module) {
+  nb::class_<PlainTensors>(module, "PlainTensors")
+      .def(nb::init<nb::tuple, nb::tuple>())
+      .def("pool", &PlainTensors::pool)
+      .def("read_rows", &PlainTensors::read_rows)
+      .def("backward", &PlainTensors::backward)
+      .def("gather", &PlainTensors::gather);
 }
 
 }  // namespace keyrow::bindings
