@@ -10,6 +10,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "backend/interaction.h"
@@ -35,6 +36,8 @@ inline std::size_t row_bytes_of(const TableOptions& options) {
 struct StateLayout {
   std::size_t width = 0;
   float initial = 0;
+
+  friend bool operator==(const StateLayout&, const StateLayout&) = default;
 };
 
 // One table's keys, rows and optimizer state. Const calls may run at the same time.
@@ -77,6 +80,9 @@ class Store {
   virtual void put(const Slice& slice) = 0;
   // For the next `count` keys, if the store has the room for them in host memory; or else null.
   virtual Appender appender(std::size_t /*count*/) { return nullptr; }
+  // The rows or the state of all keys, in the order of their arrival, if none has come twice or
+  // been erased. Empty unless they lie so in host memory.
+  virtual std::string_view loaded(Field /*field*/) const { return {}; }
   virtual void finish_loading(const TableStats& counters) = 0;
 
   // For increments. From the first call of track(), each row has eight "saved" bits, one for each

@@ -26,6 +26,17 @@ std::uint64_t rows_for(const TableRecord& record, const Placement& placement) {
   return placement.holds_any() ? record.counters.rows / placement.shard_count() : 0;
 }
 
+// Whether the table takes all saved rows as they are, and each key was saved once.
+bool is_exact_copy(const TableRecord& record, const TableState& table) {
+  std::uint64_t rows = 0;
+  for (const Part& part : record.parts) {
+    if (part.kind == PartKind::kRemoved) return false;
+    if (part.kind == PartKind::kRows) rows += part.count;
+  }
+  return rows == record.counters.rows && table.options.dtype == record.options.dtype &&
+         table.placement.holds_any() && table.placement.shard_count() == 1;
+}
+
 }  // namespace
 
 Loader::Loader(std::shared_ptr<const Directory> directory) : directory_(std::move(directory)) {
@@ -114,6 +125,7 @@ LoadResult Loader::match(std::span<const CheckpointTable> tables, bool strict) {
          result.unexpected.empty() ? "" : " it also has " + quoted_list(result.unexpected) + ";",
          " without strict, what matches is loaded");
   }
+  replacements_ = std::vector<Replacement>(matches_.size());
   return result;
 }
 
@@ -135,10 +147,19 @@ bool Loader::needs_usage_estimate(const TableRecord& record, const CheckpointTab
 }
 
 void Loader::add_checks(std::vector<Check>& checks, const TableRecord& record, bool with_state,
-                        const TableOptions& options) {
+                        const TableOptions& options, const Store* filled) {
+  const auto copy_of = [&](Field field, std::uint64_t first, std::uint64_t count) {
+    const std::string_view all = filled != nullptr ? filled->loaded(field) : "";
+    const std::size_t item = all.size() / std::max<std::uint64_t>(record.counters.rows, 1);
+    return all.substr(first * item, count * item);
+  };
+  std::uint64_t first = 0;
   for (const Part& part : record.parts) {
-    if (with_state && part.state) checks.push_back({&record, &part, true, options});
-    checks.push_back({&record, &part, false, options});
+    const std::uint64_t rows = part.kind == PartKind::kRows ? part.count : 0;
+    if (with_state && part.state)
+      checks.push_back({&record, &part, true, options, copy_of(Field::kState, first, rows)});
+    checks.push_back({&record, &part, false, options, copy_of(Field::kRow, first, rows)});
+    first += rows;
   }
 }
 
@@ -147,42 +168,72 @@ void Loader::run(const std::vector<Check>& checks) const {
   for (const Check& check : checks) bytes += check.part->file.bytes;
   parallel_for(checks.size(), std::min(threads_for(bytes, kChunkBytes), kMaxReaders),
                [&](std::size_t c, int /*worker*/) {
-                 const auto& [record, part, is_state, options] = checks[c];
+                 const auto& [record, part, is_state, options, copy] = checks[c];
                  const TensorReader file(*directory_, is_state ? *part->state : part->file);
-                 file.verify_checksum();
+                 file.verify_checksum(is_state ? "state" : "rows", copy);
                  if (is_state) return file.expect(record->state_tensors_of(*part));
                  check_part(*directory_, *record, *part, options);
                });
 }
 
-void Loader::verify_tables() const {
-  std::vector<Check> checks;
+// If the checkpoint clearly cannot fit in memory, this fails while the tables still have their
+// rows.
+void Loader::check_memory() const {
   std::uint64_t needed = 0;
   std::uint64_t held = 0;
-  for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
+  for (std::size_t m = 0; m < matches_.size(); ++m) {
+    const TableLocks locks(matches_[m].entry.table, Access::kRead);
+    const TableState& table = state_of(matches_[m].entry.table);
+    if (table.device.type != DeviceType::kCpu || replacements_[m].is_filled) continue;
+    needed += rows_for(*matches_[m].record, table.placement) *
+              (row_bytes_of(table.options) + table.layout.width * sizeof(float) + 24);
+    held += table.store->stats().bytes;
+  }
+  expect_memory(needed - std::min(needed, held));
+}
+
+// Where the tables have no rows, their replacements take no more memory beside them than in their
+// place. Those are filled first and verified in memory, so that the files are read only once.
+void Loader::fill_early() {
+  check_memory();
+  const TableLocks locks(matched_tables(), Access::kRead);
+  const auto stays = [](const TableState* table) {
+    return table->device.type != DeviceType::kCpu || table->store->stats().rows > 0;
+  };
+  if (std::ranges::any_of(locks.tables(), stays)) return;
+  for (std::size_t m = 0; m < matches_.size(); ++m) {
+    const Match& match = matches_[m];
+    if (match.estimates_usage || !is_exact_copy(*match.record, state_of(match.entry.table)))
+      continue;
+    Replacement replacement = replacement_for(match);
+    fill(match, *replacement.store);
+    replacement.is_filled = true;
+    replacements_[m] = std::move(replacement);
+  }
+}
+
+void Loader::verify_tables() {
+  try {
+    fill_early();
+  } catch (const std::exception&) {  // The checks below name the cause.
+  }
+  std::vector<Check> checks;
+  for (std::size_t m = 0; m < matches_.size(); ++m) {
+    const auto& [entry, record, with_state, estimates_usage] = matches_[m];
     // Each rank that holds a shard of a table checks a part of its files.
     const Placement& placement = state_of(entry.table).placement;
     std::vector<Check> all;
-    if (placement.holds_any())
-      add_checks(all, *record, with_state || estimates_usage, entry.table.options());
+    if (placement.holds_any()) {
+      add_checks(all, *record, with_state || estimates_usage, entry.table.options(),
+                 replacements_[m].store.get());
+    }
     for (const Check& check : all) {
       if ((check.part - record->parts.data()) % placement.shard_count() == placement.shard_index())
         checks.push_back(check);
     }
   }
   run(checks);
-  // If the checkpoint clearly cannot fit in memory, fail now, while the tables still have their
-  // rows.
-  for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
-    const TableLocks locks(entry.table, Access::kRead);
-    const TableState& table = state_of(entry.table);
-    if (table.device.type != DeviceType::kCpu) continue;
-    const std::size_t row_bytes = row_bytes_of(table.options);
-    needed +=
-        rows_for(*record, table.placement) * (row_bytes + table.layout.width * sizeof(float) + 24);
-    held += table.store->stats().bytes;
-  }
-  expect_memory(needed - std::min(needed, held));
+  check_memory();
 }
 
 void Loader::verify_all() {
@@ -206,48 +257,64 @@ void Loader::abandon() const {
   for (TableState* table : locks.tables()) table->half_loaded = true;
 }
 
+// These two need the table locked.
+Loader::Replacement Loader::replacement_for(const Match& match) {
+  const TableState& table = state_of(match.entry.table);
+  StateLayout layout = table.layout;
+  if (match.with_state) {
+    table.check_optimizer("load", identity_of(*match.entry.optimizer));
+    layout.initial = match.record->optimizer->initial;
+  }
+  return {table.new_store(*table.backend, match.record->options.seed, layout), layout};
+}
+
+void Loader::fill(const Match& match, Store& store) const {
+  const auto& [entry, record, with_state, estimates_usage] = match;
+  const TableState& table = state_of(entry.table);
+  const Placement& placement = table.placement;
+  store.expect_rows(rows_for(*record, placement));
+  std::optional<UsageEstimate> estimate;
+  if (estimates_usage)
+    estimate.emplace(*directory_, *record, table.options, entry.rows_hold_counts);
+  for (const Part& part : record->parts)
+    apply_part(*directory_, *record, part, with_state, estimate ? &*estimate : nullptr,
+               table.options, placement, store);
+  store.finish_loading(placement.shard_index() == 0 ? record->counters : TableStats());
+  const std::uint64_t rows = store.totals().stats.rows;
+  if (placement.shard_count() == 1 && rows != record->counters.rows) {
+    fail("load", manifest_path(), " promises ", record->counters.rows, " rows for table '",
+         table.options.name, "', and its files hold ", rows);
+  }
+}
+
 std::vector<std::optional<std::uint64_t>> Loader::apply() {
   std::vector<std::optional<std::uint64_t>> seeds = seeds_;
   TableLocks locks(matched_tables(), Access::kWrite);
-  std::vector<std::pair<std::unique_ptr<Store>, StateLayout>> fresh;
-  for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
-    const TableState& table = state_of(entry.table);
-    StateLayout layout = table.layout;
-    if (with_state) {
-      table.check_optimizer("load", identity_of(*entry.optimizer));
-      layout.initial = record->optimizer->initial;
-    }
-    fresh.emplace_back(table.new_store(*table.backend, record->options.seed, layout), layout);
+  for (std::size_t m = 0; m < matches_.size(); ++m) {
+    // Another thread may have moved the table, or given it another optimizer.
+    Replacement fresh = replacement_for(matches_[m]);
+    const bool is_on_cpu = state_of(matches_[m].entry.table).device.type == DeviceType::kCpu;
+    if (!replacements_[m].is_filled || replacements_[m].layout != fresh.layout || !is_on_cpu)
+      replacements_[m] = std::move(fresh);
   }
   applied_ = true;
   // All old rows go first, so that memory never holds more than the old or the new model.
   for (std::size_t m = 0; m < matches_.size(); ++m) {
     const auto& [entry, record, with_state, estimates_usage] = matches_[m];
     TableState& table = state_of(entry.table);
-    locks.replace_store(table, std::move(fresh[m].first));
-    table.layout = fresh[m].second;
+    locks.replace_store(table, std::move(replacements_[m].store));
+    table.layout = replacements_[m].layout;
     table.seed = record->options.seed;
     table.steps = with_state && table.placement.holds_any() ? record->optimizer->steps : 0;
     table.half_loaded = true;
   }
-  for (const auto& [entry, record, with_state, estimates_usage] : matches_) {
+  for (std::size_t m = 0; m < matches_.size(); ++m) {
+    const auto& [entry, record, with_state, estimates_usage] = matches_[m];
     TableState& table = state_of(entry.table);
     Store& store = *table.store;
-    const Placement& placement = table.placement;
-    if (!placement.holds_any()) continue;
-    store.expect_rows(rows_for(*record, placement));
-    std::optional<UsageEstimate> estimate;
-    if (estimates_usage)
-      estimate.emplace(*directory_, *record, table.options, entry.rows_hold_counts);
-    for (const Part& part : record->parts)
-      apply_part(*directory_, *record, part, with_state, estimate ? &*estimate : nullptr,
-                 table.options, placement, store);
-    store.finish_loading(placement.shard_index() == 0 ? record->counters : TableStats());
+    if (!table.placement.holds_any()) continue;
+    if (!std::exchange(replacements_[m].is_filled, false)) fill(matches_[m], store);
     const StoreTotals totals = store.totals();
-    if (placement.shard_count() == 1 && totals.stats.rows != record->counters.rows) {
-      fail("load", manifest_path(), " promises ", record->counters.rows, " rows for table '",
-           table.options.name, "', and its files hold ", totals.stats.rows);
-    }
     if (table.options.dtype == record->options.dtype &&
         evicts(table.options) == evicts(record->options)) {
       table.journal.update_tracking(store, /*may_restart_log=*/true);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "backend/backend.h"
 #include "checkpoint/tensor_file.h"
 #include "keyrow/frontend/checkpoint_steps.h"
 
@@ -27,7 +28,7 @@ class Loader final : public CheckpointReader {
   void read(const std::string& role, std::size_t tensor, std::uint64_t offset,
             std::span<char> bytes) override;
   LoadResult match(std::span<const CheckpointTable> tables, bool strict) override;
-  void verify_tables() const override;
+  void verify_tables() override;
   std::vector<std::optional<std::uint64_t>> apply() override;
   void abandon() const override;
   void verify_all() override;
@@ -39,16 +40,26 @@ class Loader final : public CheckpointReader {
     bool with_state;
     bool estimates_usage;
   };
+  struct Replacement {
+    std::unique_ptr<Store> store;
+    StateLayout layout;
+    bool is_filled = false;
+  };
   struct Check {
     const TableRecord* record;
     const Part* part;
     bool is_state;
-    TableOptions options;  // Of the table that the part is loaded into.
+    TableOptions options;   // Of the table that the part is loaded into.
+    std::string_view copy;  // Of the file's rows or state, if they have been read already.
   };
 
   static void add_checks(std::vector<Check>& checks, const TableRecord& record, bool with_state,
-                         const TableOptions& options);
+                         const TableOptions& options, const Store* filled = nullptr);
   bool needs_usage_estimate(const TableRecord& record, const CheckpointTable& entry) const;
+  void check_memory() const;
+  static Replacement replacement_for(const Match& match);
+  void fill(const Match& match, Store& store) const;
+  void fill_early();
   void run(const std::vector<Check>& checks) const;
   std::vector<Table> matched_tables() const;
   std::string manifest_path() const;
@@ -58,6 +69,7 @@ class Loader final : public CheckpointReader {
   std::map<std::string, TensorReader> files_;
   bool applied_ = false;
   std::vector<Match> matches_;
+  std::vector<Replacement> replacements_;  // Of each match's store.
   std::vector<std::optional<std::uint64_t>> seeds_;
 };
 

@@ -61,14 +61,21 @@ void TensorReader::read_at(std::uint64_t offset, std::span<char> bytes) const {
   if (file_->read(offset, bytes) != bytes.size()) refuse("was cut short while it was being read");
 }
 
-void TensorReader::verify_checksum() const {
+void TensorReader::verify_checksum(std::string_view name, std::string_view copy) const {
   std::string chunk(std::min<std::uint64_t>(kChunkBytes / 2, record_.bytes), '\0');
   Xxh64 hash;
-  while (hash.size() < record_.bytes) {
-    chunk.resize(std::min<std::uint64_t>(chunk.size(), record_.bytes - hash.size()));
-    read_at(hash.size(), chunk);
-    hash.add(chunk);
+  const auto read_until = [&](std::uint64_t end) {
+    while (hash.size() < end) {
+      const std::size_t size = std::min<std::uint64_t>(chunk.size(), end - hash.size());
+      read_at(hash.size(), {chunk.data(), size});
+      hash.add({chunk.data(), size});
+    }
+  };
+  if (!copy.empty()) {
+    read_until(tensor(name).offset);
+    hash.add(copy);
   }
+  read_until(record_.bytes);
   if (hash.value() != record_.xxh64)
     refuse("is damaged or is another file: it does not match its checksum");
 }

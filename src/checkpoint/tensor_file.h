@@ -40,7 +40,8 @@ class TensorReader {
   // Checks the file's size and reads its header.
   TensorReader(const Directory& directory, const FileRecord& record);
 
-  void verify_checksum() const;
+  // `copy`, unless empty, has been read from the tensor of that name, and is hashed in its place.
+  void verify_checksum(std::string_view name = {}, std::string_view copy = {}) const;
   const std::vector<TensorInfo>& tensors() const { return tensors_; }
   void expect(const std::vector<TensorInfo>& wanted) const;
 

@@ -50,6 +50,16 @@ Appender CpuStore::appender(std::size_t count) {
   return std::bind_front(&CpuStore::append, this);
 }
 
+std::string_view CpuStore::loaded(Field field) const {
+  const std::size_t count = index_.size();
+  const std::size_t first = rows_.end() - count;
+  if (field == Field::kRow)
+    return {reinterpret_cast<const char*>(rows_.values_of(first)), count * rows_.row_bytes()};
+  const RowsView view = rows_.view();
+  return {reinterpret_cast<const char*>(view.state + first * view.state_width),
+          count * view.state_width * sizeof(float)};
+}
+
 void CpuStore::append(const Slice& slice, const FieldReader& rows, const FieldReader& state) {
   const std::size_t count = slice.keys.size();
   const Buffer<RowId> ids(count);

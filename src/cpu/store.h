@@ -43,6 +43,7 @@ class CpuStore final : public Store {
   void expect_rows(std::size_t count) override;
   void put(const Slice& slice) override;
   Appender appender(std::size_t count) override;
+  std::string_view loaded(Field field) const override;
   void finish_loading(const TableStats& counters) override;
   std::uint64_t track(std::size_t log_size) override;
   void mark_saved(std::uint8_t bit) override;

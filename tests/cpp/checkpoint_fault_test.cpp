@@ -87,12 +87,8 @@ TEST(CheckpointFaults, ALoadThatFailsChangesNothingOrLocksTheTables) {
   EXPECT_GT(outcomes[1], 30);
 }
 
-TEST(CheckpointFaults, AnyFlippedOrCutByteIsRefusedByTheFilesName) {
-  Trainee saved;
-  const auto disk = disk_with_chain(saved);
-  Trainee model(5);
+void expect_any_damage_to_be_refused(const std::shared_ptr<FakeDisk>& disk, Trainee& model) {
   Random random(5);
-  model.train(random, 3);
   const auto before = model.contents();
   for (const std::string& name : disk->list()) {
     const std::string whole = disk->contents(name);
@@ -111,6 +107,27 @@ TEST(CheckpointFaults, AnyFlippedOrCutByteIsRefusedByTheFilesName) {
     disk->put(name, whole);
     ASSERT_EQ(model.contents(), before) << name;
   }
+}
+
+TEST(CheckpointFaults, AnyFlippedOrCutByteIsRefusedByTheFilesName) {
+  Trainee saved;
+  Trainee model(5);
+  Random random(5);
+  model.train(random, 3);
+  expect_any_damage_to_be_refused(disk_with_chain(saved), model);
+}
+
+// Their replacements are filled before the files are verified.
+TEST(CheckpointFaults, EmptyTablesRefuseTheSameAndStayEmpty) {
+  Trainee saved;
+  Random random(6);
+  saved.train(random, 8);
+  const auto disk = std::make_shared<FakeDisk>();
+  saved.save(disk);
+  Trainee model(5);
+  expect_any_damage_to_be_refused(disk, model);
+  model.load(disk);
+  EXPECT_EQ(model.contents(), saved.contents());
 }
 
 TEST(CheckpointFaults, AnIncrementOverAnyDamagedFileLoads) {

@@ -93,7 +93,7 @@ class CheckpointReader {
   // fills only `missing` and `unexpected`.
   virtual LoadResult match(std::span<const CheckpointTable> tables, bool strict) = 0;
   // Checks the matched tables' files. The ranks of a sharded table each check a part of them.
-  virtual void verify_tables() const = 0;
+  virtual void verify_tables() = 0;
   // Fills the matched tables. Returns, for each table given to match(), its new seed if it has one.
   virtual std::vector<std::optional<std::uint64_t>> apply() = 0;
   // For a load that fails after apply(): the tables throw until another load succeeds.
