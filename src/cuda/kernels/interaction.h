@@ -48,33 +48,66 @@ KEYROW_INLINE void run(const MultiplyVectors& task, std::size_t thread) {
   }
 }
 
-KEYROW_INLINE void run(const InteractionGradients& task, std::size_t thread) {
-  const Vectors<const float>& vectors = task.vectors;
-  const auto dim = static_cast<std::uint32_t>(vectors.dim);
-  const std::size_t sample = thread / task.threads;
-  const auto tile = static_cast<std::uint32_t>(thread - sample * task.threads);
-  const std::uint32_t quads = (dim + 3) / 4;
-  const std::uint32_t first = tile / quads * 4;
-  const std::uint32_t column = tile % quads * 4;
+template <bool kAligned>
+KEYROW_INLINE void write_gradients(const InteractionGradients& task, std::size_t sample,
+                                   std::uint32_t first, std::uint32_t column) {
+  const auto dim = static_cast<std::uint32_t>(task.vectors.dim);
+  const auto count = static_cast<std::uint32_t>(task.vectors.count);
   const float* given = task.upstream + sample * task.stride;
-
   Quad<float> sums[4] = {};
   if (first == 0) sums[0] = load_within(given, column, dim);
-  for (std::uint32_t j = 0; j < vectors.count; ++j) {
-    const Quad<float> other = quad_of(task, sample, j, column);
+
+  const float* vector = task.vectors.at(sample, 0);
+  const float* sparse = task.vectors.at(sample, 1);
+  const auto next = [&] {
+    const Quad<float> quad = kAligned ? load(vector + column) : load_within(vector, column, dim);
+    vector = sparse;
+    sparse += dim;
+    return quad;
+  };
+  // Of each with the vectors before it. A vector past the last stands for the last.
+  const float* products[4];
+  KEYROW_UNROLL
+  for (std::uint32_t r = 0; r < 4; ++r) {
+    products[r] = given + task.vectors.column_of(first + r < count ? first + r : count - 1, 0);
+  }
+  // The vectors before these four, among them and after them, so that no loop needs a branch.
+  for (std::uint32_t j = 0; j < first; ++j) {
+    const Quad<float> other = next();
+    KEYROW_UNROLL
+    for (std::uint32_t r = 0; r < 4; ++r) add_scaled(sums[r], other, products[r][j]);
+  }
+  KEYROW_UNROLL
+  for (std::uint32_t c = 0; c < 4; ++c) {
+    if (first + c >= count) break;
+    const Quad<float> other = next();
     KEYROW_UNROLL
     for (std::uint32_t r = 0; r < 4; ++r) {
-      const std::uint32_t i = first + r;
-      if (i == j || i >= vectors.count) continue;
-      add_scaled(sums[r], other, given[vectors.column_of(i < j ? j : i, i < j ? i : j)]);
+      if (r == c || first + r >= count) continue;
+      add_scaled(sums[r], other, r > c ? products[r][first + c] : products[c][first + r]);
     }
+  }
+  const float* later = products[3] + first;
+  for (std::uint32_t j = first + 4; j < count; ++j) {
+    const Quad<float> other = next();
+    later += j - 1;
+    KEYROW_UNROLL
+    for (std::uint32_t r = 0; r < 4; ++r) add_scaled(sums[r], other, later[r]);
   }
   KEYROW_UNROLL
   for (std::uint32_t r = 0; r < 4; ++r) {
-    if (first + r >= vectors.count) continue;
+    if (first + r >= count) continue;
     float* to = task.gradients.at(sample, first + r);
-    task.aligned ? store(to + column, sums[r]) : store_within(to, column, dim, sums[r]);
+    kAligned ? store(to + column, sums[r]) : store_within(to, column, dim, sums[r]);
   }
+}
+
+KEYROW_INLINE void run(const InteractionGradients& task, std::size_t thread) {
+  const std::size_t sample = thread / task.threads;
+  const auto tile = static_cast<std::uint32_t>(thread - sample * task.threads);
+  const auto quads = static_cast<std::uint32_t>((task.vectors.dim + 3) / 4);
+  task.aligned ? write_gradients<true>(task, sample, tile / quads * 4, tile % quads * 4)
+               : write_gradients<false>(task, sample, tile / quads * 4, tile % quads * 4);
 }
 
 }  // namespace keyrow::gpu
