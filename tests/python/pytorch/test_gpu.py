@@ -19,7 +19,7 @@ from torch.testing import assert_close
 
 import keyrow as kr
 import sharded
-from helpers import ROOT, contents, figures, jagged
+from helpers import ROOT, contents, figures, jagged, spread
 from keyrow._base import _core
 from keyrow._readers.batch import ArrayBatch
 from keyrow._torch import devices
@@ -132,6 +132,47 @@ def test_tables_on_the_cpu_serve_dense_layers_elsewhere(device, ids_move):
     assert {table.device.type for table in model.tables()} == {"cpu"}
     assert_same(model, reference[0])
     assert kr.nn.keep_on_cpu(model, keep=False).bags.device == device
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"min_count": 3, "ttl_steps": 2},
+        {"eviction": "lru"},
+        {"eviction": "lfu", "min_count": 2},
+        {"dtype": torch.bfloat16},
+    ],
+    ids=str,
+)
+def test_threads_that_race_for_the_same_keys_leave_the_cpus_table(device, options):
+    """On a GPU the batches fill it several times over. Gradients are small whole numbers, so that
+    their sums are exact in any order."""
+    samples = 100_000 if device.type == "cuda" else 1000
+    options = options | ({"max_rows": samples} if "eviction" in options else {})
+
+    def trained(place):
+        torch.manual_seed(0)
+        configs = [
+            kr.TableConfig(name, dim, **options)
+            for name, dim in zip("abc", (3, 64, 132), strict=True)
+        ]
+        module = kr.nn.EmbeddingBagCollection(configs, device=place)
+        optimizer, random = kr.optim.Adam(module), torch.Generator().manual_seed(1)
+        for step in range(6):
+            lengths = torch.randint(5, (3 * samples,), generator=random)
+            skewed = (4 * samples) ** torch.rand(int(lengths.sum()), generator=random)
+            ids = spread(skewed.long() + 50 * step)
+            output = module(kr.KeyedJaggedTensor(list("abc"), ids, lengths=lengths).to(place))
+            gradient = torch.randint(-2, 3, output.values().shape, generator=random)
+            output.values().backward(gradient.float().to(place))
+            optimizer.step()
+        moments = [state["exp_avg_sq"] for state in optimizer.state_dict()["state"].values()]
+        return output.values().cpu(), module.state_dict(), moments
+
+    with cpu_back_end():
+        expected = trained("cpu")
+    assert_close(trained(device), expected, rtol=0, atol=0)
 
 
 def test_a_table_takes_arguments_from_anywhere(device):
