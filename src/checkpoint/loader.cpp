@@ -1,6 +1,7 @@
 #include "checkpoint/loader.h"
 
 #include <algorithm>
+#include <exception>
 #include <set>
 #include <system_error>
 
@@ -20,6 +21,7 @@ namespace checkpoint {
 namespace {
 
 constexpr int kMaxReaders = 16;
+constexpr std::size_t kSmallTable = std::size_t{64} << 10;  // In bytes.
 
 // An estimate of the rows that this rank will hold, for reserving memory.
 std::uint64_t rows_for(const TableRecord& record, const Placement& placement) {
@@ -192,15 +194,15 @@ void Loader::check_memory() const {
   expect_memory(needed - std::min(needed, held));
 }
 
-// Where the tables have no rows, their replacements take no more memory beside them than in their
+// Where the tables are new, their replacements take hardly more memory beside them than in their
 // place. Those are filled first and verified in memory, so that the files are read only once.
 void Loader::fill_early() {
   check_memory();
   const TableLocks locks(matched_tables(), Access::kRead);
-  const auto stays = [](const TableState* table) {
-    return table->device.type != DeviceType::kCpu || table->store->stats().rows > 0;
+  const auto is_small = [](const TableState* table) {
+    return table->device.type == DeviceType::kCpu && table->store->stats().bytes <= kSmallTable;
   };
-  if (std::ranges::any_of(locks.tables(), stays)) return;
+  if (!std::ranges::all_of(locks.tables(), is_small)) return;
   for (std::size_t m = 0; m < matches_.size(); ++m) {
     const Match& match = matches_[m];
     if (match.estimates_usage || !is_exact_copy(*match.record, state_of(match.entry.table)))
@@ -213,9 +215,11 @@ void Loader::fill_early() {
 }
 
 void Loader::verify_tables() {
+  std::exception_ptr failure;
   try {
     fill_early();
-  } catch (const std::exception&) {  // The checks below name the cause.
+  } catch (const std::exception&) {
+    failure = std::current_exception();  // If a file is damaged, the checks name that instead.
   }
   std::vector<Check> checks;
   for (std::size_t m = 0; m < matches_.size(); ++m) {
@@ -233,6 +237,7 @@ void Loader::verify_tables() {
     }
   }
   run(checks);
+  if (failure) std::rethrow_exception(failure);
   check_memory();
 }
 

@@ -217,6 +217,14 @@ class KeyedJaggedTensor(Bags):
         offsets = self.offset_per_key()
         return [offsets[k + 1] - offsets[k] for k in positions]
 
+    def _copied_lengths(self, positions: Sequence[int], device: torch.device) -> list[torch.Tensor]:
+        """Those of each of these keys, from one copy, which on a GPU is one launch. Through `data`,
+        autograd does not take a change to one for a change to the others."""
+        if is_traced():
+            return [self._lengths_of(k, k + 1).to(device, copy=True) for k in positions]
+        rows = self.lengths().reshape(len(self._keys), self.stride()).unbind()
+        return [row.data for row in torch.stack([rows[k] for k in positions]).to(device).unbind()]
+
     def _counts_in_bags(self) -> list[int]:
         if self._lengths is not None:
             return self._lengths.reshape(len(self._keys), self._stride).sum(1).tolist()

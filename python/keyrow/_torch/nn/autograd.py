@@ -20,28 +20,21 @@ with torch.inference_mode(False):
     TRIGGER_NODE = torch.autograd.graph.get_gradient_edge(TRIGGER).node
 
 
-def attach(plan: _core.Plan, output: torch.Tensor, weights: torch.Tensor | None) -> torch.Tensor:
-    """Returns a pooled output, so that its gradient reaches the tables and weights."""
+def attach(
+    plan: _core.Plan, output: torch.Tensor, index: int = 0, weights: torch.Tensor | None = None
+) -> torch.Tensor:
+    """Returns output `index` of a lookup, so that its gradient reaches the tables and weights."""
     if not torch.is_grad_enabled():
         return output
-    trains = plan.trains(0)
+    trains = plan.trains(index)
     if weights is not None and weights.requires_grad:
         # With a node for each, `autograd.grad(loss, weights)` gives the tables no gradient.
         stand_in = output.new_zeros(()).expand_as(output)
-        tables = _ToTables.apply(TRIGGER, plan, {0: stand_in})[0] if trains else None
+        tables = _ToTables.apply(TRIGGER, plan, index, [stand_in]) if trains else None
         output = _ToWeights.apply(tables, weights, plan, [output])
     elif trains:
-        [output] = _ToTables.apply(TRIGGER, plan, {0: output})
+        output = _ToTables.apply(TRIGGER, plan, index, [output])
     return output
-
-
-def attach_all(plan: _core.Plan, outputs: list[torch.Tensor]) -> list[torch.Tensor]:
-    """The same for one output per feature. They share a node, since each costs autograd time."""
-    trained = {i: output for i, output in enumerate(outputs) if plan.trains(i)}
-    if trained and torch.is_grad_enabled():
-        for index, output in zip(trained, _ToTables.apply(TRIGGER, plan, trained), strict=True):
-            outputs[index] = output
-    return outputs
 
 
 def weight_gradient(plan: _core.Plan, gradient: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
@@ -52,27 +45,25 @@ def weight_gradient(plan: _core.Plan, gradient: torch.Tensor, shape: Sequence[in
 
 
 class _ToTables(torch.autograd.Function):
-    # The outputs come by number in a dict, or autograd would take them for inputs passed through.
+    # The output comes in a list, or autograd would take it for an input that is passed through.
     @staticmethod
     def forward(
-        ctx: Any, _trigger: torch.Tensor, plan: _core.Plan, outputs: dict[int, torch.Tensor]
-    ) -> tuple[torch.Tensor, ...]:
-        ctx.lookup = plan, list(outputs)
+        ctx: Any, _trigger: torch.Tensor, plan: _core.Plan, index: int, output: list[torch.Tensor]
+    ) -> torch.Tensor:
+        ctx.lookup = plan, index
         ctx.set_materialize_grads(False)
-        return tuple(outputs.values())
+        return output.pop()
 
     @staticmethod
     @eager
-    def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[None, ...]:
-        plan, indices = ctx.lookup
-        for index, gradient in zip(indices, gradients, strict=True):
-            if gradient is None:
-                continue
+    def backward(ctx: Any, gradient: torch.Tensor | None) -> tuple[None, ...]:
+        if gradient is not None:
+            plan, index = ctx.lookup
             # The quick call asks for write access, which would move memory that has a clone.
             may_be_cloned = clones or loans or gradient.numel() >= gradient_matrix.BORROWED_FROM
             if may_be_cloned or not PLAIN_TENSORS.backward(plan, gradient, index):
                 hand_over(plan, index, gradient)
-        return None, None, None
+        return None, None, None, None
 
 
 class _ToWeights(torch.autograd.Function):

@@ -165,17 +165,28 @@ class EmbeddingCollection(_Collection):
                 length_per_key=layout[4] or None,
             )
         positions = native if isinstance(native, list) else native.inputs()
-        indices = [features._tensors(p, p + 1)[0] for p in positions if self._need_indices]
-        counts = [ids.shape[0] for ids in indices] or features._counts_at(positions)
+        if not self._tables and features.values().is_cpu:
+            features._check()  # A frozen copy's lookup cannot name the bag that is wrong.
+        indices: Sequence[torch.Tensor | None] = [None] * len(positions)
+        if self._need_indices:
+            indices = parts = [features._tensors(p, p + 1)[0] for p in positions]
+            counts = [part.shape[0] for part in parts]
+        else:
+            counts = features._counts_at(positions)
         shapes = list(zip(counts, self._dims, strict=True))
         outputs = self._read_rows(native, shapes, features.values(), layout, insert)
         # The results must outlive the batch's buffers.
         device = outputs[0].device
-        weights = [ids.to(device, copy=True) for ids in indices] or [None] * len(outputs)
-        lengths = features.lengths().to(device, copy=True).view(layout[2], layout[3]).unbind()
+        copies = features._copied_lengths(positions, device)
         return {
-            name: JaggedTensor._from_leaves({"values": rows, "weights": ids, "lengths": lengths[p]})
-            for name, rows, ids, p in zip(self._names, outputs, weights, positions, strict=True)
+            name: JaggedTensor._from_leaves(
+                {
+                    "values": rows,
+                    "weights": None if ids is None else ids.to(device, copy=True),
+                    "lengths": lengths,
+                }
+            )
+            for name, rows, ids, lengths in zip(self._names, outputs, indices, copies, strict=True)
         }
 
     def _is_traceable(self) -> bool:

@@ -21,7 +21,7 @@ from keyrow._torch.frozen.lookup import FrozenTables
 from keyrow._torch.internals.ddp import is_in_backward, is_in_ddp_forward
 from keyrow._torch.internals.module import AnchoredModule, StateDict
 from keyrow._torch.nn.anchor import Anchor
-from keyrow._torch.nn.autograd import attach, attach_all
+from keyrow._torch.nn.autograd import attach
 from keyrow._torch.nn.batch import Layout
 from keyrow._torch.nn.dense_tools import keep_anchors_from_dense_tools
 from keyrow._torch.nn.local import native_features, pool, read_rows
@@ -262,7 +262,7 @@ class TableModule(AnchoredModule):
         else:
             self._check_ddp(torch.is_grad_enabled())
             plan, output = pool(features, width, ids, layout, weights, mode, device)
-            output = attach(plan, output, weights)
+            output = attach(plan, output, 0, weights)
         return self._finish_output(output, ids)
 
     def _read_rows(
@@ -284,7 +284,7 @@ class TableModule(AnchoredModule):
         else:
             self._check_ddp(torch.is_grad_enabled())
             plan, outputs = read_rows(features, shapes, ids, layout, mode, self.device)
-            outputs = attach_all(plan, outputs)
+            outputs = [attach(plan, output, index) for index, output in enumerate(outputs)]
         return [self._finish_output(output, ids) for output in outputs]
 
     def _finish_output(self, output: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:

@@ -103,7 +103,9 @@ def test_saving_and_loading_take_at_most_256_mb_beyond_the_model(tmp_path):
     optimizer = kr.optim.AdamW(model)
     for keys in torch.arange(9_000_000).split(100_000):
         model[0](keys * 0x2545F4914F6CDD1D)
-    print(excess(kr.save), excess(kr.load), len(model[0].table))
+    saving, loading = excess(kr.save), excess(kr.load)
+    model[0].table.erase(model[0].table.keys())  # It keeps its memory.
+    print(saving, max(loading, excess(kr.load)), len(model[0].table))
     """
     saving, loading, rows = map(float, run_python(code, tmp_path).split())
     assert max(saving, loading) < 256

@@ -386,6 +386,19 @@ def test_sequences_of_one_lookup_go_backward_one_at_a_time():
     assert (module.tables["a"].get(1).item(), module.tables["c"].get(3).item()) == (-2, -5)
 
 
+def test_sequences_of_one_lookup_are_independent():
+    configs = [kr.TableConfig(n, 1, features=["f"], init=kr.Constant(0)) for n in "abc"]
+    module = kr.nn.EmbeddingCollection(configs)
+    a, b, c = module(jagged(f=[[1, 1]])).values()
+    c.values().register_hook(lambda gradient: gradient / 2)
+    loss = (a.values() * a.lengths().add_(1)).sum() + (b.values() * b.lengths().add_(2)).sum()
+    assert [bags.lengths().item() for bags in (a, b, c)] == [3, 4, 2]
+    loss.backward(inputs=[a.values()])
+    kr.optim.SGD(module, lr=1).step()
+    assert [module.tables[name].get(1).item() for name in "bc"] == [0, 0]
+    assert a.values().grad.tolist() == [[3], [3]]
+
+
 def test_from_pretrained():
     dense = torch.nn.Embedding(5, 3, padding_idx=2)
     frozen = kr.nn.Embedding.from_pretrained(dense.weight, padding_idx=2)
