@@ -162,7 +162,9 @@ double total_of(std::span<const SquareBins> copies) {
   ExactSum sum;
   for (const SquareBins& bins : copies) {
     for (std::size_t bin = 0; bin < std::size(bins.digits); ++bin) {
-      for (int d = 0; d < 3; ++d) sum.add_digits(bin, bins.digits[bin][d], 32 * d);
+      for (int d = 0; d < 3; ++d) {
+        if (bins.digits[bin][d] != 0) sum.add_digits(bin, bins.digits[bin][d], 32 * d);
+      }
     }
     if (bins.infinities != 0) sum.add(std::numeric_limits<double>::infinity());
     if (bins.nans != 0) sum.add(std::numeric_limits<double>::quiet_NaN());
@@ -211,7 +213,7 @@ void step(const Call& call, std::span<const StepJob> jobs, const std::function<v
 
 std::vector<double> squared_norms(const Call& call, std::span<const StepJob> jobs) {
   // Tables that are few get several copies of their bins, so that atomics seldom contend.
-  const std::size_t copies = std::max<std::size_t>(16 / std::max<std::size_t>(jobs.size(), 1), 1);
+  const std::size_t copies = std::clamp<std::size_t>(256 / (jobs.size() + 1), 1, 16);
   const Buffer<SquareBins> bins = call.zeros<SquareBins>(jobs.size() * copies);
   std::vector<const StepJob*> measured;
   for (const UpdateGroup& group : update_groups_of(jobs)) {

@@ -23,10 +23,18 @@ KEYROW_INLINE cuda::atomic_ref<T, cuda::thread_scope_system> shared_with_host(T&
 }
 
 // Adds one, and returns the value before.
-KEYROW_INLINE std::uint64_t increment(std::uint64_t& counter) {
+template <class Count>
+KEYROW_INLINE Count increment(Count& counter) {
   const Peers peers(&counter);
-  return peers.from_leader(peers.leads() ? atomic(counter).fetch_add(peers.count(), kRelaxed) : 0) +
-         peers.rank();
+  const Count first = peers.leads() ? atomic(counter).fetch_add(peers.count(), kRelaxed) : 0;
+  return static_cast<Count>(peers.from_leader(first)) + peers.rank();
+}
+
+// Takes one away, and returns the value after.
+KEYROW_INLINE std::uint32_t decrement(std::uint32_t& counter) {
+  const Peers peers(&counter);
+  const std::uint32_t end = peers.leads() ? atomic(counter).fetch_sub(peers.count(), kRelaxed) : 0;
+  return static_cast<std::uint32_t>(peers.from_leader(end)) - 1 - peers.rank();
 }
 
 template <class Item>

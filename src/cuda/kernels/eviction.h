@@ -20,15 +20,13 @@ KEYROW_INLINE std::uint64_t expiry_of(const FileExpiries& task, std::size_t row)
 
 KEYROW_INLINE void run(const CountExpiries& task, std::size_t thread) {
   const std::uint64_t step = expiry_of(task, thread + 1);
-  if (step < task.steps) atomic(task.starts[step]).fetch_add(1, kRelaxed);
+  if (step < task.steps) increment(task.starts[step]);
 }
 
 // Before it, `starts` holds the ends.
 KEYROW_INLINE void run(const ListExpiries& task, std::size_t thread) {
   const std::uint64_t step = expiry_of(task, thread + 1);
-  if (step < task.steps)
-    task.rows[atomic(task.starts[step]).fetch_sub(1, kRelaxed) - 1] =
-        static_cast<RowId>(thread + 1);
+  if (step < task.steps) task.rows[decrement(task.starts[step])] = static_cast<RowId>(thread + 1);
 }
 
 KEYROW_INLINE void run(const EvictExpired& task, std::size_t thread) {

@@ -208,6 +208,8 @@ class Transfer:
             self._work.wait()
         except RuntimeError as error:
             raise communicator._lost_rank(error) from None
+        if self._received.is_cuda:  # A prefetch may have made it on another stream.
+            self._received.record_stream(torch.cuda.current_stream(self._received.device))
         return self._received
 
     def _is_cut_off(self) -> bool:
