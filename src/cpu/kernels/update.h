@@ -8,6 +8,10 @@
 
 namespace keyrow::cpu::KEYROW_ISA {
 
+// A prefetch holds up the instructions behind it until its address is translated. Those of several
+// rows wait at the same time only if no row's arithmetic lies between them.
+constexpr std::size_t kFetchedTogether = 8;
+
 // Calls body(row, state, gradient, noise stream) for each row of the task, prefetching as it goes.
 // Returns the number of calls that returned false.
 template <class Format, class Body>
@@ -26,7 +30,10 @@ KEYROW_INLINE std::size_t for_rows(const UpdateTask& task, const Body& body) {
   for (std::size_t i = 0; task.is_first && i < lesser(ahead, task.count); ++i) fetch(task.ids[i]);
   std::size_t skipped = 0;
   for (std::size_t i = 0; i < task.count; ++i) {
-    fetch(task.ids[i + ahead]);
+    if (i % kFetchedTogether == 0) {
+      const std::size_t end = lesser(i + kFetchedTogether, task.count);
+      for (std::size_t coming = i; coming < end; ++coming) fetch(task.ids[coming + ahead]);
+    }
     const RowId id = task.ids[i];
     std::uint64_t stream = 0;
     if constexpr (Format::kRounds) stream = math::row_stream(task.noise_seed, rows.keys[id]);
