@@ -9,6 +9,14 @@ namespace {
 
 constexpr std::size_t kPoolGrain = 768;
 
+// The fewest tiles in each group with which the threads idle little during the last tasks. More
+// would cost hits in the cache.
+std::size_t balanced_tiles(std::size_t least, std::size_t groups, std::size_t threads) {
+  std::size_t tiles = std::max(least, threads > 1 ? divide_up(2 * threads, groups) : 1);
+  while (16 * round_up(groups * tiles, threads) > 17 * groups * tiles) ++tiles;
+  return tiles;
+}
+
 }  // namespace
 
 // A task is a tile of the output: some bags of adjacent features that together are a few cache
@@ -28,9 +36,8 @@ void pool(std::span<const PoolTask> features) {
   const std::size_t threads = threads_for(work, kPoolGrain);
   const std::size_t groups = std::clamp<std::size_t>(columns / 64, 1, features.size());
   const std::size_t height = std::clamp<std::size_t>(64 * columns / features.size(), 256, 2048);
-  const std::size_t tiles = std::min(
-      max_bags,
-      std::max(divide_up(max_bags, height), threads > 1 ? divide_up(2 * threads, groups) : 1));
+  const std::size_t tiles =
+      std::min(max_bags, balanced_tiles(divide_up(max_bags, height), groups, threads));
   const auto fill = [&](std::size_t task, int /*worker*/) {
     const std::size_t group = task / tiles;
     const std::size_t tile = task % tiles;
